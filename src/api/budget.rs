@@ -1,0 +1,256 @@
+//! The backoff and the give-up budget: how often blocked work is polled, and when that ends.
+//!
+//! A [`Budget`] lives in status and nowhere else, so eviction, restart and failover cannot refill
+//! it. Its fields are private: every way in which it can change is a method below.
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Duration, is_unset};
+
+/// How often blocked work is polled. The wait is `pollInterval × 2^noops`, up to `maxBackoff`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Backoff {
+    /// The first wait; above zero. Default: 8s for an Execution.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "Duration::positive_schema")]
+    pub poll_interval: Option<Duration>,
+    /// The longest wait. Default: 2m for an Execution.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_backoff: Option<Duration>,
+}
+
+/// When polling ends and the object is tombstoned: at whichever bound comes first.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct GiveUp {
+    /// Polls in a row without progress; 0 turns this bound off. Default: the operator's --max-noops (225).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = 1_000_000_000))]
+    pub max_noops: Option<u32>,
+    /// Time without progress; 0 turns this bound off. Default: the operator's --max-stall (30m).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_stall: Option<Duration>,
+}
+
+/// A [`Backoff`] and a [`GiveUp`] with every default filled in.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Terms {
+    pub poll_interval: Duration,
+    pub max_backoff: Duration,
+    pub max_noops: u32,
+    pub max_stall: Duration,
+}
+
+impl Terms {
+    /// These terms, except where an object sets its own.
+    pub fn overridden_by(self, backoff: &Backoff, give_up: &GiveUp) -> Self {
+        Self {
+            poll_interval: backoff.poll_interval.unwrap_or(self.poll_interval),
+            max_backoff: backoff.max_backoff.unwrap_or(self.max_backoff),
+            max_noops: give_up.max_noops.unwrap_or(self.max_noops),
+            max_stall: give_up.max_stall.unwrap_or(self.max_stall),
+        }
+    }
+
+    /// The wait that follows this many no-ops.
+    pub fn wait(&self, noops: u32) -> Duration {
+        self.poll_interval.doubled(noops).min(self.max_backoff.max(self.poll_interval))
+    }
+}
+
+/// The bound that ended polling.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Bound {
+    MaxNoops,
+    MaxStall,
+}
+
+/// What had been spent when a budget ran out.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct GaveUp {
+    pub bound: Bound,
+    pub noops: u32,
+    pub stalled: Duration,
+}
+
+/// What has been spent since the last progress.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Budget {
+    /// Polls in a row that made no progress. Absent when there are none.
+    #[serde(skip_serializing_if = "is_unset")]
+    noops: u32,
+    /// When the stall began; `maxStall` runs from here.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    since: Option<Timestamp>,
+    /// When the next poll is due.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    next_poll_at: Option<Timestamp>,
+    /// When the poll that is under way began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    poll_started_at: Option<Timestamp>,
+    /// How many times the object has been tombstoned.
+    give_ups: u32,
+}
+
+impl Budget {
+    /// Polls in a row that made no progress.
+    pub fn noops(&self) -> u32 {
+        self.noops
+    }
+
+    /// When the stall began.
+    pub fn since(&self) -> Option<Timestamp> {
+        self.since
+    }
+
+    /// When the next poll is due.
+    pub fn next_poll_at(&self) -> Option<Timestamp> {
+        self.next_poll_at
+    }
+
+    /// How many times the object has been tombstoned.
+    pub fn give_ups(&self) -> u32 {
+        self.give_ups
+    }
+
+    pub(crate) fn is_polling(&self) -> bool {
+        self.poll_started_at.is_some()
+    }
+
+    pub(crate) fn poll_is_due(&self, now: Timestamp) -> bool {
+        self.next_poll_at.is_some_and(|due| due <= now)
+    }
+
+    /// The moment from which a no-op gives up by the clock.
+    pub(crate) fn stall_ends_at(&self, terms: &Terms) -> Option<Timestamp> {
+        self.since.filter(|_| !terms.max_stall.is_zero()).map(|since| terms.max_stall.after(since))
+    }
+
+    /// The bound that one more no-op would reach.
+    pub(crate) fn bound_of_next_noop(&self, terms: &Terms, now: Timestamp) -> Option<Bound> {
+        if terms.max_noops > 0 && self.noops.saturating_add(1) >= terms.max_noops {
+            return Some(Bound::MaxNoops);
+        }
+        self.stall_ends_at(terms).filter(|end| *end <= now).map(|_| Bound::MaxStall)
+    }
+
+    /// The work advanced: the one thing, besides giving up, that refills the budget. A poll under
+    /// way is no longer a no-op. One that is scheduled stays so, lest busy steps starve a blocked one.
+    pub(crate) fn progress(&mut self) {
+        *self = Self { next_poll_at: self.next_poll_at, give_ups: self.give_ups, ..Self::default() };
+    }
+
+    /// The work is blocked, so the stall clock runs.
+    pub(crate) fn stall(&mut self, now: Timestamp) {
+        self.since.get_or_insert(now);
+    }
+
+    /// Sets the time of the next poll. This can only bring a poll forward, so no number of drives
+    /// postpones one.
+    pub(crate) fn schedule_poll(&mut self, terms: &Terms, now: Timestamp) {
+        self.stall(now);
+        let by_backoff = terms.wait(self.noops).after(now);
+        // Once the stall's end has passed, giving up is being put off, and polling "at that moment" would spin.
+        let by_stall = self.stall_ends_at(terms).filter(|end| *end > now);
+        self.next_poll_at = [self.next_poll_at, Some(by_backoff), by_stall].into_iter().flatten().min();
+    }
+
+    /// Nothing is blocked any more, but nothing advanced either: polls stop and the account stands.
+    pub(crate) fn stop_polling(&mut self) {
+        self.next_poll_at = None;
+        self.poll_started_at = None;
+    }
+
+    /// Stored before the poll's calls are made, so that a crash in them is paid for.
+    pub(crate) fn begin_poll(&mut self, now: Timestamp) {
+        self.next_poll_at = None;
+        self.poll_started_at = Some(now);
+    }
+
+    /// A poll ended without progress. Either the next one is scheduled, or the budget has run out
+    /// and is freed.
+    #[must_use]
+    pub(crate) fn spend_noop(&mut self, terms: &Terms, now: Timestamp, may_give_up: bool) -> Option<GaveUp> {
+        let bound = self.bound_of_next_noop(terms, now).filter(|_| may_give_up);
+        self.noops = self.noops.saturating_add(1);
+        self.stop_polling();
+        let Some(bound) = bound else {
+            self.schedule_poll(terms, now);
+            return None;
+        };
+        let stalled = now.duration_since(self.since.unwrap_or(now)).as_secs().unsigned_abs();
+        let gave_up = GaveUp { bound, noops: self.noops, stalled: Duration::from_secs(stalled) };
+        *self = Self { give_ups: self.give_ups.saturating_add(1), ..Self::default() };
+        Some(gave_up)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const DEFAULTS: Terms = Terms {
+        poll_interval: Duration::from_secs(8),
+        max_backoff: Duration::from_secs(120),
+        max_noops: 225,
+        max_stall: Duration::from_secs(1800),
+    };
+
+    /// Polls on time until the budget runs out or `polls` are made. Gives each wait in seconds.
+    fn poll(budget: &mut Budget, terms: &Terms, polls: usize, may_give_up: bool) -> (Vec<i64>, Option<GaveUp>) {
+        let (mut now, mut waits) = (Timestamp::UNIX_EPOCH, Vec::new());
+        budget.schedule_poll(terms, now);
+        while waits.len() < polls {
+            let due = budget.next_poll_at().unwrap();
+            waits.push(due.duration_since(now).as_secs());
+            now = due;
+            budget.begin_poll(now);
+            if let Some(gave_up) = budget.spend_noop(terms, now, may_give_up) {
+                return (waits, Some(gave_up));
+            }
+        }
+        (waits, None)
+    }
+
+    #[test]
+    fn at_the_defaults_the_wait_doubles_to_the_cap_and_max_stall_comes_after_18_polls() {
+        let mut budget = Budget::default();
+        let (waits, gave_up) = poll(&mut budget, &DEFAULTS, 1000, true);
+        assert_eq!(waits[..6], [8, 16, 32, 64, 120, 120]);
+        assert_eq!(gave_up, Some(GaveUp { bound: Bound::MaxStall, noops: 18, stalled: DEFAULTS.max_stall }));
+        assert_eq!(budget, Budget { give_ups: 1, ..Budget::default() });
+    }
+
+    #[test]
+    fn ten_thousand_noops_with_the_bounds_off_wait_the_cap() {
+        let terms = Terms { max_noops: 0, max_stall: Duration::default(), ..DEFAULTS };
+        let mut budget = Budget::default();
+        let (waits, gave_up) = poll(&mut budget, &terms, 10_000, true);
+        assert_eq!((budget.noops(), gave_up), (10_000, None));
+        assert!(waits[4..].iter().all(|wait| *wait == 120));
+        assert_eq!(terms.wait(u32::MAX), terms.max_backoff);
+    }
+
+    #[test]
+    fn a_cap_below_the_interval_gives_the_interval() {
+        assert_eq!(Terms { max_backoff: Duration::default(), ..DEFAULTS }.wait(3), DEFAULTS.poll_interval);
+    }
+
+    #[test]
+    fn the_last_poll_is_pulled_in_to_the_end_of_the_stall() {
+        let terms = Terms { max_stall: Duration::from_secs(30), ..DEFAULTS };
+        assert_eq!(poll(&mut Budget::default(), &terms, 10, true).0, [8, 16, 6]);
+    }
+
+    #[test]
+    fn while_giving_up_is_put_off_polls_keep_to_the_backoff() {
+        let terms = Terms { max_stall: Duration::from_secs(30), ..DEFAULTS };
+        assert_eq!(poll(&mut Budget::default(), &terms, 5, false), (vec![8, 16, 6, 64, 120], None));
+    }
+}

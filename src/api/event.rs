@@ -1,0 +1,37 @@
+//! An entry of an Execution's chain of events.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::schema;
+
+/// Something that happened outside. It cannot be edited, but it can be removed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = schema::rule(
+    "self == oldSelf",
+    "an event cannot be edited: remove it, or append one with a new id",
+)))]
+#[non_exhaustive]
+pub struct Event {
+    /// Unique in this Execution, so that a repeat is recognised.
+    #[schemars(length(min = 1, max = Event::MAX_NAME_CHARS))]
+    pub id: String,
+    /// What happened, such as payment.settled.
+    #[serde(rename = "type")]
+    #[schemars(length(min = 1, max = Event::MAX_NAME_CHARS))]
+    pub type_: String,
+    /// The id of the event before this one. No step takes this event until that one has arrived.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = Event::MAX_NAME_CHARS))]
+    pub prev: Option<String>,
+    /// Any JSON.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::any")]
+    pub data: Option<Value>,
+}
+
+impl Event {
+    pub(crate) const MAX_NAME_CHARS: usize = 256;
+    pub(crate) const MAX_COUNT: usize = 1000;
+}

@@ -1,0 +1,55 @@
+//! The custom resources of `redrive.dev/v1alpha1`, and their pure methods.
+//!
+//! Doc comments on these types are what `kubectl explain` shows.
+
+#![allow(clippy::duplicated_attributes, reason = "it takes two printer columns of one type for a repeat")]
+
+mod budget;
+mod duration;
+mod event;
+mod execution;
+mod execution_status;
+mod schema;
+mod standing;
+mod step;
+pub(crate) mod text;
+
+pub use budget::{Backoff, Budget, GiveUp};
+pub(crate) use budget::{Bound, GaveUp, Terms};
+pub use duration::{Duration, InvalidDuration};
+pub use event::Event;
+pub use execution::{Execution, ExecutionSpec};
+pub use execution_status::{Call, ExecutionStatus, Phase, Reason, StepPhase, StepStatus};
+pub(crate) use standing::{Health, Stage};
+pub use standing::{REQUESTED_AT, Standing};
+pub use step::{EventStep, HttpStep, Method, SecretHeader, Step};
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::CustomResourceExt;
+
+/// Every CustomResourceDefinition that the operator needs.
+pub fn crds() -> Vec<CustomResourceDefinition> {
+    vec![schema::finish(Execution::crd())]
+}
+
+fn is_unset<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// Declares an enum whose variants are stored, logged and used as metric labels under their own names.
+macro_rules! words {
+    ($(#[$meta:meta])* $name:ident { $($(#[$variant_meta:meta])* $variant:ident),+ $(,)? }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+        #[non_exhaustive]
+        pub enum $name { $($(#[$variant_meta])* $variant),+ }
+
+        impl $name {
+            /// The word as it is stored.
+            pub fn as_str(self) -> &'static str {
+                match self { $(Self::$variant => stringify!($variant)),+ }
+            }
+        }
+    };
+}
+use words;

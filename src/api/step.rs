@@ -1,0 +1,117 @@
+//! The steps of an Execution, as users write them.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Duration, schema, words};
+
+/// One thing to do. It has exactly one of http, event and sleep.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = schema::rule(
+    "[has(self.http), has(self.event), has(self.sleep)].exists_one(kind, kind)",
+    "a step needs exactly one of http, event and sleep",
+)))]
+#[non_exhaustive]
+pub struct Step {
+    /// Unique in this Execution: lower-case letters, digits and hyphens.
+    #[schemars(length(max = 63), pattern(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
+    pub name: String,
+    /// The steps that must succeed first. A step that needs none starts at once.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 200), inner(length(max = 63)))]
+    pub needs: Vec<String>,
+    /// CEL. If it is false the step is skipped, and so is each step that needs it and has no `when` of its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub when: Option<String>,
+    /// CEL on `output`. If it is true the step fails.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fail_if: Option<String>,
+    /// If this step fails, the Execution goes on, and the steps that need it start.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub continue_on_error: bool,
+    /// Makes an HTTP call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub http: Option<HttpStep>,
+    /// Takes one of spec.events, waiting for it if need be. The event is the step's output.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub event: Option<EventStep>,
+    /// Waits this long, such as 30s or 2d. The wait outlives a restart and spends no budget.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sleep: Option<Duration>,
+}
+
+/// An HTTP call.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct HttpStep {
+    /// Default: GET, or POST if there is a body.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub method: Option<Method>,
+    /// An http or https URL. The value of a `${{ CEL }}` is percent-encoded, unless it begins the URL.
+    #[schemars(length(min = 1))]
+    pub url: String,
+    /// Headers to send. A value may hold `${{ CEL }}`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub headers: BTreeMap<String, String>,
+    /// Headers whose values come from Secrets of this namespace. The values are never stored or logged.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 16))]
+    pub secret_headers: BTreeMap<String, SecretHeader>,
+    /// A string is sent as it is, anything else as JSON. Any string in it may hold `${{ CEL }}`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::any")]
+    pub body: Option<Value>,
+    /// CEL on `response`: whether the call succeeded. Default: its status is 2xx.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub success_if: Option<String>,
+    /// CEL on `response`. The call is repeated at each poll until it succeeds and this is true.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until: Option<String>,
+    /// CEL on `response`: what to keep as the step's output, at most 32 KiB. Default: {status, headers, body}.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output: Option<String>,
+    /// Whether a call that a crash cut off is sent again, with the same Idempotency-Key. If false,
+    /// the step fails as Interrupted. Default: true.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resend: Option<bool>,
+}
+
+words! {
+    /// An HTTP method.
+    #[allow(missing_docs, clippy::upper_case_acronyms, reason = "these are spelled as on the wire")]
+    Method { GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS }
+}
+
+/// Where a header's value comes from.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct SecretHeader {
+    /// The Secret's name.
+    #[schemars(length(max = 253), pattern(r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
+    pub name: String,
+    /// The key in the Secret. White space around its value is dropped.
+    #[schemars(length(min = 1, max = 253))]
+    pub key: String,
+    /// Text to put before the value, such as "Bearer ".
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub prefix: String,
+}
+
+/// Which event a step takes: the first that is ready, untaken and fits.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("minProperties" = 1))]
+#[non_exhaustive]
+pub struct EventStep {
+    /// The event's type. May hold `${{ CEL }}`.
+    #[serde(rename = "type", skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1))]
+    pub type_: Option<String>,
+    /// CEL on `event`. An event for which it is false, or cannot be evaluated, is left alone.
+    #[serde(rename = "match", skip_serializing_if = "Option::is_none")]
+    pub match_: Option<String>,
+}

@@ -1,0 +1,31 @@
+//! Makes text from outside fit to be stored in a status and shown in a terminal.
+
+/// An Execution's 200 steps each hold one message, so together they stay near 100 KiB.
+const MAX_MESSAGE_BYTES: usize = 512;
+
+/// One bounded line with no control characters.
+pub fn message(text: &str) -> String {
+    excerpt(text, MAX_MESSAGE_BYTES)
+}
+
+/// The start of `text` as one line of at most `max_bytes` and an ellipsis.
+pub fn excerpt(text: &str, max_bytes: usize) -> String {
+    let kept = &text[..text.floor_char_boundary(max_bytes)];
+    let line = kept.replace(char::is_control, " ");
+    if kept.len() < text.len() { line + "…" } else { line }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn terminal_escapes_and_line_breaks_become_spaces() {
+        assert_eq!(message("a\x1b[2Jb\r\nc"), "a [2Jb  c");
+    }
+
+    #[test]
+    fn long_text_is_cut_between_characters() {
+        assert_eq!(excerpt("ééé", 3), "é…");
+    }
+}

@@ -1,0 +1,99 @@
+//! The watched objects of one scope, each with a slot for what this process holds on its behalf.
+//!
+//! A slot lives exactly as long as its object: dropping it is what ends a deleted object's calls.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use futures::{Stream, StreamExt, future, stream};
+use kube::{
+    Api, Resource, ResourceExt,
+    runtime::{
+        WatchStreamExt,
+        reflector::{ObjectRef, Store, store::Writer},
+        watcher::{self, Event},
+    },
+};
+use parking_lot::Mutex;
+
+use super::{Kind, stored::Stored};
+use crate::telemetry::{Counted, KindMetrics};
+
+pub struct Cache<K: Kind, S> {
+    pub store: Store<Stored<K>>,
+    entries: Mutex<HashMap<String, Entry<S>>>,
+    metrics: KindMetrics,
+}
+
+struct Entry<S> {
+    slot: Arc<tokio::sync::Mutex<S>>,
+    _counted: Option<Counted>,
+}
+
+impl<K: Kind, S: Default + Send + 'static> Cache<K, S> {
+    /// The cache, and the stream that keeps it current and names each object that is to be driven.
+    pub fn watch(
+        api: Api<Stored<K>>,
+        metrics: KindMetrics,
+    ) -> (Arc<Self>, impl Stream<Item = ObjectRef<Stored<K>>> + Send + use<K, S>) {
+        let mut writer = Writer::default();
+        let cache = Arc::new(Self { store: writer.as_reader(), entries: Mutex::default(), metrics });
+        let events = watcher::watcher(api, watcher::Config::default()).default_backoff().filter_map(|event| {
+            let warn =
+                |error: &watcher::Error| tracing::warn!(kind = %K::kind(&()), %error, "the watch failed; trying again");
+            future::ready(event.inspect_err(warn).ok())
+        });
+        let changed = events.flat_map({
+            let cache = cache.clone();
+            move |event| {
+                writer.apply_watcher_event(&event);
+                stream::iter(cache.follow(&event))
+            }
+        });
+        (cache, changed)
+    }
+
+    pub fn slot(&self, object: &Stored<K>) -> Option<Arc<tokio::sync::Mutex<S>>> {
+        self.entries.lock().get(uid(object)).map(|entry| entry.slot.clone())
+    }
+
+    fn follow(&self, event: &Event<Stored<K>>) -> Vec<ObjectRef<Stored<K>>> {
+        match event {
+            Event::Apply(object) => vec![self.admit(object)],
+            Event::Delete(object) => {
+                self.entries.lock().remove(uid(object));
+                Vec::new()
+            }
+            // During a relist the store still holds the old objects, so nothing is driven until it ends.
+            Event::Init | Event::InitApply(_) => Vec::new(),
+            Event::InitDone => {
+                let objects = self.store.state();
+                let present: HashSet<_> = objects.iter().map(|object| uid(object)).collect();
+                self.entries.lock().retain(|uid, _| present.contains(uid.as_str()));
+                objects.iter().map(|object| self.admit(object)).collect()
+            }
+        }
+    }
+
+    fn admit(&self, object: &Stored<K>) -> ObjectRef<Stored<K>> {
+        let census = match object {
+            Stored::Decoded(object) => object.census(),
+            Stored::Undecodable(_) => Some(("", "Undecodable")),
+        };
+        let namespace = object.namespace().unwrap_or_default();
+        let counted = census.map(|(phase, reason)| self.metrics.count(&namespace, phase, reason));
+        let mut entries = self.entries.lock();
+        let slot = entries.remove(uid(object)).map(|entry| entry.slot).unwrap_or_default();
+        // Someone else's finalizer may keep a deleted object around, but its work ends now.
+        if object.meta().deletion_timestamp.is_none() {
+            entries.insert(uid(object).to_owned(), Entry { slot, _counted: counted });
+        }
+        ObjectRef::new(&object.name_any()).within(&namespace)
+    }
+}
+
+fn uid<K: Kind>(object: &Stored<K>) -> &str {
+    object.meta().uid.as_deref().unwrap_or_default()
+}

@@ -1,0 +1,41 @@
+//! The API client. Unlike kube's default one, it has a timeout and does not retry behind our back,
+//! because the error policy owns every wait; and it sets TCP_NODELAY, because a status write is small.
+
+use std::time::Duration;
+
+use hyper_util::{
+    client::legacy::{self, connect::HttpConnector},
+    rt::TokioExecutor,
+};
+use kube::{Client, Config, client::ConfigExt};
+use tower::{BoxError, ServiceBuilder};
+
+/// How long the API server may take to begin its answer. A watch begins at once.
+pub(super) const TIMEOUT: Duration = Duration::from_secs(15);
+
+pub fn connect(mut config: Config) -> Result<Client, kube::Error> {
+    if config.proxy_url.is_some() {
+        config.default_retry = false;
+        return Client::try_from(config);
+    }
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    let http = legacy::Client::builder(TokioExecutor::new()).build(config.rustls_https_connector_with_connector(tcp)?);
+    let service = ServiceBuilder::new()
+        .timeout(TIMEOUT)
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(http);
+    Ok(Client::new(service, config.default_namespace))
+}
+
+/// What went wrong with a request, in one line.
+pub fn describe(error: &kube::Error) -> String {
+    match error {
+        kube::Error::Api(status) => status.message.clone(),
+        other => crate::net::root_cause(other),
+    }
+}

@@ -1,0 +1,66 @@
+//! What the controllers share: the loop, the status writer, the poll lane and the API client.
+
+mod cache;
+pub mod client;
+mod controller;
+mod drive;
+mod events;
+mod lane;
+mod secrets;
+mod shares;
+mod shutdown;
+mod status;
+mod stored;
+mod ticket;
+
+use std::fmt::Debug;
+
+use jiff::Timestamp;
+use kube::{Client, Resource, core::NamespaceResourceScope};
+use serde::{Serialize, de::DeserializeOwned};
+
+pub use self::{
+    controller::{Controller, Driver},
+    drive::Drive,
+    events::Severity,
+    lane::PollLane,
+    secrets::Secret,
+    shares::{Share, Shares},
+    shutdown::{Shutdown, Work},
+    status::WriteError,
+    ticket::Ticket,
+};
+use crate::api::Standing;
+
+/// One of our custom resources.
+pub trait Kind:
+    Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned + Send + Sync + 'static
+{
+    type Status: Serialize + PartialEq + Send + Sync;
+
+    fn status(&self) -> Option<&Self::Status>;
+
+    fn standing(&self) -> Option<&Standing>;
+
+    /// Its phase and reason, once it has a phase.
+    fn census(&self) -> Option<(&'static str, &'static str)>;
+
+    /// Whether there will never be anything to do for it again.
+    fn is_final(&self) -> bool;
+}
+
+/// The cluster, as one operator process holds it.
+#[derive(Clone)]
+pub struct Cluster {
+    pub client: Client,
+    pub lane: PollLane,
+    pub shutdown: Shutdown,
+    /// This process's name, in Events.
+    pub identity: String,
+}
+
+/// The time, to the millisecond that status keeps.
+pub fn now() -> Timestamp {
+    let now = Timestamp::now();
+    Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now)
+}

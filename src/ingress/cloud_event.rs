@@ -1,0 +1,107 @@
+//! Reads an event from a request: our own shape, or a CloudEvent in structured or binary mode.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use http::{HeaderMap, StatusCode, header};
+use percent_encoding::percent_decode;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Refusal, json};
+use crate::{api::Event, workflow::limits};
+
+/// Unknown fields are refused, since a payload that was meant for `data` would be lost.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Plain {
+    id: String,
+    #[serde(rename = "type")]
+    type_: String,
+    prev: Option<String>,
+    data: Option<Value>,
+}
+
+/// `prev` is an extension attribute. The other attributes are not kept.
+#[derive(Deserialize)]
+struct Structured {
+    id: String,
+    #[serde(rename = "type")]
+    type_: String,
+    prev: Option<String>,
+    data: Option<Value>,
+    data_base64: Option<String>,
+    datacontenttype: Option<String>,
+}
+
+pub fn read(headers: &HeaderMap, body: &[u8]) -> Result<Event, Refusal> {
+    let content_type = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    let event = match content_type.map(media_type).as_deref() {
+        Some("application/cloudevents+json") => structured(json(body)?)?,
+        Some(other) if other.starts_with("application/cloudevents") => {
+            return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "send one CloudEvent a request, as JSON"));
+        }
+        _ if headers.contains_key("ce-specversion") => binary(headers, content_type, body)?,
+        _ => {
+            let Plain { id, type_, prev, data } = json(body)?;
+            Event { id, type_, prev, data }
+        }
+    };
+    check(&event)?;
+    Ok(event)
+}
+
+fn media_type(content_type: &str) -> String {
+    content_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
+}
+
+fn structured(event: Structured) -> Result<Event, Refusal> {
+    let Structured { id, type_, prev, mut data, data_base64, datacontenttype } = event;
+    if let Some(encoded) = data_base64 {
+        let bytes =
+            BASE64_STANDARD.decode(encoded).map_err(|error| Refusal::bad_request(format!("data_base64: {error}")))?;
+        data = payload(datacontenttype.as_deref(), &bytes)?;
+    }
+    Ok(Event { id, type_, prev, data })
+}
+
+fn binary(headers: &HeaderMap, content_type: Option<&str>, body: &[u8]) -> Result<Event, Refusal> {
+    let attribute =
+        |name| headers.get(name).map(|value| percent_decode(value.as_bytes()).decode_utf8_lossy().into_owned());
+    let required = |name| attribute(name).ok_or_else(|| Refusal::bad_request(format!("the header {name} is missing")));
+    Ok(Event {
+        id: required("ce-id")?,
+        type_: required("ce-type")?,
+        prev: attribute("ce-prev"),
+        data: payload(content_type, body)?,
+    })
+}
+
+/// JSON if its content type says so, and otherwise text.
+fn payload(content_type: Option<&str>, bytes: &[u8]) -> Result<Option<Value>, Refusal> {
+    if bytes.is_empty() {
+        return Ok(None);
+    }
+    if content_type.map(media_type).is_some_and(|media| media.ends_with("/json") || media.ends_with("+json")) {
+        return json(bytes);
+    }
+    let not_text = |_| Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "data: it must be JSON or UTF-8 text");
+    Ok(Some(str::from_utf8(bytes).map_err(not_text)?.into()))
+}
+
+fn check(event: &Event) -> Result<(), Refusal> {
+    for (field, value) in [("id", Some(&event.id)), ("type", Some(&event.type_)), ("prev", event.prev.as_ref())] {
+        if value.is_some_and(|value| !(1..=Event::MAX_NAME_CHARS).contains(&value.chars().count())) {
+            return Err(Refusal::bad_request(format!(
+                "{field}: it must have 1 to {} characters",
+                Event::MAX_NAME_CHARS
+            )));
+        }
+    }
+    // The event itself is one level more when it becomes a step's output.
+    if event.data.as_ref().is_some_and(|data| limits::depth(data) >= limits::JSON_DEPTH) {
+        return Err(Refusal::bad_request(format!(
+            "data: it must be nested fewer than {} levels deep",
+            limits::JSON_DEPTH
+        )));
+    }
+    Ok(())
+}

@@ -1,0 +1,5 @@
+//! The `redrive` binary.
+
+fn main() -> std::process::ExitCode {
+    redrive::run()
+}

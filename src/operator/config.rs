@@ -1,0 +1,57 @@
+//! The operator's flags. Each is also a `REDRIVE_*` variable.
+
+use std::net::{IpAddr, SocketAddr};
+
+use ipnet::IpNet;
+
+use crate::{api::Duration, telemetry::logs};
+
+#[derive(Debug, clap::Args)]
+pub struct Config {
+    /// Where to take events
+    #[arg(long, env = "REDRIVE_LISTEN", value_name = "ADDRESS", default_value = "0.0.0.0:8080")]
+    pub listen: SocketAddr,
+
+    /// Where to serve /metrics, /healthz and /readyz
+    #[arg(long, env = "REDRIVE_METRICS_LISTEN", value_name = "ADDRESS", default_value = "0.0.0.0:9090")]
+    pub metrics_listen: SocketAddr,
+
+    /// Polls without progress before an Execution that sets no giveUp.maxNoops is tombstoned; 0 is no bound
+    #[arg(long, env = "REDRIVE_MAX_NOOPS", value_name = "COUNT", default_value_t = 225)]
+    pub max_noops: u32,
+
+    /// Time without progress before an Execution that sets no giveUp.maxStall is tombstoned; 0 is no bound
+    #[arg(long, env = "REDRIVE_MAX_STALL", value_name = "DURATION", default_value = "30m")]
+    pub max_stall: Duration,
+
+    /// Polls that may start each second; 0 is no limit
+    #[arg(long, env = "REDRIVE_POLL_RATE", value_name = "COUNT", default_value_t = 20)]
+    pub poll_rate: u32,
+
+    /// Serve only this namespace; repeatable [default: all]
+    #[arg(long = "namespace", env = "REDRIVE_NAMESPACE", value_name = "NAME", value_delimiter = ',', value_parser = namespace)]
+    pub namespaces: Vec<String>,
+
+    /// Allow connections to this range, though it is loopback, link-local or in a wider denied range; repeatable
+    #[arg(long, env = "REDRIVE_ALLOW_EGRESS", value_name = "CIDR", value_delimiter = ',', value_parser = range)]
+    pub allow_egress: Vec<IpNet>,
+
+    /// Refuse connections to this range; repeatable
+    #[arg(long, env = "REDRIVE_DENY_EGRESS", value_name = "CIDR", value_delimiter = ',', value_parser = range)]
+    pub deny_egress: Vec<IpNet>,
+
+    /// How to write logs; RUST_LOG sets their level
+    #[arg(long, env = "REDRIVE_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    pub log_format: logs::Format,
+}
+
+fn range(text: &str) -> Result<IpNet, &'static str> {
+    let text = text.trim();
+    text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).map_err(|_| "write a range like 10.0.0.0/8")
+}
+
+fn namespace(text: &str) -> Result<String, &'static str> {
+    let text = text.trim();
+    let is_name = !text.is_empty() && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+    if is_name { Ok(text.to_owned()) } else { Err("a namespace's name has lower-case letters, digits and hyphens") }
+}

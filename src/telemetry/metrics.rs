@@ -1,0 +1,159 @@
+//! The registry, and the series that every re-driven kind has.
+//!
+//! The give-up mechanism always runs, so its series exist at 0 from the start. No label holds an
+//! object's name or an error's text.
+
+use std::{
+    sync::{Arc, atomic::AtomicU64},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use prometheus_client::{
+    encoding::prometheus_text,
+    metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
+    registry::{Metric, Registry},
+};
+
+use super::in_flight::{Flights, InFlight};
+use crate::api::{Bound, Stage};
+
+type Labels<const N: usize> = [(&'static str, &'static str); N];
+type Histograms<const N: usize> = Family<Labels<N>, Histogram, fn() -> Histogram>;
+type ObjectLabels = [(&'static str, String); 4];
+
+const STAGES: [(Stage, &str); 7] = [
+    (Stage::Applied, "applied"),
+    (Stage::Noop, "noop"),
+    (Stage::Waiting, "waiting"),
+    (Stage::BackoffSkip, "backoff_skip"),
+    (Stage::TombstoneSkip, "tombstone_skip"),
+    (Stage::Resumed, "resumed"),
+    (Stage::Error, "error"),
+];
+const BOUNDS: [(Bound, &str); 2] = [(Bound::MaxNoops, "max_noops"), (Bound::MaxStall, "max_stall")];
+
+pub struct Metrics {
+    registry: Mutex<Registry>,
+    give_ups: Family<Labels<2>, Counter>,
+    drives: Family<Labels<2>, Counter>,
+    poll_lag: Histograms<1>,
+    in_flight: Family<Labels<1>, Gauge>,
+    in_flight_oldest: Family<Labels<1>, Gauge<f64, AtomicU64>>,
+    objects: Arc<Mutex<Family<ObjectLabels, Gauge>>>,
+    flights: Mutex<Vec<Arc<Flights>>>,
+}
+
+fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        let mut registry = Registry::default();
+        let r = &mut registry;
+        let build = add(r, "redrive_build_info", "The operator's version", Family::<Labels<1>, Gauge>::default());
+        build.get_or_create(&[("version", env!("CARGO_PKG_VERSION"))]).set(1);
+        let lag =
+            Histograms::new_with_constructor(|| Histogram::new([0.01, 0.1, 0.5, 1.0, 5.0, 15.0, 60.0, 300.0, 1800.0]));
+        Self {
+            give_ups: add(r, "redrive_reconcile_giveup", "Tombstones written, by the bound reached", Family::default()),
+            drives: add(r, "redrive_drive", "Drives, by what they amounted to", Family::default()),
+            poll_lag: add(r, "redrive_poll_lag_seconds", "How long after its time each poll began", lag),
+            in_flight: add(r, "redrive_in_flight", "Calls and passes under way", Family::default()),
+            in_flight_oldest: add(
+                r,
+                "redrive_in_flight_oldest_seconds",
+                "The age of the oldest of them",
+                Family::default(),
+            ),
+            objects: Arc::new(Mutex::new(add(r, "redrive_objects", "Objects, by phase and reason", Family::default()))),
+            flights: Mutex::default(),
+            registry: Mutex::new(registry),
+        }
+    }
+
+    /// Creates the series of one kind.
+    pub fn of_kind(&self, kind: &'static str) -> KindMetrics {
+        let label = ("kind", kind);
+        let flights = Flights::new(
+            self.in_flight.get_or_create_owned(&[label]),
+            self.in_flight_oldest.get_or_create_owned(&[label]),
+        );
+        self.flights.lock().push(flights.clone());
+        KindMetrics {
+            kind,
+            give_ups: BOUNDS
+                .map(|(bound, name)| (bound, self.give_ups.get_or_create_owned(&[label, ("reason", name)]))),
+            drives: STAGES.map(|(stage, name)| (stage, self.drives.get_or_create_owned(&[label, ("stage", name)]))),
+            poll_lag: self.poll_lag.get_or_create_owned(&[label]),
+            objects: self.objects.clone(),
+            flights,
+        }
+    }
+
+    /// A scrape, in Prometheus's text format.
+    pub fn encode(&self) -> Result<String, std::fmt::Error> {
+        self.flights.lock().iter().for_each(|flights| flights.measure_oldest());
+        let mut text = String::new();
+        prometheus_text::encode(&mut text, &self.registry.lock())?;
+        Ok(text)
+    }
+}
+
+#[derive(Clone)]
+pub struct KindMetrics {
+    kind: &'static str,
+    give_ups: [(Bound, Counter); BOUNDS.len()],
+    drives: [(Stage, Counter); STAGES.len()],
+    poll_lag: Histogram,
+    objects: Arc<Mutex<Family<ObjectLabels, Gauge>>>,
+    flights: Arc<Flights>,
+}
+
+impl KindMetrics {
+    pub fn drove(&self, stage: Stage) {
+        increment(&self.drives, stage);
+    }
+
+    pub fn gave_up(&self, bound: Bound) {
+        increment(&self.give_ups, bound);
+    }
+
+    pub fn polled(&self, lag: Duration) {
+        self.poll_lag.observe(lag.as_secs_f64());
+    }
+
+    pub fn in_flight(&self) -> InFlight {
+        self.flights.begin()
+    }
+
+    pub fn count(&self, namespace: &str, phase: &str, reason: &str) -> Counted {
+        let labels = [("kind", self.kind), ("namespace", namespace), ("phase", phase), ("reason", reason)];
+        let labels = labels.map(|(name, value)| (name, value.to_owned()));
+        self.objects.lock().get_or_create(&labels).inc();
+        Counted { objects: self.objects.clone(), labels }
+    }
+}
+
+fn increment<K: PartialEq>(counters: &[(K, Counter)], key: K) {
+    counters.iter().filter(|(own, _)| *own == key).for_each(|(_, counter)| _ = counter.inc());
+}
+
+/// One object in `redrive_objects`, until this is dropped. A series that reaches 0 is removed, so
+/// namespaces that come and go leave nothing behind.
+pub struct Counted {
+    objects: Arc<Mutex<Family<ObjectLabels, Gauge>>>,
+    labels: ObjectLabels,
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        let objects = self.objects.lock();
+        let was = objects.get_or_create(&self.labels).dec();
+        if was == 1 {
+            objects.remove(&self.labels);
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! The `event` step: takes its event from the chain, or says what is missing.
+
+use serde_json::json;
+
+use super::graph::Graph;
+use crate::{
+    api::{Event, Reason, StepPhase},
+    workflow::{
+        Cause,
+        chain::{self, Gap},
+        plan::Wanted,
+    },
+};
+
+impl<'a> Graph<'a, '_> {
+    pub fn take_event(&mut self, index: usize, wanted: &Wanted) -> Result<(), Cause> {
+        match self.find_event(index, wanted)? {
+            Ok(event) => {
+                self.steps[index].event_id = Some(event.id.clone());
+                self.finish(index, json!(event))
+            }
+            Err(missing) => {
+                self.steps[index].enter(StepPhase::Blocked, Some(missing));
+                Ok(())
+            }
+        }
+    }
+
+    /// The event to take, or why there is none. The outer error fails the step.
+    fn find_event(&self, index: usize, wanted: &Wanted) -> Result<Result<&'a Event, Cause>, Cause> {
+        let mut scope = self.scope(index);
+        let type_ = wanted.type_.as_ref().map(|type_| type_.text(&scope)).transpose()?;
+        let taken = self.steps.iter().filter_map(|step| step.event_id.as_deref()).collect();
+        let mut note = String::new();
+        for (event, gap) in chain::untaken(&self.execution.spec.events, &taken) {
+            if type_.as_ref().is_some_and(|type_| *type_ != event.type_) {
+                continue;
+            }
+            let matches = wanted.match_.as_ref().map_or(Ok(true), |match_| {
+                scope.bind("event", &json!(event));
+                scope.holds(match_)
+            });
+            match matches {
+                Ok(true) => return Ok(gap.map_or(Ok(event), |gap| Err(chain_gap(event, gap)))),
+                Ok(false) => {}
+                Err(error) if error.exhausted => return Err(error.into()),
+                // A stray event must not fail the step, but a typo in `match` must not hide either.
+                Err(error) => note = format!(" (on event {:?}, {error})", event.id),
+            }
+        }
+        let of_type = type_.map(|type_| format!(" of type {type_:?}")).unwrap_or_default();
+        let matching = if wanted.match_.is_some() { " for which match holds" } else { "" };
+        Ok(Err(Cause::new(Reason::AwaitingEvent, format!("no event{of_type}{matching} has arrived{note}"))))
+    }
+}
+
+fn chain_gap(event: &Event, gap: Gap) -> Cause {
+    let id = &event.id;
+    let message = match gap {
+        Gap::Missing { follower, missing } if follower == id => {
+            format!("event {id:?} follows {missing:?}, which never arrived")
+        }
+        Gap::Missing { follower, missing } => {
+            format!("event {id:?} comes after {follower:?}; that follows {missing:?}, which never arrived")
+        }
+        Gap::Loop { through } => {
+            format!(
+                "the prev of event {id:?} leads into a loop; remove event {through:?}, and append it with the right prev"
+            )
+        }
+    };
+    Cause::new(Reason::ChainGap, message)
+}

@@ -1,0 +1,123 @@
+//! Bounds the work and memory of expressions, which the `cel` crate does not.
+//!
+//! [`super::rewrite`] puts calls to the functions below into each expression. They pass their first
+//! argument through and charge for what is about to be done with it, in bytes read or built.
+
+use std::{collections::HashMap, sync::Arc};
+
+use cel::{
+    Context, ExecutionError, FunctionContext,
+    common::{
+        types::{CelBytes, CelInt, CelList, CelMap, CelMapKey, CelOptional, CelString},
+        value::{CowVal, Val},
+    },
+};
+use parking_lot::Mutex;
+
+/// `@weigh(value, times)` charges `times` its weight.
+pub const WEIGH: &str = "@weigh";
+/// `@pair(value, key)` charges the product of its length and that of the value whose key differs in the last bit.
+pub const PAIR: &str = "@pair";
+/// `@range(value, nodes)` charges for evaluating so many nodes on each element, and sorts a map's keys.
+pub const RANGE: &str = "@range";
+/// `@charge(value, amount)` charges a fixed amount.
+pub const CHARGE: &str = "@charge";
+
+/// Enough to filter the largest response, and little enough to be spent in a fraction of a second.
+const ALLOWANCE: usize = 32 << 20;
+/// What a value weighs beyond its text, and what evaluating one node of an expression is taken to cost.
+const NODE: usize = 32;
+
+type Charged<'c, 'v> = Result<CowVal<'c, 'v>, ExecutionError>;
+type Function = Box<dyn for<'c, 'v> Fn(&mut FunctionContext<'c, 'v>) -> Charged<'c, 'v> + Send + Sync>;
+type Charge = for<'c, 'v> fn(&mut Account, CowVal<'c, 'v>, usize) -> CowVal<'c, 'v>;
+
+#[derive(Default)]
+pub struct Meter(Mutex<Account>);
+
+#[derive(Default)]
+struct Account {
+    spent: usize,
+    /// The lengths of values whose partner has not been evaluated yet.
+    unpaired: HashMap<usize, usize>,
+}
+
+impl Meter {
+    pub fn install(context: &mut Context) -> Arc<Self> {
+        let meter = Arc::new(Self::default());
+        let charges: [(&str, Charge); 4] = [(WEIGH, weigh), (PAIR, pair), (RANGE, range), (CHARGE, fixed)];
+        for (name, charge) in charges {
+            let meter = meter.clone();
+            let function: Function = Box::new(move |call| meter.pass(call, charge));
+            context.add_function(name, function).expect("no CEL function has a name that begins with @");
+        }
+        meter
+    }
+
+    pub fn is_exhausted(&self) -> bool {
+        self.0.lock().spent > ALLOWANCE
+    }
+
+    fn pass<'c, 'v>(&self, call: &mut FunctionContext<'c, 'v>, charge: Charge) -> Charged<'c, 'v> {
+        let number =
+            call.args.pop().and_then(|number| number.downcast_ref::<CelInt>().map(|int| *int.inner() as usize));
+        let operands = call.args.pop().zip(number).filter(|_| !self.is_exhausted());
+        let value = operands.map(|(value, number)| charge(&mut self.0.lock(), value, number));
+        value.filter(|_| !self.is_exhausted()).ok_or_else(|| ExecutionError::function_error("meter", "exhausted"))
+    }
+}
+
+impl Account {
+    fn spend(&mut self, amount: usize, times: usize) {
+        self.spent = self.spent.saturating_add(amount.saturating_mul(times));
+    }
+}
+
+fn weigh<'c, 'v>(account: &mut Account, value: CowVal<'c, 'v>, times: usize) -> CowVal<'c, 'v> {
+    account.spend(weight(value.as_ref()), times);
+    value
+}
+
+fn fixed<'c, 'v>(account: &mut Account, value: CowVal<'c, 'v>, amount: usize) -> CowVal<'c, 'v> {
+    account.spend(amount, 1);
+    value
+}
+
+fn pair<'c, 'v>(account: &mut Account, value: CowVal<'c, 'v>, key: usize) -> CowVal<'c, 'v> {
+    let own = length(value.as_ref());
+    match account.unpaired.remove(&(key ^ 1)) {
+        Some(other) => account.spend(own, other),
+        None => drop(account.unpaired.insert(key, own)),
+    }
+    value
+}
+
+fn range<'c, 'v>(account: &mut Account, value: CowVal<'c, 'v>, nodes: usize) -> CowVal<'c, 'v> {
+    account.spend(weight(value.as_ref()), 1);
+    account.spend(length(value.as_ref()), nodes * NODE);
+    let Some(map) = value.downcast_ref::<CelMap>() else { return value };
+    // A hash map's order differs between processes, and a resent call must be the same call.
+    let mut keys: Vec<&CelMapKey> = map.inner().keys().collect();
+    keys.sort();
+    CowVal::owned(CelList::from(keys.into_iter().map(|key| key.inner().clone_as_boxed()).collect::<Vec<_>>()))
+}
+
+fn length(value: &dyn Val) -> usize {
+    let text = || value.downcast_ref::<CelString>().map(|text| text.len());
+    let bytes = || value.downcast_ref::<CelBytes>().map(|bytes| bytes.len());
+    let list = || value.downcast_ref::<CelList>().map(|list| list.len());
+    let map = || value.downcast_ref::<CelMap>().map(|map| map.len());
+    text().or_else(bytes).or_else(list).or_else(map).unwrap_or(0)
+}
+
+fn weight(value: &dyn Val) -> usize {
+    NODE + if let Some(list) = value.downcast_ref::<CelList>() {
+        list.inner().iter().map(|item| weight(item.as_ref())).sum()
+    } else if let Some(map) = value.downcast_ref::<CelMap>() {
+        map.inner().iter().map(|(key, value)| weight(key.inner()) + weight(value.as_ref())).sum()
+    } else if let Some(optional) = value.downcast_ref::<CelOptional>() {
+        optional.option().map_or(0, weight)
+    } else {
+        length(value)
+    }
+}

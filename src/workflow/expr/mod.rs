@@ -1,0 +1,133 @@
+//! CEL expressions: checked when they are compiled, and metered while they run.
+
+mod meter;
+mod rewrite;
+mod template;
+#[cfg(test)]
+mod tests;
+mod value;
+
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, LazyLock},
+};
+
+use cel::{Context, Env, ExecutionError, IdedExpr, extensions};
+use serde_json::Value;
+
+use self::meter::Meter;
+pub use self::template::{JsonTemplate, Template};
+use super::InvalidSpec;
+use crate::api::text;
+
+const MAX_SOURCE_BYTES: usize = 4096;
+/// The parser recurses on each level, with large frames: a debug build takes over 128 KiB a level.
+const MAX_NESTING: u16 = 32;
+
+static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
+    let mut env = Env::stdlib();
+    for extension in [extensions::strings, extensions::math, extensions::encoders] {
+        env.add_extension(extension).expect("the extensions do not clash with the standard library");
+    }
+    Arc::new(env)
+});
+
+/// What an expression reads of its Execution.
+#[derive(Debug, Default, PartialEq)]
+pub struct Reads {
+    /// The variables, such as `params`.
+    pub variables: BTreeSet<String>,
+    /// The steps named as `steps.NAME` or `steps["NAME"]`.
+    pub steps: BTreeSet<String>,
+    /// Whether `steps` is also used in some other way, so that any step may be read.
+    pub any_step: bool,
+}
+
+/// A compiled expression.
+#[derive(Debug)]
+pub struct Expr {
+    /// The path of the field that holds it.
+    path: String,
+    ast: IdedExpr,
+    pub reads: Reads,
+}
+
+/// An expression that gave no usable value.
+#[derive(Debug, thiserror::Error)]
+#[error("{path}: {problem}")]
+pub struct EvalError {
+    path: String,
+    problem: String,
+    /// It ran into the meter, as opposed to meeting data that it did not expect.
+    pub exhausted: bool,
+}
+
+impl Expr {
+    pub fn compile(source: &str, path: &str) -> Result<Self, InvalidSpec> {
+        if source.len() > MAX_SOURCE_BYTES {
+            return Err(InvalidSpec::new(path, "the expression is longer than 4 KiB; move data into params"));
+        }
+        if source.trim_start().starts_with("${{") {
+            return Err(InvalidSpec::new(path, "this field is bare CEL; leave out the ${{ }}"));
+        }
+        let mut ast = ENV.parser().max_recursion_depth(MAX_NESTING).parse(source).map_err(|errors| {
+            let first =
+                errors.errors.first().map(|error| format!(" at {}:{}: {}", error.pos.0, error.pos.1, error.msg));
+            InvalidSpec::new(path, format!("the expression does not parse{}", first.unwrap_or_default()))
+        })?;
+        let reads = rewrite::instrument(&mut ast).map_err(|problem| InvalidSpec::new(path, problem))?;
+        Ok(Self { path: path.to_owned(), ast, reads })
+    }
+
+    /// A fault of the field that holds this expression.
+    pub fn invalid(&self, problem: String) -> InvalidSpec {
+        InvalidSpec::new(&self.path, problem)
+    }
+
+    fn error(&self, problem: impl Into<String>) -> EvalError {
+        EvalError { path: self.path.clone(), problem: problem.into(), exhausted: false }
+    }
+}
+
+/// Variables for expressions, and one allowance of work that all those evaluated in it share.
+pub struct Scope {
+    context: Context<'static, 'static>,
+    meter: Arc<Meter>,
+}
+
+impl Scope {
+    pub fn new() -> Self {
+        let mut context = Context::with_env(ENV.clone());
+        let meter = Meter::install(&mut context);
+        Self { context, meter }
+    }
+
+    pub fn bind(&mut self, name: &str, value: &Value) {
+        self.context.add_variable_as_val(name, value::from_json(value));
+    }
+
+    pub fn json(&self, expr: &Expr) -> Result<Value, EvalError> {
+        self.run(expr)?.json().map_err(|_| expr.error("the result cannot be written as JSON"))
+    }
+
+    pub fn holds(&self, expr: &Expr) -> Result<bool, EvalError> {
+        match self.run(expr)? {
+            cel::Value::Bool(holds) => Ok(holds),
+            other => Err(expr.error(format!("the result must be true or false, but is a {}", other.type_of()))),
+        }
+    }
+
+    fn run(&self, expr: &Expr) -> Result<cel::Value, EvalError> {
+        let result = self.context.resolve(&expr.ast);
+        // `||`, `all` and `exists` swallow errors, so the result alone does not tell.
+        if self.meter.is_exhausted() {
+            let problem = "the expression takes too much work or memory; have it handle less data";
+            return Err(EvalError { exhausted: true, ..expr.error(problem) });
+        }
+        result.map_err(|error| match error {
+            ExecutionError::NoSuchKey(key) => expr.error(format!("no such key {:?}", text::excerpt(&key, 64))),
+            ExecutionError::UndeclaredReference(name) => expr.error(format!("there is no function {name:?}")),
+            other => expr.error(text::excerpt(&other.to_string(), 200)),
+        })
+    }
+}

@@ -1,0 +1,143 @@
+//! Strings and JSON that hold `${{ CEL }}`. A value is put in once, and never read as a template again.
+
+use serde_json::Value;
+
+use super::{EvalError, Expr, InvalidSpec, Scope};
+
+#[derive(Debug)]
+enum Part {
+    Text(String),
+    Expr(Expr),
+}
+
+/// A string with expressions in it.
+#[derive(Debug)]
+pub struct Template(Vec<Part>);
+
+impl Template {
+    pub fn compile(mut source: &str, path: &str) -> Result<Self, InvalidSpec> {
+        let mut parts = Vec::new();
+        while let Some((text, rest)) = source.split_once("${{") {
+            let end = closing(rest).ok_or_else(|| InvalidSpec::new(path, "a ${{ has no closing }}"))?;
+            parts.extend((!text.is_empty()).then(|| Part::Text(text.to_owned())));
+            parts.push(Part::Expr(Expr::compile(&rest[..end], path)?));
+            source = &rest[end + 2..];
+        }
+        parts.extend((!source.is_empty()).then(|| Part::Text(source.to_owned())));
+        Ok(Self(parts))
+    }
+
+    pub fn exprs(&self) -> impl Iterator<Item = &Expr> {
+        self.0.iter().filter_map(|part| if let Part::Expr(expr) = part { Some(expr) } else { None })
+    }
+
+    pub fn text(&self, scope: &Scope) -> Result<String, EvalError> {
+        self.text_with(scope, |_, value| Ok(value))
+    }
+
+    /// The text, with each value passed through `escape`, which also sees the text so far.
+    pub fn text_with<E: From<EvalError>>(
+        &self,
+        scope: &Scope,
+        escape: impl Fn(&str, String) -> Result<String, E>,
+    ) -> Result<String, E> {
+        let mut text = String::new();
+        for part in &self.0 {
+            match part {
+                Part::Text(literal) => text += literal,
+                Part::Expr(expr) => {
+                    let value = match scope.json(expr)? {
+                        Value::String(value) => value,
+                        other => other.to_string(),
+                    };
+                    text += &escape(&text, value)?;
+                }
+            }
+        }
+        Ok(text)
+    }
+
+    /// A string that is one expression keeps that value's type.
+    fn json(&self, scope: &Scope) -> Result<Value, EvalError> {
+        match self.0.as_slice() {
+            [Part::Expr(expr)] => scope.json(expr),
+            _ => self.text(scope).map(Value::String),
+        }
+    }
+}
+
+/// Where the `}}` that ends an expression is: outside its strings and its own braces.
+fn closing(source: &str) -> Option<usize> {
+    let bytes = source.as_bytes();
+    let (mut at, mut depth) = (0, 0usize);
+    loop {
+        match bytes.get(at..)? {
+            [b'}', b'}', ..] if depth == 0 => return Some(at),
+            [b'{', ..] => depth += 1,
+            [b'}', ..] => depth = depth.saturating_sub(1),
+            [b'"' | b'\'', ..] => at = string_end(bytes, at)?,
+            _ => {}
+        }
+        at += 1;
+    }
+}
+
+/// The last byte of the CEL string whose first quote is at `start`.
+fn string_end(bytes: &[u8], start: usize) -> Option<usize> {
+    let triple = [bytes[start]; 3];
+    let quote = if bytes[start..].starts_with(&triple) { &triple[..] } else { &triple[..1] };
+    let is_raw = matches!(bytes[..start].last(), Some(b'r' | b'R'));
+    let mut at = start + quote.len();
+    while !bytes.get(at..)?.starts_with(quote) {
+        at += if bytes.get(at)? == &b'\\' && !is_raw { 2 } else { 1 };
+    }
+    Some(at + quote.len() - 1)
+}
+
+/// JSON whose strings are templates. Its keys are plain text.
+#[derive(Debug)]
+pub enum JsonTemplate {
+    Constant(Value),
+    String(Template),
+    List(Vec<Self>),
+    Object(Vec<(String, Self)>),
+}
+
+impl JsonTemplate {
+    pub fn compile(value: &Value, path: &str) -> Result<Self, InvalidSpec> {
+        Ok(match value {
+            Value::String(text) => Self::String(Template::compile(text, path)?),
+            Value::Array(items) => {
+                let items =
+                    items.iter().enumerate().map(|(index, item)| Self::compile(item, &format!("{path}[{index}]")));
+                Self::List(items.collect::<Result<_, _>>()?)
+            }
+            Value::Object(fields) => {
+                let field = |(key, value): (&String, _)| {
+                    let path = format!("{path}.{}", crate::api::text::excerpt(key, 64));
+                    Ok((key.clone(), Self::compile(value, &path)?))
+                };
+                Self::Object(fields.iter().map(field).collect::<Result<_, _>>()?)
+            }
+            constant => Self::Constant(constant.clone()),
+        })
+    }
+
+    pub fn exprs(&self) -> Vec<&Expr> {
+        match self {
+            Self::Constant(_) => Vec::new(),
+            Self::String(template) => template.exprs().collect(),
+            Self::List(items) => items.iter().flat_map(Self::exprs).collect(),
+            Self::Object(fields) => fields.iter().flat_map(|(_, value)| value.exprs()).collect(),
+        }
+    }
+
+    pub fn json(&self, scope: &Scope) -> Result<Value, EvalError> {
+        match self {
+            Self::Constant(value) => Ok(value.clone()),
+            Self::String(template) => template.json(scope),
+            Self::List(items) => items.iter().map(|item| item.json(scope)).collect(),
+            Self::Object(fields) => fields.iter().map(|(key, value)| Ok((key.clone(), value.json(scope)?))).collect(),
+        }
+    }
+}

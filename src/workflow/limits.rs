@@ -1,0 +1,82 @@
+//! The sizes that keep an Execution inside etcd's 1.5 MiB, and how they are measured.
+//!
+//! The spec and the outputs take at most 896 KiB. The rest is for 200 steps' messages and times, and
+//! for the managed fields of 1,000 events.
+
+use std::io;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::Cause;
+use crate::api::{ExecutionSpec, Reason};
+
+pub const KIB: usize = 1024;
+pub const SPEC_BYTES: usize = 640 * KIB;
+pub const EVENTS_BYTES: usize = 512 * KIB;
+pub const OUTPUT_BYTES: usize = 32 * KIB;
+pub const ALL_OUTPUTS_BYTES: usize = 256 * KIB;
+pub const RESPONSE_BYTES: usize = 4096 * KIB;
+/// JSON decoders stop at 128 levels, so a deeper value would make the object that holds it unreadable.
+pub const JSON_DEPTH: usize = 64;
+
+/// The bytes that `value` takes once the API server has encoded it.
+pub fn stored_bytes(value: &impl Serialize) -> usize {
+    let mut count = StoredBytes(0);
+    serde_json::to_writer(&mut count, value).map_or(usize::MAX, |()| count.0)
+}
+
+struct StoredBytes(usize);
+
+impl io::Write for StoredBytes {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        // Go writes each of these as a six-byte escape.
+        self.0 += bytes.len() + 5 * bytes.iter().filter(|byte| b"<>&".contains(byte)).count();
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// How many lists and objects deep `value` is.
+pub fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}
+
+pub fn check_spec(spec: &ExecutionSpec) -> Result<(), Cause> {
+    let bytes = stored_bytes(spec);
+    if bytes <= SPEC_BYTES {
+        return Ok(());
+    }
+    let message = format!(
+        "spec: it takes {} KiB, and the limit is {} KiB; pass large data by reference, as a URL or a key",
+        bytes.div_ceil(KIB),
+        SPEC_BYTES / KIB,
+    );
+    Err(Cause::new(Reason::SpecTooLarge, message))
+}
+
+/// Whether `output` can be stored beside the `others`. If not, says which limit it breaks.
+pub(super) fn check_output<'a>(output: &Value, others: impl Iterator<Item = &'a Value>) -> Result<(), String> {
+    let bytes = stored_bytes(output);
+    if bytes > OUTPUT_BYTES {
+        return Err(format!(
+            "the output takes {} KiB, and the limit is {} KiB",
+            bytes.div_ceil(KIB),
+            OUTPUT_BYTES / KIB
+        ));
+    }
+    if depth(output) > JSON_DEPTH {
+        return Err(format!("the output is nested more than {JSON_DEPTH} levels deep"));
+    }
+    if bytes + others.map(stored_bytes).sum::<usize>() > ALL_OUTPUTS_BYTES {
+        return Err(format!("the outputs of all steps together would take more than {} KiB", ALL_OUTPUTS_BYTES / KIB));
+    }
+    Ok(())
+}

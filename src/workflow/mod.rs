@@ -1,0 +1,43 @@
+//! The pure core of Executions: no client, clock or random source is in here.
+//!
+//! [`Plan`] checks and compiles a spec once. [`decide`] takes the plan, the stored status, what was
+//! observed and the time, and gives the next status and the calls to make once that is stored.
+
+mod chain;
+mod decide;
+mod expr;
+pub mod limits;
+mod plan;
+mod request;
+mod response;
+#[cfg(test)]
+pub mod simulation;
+
+pub use decide::{Admission, Dispatch, Flight, Observed, decide};
+pub use plan::{InvalidSpec, Plan};
+pub use request::Request;
+pub use response::{Outcome, Response};
+
+use crate::api::Reason;
+
+/// The stack that a thread needs to compile and evaluate expressions. Only what is touched is resident.
+pub const STACK_BYTES: usize = 32 << 20;
+
+/// Why a step does not succeed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cause {
+    pub reason: Reason,
+    pub message: String,
+}
+
+impl Cause {
+    pub fn new(reason: Reason, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into() }
+    }
+}
+
+impl From<expr::EvalError> for Cause {
+    fn from(error: expr::EvalError) -> Self {
+        Self::new(Reason::ExpressionFailed, error.to_string())
+    }
+}

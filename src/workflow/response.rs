@@ -1,0 +1,98 @@
+//! What a call came to, and what that means for its step.
+
+use serde_json::Value;
+
+use super::{
+    Cause,
+    expr::{EvalError, Expr, Scope},
+    request::Http,
+};
+use crate::api::{Reason, text};
+
+/// What came of making a call.
+#[derive(Clone, Debug)]
+pub enum Outcome {
+    Answered(Response),
+    /// No answer came: the connection failed, or time ran out.
+    Unanswered(String),
+    /// It was not sent, because a Secret could not be read.
+    SecretMissing(String),
+    /// Making it again would not help.
+    Hopeless(Cause),
+}
+
+#[derive(Clone, Debug)]
+pub struct Response {
+    /// The call, as messages name it.
+    pub to: String,
+    pub status: u16,
+    /// `{status, headers, body}`, with the values of Secrets taken out.
+    pub value: Value,
+}
+
+/// What an [`Outcome`] means for its step.
+pub(super) enum Verdict {
+    /// The step has this output.
+    Done(Value),
+    /// It is tried again at the next poll.
+    Blocked(Cause),
+    Failed(Cause),
+}
+
+impl Http {
+    pub(super) fn judge(&self, outcome: &Outcome, scope: impl FnOnce() -> Scope) -> Verdict {
+        match outcome {
+            Outcome::Answered(response) => {
+                let mut scope = scope();
+                if self.success_if.is_some() || self.until.is_some() || self.output.is_some() {
+                    scope.bind("response", &response.value);
+                }
+                self.judge_response(response, &scope).unwrap_or_else(|error| Verdict::Failed(error.into()))
+            }
+            Outcome::Unanswered(message) => self.call_failed(message.clone()),
+            Outcome::SecretMissing(message) => Verdict::Blocked(Cause::new(Reason::SecretMissing, message)),
+            Outcome::Hopeless(cause) => Verdict::Failed(cause.clone()),
+        }
+    }
+
+    fn judge_response(&self, response: &Response, scope: &Scope) -> Result<Verdict, EvalError> {
+        let answered = format!("{} answered {}", response.to, response.status);
+        let unmet = match &self.success_if {
+            Some(success_if) => unmet(scope, success_if, "successIf")?.map(|why| format!(", and {why}")),
+            None => (!(200..300).contains(&response.status)).then(String::new),
+        };
+        if let Some(why) = unmet {
+            return Ok(self.call_failed(format!("{answered}{why}{}", body_excerpt(response))));
+        }
+        if let Some(until) = &self.until
+            && let Some(why) = self::unmet(scope, until, "until")?
+        {
+            let message = format!("{answered}, and {why}{}", body_excerpt(response));
+            return Ok(Verdict::Blocked(Cause::new(Reason::UntilFalse, message)));
+        }
+        Ok(Verdict::Done(self.output.as_ref().map_or_else(|| Ok(response.value.clone()), |output| scope.json(output))?))
+    }
+
+    fn call_failed(&self, message: String) -> Verdict {
+        let cause = Cause::new(Reason::CallFailed, message);
+        if self.until.is_some() { Verdict::Blocked(cause) } else { Verdict::Failed(cause) }
+    }
+}
+
+/// Why a condition on a response does not hold. A response of an unexpected shape, such as a proxy's
+/// error page, does not meet it; only running into the meter is an error.
+fn unmet(scope: &Scope, condition: &Expr, field: &str) -> Result<Option<String>, EvalError> {
+    match scope.holds(condition) {
+        Ok(holds) => Ok((!holds).then(|| format!("{field} is false"))),
+        Err(error) if error.exhausted => Err(error),
+        Err(error) => Ok(Some(format!("{field} cannot be evaluated ({error})"))),
+    }
+}
+
+fn body_excerpt(response: &Response) -> String {
+    match &response.value["body"] {
+        Value::String(body) if body.is_empty() => String::new(),
+        Value::String(body) => format!(": {}", text::excerpt(body.trim(), 160)),
+        json => format!(": {}", text::excerpt(&json.to_string(), 160)),
+    }
+}

@@ -1,0 +1,148 @@
+//! Runs `decide` against an Execution in memory, on a given clock, for the tests of the pure core.
+
+use std::{collections::HashMap, thread};
+
+use jiff::{SignedDuration, Timestamp};
+use proptest::test_runner::{Config, RngSeed};
+use serde_json::{Value, json};
+
+use super::{Admission, Flight, InvalidSpec, Observed, Outcome, Plan, Request, Response, STACK_BYTES, decide};
+use crate::api::{Budget, Duration, Event, Execution, ExecutionStatus, Phase, REQUESTED_AT, Stage, StepStatus, Terms};
+
+/// The same cases at each run. `PROPTEST_RNG_SEED` picks others.
+pub fn seeded(cases: u32) -> Config {
+    let config = Config::default();
+    let rng_seed = if config.rng_seed == RngSeed::Random { RngSeed::Fixed(53) } else { config.rng_seed };
+    Config { cases, rng_seed, failure_persistence: None, ..config }
+}
+
+pub fn on_operator_stack<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    thread::scope(|scope| {
+        thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work).unwrap().join().unwrap()
+    })
+}
+
+pub fn answer(status: u16, body: Value) -> Outcome {
+    let value = json!({"status": status, "headers": {}, "body": body});
+    Outcome::Answered(Response { to: "GET http://host/".to_owned(), status, value })
+}
+
+pub struct Simulation {
+    pub execution: Execution,
+    pub now: Timestamp,
+    pub admission: Admission,
+    /// Every call that was made, with the name of its step.
+    pub sent: Vec<(String, Request)>,
+    pub writes: usize,
+    plan: Result<Plan, InvalidSpec>,
+    flights: HashMap<usize, (Timestamp, Option<Outcome>)>,
+}
+
+impl Simulation {
+    /// An Execution with this spec, in YAML, that has had its first drive.
+    pub fn start(spec: &str) -> Self {
+        let mut execution = Execution::new("run", serde_saphyr::from_str(spec).unwrap());
+        (execution.metadata.uid, execution.metadata.generation) = (Some("uid".to_owned()), Some(1));
+        let plan = on_operator_stack(|| Plan::compile(&execution.spec.steps));
+        let (now, flights) = (Timestamp::UNIX_EPOCH, HashMap::new());
+        let mut simulation =
+            Self { execution, now, admission: Admission::Go, sent: Vec::new(), writes: 0, plan, flights };
+        simulation.drive();
+        simulation
+    }
+
+    pub fn terms(&self) -> Terms {
+        let seconds = Duration::from_secs;
+        let defaults =
+            Terms { poll_interval: seconds(8), max_backoff: seconds(120), max_noops: 225, max_stall: seconds(1800) };
+        defaults.overridden_by(&self.execution.spec.backoff, &self.execution.spec.give_up)
+    }
+
+    pub fn status(&self) -> &ExecutionStatus {
+        self.execution.status.as_ref().unwrap()
+    }
+
+    pub fn phase(&self) -> Phase {
+        self.status().phase.unwrap()
+    }
+
+    pub fn budget(&self) -> &Budget {
+        &self.status().standing.budget
+    }
+
+    pub fn step(&self, name: &str) -> &StepStatus {
+        self.status().steps.iter().find(|step| step.name == name).unwrap()
+    }
+
+    /// One drive. The lane is free, so a poll that is due has its turn.
+    pub fn drive(&mut self) -> Option<Stage> {
+        if self.execution.has_ended() {
+            return None;
+        }
+        let flights = self
+            .flights
+            .iter()
+            .map(|(step, (at, outcome))| (*step, Flight { sent_at: *at, outcome: outcome.as_ref() }));
+        let observed =
+            Observed { flights: flights.collect(), poll_turn: true, admit: &mut |_, _| self.admission.clone() };
+        let decision = decide(self.plan.as_ref(), &self.execution, &self.terms(), observed, self.now);
+        for call in decision.calls {
+            self.flights.insert(call.step, (self.now, None));
+            self.sent.push((decision.status.steps[call.step].name.clone(), call.request));
+        }
+        self.flights.retain(|step, _| decision.status.steps[*step].in_flight_since().is_some());
+        // Through JSON, as through the API server: what is not stored is gone.
+        let stored = serde_json::from_value(json!(decision.status)).unwrap();
+        self.writes += usize::from(self.execution.status.as_ref() != Some(&stored));
+        self.execution.status = Some(stored);
+        Some(decision.stage)
+    }
+
+    pub fn wait(&mut self, seconds: i64) -> Option<Stage> {
+        self.now += SignedDuration::from_secs(seconds);
+        self.drive()
+    }
+
+    /// Waits for the next poll, and gives the seconds that this took.
+    pub fn poll(&mut self) -> i64 {
+        let seconds = self.budget().next_poll_at().unwrap().duration_since(self.now).as_secs();
+        self.wait(seconds.max(0));
+        seconds
+    }
+
+    /// Ends every call that is under way.
+    pub fn answer(&mut self, outcome: &Outcome) -> Option<Stage> {
+        self.flights.values_mut().for_each(|(_, ended)| *ended = Some(outcome.clone()));
+        self.drive()
+    }
+
+    pub fn answer_step(&mut self, name: &str, outcome: &Outcome) {
+        let step = self.status().steps.iter().position(|step| step.name == name).unwrap();
+        self.flights.get_mut(&step).unwrap().1 = Some(outcome.clone());
+        self.drive();
+    }
+
+    pub fn restart(&mut self) -> Option<Stage> {
+        self.flights.clear();
+        self.drive()
+    }
+
+    /// Changes the spec, without a drive.
+    pub fn append(&mut self, event: &str) -> &mut Self {
+        self.execution.spec.events.push(serde_saphyr::from_str::<Event>(event).unwrap());
+        *self.execution.metadata.generation.as_mut().unwrap() += 1;
+        self
+    }
+
+    /// Sets `requestedAt`, without a drive.
+    pub fn request(&mut self) -> &mut Self {
+        let value =
+            self.execution.metadata.annotations.get_or_insert_default().entry(REQUESTED_AT.to_owned()).or_default();
+        value.push('x');
+        self
+    }
+
+    pub fn keys(&self) -> Vec<&str> {
+        self.sent.iter().map(|(_, request)| request.headers["idempotency-key"].to_str().unwrap()).collect()
+    }
+}
