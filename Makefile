@@ -1,0 +1,19 @@
+.PHONY: demo dev test lint crds
+
+demo: ## Watch Executions succeed, get stuck, be tombstoned and resume
+	@hack/demo
+
+dev: ## Leave an API server and the operator running
+	@hack/dev
+
+# The tests mostly wait for servers, so they take more threads than a small machine has cores.
+test: ## Run the tests against real servers; ARGS=budget picks some
+	cargo test --locked --no-run
+	hack/with-servers cargo test --locked -- --test-threads 4 $(ARGS)
+
+lint: ## Check formatting and lints
+	@hack/lint
+
+crds: ## Regenerate crds/ from src/api
+	cargo run --locked --quiet -- crds > crds/redrive.yaml.new
+	mv crds/redrive.yaml.new crds/redrive.yaml

@@ -1,0 +1,90 @@
+//! An HTTP proxy in front of a real server, which counts requests and injects faults.
+
+use std::{path::Path, sync::Arc};
+
+use axum::{Router, body::Body, extract::Request, response::Response};
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
+use parking_lot::Mutex;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+type Fault = Arc<dyn Fn(String) -> BoxFuture<'static, Option<Response>> + Send + Sync>;
+
+#[derive(Default)]
+struct State {
+    /// Each as `METHOD /path?query`.
+    requests: Vec<String>,
+    fault: Option<Fault>,
+    cut: CancellationToken,
+}
+
+pub struct Proxy {
+    pub url: String,
+    state: Arc<Mutex<State>>,
+    _server: AbortOnDropHandle<()>,
+}
+
+impl Proxy {
+    pub async fn start(upstream: &str, authority: Option<&Path>) -> Self {
+        let roots = authority.map(|path| reqwest::Certificate::from_pem_bundle(&std::fs::read(path).unwrap()).unwrap());
+        let client = reqwest::Client::builder().no_proxy().tls_certs_only(roots.unwrap_or_default()).build().unwrap();
+        let (upstream, state) = (upstream.to_owned(), Arc::new(Mutex::new(State::default())));
+        let shared = state.clone();
+        let handler = move |request: Request| async move {
+            let line = format!("{} {}", request.method(), request.uri());
+            let (fault, cut) = {
+                let mut state = shared.lock();
+                state.requests.push(line.clone());
+                (state.fault.clone(), state.cut.clone())
+            };
+            if let Some(fault) = fault
+                && let Some(response) = fault(line).await
+            {
+                return response;
+            }
+            let (parts, body) = request.into_parts();
+            let body = axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default();
+            let forwarded =
+                client.request(parts.method, format!("{upstream}{}", parts.uri)).headers(parts.headers).body(body);
+            let Ok(answer) = forwarded.send().await else { return super::reply(502, "no answer".into()) };
+            let (status, headers) = (answer.status(), answer.headers().clone());
+            let chunks = stream::try_unfold(answer, async |mut answer| {
+                answer.chunk().await.map(|chunk| chunk.map(|chunk| (chunk, answer)))
+            });
+            let mut response = Response::new(Body::from_stream(chunks.take_until(cut.cancelled_owned())));
+            (*response.status_mut(), *response.headers_mut()) = (status, headers);
+            response
+        };
+        let (url, server) = super::endpoint::serve(Router::new().fallback(handler)).await;
+        Self { url, state, _server: server }
+    }
+
+    /// From now on, `fault` sees each request's line first, and may answer in the server's place.
+    pub fn inject(&self, fault: impl Fn(&str) -> Option<Response> + Send + Sync + 'static) {
+        self.inject_async(move |line| std::future::ready(fault(&line)));
+    }
+
+    /// The same, for a fault that holds a request up.
+    pub fn inject_async<F>(&self, fault: impl Fn(String) -> F + Send + Sync + 'static)
+    where
+        F: Future<Output = Option<Response>> + Send + 'static,
+    {
+        self.state.lock().fault = Some(Arc::new(move |line| fault(line).boxed()));
+    }
+
+    pub fn heal(&self) {
+        self.state.lock().fault = None;
+    }
+
+    /// Ends every response that is being streamed.
+    pub fn cut_streams(&self) {
+        std::mem::take(&mut self.state.lock().cut).cancel();
+    }
+
+    pub fn count(&self, is_wanted: impl Fn(&str) -> bool) -> usize {
+        self.state.lock().requests.iter().filter(|line| is_wanted(line)).count()
+    }
+
+    pub fn status_writes(&self) -> usize {
+        self.count(|line| !line.starts_with("GET") && line.contains("/status"))
+    }
+}

@@ -1,0 +1,16 @@
+//! The operator's binary against real servers. Run these through `make test` or `hack/with-servers`.
+
+mod harness;
+
+mod bad_input;
+mod budget_guards;
+mod calls;
+mod cost;
+mod crds;
+mod docs;
+mod egress;
+mod events_route;
+mod fairness;
+mod lifecycle;
+mod metrics;
+mod schema;
