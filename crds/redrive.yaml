@@ -60,14 +60,14 @@ spec:
                   `maxBackoff`.
                 properties:
                   maxBackoff:
-                    description: "The longest wait. Default: 2m for an Execution."
+                    description: "The longest wait. Default: 2m for an Execution, 30s for a PackReconcile."
                     maxLength: 64
                     maximum: 0.0
                     minimum: 0.0
                     pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$
                     x-kubernetes-int-or-string: true
                   pollInterval:
-                    description: "The first wait; above zero. Default: 8s for an Execution."
+                    description: "The first wait; above zero. Default: 8s for an Execution, 500ms for a PackReconcile."
                     maxLength: 64
                     pattern: >-
                       ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
@@ -117,13 +117,17 @@ spec:
                 description: "When polling ends and the Execution is tombstoned: at whichever bound comes first."
                 properties:
                   maxNoops:
-                    description: "Polls in a row without progress; 0 turns this bound off. Default: the operator's --max-noops (225)."
+                    description: |-
+                      Polls in a row without progress; 0 turns this bound off. Default: the operator's --max-noops (225) for an
+                      Execution; 225 for a PackReconcile, or 0 if its interval is 0.
                     format: int64
                     maximum: 1000000000.0
                     minimum: 0.0
                     type: integer
                   maxStall:
-                    description: "Time without progress; 0 turns this bound off. Default: the operator's --max-stall (30m)."
+                    description: |-
+                      Time without progress; 0 turns this bound off. Default: the operator's --max-stall (30m) for an
+                      Execution; 0 for a PackReconcile.
                     maxLength: 64
                     maximum: 0.0
                     minimum: 0.0
@@ -520,6 +524,553 @@ spec:
         required:
         - spec
         title: Execution
+        type: object
+    selectableFields:
+    - jsonPath: .status.phase
+    - jsonPath: .status.reason
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: packreconciles.redrive.dev
+spec:
+  group: redrive.dev
+  names:
+    categories:
+    - redrive
+    kind: PackReconcile
+    plural: packreconciles
+    singular: packreconcile
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.packs
+      name: Packs
+      type: integer
+    - jsonPath: .status.rejected
+      name: Rejected
+      type: integer
+    - jsonPath: .status.reason
+      name: Reason
+      type: string
+    - jsonPath: .status.budget.noops
+      name: Noops
+      type: integer
+    - jsonPath: .status.lastFinishedAt
+      name: Finished
+      type: date
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.budget.giveUps
+      name: GiveUps
+      priority: 1
+      type: integer
+    - jsonPath: .status.tombstonedAt
+      name: Tombstoned
+      priority: 1
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Keeps a SQL catalog complete against an S3 bucket. A pass that does not finish
+          is owed until one does.
+        properties:
+          spec:
+            description: Which files to index, and where.
+            properties:
+              backoff:
+                description: >-
+                  How soon an owed pass runs again. The wait is `pollInterval × 2^noops`, up to
+                  `maxBackoff`.
+                properties:
+                  maxBackoff:
+                    description: "The longest wait. Default: 2m for an Execution, 30s for a PackReconcile."
+                    maxLength: 64
+                    maximum: 0.0
+                    minimum: 0.0
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$
+                    x-kubernetes-int-or-string: true
+                  pollInterval:
+                    description: "The first wait; above zero. Default: 8s for an Execution, 500ms for a PackReconcile."
+                    maxLength: 64
+                    pattern: >-
+                      ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                    type: string
+                type: object
+              catalog:
+                description: "The database: exactly one of postgres and clickhouse."
+                oneOf:
+                - required:
+                  - postgres
+                - required:
+                  - clickhouse
+                properties:
+                  clickhouse:
+                    description: ClickHouse, over HTTP. The URL is like https://user:password@host:8443/database.
+                    properties:
+                      secretRef:
+                        description: A Secret with the key url (or uri), and optionally ca.crt.
+                        properties:
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      table:
+                        default: packs
+                        description: "The table of packs, which the operator creates, along with others whose names begin so. Default: packs."
+                        maxLength: 48
+                        pattern: ^[a-z_][a-z0-9_]*$
+                        type: string
+                    required:
+                    - secretRef
+                    type: object
+                  postgres:
+                    description: >-
+                      PostgreSQL. The URL is like
+                      postgres://user:password@host/database?sslmode=verify-full.
+                    properties:
+                      secretRef:
+                        description: A Secret with the key url (or uri), and optionally ca.crt.
+                        properties:
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      table:
+                        default: packs
+                        description: "The table of packs, which the operator creates, along with others whose names begin so. Default: packs."
+                        maxLength: 48
+                        pattern: ^[a-z_][a-z0-9_]*$
+                        type: string
+                    required:
+                    - secretRef
+                    type: object
+                type: object
+              format:
+                description: "Parquet: an entry for each row group. DmiPack: one for each tensor. Opaque: any file, with no entries."
+                enum:
+                - Parquet
+                - DmiPack
+                - Opaque
+                type: string
+              giveUp:
+                description: When those retries end. The pass stays owed, and `interval` still fires.
+                properties:
+                  maxNoops:
+                    description: |-
+                      Polls in a row without progress; 0 turns this bound off. Default: the operator's --max-noops (225) for an
+                      Execution; 225 for a PackReconcile, or 0 if its interval is 0.
+                    format: int64
+                    maximum: 1000000000.0
+                    minimum: 0.0
+                    type: integer
+                  maxStall:
+                    description: |-
+                      Time without progress; 0 turns this bound off. Default: the operator's --max-stall (30m) for an
+                      Execution; 0 for a PackReconcile.
+                    maxLength: 64
+                    maximum: 0.0
+                    minimum: 0.0
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$
+                    x-kubernetes-int-or-string: true
+                type: object
+              interval:
+                description: |-
+                  The time from the end of one pass to the next. With 0, a pass runs only at the operator's
+                  start, on request, and when one is owed. Default: 10m.
+                maxLength: 64
+                maximum: 0.0
+                minimum: 0.0
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$
+                x-kubernetes-int-or-string: true
+              notifications:
+                description: >-
+                  A fixed bearer token for the notify route, for senders that cannot hold a
+                  Kubernetes token.
+                properties:
+                  secretRef:
+                    description: A Secret with the key token.
+                    properties:
+                      name:
+                        description: The Secret's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                required:
+                - secretRef
+                type: object
+              reconcileOnStart:
+                description: "Whether a pass runs when an operator takes charge of this object. Default: true."
+                type: boolean
+              source:
+                description: The bucket, and which of its objects are packs. Nothing is ever written to it.
+                properties:
+                  bucket:
+                    description: The bucket's name.
+                    maxLength: 255
+                    pattern: ^[a-zA-Z0-9][-._a-zA-Z0-9]*$
+                    type: string
+                  endpoint:
+                    description: >-
+                      The URL of a store other than AWS, with no path and no credentials. Requests
+                      then use path style.
+                    maxLength: 512
+                    pattern: ^https?://[^/@?#\s]+/?$
+                    type: string
+                  prefix:
+                    description: Only keys that begin with this.
+                    maxLength: 1024
+                    type: string
+                  region:
+                    description: "Default: us-east-1."
+                    maxLength: 63
+                    pattern: ^[a-zA-Z0-9][-a-zA-Z0-9]*$
+                    type: string
+                  secretRef:
+                    description: |-
+                      A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and optionally AWS_SESSION_TOKEN
+                      and ca.crt. Without one, access is anonymous, unless the operator has --ambient-credentials.
+                    properties:
+                      name:
+                        description: The Secret's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  suffix:
+                    description: "Only keys that end with this. Default: .parquet, .dmi-pack, or for Opaque any ending."
+                    maxLength: 1024
+                    type: string
+                required:
+                - bucket
+                type: object
+              suspend:
+                description: Ends the pass under way. No pass starts, and notifications are refused.
+                type: boolean
+            required:
+            - catalog
+            - format
+            - source
+            type: object
+          status:
+            default:
+              observedGeneration: -1
+            description: How the catalog stands against the bucket.
+            properties:
+              budget:
+                description: What has been spent since the last progress.
+                properties:
+                  giveUps:
+                    default: 0
+                    description: How many times the object has been tombstoned.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  nextPollAt:
+                    description: When the next poll is due.
+                    format: date-time
+                    type: string
+                  noops:
+                    description: Polls in a row that made no progress. Absent when there are none.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  pollStartedAt:
+                    description: When the poll that is under way began.
+                    format: date-time
+                    type: string
+                  since:
+                    description: When the stall began; `maxStall` runs from here.
+                    format: date-time
+                    type: string
+                type: object
+              conditions:
+                description: Ready, Reconciling and Stalled, as kstatus reads them, and Tombstoned.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              currentPass:
+                description: The pass that is under way, with its progress.
+                properties:
+                  archived:
+                    default: 0
+                    description: Packs newly found in archival storage.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  failed:
+                    default: 0
+                    description: Packs that could not be read or stored this time.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  finishedAt:
+                    description: When it ended.
+                    format: date-time
+                    type: string
+                  indexed:
+                    default: 0
+                    description: Packs newly indexed.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  listed:
+                    default: 0
+                    description: Packs seen in the bucket.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  missing:
+                    default: 0
+                    description: Rows newly marked as missing.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  rejected:
+                    default: 0
+                    description: Packs newly rejected.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  startedAt:
+                    description: When it began.
+                    format: date-time
+                    type: string
+                  updatedAt:
+                    description: When the counts of a pass under way were taken.
+                    format: date-time
+                    type: string
+                required:
+                - startedAt
+                type: object
+              lastFinishedAt:
+                description: When a pass last finished.
+                format: date-time
+                type: string
+              lastHandledOwedAt:
+                description: The value that the annotation redrive.dev/owedAt had when the last pass began.
+                type: string
+              lastHandledRequestedAt:
+                description: The last value of the annotation redrive.dev/requestedAt that was acted on.
+                type: string
+              lastPass:
+                description: The last pass that ended, finished or not.
+                properties:
+                  archived:
+                    default: 0
+                    description: Packs newly found in archival storage.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  failed:
+                    default: 0
+                    description: Packs that could not be read or stored this time.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  finishedAt:
+                    description: When it ended.
+                    format: date-time
+                    type: string
+                  indexed:
+                    default: 0
+                    description: Packs newly indexed.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  listed:
+                    default: 0
+                    description: Packs seen in the bucket.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  missing:
+                    default: 0
+                    description: Rows newly marked as missing.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  rejected:
+                    default: 0
+                    description: Packs newly rejected.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  startedAt:
+                    description: When it began.
+                    format: date-time
+                    type: string
+                  updatedAt:
+                    description: When the counts of a pass under way were taken.
+                    format: date-time
+                    type: string
+                required:
+                - startedAt
+                type: object
+              lease:
+                description: The name of the Lease that a pass holds.
+                type: string
+              message:
+                description: "The reason in words: what is wrong, and where."
+                type: string
+              observedGeneration:
+                default: -1
+                description: >-
+                  The generation of the spec that this status answers; -1 until the operator has
+                  seen the object.
+                format: int64
+                type: integer
+              owed:
+                default: false
+                description: Set before a pass begins, and cleared only by a pass that finishes.
+                type: boolean
+              packs:
+                description: How many packs stood indexed at the end of the last complete listing.
+                format: int64
+                minimum: 0.0
+                type: integer
+              phase:
+                description: |-
+                  Synced: the last pass finished. Reconciling: one is under way. Owed: one did not finish, and
+                  runs again on the backoff. Tombstoned: those retries have ended. Suspended.
+                enum:
+                - Reconciling
+                - Synced
+                - Owed
+                - Tombstoned
+                - Suspended
+                type: string
+              problems:
+                description: >-
+                  The first 10 packs that the last pass failed on or found rejected. The catalog
+                  has every rejected pack.
+                items:
+                  description: A pack that is not indexed.
+                  properties:
+                    key:
+                      description: Its key.
+                      type: string
+                    message:
+                      description: The reason in words.
+                      type: string
+                    reason:
+                      description: HeadFailed and IndexFailed leave the pass owed. Rejected does not.
+                      enum:
+                      - LeaseHeld
+                      - SecretMissing
+                      - EgressDenied
+                      - ListFailed
+                      - HeadFailed
+                      - IndexFailed
+                      - CatalogFailed
+                      - Interrupted
+                      - NotifyFailed
+                      - Rejected
+                      - Undecodable
+                      type: string
+                  required:
+                  - key
+                  - message
+                  - reason
+                  type: object
+                type: array
+              reason:
+                description: Why a pass is owed.
+                enum:
+                - LeaseHeld
+                - SecretMissing
+                - EgressDenied
+                - ListFailed
+                - HeadFailed
+                - IndexFailed
+                - CatalogFailed
+                - Interrupted
+                - NotifyFailed
+                - Rejected
+                - Undecodable
+                type: string
+              rejected:
+                description: How many stood rejected then.
+                format: int64
+                minimum: 0.0
+                type: integer
+              tombstonedAt:
+                description: When polling ended. Present only while the object is tombstoned.
+                format: date-time
+                type: string
+            type: object
+        required:
+        - spec
+        title: PackReconcile
         type: object
     selectableFields:
     - jsonPath: .status.phase

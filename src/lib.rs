@@ -21,6 +21,7 @@ mod operator;
 mod ingress;
 
 mod execution;
+mod pack;
 
 mod cluster;
 

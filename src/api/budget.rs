@@ -14,11 +14,11 @@ use super::{Duration, is_unset};
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Backoff {
-    /// The first wait; above zero. Default: 8s for an Execution.
+    /// The first wait; above zero. Default: 8s for an Execution, 500ms for a PackReconcile.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "Duration::positive_schema")]
     pub poll_interval: Option<Duration>,
-    /// The longest wait. Default: 2m for an Execution.
+    /// The longest wait. Default: 2m for an Execution, 30s for a PackReconcile.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_backoff: Option<Duration>,
 }
@@ -28,11 +28,13 @@ pub struct Backoff {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct GiveUp {
-    /// Polls in a row without progress; 0 turns this bound off. Default: the operator's --max-noops (225).
+    /// Polls in a row without progress; 0 turns this bound off. Default: the operator's --max-noops (225) for an
+    /// Execution; 225 for a PackReconcile, or 0 if its interval is 0.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 1_000_000_000))]
     pub max_noops: Option<u32>,
-    /// Time without progress; 0 turns this bound off. Default: the operator's --max-stall (30m).
+    /// Time without progress; 0 turns this bound off. Default: the operator's --max-stall (30m) for an
+    /// Execution; 0 for a PackReconcile.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_stall: Option<Duration>,
 }
@@ -68,6 +70,16 @@ impl Terms {
 pub(crate) enum Bound {
     MaxNoops,
     MaxStall,
+}
+
+/// How a poll without progress ended, which decides whether it may be the last.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Noop {
+    Tried,
+    /// By a crash. It speaks for the time when it began, not for the downtime since.
+    CutOff,
+    /// Other work is under way, so giving up is put off.
+    Overlapped,
 }
 
 /// What had been spent when a budget ran out.
@@ -167,6 +179,12 @@ impl Budget {
         self.poll_started_at = None;
     }
 
+    /// The count is kept, and time spent suspended is no stall.
+    pub(crate) fn suspend(&mut self) {
+        self.stop_polling();
+        self.since = None;
+    }
+
     /// Stored before the poll's calls are made, so that a crash in them is paid for.
     pub(crate) fn begin_poll(&mut self, now: Timestamp) {
         self.next_poll_at = None;
@@ -176,8 +194,12 @@ impl Budget {
     /// A poll ended without progress. Either the next one is scheduled, or the budget has run out
     /// and is freed.
     #[must_use]
-    pub(crate) fn spend_noop(&mut self, terms: &Terms, now: Timestamp, may_give_up: bool) -> Option<GaveUp> {
-        let bound = self.bound_of_next_noop(terms, now).filter(|_| may_give_up);
+    pub(crate) fn spend_noop(&mut self, terms: &Terms, now: Timestamp, noop: Noop) -> Option<GaveUp> {
+        let bound = match noop {
+            Noop::Tried => self.bound_of_next_noop(terms, now),
+            Noop::CutOff => self.bound_of_next_noop(terms, self.poll_started_at.unwrap_or(now)),
+            Noop::Overlapped => None,
+        };
         self.noops = self.noops.saturating_add(1);
         self.stop_polling();
         let Some(bound) = bound else {
@@ -203,7 +225,7 @@ mod tests {
     };
 
     /// Polls on time until the budget runs out or `polls` are made. Gives each wait in seconds.
-    fn poll(budget: &mut Budget, terms: &Terms, polls: usize, may_give_up: bool) -> (Vec<i64>, Option<GaveUp>) {
+    fn poll(budget: &mut Budget, terms: &Terms, polls: usize, noop: Noop) -> (Vec<i64>, Option<GaveUp>) {
         let (mut now, mut waits) = (Timestamp::UNIX_EPOCH, Vec::new());
         budget.schedule_poll(terms, now);
         while waits.len() < polls {
@@ -211,7 +233,7 @@ mod tests {
             waits.push(due.duration_since(now).as_secs());
             now = due;
             budget.begin_poll(now);
-            if let Some(gave_up) = budget.spend_noop(terms, now, may_give_up) {
+            if let Some(gave_up) = budget.spend_noop(terms, now, noop) {
                 return (waits, Some(gave_up));
             }
         }
@@ -221,7 +243,7 @@ mod tests {
     #[test]
     fn at_the_defaults_the_wait_doubles_to_the_cap_and_max_stall_comes_after_18_polls() {
         let mut budget = Budget::default();
-        let (waits, gave_up) = poll(&mut budget, &DEFAULTS, 1000, true);
+        let (waits, gave_up) = poll(&mut budget, &DEFAULTS, 1000, Noop::Tried);
         assert_eq!(waits[..6], [8, 16, 32, 64, 120, 120]);
         assert_eq!(gave_up, Some(GaveUp { bound: Bound::MaxStall, noops: 18, stalled: DEFAULTS.max_stall }));
         assert_eq!(budget, Budget { give_ups: 1, ..Budget::default() });
@@ -231,7 +253,7 @@ mod tests {
     fn ten_thousand_noops_with_the_bounds_off_wait_the_cap() {
         let terms = Terms { max_noops: 0, max_stall: Duration::default(), ..DEFAULTS };
         let mut budget = Budget::default();
-        let (waits, gave_up) = poll(&mut budget, &terms, 10_000, true);
+        let (waits, gave_up) = poll(&mut budget, &terms, 10_000, Noop::Tried);
         assert_eq!((budget.noops(), gave_up), (10_000, None));
         assert!(waits[4..].iter().all(|wait| *wait == 120));
         assert_eq!(terms.wait(u32::MAX), terms.max_backoff);
@@ -245,12 +267,12 @@ mod tests {
     #[test]
     fn the_last_poll_is_pulled_in_to_the_end_of_the_stall() {
         let terms = Terms { max_stall: Duration::from_secs(30), ..DEFAULTS };
-        assert_eq!(poll(&mut Budget::default(), &terms, 10, true).0, [8, 16, 6]);
+        assert_eq!(poll(&mut Budget::default(), &terms, 10, Noop::Tried).0, [8, 16, 6]);
     }
 
     #[test]
     fn while_giving_up_is_put_off_polls_keep_to_the_backoff() {
         let terms = Terms { max_stall: Duration::from_secs(30), ..DEFAULTS };
-        assert_eq!(poll(&mut Budget::default(), &terms, 5, false), (vec![8, 16, 6, 64, 120], None));
+        assert_eq!(poll(&mut Budget::default(), &terms, 5, Noop::Overlapped), (vec![8, 16, 6, 64, 120], None));
     }
 }

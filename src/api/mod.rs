@@ -9,17 +9,21 @@ mod duration;
 mod event;
 mod execution;
 mod execution_status;
+mod pack;
+mod pack_status;
 mod schema;
 mod standing;
 mod step;
 pub(crate) mod text;
 
 pub use budget::{Backoff, Budget, GiveUp};
-pub(crate) use budget::{Bound, GaveUp, Terms};
+pub(crate) use budget::{Bound, GaveUp, Noop, Terms};
 pub use duration::{Duration, InvalidDuration};
 pub use event::Event;
 pub use execution::{Execution, ExecutionSpec};
 pub use execution_status::{Call, ExecutionStatus, Phase, Reason, StepPhase, StepStatus};
+pub use pack::{Catalog, Format, Notifications, PackReconcile, PackReconcileSpec, SecretRef, Source, Table};
+pub use pack_status::{OWED_AT, PackPhase, PackReason, PackReconcileStatus, Pass, Problem, Tally};
 pub(crate) use standing::{Health, Stage};
 pub use standing::{REQUESTED_AT, Standing};
 pub use step::{EventStep, HttpStep, Method, SecretHeader, Step};
@@ -29,7 +33,7 @@ use kube::CustomResourceExt;
 
 /// Every CustomResourceDefinition that the operator needs.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    vec![schema::finish(Execution::crd())]
+    [Execution::crd(), PackReconcile::crd()].map(schema::finish).into()
 }
 
 fn is_unset<T: Default + PartialEq>(value: &T) -> bool {

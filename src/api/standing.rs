@@ -59,6 +59,8 @@ impl Default for Standing {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Health {
     Ready,
+    /// It was found complete, and is being checked again.
+    Rechecking,
     Reconciling,
     Stalled,
 }
@@ -85,7 +87,12 @@ pub(crate) enum Stage {
 impl Standing {
     /// Whether polling has ended until the next real event.
     pub fn is_tombstoned(&self) -> bool {
-        self.condition(TOMBSTONED).is_some_and(|condition| condition.status == "True")
+        self.holds(TOMBSTONED)
+    }
+
+    /// Whether the condition of this type is present and true.
+    pub fn holds(&self, type_: &str) -> bool {
+        self.condition(type_).is_some_and(|condition| condition.status == "True")
     }
 
     /// The condition of this type, if it is present.
@@ -108,6 +115,7 @@ impl Standing {
 
     pub(crate) fn acknowledge_spec(&mut self, meta: &ObjectMeta) {
         self.observed_generation = meta.generation.unwrap_or_default();
+        self.conditions.iter_mut().for_each(|condition| condition.observed_generation = meta.generation);
     }
 
     pub(crate) fn acknowledge_request(&mut self, meta: &ObjectMeta) {
@@ -145,16 +153,14 @@ impl Standing {
     /// Writes the message and the kstatus conditions. Every drive ends here.
     pub(crate) fn conclude(&mut self, health: Health, reason: &str, message: &str, now: Timestamp) {
         let message = text::message(message);
-        self.set("Ready", health == Health::Ready, reason, &message, now);
-        for (type_, holds) in [("Reconciling", health == Health::Reconciling), ("Stalled", health == Health::Stalled)] {
+        self.set("Ready", matches!(health, Health::Ready | Health::Rechecking), reason, &message, now);
+        let is_reconciling = matches!(health, Health::Reconciling | Health::Rechecking);
+        for (type_, holds) in [("Reconciling", is_reconciling), ("Stalled", health == Health::Stalled)] {
             if holds {
                 self.set(type_, true, reason, &message, now);
             } else {
                 self.conditions.retain(|condition| condition.type_ != type_);
             }
-        }
-        for condition in &mut self.conditions {
-            condition.observed_generation = Some(self.observed_generation.max(0));
         }
         self.message = message;
     }
@@ -168,7 +174,7 @@ impl Standing {
             reason: reason.to_owned(),
             message: message.to_owned(),
             last_transition_time: unchanged.map_or(Time(now), |old| old.last_transition_time.clone()),
-            observed_generation: None,
+            observed_generation: Some(self.observed_generation.max(0)),
         };
         match self.conditions.iter_mut().find(|old| old.type_ == type_) {
             Some(old) => *old = condition,

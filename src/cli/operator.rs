@@ -1,6 +1,7 @@
 //! `redrive operator`.
 
 use crate::{
+    net,
     operator::{self, Config, Error},
     telemetry::logs,
     workflow,
@@ -8,11 +9,7 @@ use crate::{
 
 pub fn run(config: Config) -> Result<(), Error> {
     logs::init(config.log_format);
-    #[allow(
-        deprecated,
-        reason = "ring has no post-quantum key exchange, but builds with nothing more than a C compiler"
-    )]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    net::tls::install_provider();
     let runtime =
         tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(workflow::STACK_BYTES).build()?;
     let result = runtime.block_on(operator::run(config));

@@ -36,6 +36,8 @@ use crate::{
 
 /// Enough drives at once to keep an API server busy, for one namespace and for all.
 const DRIVES: (usize, usize) = (16, 64);
+/// However quickly an object is polled, an API server that refuses writes is given this long, doubling.
+const SHORTEST_WRITE_WAIT: Duration = Duration::from_millis(100);
 /// However slowly an object is polled, a result that could not be written is tried again this soon.
 const LONGEST_WRITE_WAIT: Duration = Duration::from_secs(120);
 /// Timers run on a clock that stops while the machine is suspended, so long ones are looked at again.
@@ -213,11 +215,15 @@ impl<D: Driver> Controller<D> {
                 return Ok(Action::await_change());
             }
             Err(error) => {
-                let wait = Duration::from(terms.wait(slot.failures)).min(LONGEST_WRITE_WAIT);
+                let shortest = SHORTEST_WRITE_WAIT * (1 << slot.failures.min(6));
+                let wait = Duration::from(terms.wait(slot.failures)).clamp(shortest, LONGEST_WRITE_WAIT);
                 if !matches!(error, WriteError::Outdated) {
                     tracing::warn!(%error, ?wait, "trying again later");
                     metrics.drove(Stage::Error);
                     slot.failures = slot.failures.saturating_add(1);
+                    if slot.failures == 3 {
+                        drive.publish(Severity::Warning, "StatusNotWritten", &error.to_string());
+                    }
                 }
                 return Err(Unfinished::Failed(wait));
             }

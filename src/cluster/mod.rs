@@ -6,6 +6,8 @@ mod controller;
 mod drive;
 mod events;
 mod lane;
+mod lease;
+mod redact;
 mod secrets;
 mod shares;
 mod shutdown;
@@ -24,7 +26,9 @@ pub use self::{
     drive::Drive,
     events::Severity,
     lane::PollLane,
-    secrets::Secret,
+    lease::{Lease, LeaseError},
+    redact::Redactor,
+    secrets::{Secret, SecretError},
     shares::{Share, Shares},
     shutdown::{Shutdown, Work},
     status::WriteError,
@@ -45,7 +49,7 @@ pub trait Kind:
     /// Its phase and reason, once it has a phase.
     fn census(&self) -> Option<(&'static str, &'static str)>;
 
-    /// Whether there will never be anything to do for it again.
+    /// Whether it has ended, and its status is up to date.
     fn is_final(&self) -> bool;
 }
 

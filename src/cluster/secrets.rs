@@ -34,6 +34,10 @@ impl Secret {
         }
     }
 
+    pub fn optional_text(&self, key: &str) -> Result<Option<&str>, SecretError> {
+        self.data.contains_key(key).then(|| self.text(key)).transpose()
+    }
+
     /// A value as text, without the line end or the byte order mark that an editor may have saved it with.
     pub fn text(&self, key: &str) -> Result<&str, SecretError> {
         let value = self.data.get(key).ok_or_else(|| SecretError::NoKey(self.name.clone(), key.to_owned()))?;

@@ -5,10 +5,9 @@ use std::time::Duration;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use serde_json::{Map, Value, json};
 
-use super::redact::Redactor;
 use crate::{
     api::Reason,
-    cluster::Secret,
+    cluster::{Redactor, Secret},
     net::{self, EgressDenied, Guard},
     workflow::{Cause, Outcome, Request, Response, limits},
 };

@@ -2,7 +2,6 @@
 
 mod calls;
 mod http;
-mod redact;
 
 use std::sync::Arc;
 
@@ -68,7 +67,7 @@ impl Driver for Executions {
         drive.commit(&decision.status, decision.stage, decision.gave_up).await?;
         memory.calls.act(&self.caller, drive, &decision.status, decision.calls);
 
-        match decision.status.phase {
+        match decision.status.phase.filter(|_| !execution.has_ended()) {
             Some(Phase::Failed) => drive.publish(Severity::Warning, "Failed", &decision.status.standing.message),
             Some(Phase::Succeeded) => tracing::info!("succeeded"),
             Some(Phase::Tombstoned) => memory.plan = None,
@@ -95,6 +94,6 @@ impl Kind for Execution {
     }
 
     fn is_final(&self) -> bool {
-        self.has_ended()
+        self.has_ended() && self.standing().is_some_and(|standing| !standing.has_new_spec(&self.metadata))
     }
 }

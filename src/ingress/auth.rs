@@ -38,8 +38,12 @@ pub fn bearer_token(headers: &HeaderMap) -> Result<&str, Refusal> {
     let credentials = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
     match credentials {
         Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") && !token.trim().is_empty() => Ok(token.trim()),
-        _ => Err(Refusal::new(StatusCode::UNAUTHORIZED, "send a Kubernetes token as \"Authorization: Bearer TOKEN\"")),
+        _ => Err(Refusal::new(StatusCode::UNAUTHORIZED, "send a token as \"Authorization: Bearer TOKEN\"")),
     }
+}
+
+fn too_many<E>(_: E) -> Refusal {
+    Refusal::new(StatusCode::TOO_MANY_REQUESTS, "too many requests; send it again shortly")
 }
 
 impl Gatekeeper {
@@ -53,15 +57,27 @@ impl Gatekeeper {
         }
     }
 
-    pub async fn admit<K: Kind>(&self, peer: IpAddr, token: &str, target: &Target) -> Result<(), Refusal> {
-        let too_many = |_| Refusal::new(StatusCode::TOO_MANY_REQUESTS, "too many requests; send it again shortly");
+    /// `is_fixed_token` says whether the object itself names this token. It is asked only if need be.
+    pub async fn admit<K: Kind>(
+        &self,
+        peer: IpAddr,
+        token: &str,
+        target: &Target,
+        is_fixed_token: impl Future<Output = bool>,
+    ) -> Result<(), Refusal> {
         let key = Sha256::digest(format!("{}/{}/{}/{token}", K::plural(&()), target.namespace, target.name)).into();
         if self.allowed.lock().get(&key).is_none_or(|seen| seen.elapsed() > REMEMBERED_FOR) {
             self.reviews.check_key(&peer).map_err(too_many)?;
             self.forget_old();
-            self.authorize::<K>(self.authenticate(token).await?, target).await?;
+            if !is_fixed_token.await {
+                self.authorize::<K>(self.authenticate(token).await?, target).await?;
+            }
             self.allowed.lock().insert(key, Instant::now());
         }
+        Ok(())
+    }
+
+    pub fn throttle(&self, target: &Target) -> Result<(), Refusal> {
         self.requests.check_key(&target.namespace).map_err(too_many)
     }
 
@@ -86,7 +102,7 @@ impl Gatekeeper {
                 return Ok(user);
             }
         }
-        Err(Refusal::new(StatusCode::UNAUTHORIZED, "the API server does not accept this token"))
+        Err(Refusal::new(StatusCode::UNAUTHORIZED, "this token is not valid"))
     }
 
     async fn authorize<K: Kind>(&self, user: UserInfo, target: &Target) -> Result<(), Refusal> {

@@ -31,13 +31,20 @@ pub async fn append(
     let headers = request.headers().clone();
     let token = auth::bearer_token(&headers)?;
     ingress.check(&target)?;
-    ingress.gatekeeper.admit::<Execution>(peer, token, &target).await?;
+    ingress.gatekeeper.admit::<Execution>(peer, token, &target, async { false }).await?;
+    ingress.gatekeeper.throttle(&target)?;
     let event = cloud_event::read(&headers, &super::body(request, limits::EVENTS_BYTES).await?)?;
 
     let api = Api::<Execution>::namespaced(ingress.client.clone(), &target.namespace);
     let _turn = ingress.appends.acquire(&format!("{}/{}", target.namespace, target.name)).await;
+    let mut refused = None;
     for _ in 0..TRIES {
         let execution = api.get(&target.name).await?;
+        let version = (execution.metadata.uid.clone(), execution.metadata.generation);
+        if let Some((_, message)) = refused.take_if(|(tried, _)| *tried == version) {
+            // There was no race, so it was the event that the API server refused, as by an admission policy.
+            return Err(Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, message));
+        }
         if execution.spec.events.iter().any(|stored| stored.id == event.id) || was_taken(&execution, &event) {
             return Ok((StatusCode::OK, Json(json!({"id": event.id, "duplicate": true}))));
         }
@@ -52,7 +59,7 @@ pub async fn append(
         let params = PatchParams { field_manager: Some("redrive-events".to_owned()), ..PatchParams::default() };
         match api.patch_metadata(&target.name, &params, &patch).await {
             Ok(_) => return Ok((StatusCode::CREATED, Json(json!({"id": event.id, "duplicate": false})))),
-            Err(kube::Error::Api(status)) if status.is_invalid() || status.is_conflict() => {}
+            Err(kube::Error::Api(status)) if status.code == 422 => refused = Some((version, status.message)),
             Err(error) => return Err(error.into()),
         }
     }

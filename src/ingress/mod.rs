@@ -1,9 +1,10 @@
-//! The HTTP routes through which other systems report events. Any replica answers them, straight
+//! The HTTP routes through which other systems report events and uploads. Any replica answers them, straight
 //! from the API server: a 2xx means that the effect is stored, and a repeat is harmless.
 
 mod auth;
 mod cloud_event;
 mod events;
+mod notify;
 mod refusal;
 mod server;
 
@@ -16,21 +17,24 @@ use kube::Client;
 
 pub use self::server::serve;
 use self::{auth::Gatekeeper, refusal::Refusal};
-use crate::cluster::Shares;
+use crate::{cluster::Shares, pack::Indexer};
 
 struct Ingress {
     client: Client,
     gatekeeper: Gatekeeper,
+    indexer: Arc<Indexer>,
     /// The namespaces that this operator serves; empty for all.
     namespaces: Vec<String>,
     /// Appends to one object take turns, instead of racing each other at the API server.
     appends: Shares,
 }
 
-pub fn routes(client: Client, namespaces: Vec<String>) -> Router {
-    let ingress = Ingress { gatekeeper: Gatekeeper::new(client.clone()), client, namespaces, appends: Shares::each(1) };
+pub fn routes(client: Client, indexer: Arc<Indexer>, namespaces: Vec<String>) -> Router {
+    let ingress =
+        Ingress { gatekeeper: Gatekeeper::new(client.clone()), client, indexer, namespaces, appends: Shares::each(1) };
     Router::new()
         .route("/v1/namespaces/{namespace}/executions/{name}/events", post(events::append))
+        .route("/v1/namespaces/{namespace}/packreconciles/{name}/notify", post(notify::notify))
         .fallback(async || Refusal::new(StatusCode::NOT_FOUND, "there is no such route"))
         .with_state(Arc::new(ingress))
 }

@@ -100,13 +100,6 @@ fn reached_by(address: IpAddr) -> IpAddr {
     }
 }
 
-impl reqwest::dns::Resolve for Guard {
-    fn resolve(&self, name: reqwest::dns::Name) -> reqwest::dns::Resolving {
-        let guard = self.clone();
-        Box::pin(async move { Ok(Box::new(guard.resolve(name.as_str(), 0).await?.into_iter()) as reqwest::dns::Addrs) })
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

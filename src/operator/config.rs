@@ -8,7 +8,7 @@ use crate::{api::Duration, telemetry::logs};
 
 #[derive(Debug, clap::Args)]
 pub struct Config {
-    /// Where to take events
+    /// Where to take events and notifications
     #[arg(long, env = "REDRIVE_LISTEN", value_name = "ADDRESS", default_value = "0.0.0.0:8080")]
     pub listen: SocketAddr,
 
@@ -39,6 +39,10 @@ pub struct Config {
     /// Refuse connections to this range; repeatable
     #[arg(long, env = "REDRIVE_DENY_EGRESS", value_name = "CIDR", value_delimiter = ',', value_parser = range)]
     pub deny_egress: Vec<IpNet>,
+
+    /// Let a PackReconcile with no secretRef and no endpoint use the operator's own cloud identity
+    #[arg(long, env = "REDRIVE_AMBIENT_CREDENTIALS")]
+    pub ambient_credentials: bool,
 
     /// How to write logs; RUST_LOG sets their level
     #[arg(long, env = "REDRIVE_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]

@@ -28,6 +28,7 @@ use crate::{
     cluster::{Cluster, Controller, Driver, PollLane, Shutdown, client},
     execution::Executions,
     ingress, net,
+    pack::{Indexer, Packs},
     telemetry::Metrics,
 };
 
@@ -60,6 +61,8 @@ pub async fn run(mut config: Config) -> Result<(), Error> {
     let probes = Arc::new(Probes { metrics: Metrics::new(), is_ready: false.into() });
     let mut loops = Loops { namespaces: &config.namespaces, running: JoinSet::new(), listed: Vec::new() };
     let guard = net::Guard::new(&config.allow_egress, &config.deny_egress);
+    let indexer = Indexer::new(cluster.client.clone(), guard.clone(), config.ambient_credentials, &probes.metrics);
+    let packs = Controller::new(Packs(indexer.clone()), cluster.clone(), probes.metrics.of_kind("PackReconcile"));
     let executions = Executions::new(guard, config.max_noops, config.max_stall)
         .map_err(|error| Error::BuildClient(net::root_cause(&error)))?;
     let executions = Controller::new(executions, cluster.clone(), probes.metrics.of_kind("Execution"));
@@ -70,9 +73,10 @@ pub async fn run(mut config: Config) -> Result<(), Error> {
     tracing::info!(version, listen = %events.local_addr()?, metrics_listen = %metrics.local_addr()?, "started");
     tokio::spawn(ingress::serve(metrics, probes::routes(probes.clone()), pending()));
     let (routes, shutdown) =
-        (ingress::routes(cluster.client.clone(), config.namespaces.clone()), cluster.shutdown.clone());
+        (ingress::routes(cluster.client.clone(), indexer, config.namespaces.clone()), cluster.shutdown.clone());
     cluster.shutdown.spawn(ingress::serve(events, routes, async move { shutdown.draining().await }));
     loops.start(executions);
+    loops.start(packs);
 
     let become_ready = async {
         join_all(loops.listed).await;

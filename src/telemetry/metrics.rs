@@ -74,6 +74,11 @@ impl Metrics {
         }
     }
 
+    /// Adds a metric that one controller keeps for itself.
+    pub fn register<M: Metric + Clone>(&self, name: &str, help: &str, metric: M) -> M {
+        add(&mut self.registry.lock(), name, help, metric)
+    }
+
     /// Creates the series of one kind.
     pub fn of_kind(&self, kind: &'static str) -> KindMetrics {
         let label = ("kind", kind);

@@ -5,7 +5,7 @@
 
 use std::io;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Cause;
@@ -16,6 +16,7 @@ pub const SPEC_BYTES: usize = 640 * KIB;
 pub const EVENTS_BYTES: usize = 512 * KIB;
 pub const OUTPUT_BYTES: usize = 32 * KIB;
 pub const ALL_OUTPUTS_BYTES: usize = 256 * KIB;
+pub const REQUEST_BYTES: usize = 1024 * KIB;
 pub const RESPONSE_BYTES: usize = 4096 * KIB;
 /// JSON decoders stop at 128 levels, so a deeper value would make the object that holds it unreadable.
 pub const JSON_DEPTH: usize = 64;
@@ -74,6 +75,10 @@ pub(super) fn check_output<'a>(output: &Value, others: impl Iterator<Item = &'a 
     }
     if depth(output) > JSON_DEPTH {
         return Err(format!("the output is nested more than {JSON_DEPTH} levels deep"));
+    }
+    // serde_json gives one key a meaning of its own, and would not read such an output back.
+    if Value::deserialize(output).ok().as_ref() != Some(output) {
+        return Err("the output has a key that cannot be stored".to_owned());
     }
     if bytes + others.map(stored_bytes).sum::<usize>() > ALL_OUTPUTS_BYTES {
         return Err(format!("the outputs of all steps together would take more than {} KiB", ALL_OUTPUTS_BYTES / KIB));

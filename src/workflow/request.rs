@@ -9,6 +9,7 @@ use url::Url;
 use super::{
     Cause, InvalidSpec,
     expr::{Expr, JsonTemplate, Scope, Template},
+    limits,
     plan::optional,
 };
 use crate::api::{HttpStep, Method, Reason, SecretHeader, text};
@@ -102,6 +103,15 @@ impl Http {
                 .map_err(|_| invalid("the value holds a line break or another control character"))?;
             headers.try_insert(name, value).map_err(|_| invalid("there are too many headers"))?;
         }
+        let bytes = url.as_str().len()
+            + headers.values().map(HeaderValue::len).sum::<usize>()
+            + body.as_ref().map_or(0, String::len);
+        if bytes > limits::REQUEST_BYTES {
+            return Err(self.invalid(
+                "body",
+                "with the URL and the headers it takes more than 1 MiB; pass large data by reference",
+            ));
+        }
         let secret_headers = self.secret_headers.clone();
         Ok(Request { method: self.method.clone(), url, headers, secret_headers, body: body.map(Bytes::from) })
     }
@@ -181,6 +191,13 @@ mod tests {
             request("{url: 'http://host', method: PUT, body: 'a: b', headers: {content-type: x/y}}", json!(1)).unwrap();
         assert_eq!((text.method.as_str(), text.body.unwrap()), ("PUT", Bytes::from("a: b")));
         assert_eq!(text.headers["content-type"], "x/y");
+    }
+
+    #[test]
+    fn a_request_is_bounded_as_it_is_encoded() {
+        let refusal =
+            request("{url: 'http://host', body: ['${{ params }}']}", json!("\u{1}".repeat(200_000))).unwrap_err();
+        assert!(refusal.message.contains("more than 1 MiB"));
     }
 
     #[test]

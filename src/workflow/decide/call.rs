@@ -56,16 +56,17 @@ impl Graph<'_, '_> {
         }
         let step = &mut self.steps[index];
         let interruptions = step.call.unwrap_or_default().interruptions.saturating_add(1);
+        let sent_at = step.in_flight_since();
         step.call = Some(Call { sent_at: None, interruptions });
         match step.phase {
             // The poll that it belonged to has ended without progress. The next one resends it.
-            StepPhase::Blocked => {}
+            StepPhase::Blocked => self.cut_off = sent_at,
             _ if interruptions == 1 => step.wake_at = Some(self.now),
             // The call itself may be what crashes us, so from here on each resend is paid for.
             _ => {
                 let message = "the operator stopped during the call, and again while resending it";
                 step.enter(StepPhase::Blocked, Some(Cause::new(Reason::Interrupted, message)));
-                self.was_cut_off_resending = true;
+                self.cut_off = sent_at;
             }
         }
         Ok(())

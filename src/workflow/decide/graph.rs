@@ -23,8 +23,8 @@ pub struct Graph<'a, 'o> {
     pub now: Timestamp,
     pub steps: Vec<StepStatus>,
     pub calls: Vec<Dispatch>,
-    /// Whether a crash during a resend was found, which costs a no-op like one during a poll.
-    pub was_cut_off_resending: bool,
+    /// When a poll's call or a resend was sent that a crash has cut off. Either costs a no-op.
+    pub cut_off: Option<Timestamp>,
     /// Whether the events may differ from those that the blocked steps have looked through.
     has_new_events: bool,
     /// Whether a step has started or ended since `advance` last told.
@@ -76,7 +76,7 @@ impl<'a, 'o> Graph<'a, 'o> {
             now,
             steps,
             calls: Vec::new(),
-            was_cut_off_resending: false,
+            cut_off: None,
             has_new_events,
             progressed: false,
         }
@@ -84,6 +84,13 @@ impl<'a, 'o> Graph<'a, 'o> {
 
     pub fn any(&self, phase: StepPhase) -> bool {
         self.steps.iter().any(|step| step.phase == phase)
+    }
+
+    /// Whether a step that is not blocked has a call under way, or in a queue.
+    pub fn is_calling(&self) -> bool {
+        let is_queued =
+            |step: &StepStatus| step.phase == StepPhase::Waiting && step.wake_at.is_some_and(|due| due <= self.now);
+        self.any(StepPhase::Running) || self.steps.iter().any(is_queued)
     }
 
     /// Whether a step that was blocked when the drive began still is.

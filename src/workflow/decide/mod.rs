@@ -17,7 +17,7 @@ use jiff::Timestamp;
 
 use self::graph::Graph;
 use super::{Cause, InvalidSpec, Outcome, Plan, Request, limits};
-use crate::api::{Execution, ExecutionStatus, GaveUp, Reason, Stage, Standing, StepPhase, StepStatus, Terms};
+use crate::api::{Execution, ExecutionStatus, GaveUp, Noop, Reason, Stage, Standing, StepPhase, StepStatus, Terms};
 
 /// What this process knows beyond the stored object.
 pub struct Observed<'a> {
@@ -62,7 +62,6 @@ pub struct Decision {
     pub gave_up: Option<GaveUp>,
 }
 
-/// Drives an Execution that has not ended.
 pub fn decide(
     plan: Result<&Plan, &InvalidSpec>,
     execution: &Execution,
@@ -71,6 +70,11 @@ pub fn decide(
     now: Timestamp,
 ) -> Decision {
     let mut status = execution.status.clone().unwrap_or_default();
+    if execution.has_ended() {
+        // Tools read an object as in progress for as long as its status is behind its spec.
+        status.standing.acknowledge_spec(&execution.metadata);
+        return Decision { status, calls: Vec::new(), wake_at: None, stage: Stage::Waiting, gave_up: None };
+    }
     let steps = std::mem::take(&mut status.steps);
     let has_new_spec = status.standing.has_new_spec(&execution.metadata);
     let plan = match check(plan, execution, has_new_spec) {
@@ -121,8 +125,8 @@ impl Drive<'_, '_> {
         let resumed = (requested || self.standing.has_new_spec(meta)) && self.resume();
 
         self.graph.record_calls();
-        if self.graph.was_cut_off_resending && !self.standing.is_tombstoned() {
-            self.standing.budget.begin_poll(self.now);
+        if let Some(sent_at) = self.graph.cut_off.filter(|_| !self.standing.is_tombstoned()) {
+            self.standing.budget.begin_poll(sent_at);
         }
         if poll_turn && self.standing.budget.poll_is_due(self.now) {
             self.standing.budget.begin_poll(self.now);
@@ -164,7 +168,12 @@ impl Drive<'_, '_> {
             // One poll at a time, and the wait runs from its end.
             budget.stall(self.now);
         } else if budget.is_polling() {
-            self.gave_up = budget.spend_noop(self.terms, self.now, !self.graph.any(StepPhase::Running));
+            let noop = match self.graph.cut_off {
+                _ if self.graph.is_calling() => Noop::Overlapped,
+                Some(_) => Noop::CutOff,
+                None => Noop::Tried,
+            };
+            self.gave_up = budget.spend_noop(self.terms, self.now, noop);
             self.stage = Some(Stage::Noop);
         } else {
             budget.schedule_poll(self.terms, self.now);

@@ -8,11 +8,12 @@ use std::{collections::HashMap, sync::Arc};
 use cel::{
     Context, ExecutionError, FunctionContext,
     common::{
-        types::{CelBytes, CelInt, CelList, CelMap, CelMapKey, CelOptional, CelString},
+        types::{CelBool, CelBytes, CelInt, CelList, CelMap, CelMapKey, CelOptional, CelString},
         value::{CowVal, Val},
     },
 };
 use parking_lot::Mutex;
+use regex_lite::RegexBuilder;
 
 /// `@weigh(value, times)` charges `times` its weight.
 pub const WEIGH: &str = "@weigh";
@@ -20,8 +21,8 @@ pub const WEIGH: &str = "@weigh";
 pub const PAIR: &str = "@pair";
 /// `@range(value, nodes)` charges for evaluating so many nodes on each element, and sorts a map's keys.
 pub const RANGE: &str = "@range";
-/// `@charge(value, amount)` charges a fixed amount.
-pub const CHARGE: &str = "@charge";
+/// `@matches(text, pattern)` stands in for `matches`, whose cost the crate gives no way to bound.
+pub const MATCHES: &str = "@matches";
 
 /// Enough to filter the largest response, and little enough to be spent in a fraction of a second.
 const ALLOWANCE: usize = 32 << 20;
@@ -45,17 +46,41 @@ struct Account {
 impl Meter {
     pub fn install(context: &mut Context) -> Arc<Self> {
         let meter = Arc::new(Self::default());
-        let charges: [(&str, Charge); 4] = [(WEIGH, weigh), (PAIR, pair), (RANGE, range), (CHARGE, fixed)];
+        let charges: [(&str, Charge); 3] = [(WEIGH, weigh), (PAIR, pair), (RANGE, range)];
+        let mut add = |name, function: Function| {
+            context.add_function(name, function).expect("no CEL function has a name that begins with @");
+        };
         for (name, charge) in charges {
             let meter = meter.clone();
-            let function: Function = Box::new(move |call| meter.pass(call, charge));
-            context.add_function(name, function).expect("no CEL function has a name that begins with @");
+            add(name, Box::new(move |call| meter.pass(call, charge)));
         }
+        let own = meter.clone();
+        add(MATCHES, Box::new(move |call| Ok(CowVal::owned(CelBool::from(own.matches(&call.args)?)))));
         meter
     }
 
     pub fn is_exhausted(&self) -> bool {
         self.0.lock().spent > ALLOWANCE
+    }
+
+    /// Compiles under a growing limit, and pays for each try: that is how to learn a pattern's size.
+    fn matches(&self, args: &[CowVal]) -> Result<bool, ExecutionError> {
+        let failed = |problem: &str| ExecutionError::function_error("matches", problem);
+        let strings: Option<Vec<_>> =
+            args.iter().map(|arg| arg.downcast_ref::<CelString>().map(CelString::inner)).collect();
+        let Some([text, pattern]) = strings.as_deref() else { return Err(failed("it takes two strings")) };
+        let mut problem = String::new();
+        for limit in [1 << 10, 8 << 10, 64 << 10, 512 << 10] {
+            self.0.lock().spend(limit + pattern.len() * NODE + text.len() * (limit >> 8), 1);
+            if self.is_exhausted() {
+                break;
+            }
+            match RegexBuilder::new(pattern).size_limit(limit).build() {
+                Ok(regex) => return Ok(regex.is_match(text)),
+                Err(error) => problem = error.to_string(),
+            }
+        }
+        Err(failed(&problem))
     }
 
     fn pass<'c, 'v>(&self, call: &mut FunctionContext<'c, 'v>, charge: Charge) -> Charged<'c, 'v> {
@@ -75,11 +100,6 @@ impl Account {
 
 fn weigh<'c, 'v>(account: &mut Account, value: CowVal<'c, 'v>, times: usize) -> CowVal<'c, 'v> {
     account.spend(weight(value.as_ref()), times);
-    value
-}
-
-fn fixed<'c, 'v>(account: &mut Account, value: CowVal<'c, 'v>, amount: usize) -> CowVal<'c, 'v> {
-    account.spend(amount, 1);
     value
 }
 

@@ -71,6 +71,12 @@ impl Expr {
             return Err(InvalidSpec::new(path, "this field is bare CEL; leave out the ${{ }}"));
         }
         let mut ast = ENV.parser().max_recursion_depth(MAX_NESTING).parse(source).map_err(|errors| {
+            if errors.errors.iter().any(|error| error.msg.contains("Recursion limit")) {
+                return InvalidSpec::new(
+                    path,
+                    "the expression has more than 32 levels, each chained operator or call being one; split it",
+                );
+            }
             let first =
                 errors.errors.first().map(|error| format!(" at {}:{}: {}", error.pos.0, error.pos.1, error.msg));
             InvalidSpec::new(path, format!("the expression does not parse{}", first.unwrap_or_default()))

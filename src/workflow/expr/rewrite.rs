@@ -28,8 +28,6 @@ const BUILT_IN: &[&str] = &[
     "optional",
     "strings",
 ];
-/// What compiling a regular expression is taken to cost; the crate does so at each call.
-const REGEX: usize = 8 << 10;
 
 pub fn instrument(ast: &mut IdedExpr) -> Result<Reads, &'static str> {
     let mut walk = Walk::default();
@@ -113,6 +111,10 @@ impl Walk {
     }
 
     fn call(&mut self, call: &mut CallExpr) -> Result<(), &'static str> {
+        if call.func_name == "matches" {
+            call.func_name = meter::MATCHES.to_owned();
+            call.args.splice(..0, call.target.take().map(|text| *text));
+        }
         let key = self.nodes * 2;
         let name = call.func_name.as_str();
         let mut operands: Vec<&mut IdedExpr> = call.target.as_deref_mut().into_iter().chain(&mut call.args).collect();
@@ -124,12 +126,9 @@ impl Walk {
         }
         // These cost more than their operands weigh.
         match (name, operands.as_mut_slice()) {
-            ("replace", [text, _, other, ..]) | ("join" | "indexOf" | "lastIndexOf" | "matches", [text, other, ..]) => {
+            ("replace", [text, _, other, ..]) | ("join" | "indexOf" | "lastIndexOf", [text, other, ..]) => {
                 wrap(text, meter::PAIR, key);
                 wrap(other, meter::PAIR, key + 1);
-                if name == "matches" {
-                    wrap(other, meter::CHARGE, REGEX);
-                }
             }
             ("split" | "format", [text, ..]) => wrap(text, meter::WEIGH, 32),
             _ => {}

@@ -63,7 +63,8 @@ fn every_way_to_explode_runs_into_the_meter() {
         "params.list.map(x, 'x').join(params.text)".to_owned(),
         "params.text.indexOf(params.text.substring(200000) + 'b')".to_owned(),
         "[1, 2, 3].map(x, params.text.split(''))".to_owned(),
-        "params.list.all(a, [1, 2, 3].all(b, 'x'.matches('x')))".to_owned(),
+        "params.list.all(a, !'x'.matches('(x{100}){100}'))".to_owned(),
+        "params.text.matches('(a{100}){10}b')".to_owned(),
     ] {
         assert!(eval(&source, &params).is_err_and(|error| error.exhausted), "{source}");
     }
@@ -73,7 +74,7 @@ fn every_way_to_explode_runs_into_the_meter() {
 fn deep_or_long_expressions_are_refused_without_overflowing_the_stack() {
     for (open, close) in [("(", ")"), ("[", "]"), ("{1:", "}"), ("size(", ")"), ("1+", ""), ("", ".a"), ("", "[0]")] {
         let source = format!("{}params{}", open.repeat(600), close.repeat(600));
-        assert!(refusal(&source).contains("does not parse"), "{open}{close}");
+        assert!(refusal(&source).contains("more than 32 levels"), "{open}{close}");
     }
     assert!(refusal(&format!("'{}'", "a".repeat(4096))).contains("4 KiB"));
 }

@@ -156,3 +156,15 @@ fn a_call_that_crashes_the_operator_each_time_is_tombstoned() {
     assert_eq!((run.phase(), run.step("a").attempts), (Phase::Tombstoned, 1));
     assert_eq!(run.keys(), [run.keys()[0]; 4]);
 }
+
+#[test]
+fn a_poll_cut_off_before_long_downtime_is_not_the_last() {
+    let mut run = blocked("");
+    run.poll();
+    run.now += jiff::SignedDuration::from_hours(1);
+    run.restart();
+    assert_eq!((run.phase(), run.budget().noops()), (Phase::Blocked, 1));
+    run.poll();
+    run.restart();
+    assert_eq!(run.phase(), Phase::Tombstoned, "this one began after the stall had ended");
+}

@@ -78,7 +78,9 @@ fn a_queued_call_waits_without_an_attempt_or_a_poll() {
 #[test]
 fn an_output_past_a_limit_fails_with_advice() {
     let deep = (0..70).fold(json!(1), |inner, _| json!([inner]));
-    for body in [json!("x".repeat(33_000)), json!("<".repeat(6_000)), deep] {
+    for body in
+        [json!("x".repeat(33_000)), json!("<".repeat(6_000)), deep, json!({"$serde_json::private::RawValue": 5})]
+    {
         let mut run = call("");
         run.answer(&answer(200, body));
         assert_eq!((run.status().reason, &run.step("a").output), (Some(Reason::OutputTooLarge), &None));

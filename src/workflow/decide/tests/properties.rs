@@ -75,7 +75,7 @@ fn check(before: &ExecutionStatus, after: &ExecutionStatus) {
         assert!(was.since().is_none() || is.since() == was.since(), "the stall clock was reset");
     }
 
-    let holds = |type_| after.standing.condition(type_).is_some_and(|condition| condition.status == "True");
+    let holds = |type_| after.standing.holds(type_);
     assert_eq!(["Ready", "Reconciling", "Stalled"].map(holds).iter().filter(|holds| **holds).count(), 1);
     assert_eq!(holds("Tombstoned"), after.phase == Some(Phase::Tombstoned));
     for (old, new) in before.steps.iter().zip(&after.steps) {

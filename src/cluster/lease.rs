@@ -1,0 +1,120 @@
+//! A `coordination.k8s.io` Lease, taken and renewed by compare-and-swap.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::{
+    api::coordination::v1::{self, LeaseSpec},
+    apimachinery::pkg::apis::meta::v1::MicroTime,
+};
+use kube::{
+    Api, Client,
+    api::{DeleteParams, PostParams, Preconditions},
+};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::client;
+
+/// How long others wait after the last renewal.
+const DURATION: Duration = Duration::from_secs(15);
+/// How long the holder goes on after it. The difference is the room for clocks that disagree.
+const RENEW_DEADLINE: Duration = Duration::from_secs(10);
+const RENEW_EVERY: Duration = Duration::from_secs(2);
+
+#[derive(Debug, thiserror::Error)]
+pub enum LeaseError {
+    #[error("the Lease {0} is held by {1}")]
+    Held(String, String),
+    #[error("the Lease {0} was lost")]
+    Lost(String),
+    #[error("the Lease {0} cannot be taken: {1}")]
+    Unavailable(String, String),
+}
+
+/// A Lease that is ours.
+pub struct Lease {
+    api: Api<v1::Lease>,
+    name: String,
+    stored: v1::Lease,
+    /// When the last successful write was sent.
+    renewed: Instant,
+}
+
+impl Lease {
+    /// Takes the Lease if it is free, has run out, or is in the name of `holder` already.
+    pub async fn take(client: &Client, namespace: &str, name: &str, holder: &str) -> Result<Self, LeaseError> {
+        let (api, name) = (Api::<v1::Lease>::namespaced(client.clone(), namespace), name.to_owned());
+        let refused = |error: kube::Error| match &error {
+            kube::Error::Api(status) if status.code == 409 => LeaseError::Held(name.clone(), "another".to_owned()),
+            _ => LeaseError::Unavailable(name.clone(), client::describe(&error)),
+        };
+        let mut lease = api.get_opt(&name).await.map_err(refused)?.unwrap_or_default();
+        let (now, renewed) = (Timestamp::now(), Instant::now());
+        if let Some(other) =
+            lease.spec.as_ref().and_then(|spec| live_holder(spec, now)).filter(|other| *other != holder)
+        {
+            return Err(LeaseError::Held(name, other.to_owned()));
+        }
+        lease.metadata.name = Some(name.clone());
+        lease.spec = Some(LeaseSpec {
+            holder_identity: Some(holder.to_owned()),
+            lease_duration_seconds: Some(DURATION.as_secs() as i32),
+            acquire_time: Some(MicroTime(now)),
+            renew_time: Some(MicroTime(now)),
+            ..LeaseSpec::default()
+        });
+        let stored = match lease.metadata.resource_version {
+            Some(_) => api.replace(&name, &PostParams::default(), &lease).await,
+            None => api.create(&PostParams::default(), &lease).await,
+        };
+        Ok(Self { stored: stored.map_err(refused)?, api, name, renewed })
+    }
+
+    /// Renews the Lease until it is lost. That is known before anyone else may take it.
+    pub async fn keep(&mut self) -> LeaseError {
+        while let Ok(true) = timeout_at(self.renewed + RENEW_DEADLINE, self.renew()).await {}
+        LeaseError::Lost(self.name.clone())
+    }
+
+    /// False if it has become someone else's. A failure to reach the API server is not that.
+    async fn renew(&mut self) -> bool {
+        sleep(RENEW_EVERY).await;
+        let (mut lease, sent) = (self.stored.clone(), Instant::now());
+        lease.spec.get_or_insert_default().renew_time = Some(MicroTime(Timestamp::now()));
+        match self.api.replace(&self.name, &PostParams::default(), &lease).await {
+            Ok(stored) => (self.stored, self.renewed) = (stored, sent),
+            Err(kube::Error::Api(status)) if status.is_conflict() || status.is_not_found() => {
+                return self.reread().await;
+            }
+            Err(error) => tracing::warn!(lease = self.name, error = client::describe(&error), "cannot renew"),
+        }
+        true
+    }
+
+    /// A write of ours may have been stored although its answer was lost.
+    async fn reread(&mut self) -> bool {
+        let term = |lease: &v1::Lease| lease.spec.clone().map(|spec| (spec.holder_identity, spec.acquire_time));
+        match self.api.get_opt(&self.name).await {
+            Ok(Some(stored)) if term(&stored) == term(&self.stored) => self.stored = stored,
+            Ok(_) => return false,
+            Err(_) => {}
+        }
+        true
+    }
+
+    /// Frees it for the next holder at once. If this fails, it runs out by itself.
+    pub async fn release(mut self) {
+        if self.reread().await {
+            let meta = self.stored.metadata;
+            let ours = Preconditions { resource_version: meta.resource_version, uid: meta.uid };
+            _ = self.api.delete(&self.name, &DeleteParams::default().preconditions(ours)).await;
+        }
+    }
+}
+
+fn live_holder(spec: &LeaseSpec, now: Timestamp) -> Option<&str> {
+    let age = now.duration_since(spec.renew_time.as_ref()?.0);
+    spec.holder_identity
+        .as_deref()
+        .filter(|holder| !holder.is_empty() && age.as_secs() < spec.lease_duration_seconds.unwrap_or(0).into())
+}

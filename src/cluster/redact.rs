@@ -1,0 +1,48 @@
+//! Takes the values of Secrets out of what a server says, since servers echo them, above all in errors.
+
+use aho_corasick::{AhoCorasick, MatchKind};
+use serde_json::Value;
+
+const MASK: &str = "***";
+
+pub struct Redactor(Option<AhoCorasick>);
+
+impl Redactor {
+    /// A value such as `Bearer abc` may be echoed without its scheme, so its last word counts too.
+    pub fn new(values: Vec<String>) -> Self {
+        let last_words = values.iter().filter_map(|value| Some(value.rsplit_once(' ')?.1));
+        let all: Vec<_> =
+            values.iter().map(String::as_str).chain(last_words).filter(|value| !value.is_empty()).collect();
+        let build = || AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&all);
+        Self((!all.is_empty()).then(|| build().expect("Secrets are far smaller than an automaton may be")))
+    }
+
+    /// In one pass, so that a mask is never itself taken for a value.
+    pub fn text(&self, text: String) -> String {
+        let Some(secrets) = &self.0 else { return text };
+        secrets.replace_all(&text, &vec![MASK; secrets.patterns_len()])
+    }
+
+    pub fn value(&self, value: Value) -> Value {
+        match value {
+            _ if self.0.is_none() => value,
+            Value::String(text) => Value::String(self.text(text)),
+            Value::Array(items) => items.into_iter().map(|item| self.value(item)).collect(),
+            Value::Object(fields) => {
+                fields.into_iter().map(|(key, value)| (self.text(key), self.value(value))).collect()
+            }
+            Value::Number(number) if self.text(number.to_string()) == MASK => Value::from(MASK),
+            other => other,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mask_is_not_masked_again() {
+        assert_eq!(Redactor::new(vec!["*".to_owned(); 16]).text("a*b".to_owned()), "a***b");
+    }
+}

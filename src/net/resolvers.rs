@@ -1,0 +1,43 @@
+//! The guard as the name resolver of each HTTP client.
+
+use std::{
+    error::Error,
+    net::SocketAddr,
+    task::{Context, Poll},
+};
+
+use aws_smithy_runtime_api::client::dns::{DnsFuture, ResolveDns, ResolveDnsError};
+use futures::future::BoxFuture;
+use hyper_util::client::legacy::connect::dns::Name;
+
+use super::Guard;
+
+impl reqwest::dns::Resolve for Guard {
+    fn resolve(&self, name: reqwest::dns::Name) -> reqwest::dns::Resolving {
+        let guard = self.clone();
+        Box::pin(async move { Ok(Box::new(guard.resolve(name.as_str(), 0).await?.into_iter()) as reqwest::dns::Addrs) })
+    }
+}
+
+impl ResolveDns for Guard {
+    fn resolve_dns<'a>(&'a self, name: &'a str) -> DnsFuture<'a> {
+        DnsFuture::new(async move {
+            Ok(self.resolve(name, 0).await.map_err(ResolveDnsError::new)?.iter().map(SocketAddr::ip).collect())
+        })
+    }
+}
+
+impl tower::Service<Name> for Guard {
+    type Response = std::vec::IntoIter<SocketAddr>;
+    type Error = Box<dyn Error + Send + Sync>;
+    type Future = BoxFuture<'static, Result<Self::Response, Self::Error>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, name: Name) -> Self::Future {
+        let guard = self.clone();
+        Box::pin(async move { Ok(guard.resolve(name.as_str(), 0).await?.into_iter()) })
+    }
+}
