@@ -1,4 +1,4 @@
-.PHONY: demo dev test lint crds
+.PHONY: demo dev test bench-memory lint crds
 
 demo: ## Watch Executions succeed, get stuck, be tombstoned and resume
 	@hack/demo
@@ -10,6 +10,10 @@ dev: ## Leave an API server and the operator running
 test: ## Run the tests against real servers; ARGS=budget picks some
 	cargo test --locked --no-run
 	hack/with-servers cargo test --locked -- --test-threads 4 $(ARGS)
+
+bench-memory: ## Show that a pass's memory does not grow with the bucket
+	cargo test --locked --release --test operator --no-run
+	hack/with-servers cargo test --locked --release --test operator -- --ignored --nocapture packs::memory
 
 lint: ## Check formatting and lints
 	@hack/lint

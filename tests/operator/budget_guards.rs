@@ -162,12 +162,16 @@ async fn a_real_event_resumes_also_one_that_came_while_the_operator_was_down() {
     world.create("requested", &format!("{{{terms}, steps: [{}]}}", endpoint.until_step())).await;
     eventually_equals(3, async || world.history.count(|status| status.phase == Some(Phase::Tombstoned))).await;
 
+    world.append("appended", "{id: e0, type: noise}").await;
+    let dropped =
+        |status: &ExecutionStatus| status.phase == Some(Phase::Blocked) && status.standing.budget.give_ups() == 1;
+    world.history.first("appended", dropped).await;
+
     finished.open();
     world.request("requested").await;
     world.append("appended", "{id: e1, type: go}").await;
     for name in ["requested", "appended"] {
-        let status = world.reaches(name, Phase::Succeeded).await;
-        assert_eq!((status.standing.is_tombstoned(), status.standing.budget.give_ups()), (false, 1));
+        assert!(!world.reaches(name, Phase::Succeeded).await.standing.is_tombstoned());
     }
     operator.kill().await;
     world.append("while-down", "{id: e1, type: go}").await;

@@ -70,6 +70,7 @@ async fn while_status_cannot_be_written_no_call_is_made_and_the_tries_back_off()
     eventually_equals(Some(5.0), async || operator.scrape().await.get("redrive_drive_total", &["error"])).await;
     assert!(start.elapsed().as_millis() >= 100 + 200 + 400 + 800);
     assert_eq!(endpoint.all().len(), 0);
+    eventually_equals(1, async || world.events("run", "StatusNotWritten").await.len()).await;
     proxy.heal();
     world.reaches("run", Phase::Succeeded).await;
     assert_eq!(endpoint.all().len(), 1);

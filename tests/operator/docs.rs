@@ -21,7 +21,11 @@ fn manual() -> String {
 fn manifests() -> Vec<Value> {
     let manual = manual();
     let blocks = manual.split("```yaml\n").skip(1).map(|rest| rest.split_once("```").unwrap().0.to_owned());
-    blocks.chain(files("examples")).flat_map(|text| serde_saphyr::from_multiple::<Value>(&text).unwrap()).collect()
+    blocks
+        .chain(files("examples"))
+        .chain(files("examples/packs"))
+        .flat_map(|text| serde_saphyr::from_multiple::<Value>(&text).unwrap())
+        .collect()
 }
 
 #[tokio::test]

@@ -52,3 +52,14 @@ async fn a_sleep_outlives_a_restart() {
     assert!(world.reaches("run", Phase::Succeeded).await.finished_at.unwrap() >= ends_at);
     assert_eq!(world.history.of("run").len(), 3, "created, sleeping, succeeded");
 }
+
+#[tokio::test]
+async fn an_execution_that_has_ended_still_reads_as_ready_after_a_late_event() {
+    let world = World::new().await;
+    let _operator = world.operator(&[]).await;
+    world.create("run", "steps: [{name: a, sleep: 0}]").await;
+    let ended = world.reaches("run", Phase::Succeeded).await;
+    world.append("run", "{id: late, type: t}").await;
+    world.kubectl(&["wait", "--for=condition=Ready", "execution/run", "--timeout=100s"]).await.unwrap();
+    assert_eq!(world.history.first("run", |status| status.standing.observed_generation == 2).await.steps, ended.steps);
+}

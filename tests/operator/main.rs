@@ -13,4 +13,5 @@ mod events_route;
 mod fairness;
 mod lifecycle;
 mod metrics;
+mod packs;
 mod schema;

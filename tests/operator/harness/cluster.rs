@@ -28,8 +28,7 @@ pub struct Cluster {
 
 impl Cluster {
     pub async fn shared() -> Self {
-        let kubeconfig = std::env::var_os("REDRIVE_TEST_KUBECONFIG");
-        Self::at(kubeconfig.expect("no API server: run the tests through `make test`").into(), None).await
+        Self::at(super::server("KUBECONFIG").into(), None).await
     }
 
     /// One with no CRDs, for a test that changes them.

@@ -11,7 +11,7 @@ use kube::{
     },
 };
 use parking_lot::Mutex;
-use redrive::api::{Execution, ExecutionStatus, Standing};
+use redrive::api::{Execution, ExecutionStatus, PackReconcile, PackReconcileStatus, Standing};
 use serde::de::DeserializeOwned;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -41,6 +41,24 @@ impl Driven for Execution {
             Vec::from_iter(status.steps.iter().map(|step| (step.started_at, step.finished_at)))
         };
         milestones(before) != milestones(after)
+    }
+}
+
+impl Driven for PackReconcile {
+    type Status = PackReconcileStatus;
+
+    fn into_status(self) -> Option<PackReconcileStatus> {
+        self.status
+    }
+
+    fn standing(status: &PackReconcileStatus) -> &Standing {
+        &status.standing
+    }
+
+    fn progressed(before: &PackReconcileStatus, after: &PackReconcileStatus) -> bool {
+        let finished = before.last_finished_at != after.last_finished_at;
+        assert!(!before.owed || after.owed || finished, "an owed pass was forgotten");
+        finished
     }
 }
 
@@ -100,7 +118,7 @@ impl<K: Driven> Drop for History<K> {
 
 fn violation<K: Driven>(before: &K::Status, after: &K::Status) -> Option<&'static str> {
     let (was, is) = (K::standing(before), K::standing(after));
-    let holds = |type_| is.condition(type_).is_some_and(|condition| condition.status == "True");
+    let holds = |type_| is.holds(type_);
     let refilled = K::progressed(before, after) || is.budget.give_ups() > was.budget.give_ups();
     let moved = was.conditions.iter().any(|old| {
         is.condition(&old.type_)

@@ -1,6 +1,8 @@
 //! A namespace, an operator process and a user's endpoint for each test, on one shared API server.
 
+mod bucket;
 mod cluster;
+mod database;
 mod endpoint;
 mod history;
 mod operator;
@@ -22,7 +24,9 @@ use redrive::api::{Execution, ExecutionStatus, Phase, REQUESTED_AT};
 use serde_json::{Value, json};
 
 pub use self::{
+    bucket::{Bucket, S3},
     cluster::Cluster,
+    database::Database,
     endpoint::{Endpoint, Gate, Received, reply},
     history::History,
     operator::{Operator, redrive},
@@ -47,6 +51,12 @@ pub async fn eventually<T, E: Debug>(mut check: impl AsyncFnMut() -> Result<T, E
 /// Waits until `look` gives `expected`.
 pub async fn eventually_equals<T: Debug + PartialEq>(expected: T, mut look: impl AsyncFnMut() -> T) {
     eventually(async || Some(look().await).filter(|seen| *seen != expected).map_or(Ok(()), Err)).await;
+}
+
+/// Where `hack/with-servers` says that a server is.
+pub fn server(name: &str) -> String {
+    std::env::var(format!("REDRIVE_TEST_{name}"))
+        .unwrap_or_else(|_| panic!("no {name}: run the tests through `make test`"))
 }
 
 pub fn yaml(text: &str) -> Value {
