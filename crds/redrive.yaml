@@ -258,6 +258,42 @@ spec:
                         type: string
                       maxItems: 200
                       type: array
+                    policy:
+                      description: The name of a StepPolicy of this namespace, which the call is made under.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    retry:
+                      description: "Tries a call again after a timeout, a connection error, 408, 425, 429 or 5xx. Default: its policy's, or one attempt."
+                      properties:
+                        attempts:
+                          description: "How many attempts to make, the first included. Default: 3."
+                          format: int64
+                          maximum: 10000.0
+                          minimum: 1.0
+                          type: integer
+                        exhausted:
+                          description: "After the last attempt, Fail the step, or Block it so that each poll is one more try. Default: Fail."
+                          enum:
+                          - Fail
+                          - Block
+                          type: string
+                        initialDelay:
+                          description: "The wait after the first failure. It doubles after each. Default: 200ms."
+                          maxLength: 64
+                          pattern: >-
+                            ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                          type: string
+                        jitter:
+                          description: "Waits a random part of each delay, so that callers spread out. Default: true."
+                          type: boolean
+                        maxDelay:
+                          description: "The longest wait, unless Retry-After asks for more. Default: 30s, or initialDelay if that is longer."
+                          maxLength: 64
+                          pattern: >-
+                            ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                          type: string
+                      type: object
                     sleep:
                       description: >-
                         Waits this long, such as 30s or 2d. The wait outlives a restart and spends no
@@ -267,6 +303,12 @@ spec:
                       minimum: 0.0
                       pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$
                       x-kubernetes-int-or-string: true
+                    timeout:
+                      description: "Bounds one attempt of a call (default: its policy's, or 60s), or the wait for an event."
+                      maxLength: 64
+                      pattern: >-
+                        ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                      type: string
                     when:
                       description: >-
                         CEL. If it is false the step is skipped, and so is each step that needs it and
@@ -404,10 +446,18 @@ spec:
                 enum:
                 - Sleeping
                 - Queued
+                - Retrying
+                - RateLimited
+                - BulkheadQueued
                 - AwaitingEvent
                 - ChainGap
                 - UntilFalse
                 - CallFailed
+                - TimedOut
+                - RetriesExhausted
+                - CircuitOpen
+                - BulkheadFull
+                - PolicyMissing
                 - SecretMissing
                 - Interrupted
                 - EgressDenied
@@ -446,6 +496,9 @@ spec:
                           format: int64
                           minimum: 0.0
                           type: integer
+                        probe:
+                          description: Whether it is a breaker's probe, which spends no attempt if it fails.
+                          type: boolean
                         sentAt:
                           description: When it was sent. Absent while it waits to be sent again.
                           format: date-time
@@ -457,6 +510,9 @@ spec:
                     finishedAt:
                       description: When it reached a final phase.
                       format: date-time
+                      type: string
+                    lastError:
+                      description: "What the last attempt that may be retried failed on: timeout, connection, bulkhead_full, or an HTTP status."
                       type: string
                     message:
                       description: The reason in words.
@@ -484,10 +540,18 @@ spec:
                       enum:
                       - Sleeping
                       - Queued
+                      - Retrying
+                      - RateLimited
+                      - BulkheadQueued
                       - AwaitingEvent
                       - ChainGap
                       - UntilFalse
                       - CallFailed
+                      - TimedOut
+                      - RetriesExhausted
+                      - CircuitOpen
+                      - BulkheadFull
+                      - PolicyMissing
                       - SecretMissing
                       - Interrupted
                       - EgressDenied
@@ -503,12 +567,16 @@ spec:
                       - NeedSkipped
                       - ExecutionFailed
                       type: string
+                    retryAfter:
+                      description: Until when the endpoint has asked, by Retry-After, not to be polled.
+                      format: date-time
+                      type: string
                     startedAt:
                       description: When the step first started.
                       format: date-time
                       type: string
                     wakeAt:
-                      description: When its sleep ends, or its next call is due.
+                      description: When its sleep or its wait for an event ends, or its next call is due.
                       format: date-time
                       type: string
                   required:
@@ -1075,6 +1143,186 @@ spec:
     selectableFields:
     - jsonPath: .status.phase
     - jsonPath: .status.reason
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: steppolicies.redrive.dev
+spec:
+  group: redrive.dev
+  names:
+    categories:
+    - redrive
+    kind: StepPolicy
+    plural: steppolicies
+    singular: steppolicy
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.circuit
+      name: Circuit
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          What the callers of one dependency share. Steps of the same namespace name it
+          with `policy`.
+        properties:
+          spec:
+            description: |-
+              How calls to one dependency are made. Every part is optional. Outermost first, they apply as:
+              retry, circuitBreaker, rateLimit, bulkhead, timeout.
+            properties:
+              bulkhead:
+                description: Bounds the attempts that are under way at once.
+                properties:
+                  maxConcurrency:
+                    description: How many attempts may be under way.
+                    format: int64
+                    maximum: 1000000.0
+                    minimum: 1.0
+                    type: integer
+                  queueDepth:
+                    description: "How many may wait. One more is refused, which is a retryable failure. Default: no bound."
+                    format: int64
+                    maximum: 1000000.0
+                    minimum: 0.0
+                    type: integer
+                required:
+                - maxConcurrency
+                type: object
+              circuitBreaker:
+                description: >-
+                  Blocks all callers while the dependency is failing, and wakes them when it is
+                  back.
+                properties:
+                  breakDuration:
+                    description: "How long it stays open before one probe goes out. Default: 30s."
+                    maxLength: 64
+                    pattern: >-
+                      ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                    type: string
+                  failureRatio:
+                    description: "The share of retryable failures at which it opens: above 0, and at most 1. Default: 0.5."
+                    exclusiveMinimum: true
+                    format: double
+                    maximum: 1.0
+                    minimum: 0.0
+                    type: number
+                  minimumCalls:
+                    description: "It does not open on fewer calls in the window. Default: 10."
+                    format: int64
+                    maximum: 1000000.0
+                    minimum: 1.0
+                    type: integer
+                  window:
+                    description: "How far back calls count. Default: 30s."
+                    maxLength: 64
+                    pattern: >-
+                      ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                    type: string
+                type: object
+              rateLimit:
+                description: Bounds how fast attempts start.
+                properties:
+                  per:
+                    description: "The period. Default: 1s."
+                    maxLength: 64
+                    pattern: >-
+                      ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                    type: string
+                  requests:
+                    description: How many attempts may start in each period, and also at once after a pause.
+                    format: int64
+                    maximum: 1000000.0
+                    minimum: 1.0
+                    type: integer
+                required:
+                - requests
+                type: object
+              retry:
+                description: For each step that sets no retry of its own.
+                properties:
+                  attempts:
+                    description: "How many attempts to make, the first included. Default: 3."
+                    format: int64
+                    maximum: 10000.0
+                    minimum: 1.0
+                    type: integer
+                  exhausted:
+                    description: "After the last attempt, Fail the step, or Block it so that each poll is one more try. Default: Fail."
+                    enum:
+                    - Fail
+                    - Block
+                    type: string
+                  initialDelay:
+                    description: "The wait after the first failure. It doubles after each. Default: 200ms."
+                    maxLength: 64
+                    pattern: >-
+                      ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                    type: string
+                  jitter:
+                    description: "Waits a random part of each delay, so that callers spread out. Default: true."
+                    type: boolean
+                  maxDelay:
+                    description: "The longest wait, unless Retry-After asks for more. Default: 30s, or initialDelay if that is longer."
+                    maxLength: 64
+                    pattern: >-
+                      ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                    type: string
+                type: object
+              timeout:
+                description: Bounds one attempt of each step that sets no timeout of its own.
+                maxLength: 64
+                pattern: >-
+                  ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                type: string
+            type: object
+          status:
+            default:
+              observedGeneration: -1
+            description: The state of the breaker, which is kept here so that it outlives a restart.
+            properties:
+              circuit:
+                description: "Closed: calls go out. Open: callers are blocked. HalfOpen: one probe is out. Absent without a breaker."
+                enum:
+                - Closed
+                - HalfOpen
+                - Open
+                type: string
+              message:
+                description: The reason in words.
+                type: string
+              observedGeneration:
+                default: -1
+                description: >-
+                  The generation of the spec that is in force; -1 until the operator has seen the
+                  object.
+                format: int64
+                type: integer
+              openedAt:
+                description: When the current break began.
+                format: date-time
+                type: string
+              reason:
+                description: Undecodable, if this operator cannot read the policy.
+                type: string
+            type: object
+        required:
+        - spec
+        title: StepPolicy
+        type: object
+        x-kubernetes-validations:
+        - message: the name inline is how metrics say that a step has no policy
+          rule: self.metadata.name != 'inline'
     served: true
     storage: true
     subresources:

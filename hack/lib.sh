@@ -24,6 +24,25 @@ install() {
   PATH=$prefix/bin:$PATH
 }
 
+# unpack PACKAGE CURE: unpacks a Debian package, with what it needs and this machine lacks, into a folder of its own.
+unpack() {
+  local prefix=$tools/$1 packages
+  [[ -e $prefix/.installed ]] && return
+  mapfile -t packages < <(apt-get install --simulate --reinstall --no-install-recommends "$1" 2>/dev/null | sed -n 's/^Inst \([^ ]*\).*/\1/p')
+  ((${#packages[@]})) || die "apt does not offer $1; $2"
+  echo "Unpacking $1 into $prefix" >&2
+  rm -rf "$prefix" && mkdir -p "$prefix"
+  (cd "$prefix" && apt-get -qq download "${packages[@]}" 2>/dev/null && for deb in ./*.deb; do dpkg -x "$deb" . && rm "$deb"; done)
+  touch "$prefix/.installed"
+}
+
+# conda-forge's Prometheus comes without it.
+find_promtool() {
+  command -v promtool >/dev/null && return
+  unpack prometheus "put promtool on PATH"
+  PATH=$PATH:$tools/prometheus/usr/bin
+}
+
 # Makes the folder $state, and arranges for it and for all that `start` starts to go at exit.
 begin() {
   state=$(mktemp -d "${TMPDIR:-/tmp}/redrive.XXXXXX")

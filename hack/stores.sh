@@ -60,22 +60,10 @@ stop_postgres() {
   wait "$pid"
 }
 
-# Unpacks Debian's server, with the libraries that this machine lacks, and installs nothing.
-unpack_clickhouse() {
-  local prefix=$tools/clickhouse packages
-  [[ -e $prefix/.installed ]] && return
-  mapfile -t packages < <(apt-get install --simulate --reinstall --no-install-recommends clickhouse-server 2>/dev/null | sed -n 's/^Inst \([^ ]*\).*/\1/p')
-  ((${#packages[@]})) || die "apt does not offer clickhouse-server; set REDRIVE_TEST_CLICKHOUSE_URL to a server that the tests may use"
-  echo "Unpacking clickhouse-server into $prefix" >&2
-  rm -rf "$prefix" && mkdir -p "$prefix"
-  (cd "$prefix" && apt-get -qq download "${packages[@]}" 2>/dev/null && for deb in ./*.deb; do dpkg -x "$deb" . && rm "$deb"; done)
-  touch "$prefix/.installed"
-}
-
 # Sets $clickhouse_url.
 start_clickhouse() {
-  unpack_clickhouse
-  local prefix=$tools/clickhouse port password libraries
+  unpack clickhouse-server "set REDRIVE_TEST_CLICKHOUSE_URL to a server that the tests may use"
+  local prefix=$tools/clickhouse-server port password libraries
   port=$(free_port) password=$(random_word) libraries=lib/$(uname -m)-linux-gnu
   clickhouse_url=http://default:$password@127.0.0.1:$port/default
   cat >"$state/clickhouse.xml" <<EOF

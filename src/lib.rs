@@ -23,6 +23,8 @@ mod ingress;
 mod execution;
 mod pack;
 
+mod policy;
+
 mod cluster;
 
 mod net;

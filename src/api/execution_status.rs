@@ -60,9 +60,15 @@ pub struct StepStatus {
     /// When it reached a final phase.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub finished_at: Option<Timestamp>,
-    /// When its sleep ends, or its next call is due.
+    /// When its sleep or its wait for an event ends, or its next call is due.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wake_at: Option<Timestamp>,
+    /// What the last attempt that may be retried failed on: timeout, connection, bulkhead_full, or an HTTP status.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_error: Option<String>,
+    /// Until when the endpoint has asked, by Retry-After, not to be polled.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry_after: Option<Timestamp>,
     /// The call that is under way, or that was cut off and is yet to be sent again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub call: Option<Call>,
@@ -86,6 +92,9 @@ pub struct Call {
     /// How many times a crash has cut it off.
     #[serde(default, skip_serializing_if = "is_unset")]
     pub interruptions: u32,
+    /// Whether it is a breaker's probe, which spends no attempt if it fails.
+    #[serde(default, skip_serializing_if = "is_unset")]
+    pub probe: bool,
 }
 
 impl StepStatus {
@@ -99,10 +108,18 @@ impl StepStatus {
             started_at: None,
             finished_at: None,
             wake_at: None,
+            last_error: None,
+            retry_after: None,
             call: None,
             event_id: None,
             output: None,
         }
+    }
+
+    /// Whether it is blocked by its policy, and no call of its own is due or under way.
+    pub(crate) fn is_parked(&self) -> bool {
+        let is_idle = self.phase == StepPhase::Blocked && self.wake_at.is_none() && self.in_flight_since().is_none();
+        is_idle && matches!(self.reason, Some(Reason::CircuitOpen | Reason::PolicyMissing))
     }
 
     /// When the call that is under way was sent.
@@ -136,10 +153,18 @@ words! {
     Reason {
         Sleeping,
         Queued,
+        Retrying,
+        RateLimited,
+        BulkheadQueued,
         AwaitingEvent,
         ChainGap,
         UntilFalse,
         CallFailed,
+        TimedOut,
+        RetriesExhausted,
+        CircuitOpen,
+        BulkheadFull,
+        PolicyMissing,
         SecretMissing,
         Interrupted,
         EgressDenied,

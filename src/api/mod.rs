@@ -11,6 +11,7 @@ mod execution;
 mod execution_status;
 mod pack;
 mod pack_status;
+mod policy;
 mod schema;
 mod standing;
 mod step;
@@ -24,6 +25,9 @@ pub use execution::{Execution, ExecutionSpec};
 pub use execution_status::{Call, ExecutionStatus, Phase, Reason, StepPhase, StepStatus};
 pub use pack::{Catalog, Format, Notifications, PackReconcile, PackReconcileSpec, SecretRef, Source, Table};
 pub use pack_status::{OWED_AT, PackPhase, PackReason, PackReconcileStatus, Pass, Problem, Tally};
+pub use policy::{
+    Bulkhead, Circuit, CircuitBreaker, Exhausted, RateLimit, Retry, StepPolicy, StepPolicySpec, StepPolicyStatus,
+};
 pub(crate) use standing::{Health, Stage};
 pub use standing::{REQUESTED_AT, Standing};
 pub use step::{EventStep, HttpStep, Method, SecretHeader, Step};
@@ -33,7 +37,7 @@ use kube::CustomResourceExt;
 
 /// Every CustomResourceDefinition that the operator needs.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    [Execution::crd(), PackReconcile::crd()].map(schema::finish).into()
+    [Execution::crd(), PackReconcile::crd(), StepPolicy::crd()].map(schema::finish).into()
 }
 
 fn is_unset<T: Default + PartialEq>(value: &T) -> bool {

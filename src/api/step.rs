@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Duration, schema, words};
+use super::{Duration, Retry, schema, words};
 
 /// One thing to do. It has exactly one of http, event and sleep.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -33,6 +33,17 @@ pub struct Step {
     /// If this step fails, the Execution goes on, and the steps that need it start.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub continue_on_error: bool,
+    /// Bounds one attempt of a call (default: its policy's, or 60s), or the wait for an event.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "Duration::positive_schema")]
+    pub timeout: Option<Duration>,
+    /// Tries a call again after a timeout, a connection error, 408, 425, 429 or 5xx. Default: its policy's, or one attempt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry: Option<Retry>,
+    /// The name of a StepPolicy of this namespace, which the call is made under.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    pub policy: Option<String>,
     /// Makes an HTTP call.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub http: Option<HttpStep>,

@@ -3,6 +3,7 @@
 //! A slot lives exactly as long as its object: dropping it is what ends a deleted object's calls.
 
 use std::{
+    any::Any,
     collections::{HashMap, HashSet},
     sync::Arc,
 };
@@ -17,19 +18,29 @@ use kube::{
     },
 };
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 
 use super::{Kind, stored::Stored};
 use crate::telemetry::{Counted, KindMetrics};
+
+/// Something that lives exactly as long as one version of an object is the cached one.
+pub type Attachment = Arc<dyn Any + Send + Sync>;
+
+type Attach<K> = Box<dyn Fn(&K) -> Option<Attachment> + Send + Sync>;
 
 pub struct Cache<K: Kind, S> {
     pub store: Store<Stored<K>>,
     entries: Mutex<HashMap<String, Entry<S>>>,
     metrics: KindMetrics,
+    attach: Attach<K>,
+    /// Set off once the first list has been taken in.
+    pub listed: CancellationToken,
 }
 
 struct Entry<S> {
     slot: Arc<tokio::sync::Mutex<S>>,
     _counted: Option<Counted>,
+    _attachment: Option<Attachment>,
 }
 
 impl<K: Kind, S: Default + Send + 'static> Cache<K, S> {
@@ -37,9 +48,16 @@ impl<K: Kind, S: Default + Send + 'static> Cache<K, S> {
     pub fn watch(
         api: Api<Stored<K>>,
         metrics: KindMetrics,
+        attach: Attach<K>,
     ) -> (Arc<Self>, impl Stream<Item = ObjectRef<Stored<K>>> + Send + use<K, S>) {
         let mut writer = Writer::default();
-        let cache = Arc::new(Self { store: writer.as_reader(), entries: Mutex::default(), metrics });
+        let cache = Arc::new(Self {
+            store: writer.as_reader(),
+            entries: Mutex::default(),
+            metrics,
+            attach,
+            listed: CancellationToken::new(),
+        });
         let events = watcher::watcher(api, watcher::Config::default()).default_backoff().filter_map(|event| {
             let warn =
                 |error: &watcher::Error| tracing::warn!(kind = %K::kind(&()), %error, "the watch failed; trying again");
@@ -72,15 +90,17 @@ impl<K: Kind, S: Default + Send + 'static> Cache<K, S> {
                 let objects = self.store.state();
                 let present: HashSet<_> = objects.iter().map(|object| uid(object)).collect();
                 self.entries.lock().retain(|uid, _| present.contains(uid.as_str()));
-                objects.iter().map(|object| self.admit(object)).collect()
+                let all = objects.iter().map(|object| self.admit(object)).collect();
+                self.listed.cancel();
+                all
             }
         }
     }
 
     fn admit(&self, object: &Stored<K>) -> ObjectRef<Stored<K>> {
-        let census = match object {
-            Stored::Decoded(object) => object.census(),
-            Stored::Undecodable(_) => Some(("", "Undecodable")),
+        let (census, attachment) = match object {
+            Stored::Decoded(object) => (object.census(), (self.attach)(object)),
+            Stored::Undecodable(_) => (Some(("", "Undecodable")), None),
         };
         let namespace = object.namespace().unwrap_or_default();
         let counted = census.map(|(phase, reason)| self.metrics.count(&namespace, phase, reason));
@@ -88,7 +108,7 @@ impl<K: Kind, S: Default + Send + 'static> Cache<K, S> {
         let slot = entries.remove(uid(object)).map(|entry| entry.slot).unwrap_or_default();
         // Someone else's finalizer may keep a deleted object around, but its work ends now.
         if object.meta().deletion_timestamp.is_none() {
-            entries.insert(uid(object).to_owned(), Entry { slot, _counted: counted });
+            entries.insert(uid(object).to_owned(), Entry { slot, _counted: counted, _attachment: attachment });
         }
         ObjectRef::new(&object.name_any()).within(&namespace)
     }

@@ -24,14 +24,14 @@ use tracing::Instrument;
 
 use super::{
     Cluster, Drive, Kind, Severity, Share, Shares, WriteError,
-    cache::Cache,
+    cache::{Attachment, Cache},
     status::{self, StatusWriter},
     stored::{Stored, Undecodable},
     ticket::Place,
 };
 use crate::{
     api::{Budget, Stage, Terms, text},
-    telemetry::KindMetrics,
+    telemetry::{KindMetrics, Span},
 };
 
 /// Enough drives at once to keep an API server busy, for one namespace and for all.
@@ -50,6 +50,12 @@ pub trait Driver: Send + Sync + 'static {
     type Memory: Default + Send + 'static;
 
     fn terms(&self, object: &Self::Object) -> Terms;
+
+    /// Called for each version of an object as it is watched, before any drive of it. The last
+    /// version's result is dropped after this.
+    fn attach(&self, _: &Self::Object) -> Option<Attachment> {
+        None
+    }
 
     /// Observes, decides, writes status once, and acts. Gives the time of the object's next timer.
     fn drive(
@@ -134,9 +140,11 @@ impl<D: Driver> Controller<D> {
         let client = self.cluster.client.clone();
         let api =
             namespace.map_or_else(|| Api::all(client.clone()), |namespace| Api::namespaced(client.clone(), namespace));
-        let (cache, changed) = Cache::<_, Slot<D>>::watch(api, self.metrics.clone());
+        let this = self.clone();
+        let attach = Box::new(move |object: &_| this.driver.attach(object));
+        let (cache, changed) = Cache::<_, Slot<D>>::watch(api, self.metrics.clone(), attach);
         let (wakes, woken) = mpsc::unbounded();
-        let store = cache.store.clone();
+        let (store, listed) = (cache.store.clone(), cache.listed.clone());
         let reconcile = move |object: Arc<Stored<D::Object>>, this: Arc<Self>| {
             let key = ObjectRef::new(&object.name_any()).within(&object.namespace().unwrap_or_default());
             let waker = Waker::from(Arc::new(Wakes::<D>(key, wakes.clone())));
@@ -144,8 +152,8 @@ impl<D: Driver> Controller<D> {
         };
         let queue = stream::select(changed, woken).map(Ok::<_, Infallible>);
         let policy = |_, unfinished: &_, _| error_policy(unfinished);
-        let drives = applier(reconcile, policy, self, store.clone(), queue, Config::default());
-        (drives.for_each(async |_| ()), async move { _ = store.wait_until_ready().await })
+        let drives = applier(reconcile, policy, self, store, queue, Config::default());
+        (drives.for_each(async |_| ()), listed.cancelled_owned())
     }
 
     async fn reconcile(
@@ -204,7 +212,8 @@ impl<D: Driver> Controller<D> {
         let may_poll = before.poll_is_due(now) && !self.cluster.shutdown.is_draining();
         let poll_turn = may_poll && slot.turn.is_granted(is_last, waker, join_lane);
         let (cluster, metrics, writer) = (&self.cluster, &self.metrics, &mut slot.writer);
-        let mut drive = Drive { object, terms, now, poll_turn, waker, cluster, metrics, writer };
+        let (span, _timer) = (span_of(object.as_ref()), metrics.time_drive());
+        let mut drive = Drive { span, object, terms, now, poll_turn, waker, cluster, metrics, writer };
 
         let timer = match self.driver.drive(&mut drive, &mut slot.memory).await {
             Ok(timer) => timer,
@@ -266,6 +275,14 @@ impl<D: Driver> Controller<D> {
         }
         Ok(Action::await_change())
     }
+}
+
+fn span_of<K: Kind>(object: &K) -> Span {
+    let span = Span::of_object("drive", object.meta().uid.as_deref().unwrap_or_default());
+    span.set("redrive.kind", K::kind(&()));
+    span.set("redrive.name", object.name_any());
+    span.set("k8s.namespace.name", object.namespace().unwrap_or_default());
+    span
 }
 
 fn budget(object: &impl Kind) -> Budget {

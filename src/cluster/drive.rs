@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::{Cluster, Kind, Severity, WriteError, status::StatusWriter};
 use crate::{
     api::{GaveUp, Stage, Terms},
-    telemetry::KindMetrics,
+    telemetry::{KindMetrics, Span},
 };
 
 pub struct Drive<'a, K> {
@@ -21,6 +21,7 @@ pub struct Drive<'a, K> {
     pub waker: &'a Waker,
     pub cluster: &'a Cluster,
     pub metrics: &'a KindMetrics,
+    pub span: Span,
     pub(super) writer: &'a mut StatusWriter<K>,
 }
 
@@ -34,6 +35,10 @@ impl<K: Kind> Drive<'_, K> {
     ) -> Result<(), WriteError> {
         self.object = self.writer.write(&self.cluster.client, &self.object, status).await?;
         self.metrics.drove(stage);
+        if let Some((phase, reason)) = self.object.census() {
+            self.span.set("redrive.phase", phase);
+            self.span.set("redrive.reason", reason);
+        }
         if let Some(gave_up) = gave_up {
             self.metrics.gave_up(gave_up.bound);
             let epitaph = self.object.standing().and_then(|standing| standing.epitaph());

@@ -22,6 +22,7 @@ use kube::{Client, Resource, core::NamespaceResourceScope};
 use serde::{Serialize, de::DeserializeOwned};
 
 pub use self::{
+    cache::Attachment,
     controller::{Controller, Driver},
     drive::Drive,
     events::Severity,

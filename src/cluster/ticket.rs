@@ -21,6 +21,12 @@ impl<T> Ticket<T> {
         Pin::new(&mut self.0).poll(&mut Context::from_waker(waker)).is_ready()
     }
 
+    /// The same, giving what was granted.
+    pub fn grant(&mut self, waker: &Waker) -> Option<&mut T> {
+        self.is_granted(waker);
+        Pin::new(&mut self.0).output_mut()
+    }
+
     pub fn into_grant(mut self) -> Option<T> {
         Pin::new(&mut self.0).take_output()
     }

@@ -1,7 +1,8 @@
-//! One Execution's calls in this process: those that wait to be admitted, and those that are under way.
+//! One Execution's calls that are under way in this process.
 
 use std::{
     collections::HashMap,
+    panic::AssertUnwindSafe,
     sync::{Arc, OnceLock},
 };
 
@@ -11,37 +12,21 @@ use kube::ResourceExt;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use super::http::Sender;
+use super::{Caller, admission::Admitted};
 use crate::{
-    api::{Execution, ExecutionStatus, Reason, StepPhase, StepStatus},
-    cluster::{Drive, Share, Shares, Ticket, Work},
-    net::Guard,
-    workflow::{Admission, Cause, Dispatch, Flight, Outcome},
+    api::{Duration, Execution, ExecutionStatus, StepStatus},
+    cluster::{Drive, Work},
+    policy::{Decided, Policy},
+    telemetry::Span,
+    workflow::{Dispatch, Flight, Outcome},
 };
 
-/// Calls at once from one namespace. Polls have as many again, so that hung polls hold up no first call.
-const CALLS_PER_NAMESPACE: usize = 512;
-
-/// What all Executions' calls share.
-pub struct Caller {
-    sender: Sender,
-    first_calls: Shares,
-    polls: Shares,
-}
-
-impl Caller {
-    pub fn new(guard: Guard) -> Result<Self, reqwest::Error> {
-        let shares = || Shares::each(CALLS_PER_NAMESPACE);
-        Ok(Self { sender: Sender::new(guard)?, first_calls: shares(), polls: shares() })
-    }
-}
+/// For a call that declares no timeout.
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// By the position of their step.
 #[derive(Default)]
-pub struct Calls {
-    admissions: Admissions,
-    sent: HashMap<usize, Sent>,
-}
+pub struct Calls(HashMap<usize, Sent>);
 
 /// Dropping it ends the call.
 struct Sent {
@@ -52,69 +37,77 @@ struct Sent {
     _work: Work,
 }
 
-#[derive(Default)]
-pub struct Admissions(HashMap<usize, Queued>);
-
-struct Queued {
-    ticket: Ticket<Share>,
-    /// Present once the call has been told to go.
-    work: Option<Work>,
-}
-
-impl Admissions {
-    pub fn ask(&mut self, caller: &Caller, drive: &Drive<Execution>, step: &StepStatus, index: usize) -> Admission {
-        let wait = |message: &str| Admission::Wait(Cause::new(Reason::Queued, message));
-        let Some(work) = drive.cluster.shutdown.begin_work() else {
-            self.0.remove(&index);
-            return wait("the operator is stopping; the next one makes the call");
-        };
-        let queued = self.0.entry(index).or_insert_with(|| {
-            let shares = if step.phase == StepPhase::Blocked { &caller.polls } else { &caller.first_calls };
-            Queued { ticket: Ticket::new(shares.acquire(&drive.object.namespace().unwrap_or_default())), work: None }
-        });
-        if !queued.ticket.is_granted(drive.waker) {
-            return wait(&format!("this namespace has {CALLS_PER_NAMESPACE} calls under way"));
-        }
-        queued.work = Some(work);
-        Admission::Go
-    }
-}
-
 impl Calls {
-    pub fn observe(&mut self) -> (HashMap<usize, Flight<'_>>, &mut Admissions) {
-        let flights =
-            self.sent.iter().map(|(step, sent)| (*step, Flight { sent_at: sent.at, outcome: sent.outcome.get() }));
-        (flights.collect(), &mut self.admissions)
+    pub fn flights(&self) -> HashMap<usize, Flight<'_>> {
+        self.0.iter().map(|(step, sent)| (*step, Flight { sent_at: sent.at, outcome: sent.outcome.get() })).collect()
     }
 
-    /// Makes the calls of a status that has been stored, and forgets those that it no longer names.
-    pub fn act(
+    /// Makes a call that has been stored.
+    pub fn start(
         &mut self,
         caller: &Arc<Caller>,
         drive: &Drive<Execution>,
-        status: &ExecutionStatus,
-        calls: Vec<Dispatch>,
+        call: Dispatch,
+        admitted: Admitted,
+        span: Span,
     ) {
-        for Dispatch { step, request } in calls {
-            let Some(Queued { ticket, work: Some(work) }) = self.admissions.0.remove(&step) else { continue };
-            let held = (ticket.into_grant(), drive.metrics.in_flight());
-            let (caller, client, waker) = (caller.clone(), drive.cluster.client.clone(), drive.waker.clone());
-            let (namespace, outcome) = (drive.object.namespace().unwrap_or_default(), Arc::new(OnceLock::new()));
-            let ended = outcome.clone();
-            let call = async move {
-                let sent =
-                    std::panic::AssertUnwindSafe(caller.sender.send(&client, &namespace, request)).catch_unwind();
-                _ = ended.set(sent.await.unwrap_or_else(|_| Outcome::Unanswered("the call panicked".to_owned())));
-                drop(held);
-                waker.wake();
-            };
-            let task = AbortOnDropHandle::new(tokio::spawn(call.in_current_span()));
-            self.sent.insert(step, Sent { at: drive.now, outcome, _task: task, _work: work });
+        let (Dispatch { step, mut request, timeout }, Admitted { policy, places, work }) = (call, admitted);
+        let (namespace, outcome) = (drive.object.namespace().unwrap_or_default(), Arc::new(OnceLock::new()));
+        let timeouts = timeout.and_then(|_| caller.series(&drive.object, step, |step| step.timeout.is_some()));
+        policy.iter().for_each(|(policy, _)| record_admission(policy, &span));
+        span.set("http.request.method", request.method.to_string());
+        span.set("server.address", request.url.host_str().unwrap_or_default().to_owned());
+        if let Some(parent) = span.traceparent().and_then(|parent| parent.parse().ok()) {
+            request.headers.entry("traceparent").or_insert(parent);
         }
-        let step = |index: &usize| status.steps.get(*index);
-        self.sent.retain(|index, sent| step(index).and_then(StepStatus::in_flight_since) == Some(sent.at));
-        self.admissions
-            .0
-            .retain(|index, _| step(index).and_then(|step| step.wake_at).is_some_and(|due| due <= drive.now));
+
+        let (caller, client, waker) = (caller.clone(), drive.cluster.client.clone(), drive.waker.clone());
+        let (ended, in_flight) = (outcome.clone(), drive.metrics.in_flight());
+        let call = async move {
+            let sent = AssertUnwindSafe(caller.sender.send(&client, &namespace, request, timeout.unwrap_or(TIMEOUT)))
+                .catch_unwind();
+            let outcome = sent.await.unwrap_or_else(|_| Outcome::Unanswered("the call panicked".to_owned()));
+            if let Some(series) = timeouts.filter(|_| !matches!(outcome, Outcome::SecretMissing(_))) {
+                series.record(Decided::Timeout(!matches!(outcome, Outcome::TimedOut(_))), &span);
+            }
+            describe(&outcome, &span);
+            // The breaker hears first, so that whoever gets this call's permit finds it open if it is.
+            policy.into_iter().for_each(|(_, passage)| passage.report(outcome.is_healthy()));
+            drop((places, in_flight, span));
+            _ = ended.set(outcome);
+            waker.wake();
+        };
+        let task = AbortOnDropHandle::new(tokio::spawn(call.in_current_span()));
+        self.0.insert(step, Sent { at: drive.now, outcome, _task: task, _work: work });
+    }
+
+    /// Forgets the calls that a stored status no longer names.
+    pub fn settle(&mut self, status: &ExecutionStatus) {
+        self.0.retain(|index, sent| status.steps.get(*index).and_then(StepStatus::in_flight_since) == Some(sent.at));
+    }
+}
+
+fn record_admission(policy: &Policy, span: &Span) {
+    let spec = policy.spec();
+    let passed = [
+        spec.circuit_breaker.map(|_| Decided::CircuitBreaker(true)),
+        spec.rate_limit.map(|_| Decided::RateLimit(true)),
+        spec.bulkhead.map(|_| Decided::Bulkhead(true)),
+    ];
+    passed.into_iter().flatten().for_each(|decided| policy.series.record(decided, span));
+}
+
+fn describe(outcome: &Outcome, span: &Span) {
+    match outcome {
+        Outcome::Answered(response) => {
+            span.set("http.response.status_code", i64::from(response.status));
+            if response.status >= 400 {
+                span.fail(format!("{} answered {}", response.to, response.status));
+            }
+        }
+        Outcome::TimedOut(message) | Outcome::Unanswered(message) | Outcome::SecretMissing(message) => {
+            span.fail(message.clone())
+        }
+        Outcome::Hopeless(cause) => span.fail(cause.message.clone()),
     }
 }

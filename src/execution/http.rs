@@ -1,18 +1,15 @@
 //! Makes one HTTP call: adds its Secrets, follows redirects under the egress guard, and reads a bounded answer.
 
-use std::time::Duration;
-
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use serde_json::{Map, Value, json};
 
 use crate::{
-    api::Reason,
+    api::{Duration, Reason},
     cluster::{Redactor, Secret},
     net::{self, EgressDenied, Guard},
     workflow::{Cause, Outcome, Request, Response, limits},
 };
 
-const TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_REDIRECTS: usize = 10;
 
 pub struct Sender {
@@ -52,14 +49,20 @@ impl Sender {
         Ok(Self { http, guard })
     }
 
-    pub async fn send(&self, client: &kube::Client, namespace: &str, mut request: Request) -> Outcome {
+    pub async fn send(
+        &self,
+        client: &kube::Client,
+        namespace: &str,
+        mut request: Request,
+        timeout: Duration,
+    ) -> Outcome {
         let redactor = match add_secrets(client, namespace, &mut request).await {
             Ok(redactor) => redactor,
             Err(message) => return Outcome::SecretMissing(message),
         };
         let to = request.describe();
-        let Ok(exchanged) = tokio::time::timeout(TIMEOUT, self.exchange(request)).await else {
-            return Outcome::Unanswered(format!("{to} was not answered in {}", crate::api::Duration::from(TIMEOUT)));
+        let Ok(exchanged) = tokio::time::timeout(timeout.into(), self.exchange(request)).await else {
+            return Outcome::TimedOut(format!("{to} was not answered in {timeout}"));
         };
         match exchanged {
             Ok((status, headers, body)) => {

@@ -12,10 +12,7 @@ use std::{
     time::Duration,
 };
 
-use futures::{
-    FutureExt,
-    future::{BoxFuture, join_all},
-};
+use futures::future::join_all;
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
@@ -29,7 +26,8 @@ use crate::{
     execution::Executions,
     ingress, net,
     pack::{Indexer, Packs},
-    telemetry::Metrics,
+    policy::Policies,
+    telemetry::{KindMetrics, Metrics},
 };
 
 /// How long calls under way get to end. Kubernetes kills a pod 30s after SIGTERM by default.
@@ -47,6 +45,8 @@ pub enum Error {
     Listen(&'static str, SocketAddr, io::Error),
     #[error("cannot start: {0}")]
     Start(#[from] io::Error),
+    #[error("cannot send traces; check the OTEL_* variables: {0}")]
+    Traces(#[from] opentelemetry_otlp::ExporterBuildError),
     #[error("a controller stopped unexpectedly")]
     ControllerStopped,
 }
@@ -59,11 +59,12 @@ pub async fn run(mut config: Config) -> Result<(), Error> {
     preflight::check_crds(&cluster.client).await?;
 
     let probes = Arc::new(Probes { metrics: Metrics::new(), is_ready: false.into() });
-    let mut loops = Loops { namespaces: &config.namespaces, running: JoinSet::new(), listed: Vec::new() };
+    let mut loops = Loops { namespaces: &config.namespaces, running: JoinSet::new() };
     let guard = net::Guard::new(&config.allow_egress, &config.deny_egress);
     let indexer = Indexer::new(cluster.client.clone(), guard.clone(), config.ambient_credentials, &probes.metrics);
     let packs = Controller::new(Packs(indexer.clone()), cluster.clone(), probes.metrics.of_kind("PackReconcile"));
-    let executions = Executions::new(guard, config.max_noops, config.max_stall)
+    let policies = Policies::new(&probes.metrics);
+    let executions = Executions::new(guard, policies.clone(), &probes.metrics, config.max_noops, config.max_stall)
         .map_err(|error| Error::BuildClient(net::root_cause(&error)))?;
     let executions = Controller::new(executions, cluster.clone(), probes.metrics.of_kind("Execution"));
 
@@ -75,18 +76,17 @@ pub async fn run(mut config: Config) -> Result<(), Error> {
     let (routes, shutdown) =
         (ingress::routes(cluster.client.clone(), indexer, config.namespaces.clone()), cluster.shutdown.clone());
     cluster.shutdown.spawn(ingress::serve(events, routes, async move { shutdown.draining().await }));
-    loops.start(executions);
-    loops.start(packs);
 
-    let become_ready = async {
-        join_all(loops.listed).await;
+    let act = async {
+        // Policies first, or a step would find its own missing, or an open breaker closed.
+        loops.start(Controller::new(policies, cluster.clone(), KindMetrics::unpublished())).await;
+        tokio::join!(loops.start(executions), loops.start(packs));
         probes.is_ready.store(true, Ordering::Relaxed);
         tracing::info!("ready");
-        pending().await
+        loops.running.join_next().await
     };
     tokio::select! {
-        () = become_ready => {}
-        _ = loops.running.join_next() => return Err(Error::ControllerStopped),
+        _ = act => return Err(Error::ControllerStopped),
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
@@ -117,16 +117,16 @@ async fn listen(flag: &'static str, address: SocketAddr) -> Result<TcpListener, 
 struct Loops<'a> {
     namespaces: &'a [String],
     running: JoinSet<()>,
-    listed: Vec<BoxFuture<'static, ()>>,
 }
 
 impl Loops<'_> {
-    fn start<D: Driver>(&mut self, controller: Arc<Controller<D>>) {
+    /// Gives a future that ends once they have listed their objects.
+    fn start<D: Driver>(&mut self, controller: Arc<Controller<D>>) -> impl Future + use<D> {
         let named = self.namespaces.iter().map(|namespace| Some(namespace.as_str()));
-        for scope in named.chain(self.namespaces.is_empty().then_some(None)) {
+        join_all(named.chain(self.namespaces.is_empty().then_some(None)).map(|scope| {
             let (run, listed) = controller.clone().run(scope);
             self.running.spawn(run);
-            self.listed.push(listed.boxed());
-        }
+            listed
+        }))
     }
 }

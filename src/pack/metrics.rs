@@ -3,7 +3,10 @@
 use kube::ResourceExt;
 use prometheus_client::metrics::{counter::Counter, family::Family};
 
-use crate::{api::PackReconcile, telemetry::Metrics};
+use crate::{
+    api::PackReconcile,
+    telemetry::{Histograms, Metrics, durations},
+};
 
 type ByOutcome = Family<[(&'static str, String); 2], Counter>;
 
@@ -11,12 +14,14 @@ type ByOutcome = Family<[(&'static str, String); 2], Counter>;
 pub struct PackMetrics {
     passes: ByOutcome,
     packs: ByOutcome,
+    seconds: Histograms<1>,
 }
 
 impl PackMetrics {
     pub fn new(metrics: &Metrics) -> Self {
         Self {
             passes: metrics.register("redrive_pack_passes", "Passes that ended, finished or owed", Family::default()),
+            seconds: metrics.register("redrive_pass_duration_seconds", "How long passes took", durations()),
             packs: metrics.register(
                 "redrive_packs",
                 "Packs that were looked at, by what came of it",
@@ -28,6 +33,12 @@ impl PackMetrics {
     /// Both outcomes get a series, so that a rate has a denominator.
     pub fn pass_ended(&self, object: &PackReconcile, finished: bool) {
         let namespace = object.namespace().unwrap_or_default();
+        if let Some(pass) = object.status.as_ref().and_then(|status| status.last_pass.as_ref()) {
+            let took = pass.finished_at.unwrap_or(pass.started_at).duration_since(pass.started_at);
+            self.seconds
+                .get_or_create(&[("outcome", if finished { "finished" } else { "owed" })])
+                .observe(took.as_secs_f64());
+        }
         add(&self.passes, &namespace, "finished", finished.into());
         add(&self.passes, &namespace, "owed", (!finished).into());
     }

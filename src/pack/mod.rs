@@ -98,10 +98,12 @@ impl Packs {
         let (ledger, report) = (self.0.ledger(&drive.object), Arc::new(OnceLock::new()));
         let (indexer, object, waker) = (self.0.clone(), drive.object.clone(), drive.waker.clone());
         let (written, ended, in_flight) = (ledger.clone(), report.clone(), drive.metrics.in_flight());
+        let span = drive.span.client("pass");
         let task = async move {
             let result = AssertUnwindSafe(indexer.pass(&object, &written, &ranges)).catch_unwind().await;
             let result = result.unwrap_or_else(|_| Err(Failure::new(PackReason::Interrupted, "the pass panicked")));
-            _ = ended.set(written.report(result));
+            let report = ended.get_or_init(|| written.report(result));
+            report.result.as_ref().err().inspect(|failure| span.fail(failure.message.clone()));
             drop(in_flight);
             waker.wake();
         };

@@ -44,6 +44,7 @@ pub struct Listed {
     pub key: String,
     pub etag: String,
     pub size: u64,
+    pub last_modified: i64,
 }
 
 pub struct Page {
@@ -170,7 +171,13 @@ impl Store {
                 unquoted(object.e_tag.as_deref().unwrap_or_default()).to_owned(),
                 object.size.unwrap_or(0).unsigned_abs(),
             );
-            Ok(Listed { key: key.ok_or_else(|| failed("a key is missing, or is not UTF-8"))?, etag, size })
+            let last_modified = object.last_modified.map_or(0, |time| time.secs());
+            Ok(Listed {
+                key: key.ok_or_else(|| failed("a key is missing, or is not UTF-8"))?,
+                etag,
+                size,
+                last_modified,
+            })
         });
         Ok(Page { objects: objects.collect::<Result<_, Failure>>()?, next })
     }
@@ -188,6 +195,14 @@ impl Store {
             last_modified: head.last_modified.map_or(0, |time| time.secs()),
             user_metadata: head.metadata.unwrap_or_default().into_iter().collect(),
         })
+    }
+
+    /// Whether the bucket is there; `None` if the store does not answer. A 403 shows that it is.
+    pub async fn has_bucket(&self) -> Option<bool> {
+        match self.client.head_bucket().bucket(&self.bucket).send().await {
+            Ok(_) => Some(true),
+            Err(error) => error.raw_response().map(|response| response.status().as_u16() == 403),
+        }
     }
 
     /// Exactly these bytes of exactly this version. The range must not be empty.

@@ -5,13 +5,18 @@
 
 use std::{
     sync::{Arc, atomic::AtomicU64},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
 use prometheus_client::{
     encoding::prometheus_text,
-    metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
+    metrics::{
+        counter::Counter,
+        family::Family,
+        gauge::Gauge,
+        histogram::{Histogram, exponential_buckets},
+    },
     registry::{Metric, Registry},
 };
 
@@ -19,7 +24,7 @@ use super::in_flight::{Flights, InFlight};
 use crate::api::{Bound, Stage};
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
-type Histograms<const N: usize> = Family<Labels<N>, Histogram, fn() -> Histogram>;
+pub type Histograms<const N: usize> = Family<Labels<N>, Histogram, fn() -> Histogram>;
 type ObjectLabels = [(&'static str, String); 4];
 
 const STAGES: [(Stage, &str); 7] = [
@@ -38,6 +43,7 @@ pub struct Metrics {
     give_ups: Family<Labels<2>, Counter>,
     drives: Family<Labels<2>, Counter>,
     poll_lag: Histograms<1>,
+    drive_seconds: Histograms<1>,
     in_flight: Family<Labels<1>, Gauge>,
     in_flight_oldest: Family<Labels<1>, Gauge<f64, AtomicU64>>,
     objects: Arc<Mutex<Family<ObjectLabels, Gauge>>>,
@@ -49,9 +55,16 @@ fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metri
     metric
 }
 
+/// Histograms from a millisecond to over an hour.
+pub fn durations<const N: usize>() -> Histograms<N> {
+    Histograms::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 4.0, 12)))
+}
+
 impl Metrics {
     pub fn new() -> Self {
         let mut registry = Registry::default();
+        #[cfg(target_os = "linux")]
+        registry.register_collector(Box::new(super::process::ProcessFigures));
         let r = &mut registry;
         let build = add(r, "redrive_build_info", "The operator's version", Family::<Labels<1>, Gauge>::default());
         build.get_or_create(&[("version", env!("CARGO_PKG_VERSION"))]).set(1);
@@ -61,6 +74,12 @@ impl Metrics {
             give_ups: add(r, "redrive_reconcile_giveup", "Tombstones written, by the bound reached", Family::default()),
             drives: add(r, "redrive_drive", "Drives, by what they amounted to", Family::default()),
             poll_lag: add(r, "redrive_poll_lag_seconds", "How long after its time each poll began", lag),
+            drive_seconds: add(
+                r,
+                "redrive_drive_duration_seconds",
+                "How long drives took, with their write",
+                durations(),
+            ),
             in_flight: add(r, "redrive_in_flight", "Calls and passes under way", Family::default()),
             in_flight_oldest: add(
                 r,
@@ -93,6 +112,7 @@ impl Metrics {
                 .map(|(bound, name)| (bound, self.give_ups.get_or_create_owned(&[label, ("reason", name)]))),
             drives: STAGES.map(|(stage, name)| (stage, self.drives.get_or_create_owned(&[label, ("stage", name)]))),
             poll_lag: self.poll_lag.get_or_create_owned(&[label]),
+            drive_seconds: self.drive_seconds.get_or_create_owned(&[label]),
             objects: self.objects.clone(),
             flights,
         }
@@ -113,11 +133,28 @@ pub struct KindMetrics {
     give_ups: [(Bound, Counter); BOUNDS.len()],
     drives: [(Stage, Counter); STAGES.len()],
     poll_lag: Histogram,
+    drive_seconds: Histogram,
     objects: Arc<Mutex<Family<ObjectLabels, Gauge>>>,
     flights: Arc<Flights>,
 }
 
 impl KindMetrics {
+    /// For a kind that has no budget, and so must not show series for one.
+    pub fn unpublished() -> Self {
+        Metrics::new().of_kind("")
+    }
+
+    /// Measures until the result is dropped.
+    pub fn time_drive(&self) -> impl Drop {
+        struct Timer<'a>(&'a Histogram, Instant);
+        impl Drop for Timer<'_> {
+            fn drop(&mut self) {
+                self.0.observe(self.1.elapsed().as_secs_f64());
+            }
+        }
+        Timer(&self.drive_seconds, Instant::now())
+    }
+
     pub fn drove(&self, stage: Stage) {
         increment(&self.drives, stage);
     }

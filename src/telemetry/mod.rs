@@ -1,7 +1,11 @@
-//! What the operator tells of itself: logs and metrics.
+//! What the operator tells of itself: logs, metrics and traces.
 
 mod in_flight;
 pub mod logs;
 mod metrics;
+#[cfg(target_os = "linux")]
+mod process;
+pub mod traces;
 
-pub use metrics::{Counted, KindMetrics, Metrics};
+pub use metrics::{Counted, Histograms, KindMetrics, Metrics, durations};
+pub use traces::Span;

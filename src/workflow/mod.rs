@@ -10,13 +10,15 @@ pub mod limits;
 mod plan;
 mod request;
 mod response;
+mod retry;
 #[cfg(test)]
 pub mod simulation;
 
-pub use decide::{Admission, Dispatch, Flight, Observed, decide};
+pub use decide::{Admission, Decision, Dispatch, Flight, Note, Observed, PolicyView, decide};
 pub use plan::{InvalidSpec, Plan};
 pub use request::Request;
 pub use response::{Outcome, Response};
+pub use retry::ErrorCode;
 
 use crate::api::Reason;
 

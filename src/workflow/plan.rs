@@ -139,6 +139,19 @@ fn compile_step(index: usize, step: &Step, graph: &Graph) -> Result<Planned, Inv
         (None, None, Some(duration)) => Action::Sleep(duration),
         _ => return Err(InvalidSpec::new(&path, "a step needs exactly one of http, event and sleep")),
     };
+    let misplaced = [
+        ("timeout", step.timeout.is_some() && step.sleep.is_some(), "a sleep has no timeout"),
+        ("policy", step.policy.is_some() && step.http.is_none(), "only an http step has a policy"),
+        ("retry", step.retry.is_some() && step.http.is_none(), "only an http step is retried"),
+        (
+            "retry",
+            step.retry.is_some() && step.http.as_ref().is_some_and(|http| http.until.is_some()),
+            "until already repeats a failed call",
+        ),
+    ];
+    if let Some((field, _, problem)) = misplaced.into_iter().find(|(_, is_misplaced, _)| *is_misplaced) {
+        return Err(InvalidSpec::new(&format!("{path}.{field}"), format!("{problem}; leave it out")));
+    }
     let (when, fail_if) = (optional(&step.when, &path, "when")?, optional(&step.fail_if, &path, "failIf")?);
 
     let mut reads = StepReads { graph, index, params: false, steps: BTreeSet::new() };
@@ -235,6 +248,7 @@ mod tests {
                 "[{name: a, sleep: 0}, {name: b, event: {match: steps.a.output}}]",
                 r#"spec.steps[1].event.match: step "a" may not have run yet"#,
             ),
+            ("[{name: a, retry: {}, event: {type: t}}]", "spec.steps[0].retry: only an http step"),
             ("[{name: a, http: {url: 'ftp://host'}}]", "spec.steps[0].http.url: "),
             ("[{name: a, http: {url: 'http://h', headers: {'a b': c}}}]", "spec.steps[0].http.headers.a b: "),
             (

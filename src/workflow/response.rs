@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{
-    Cause,
+    Cause, ErrorCode,
     expr::{EvalError, Expr, Scope},
     request::Http,
 };
@@ -13,7 +13,8 @@ use crate::api::{Reason, text};
 #[derive(Clone, Debug)]
 pub enum Outcome {
     Answered(Response),
-    /// No answer came: the connection failed, or time ran out.
+    TimedOut(String),
+    /// The connection failed.
     Unanswered(String),
     /// It was not sent, because a Secret could not be read.
     SecretMissing(String),
@@ -36,7 +37,30 @@ pub(super) enum Verdict {
     Done(Value),
     /// It is tried again at the next poll.
     Blocked(Cause),
+    /// It failed in a way that may pass.
+    Transient(Cause, Transient),
     Failed(Cause),
+}
+
+pub(super) struct Transient {
+    pub code: ErrorCode,
+    /// The response's `Retry-After`.
+    pub retry_after: Option<String>,
+}
+
+impl Outcome {
+    /// What it says of the dependency, for its breaker: only a failure that may pass counts against it.
+    pub fn is_healthy(&self) -> Option<bool> {
+        match self {
+            Self::Answered(response) => Some(ErrorCode::of_status(response.status).is_none()),
+            Self::TimedOut(_) | Self::Unanswered(_) => Some(false),
+            Self::SecretMissing(_) | Self::Hopeless(_) => None,
+        }
+    }
+}
+
+fn transient(reason: Reason, message: &str, code: ErrorCode) -> Verdict {
+    Verdict::Transient(Cause::new(reason, message), Transient { code, retry_after: None })
 }
 
 impl Http {
@@ -49,7 +73,8 @@ impl Http {
                 }
                 self.judge_response(response, &scope).unwrap_or_else(|error| Verdict::Failed(error.into()))
             }
-            Outcome::Unanswered(message) => self.call_failed(message.clone()),
+            Outcome::TimedOut(message) => transient(Reason::TimedOut, message, ErrorCode::Timeout),
+            Outcome::Unanswered(message) => transient(Reason::CallFailed, message, ErrorCode::Connection),
             Outcome::SecretMissing(message) => Verdict::Blocked(Cause::new(Reason::SecretMissing, message)),
             Outcome::Hopeless(cause) => Verdict::Failed(cause.clone()),
         }
@@ -62,7 +87,7 @@ impl Http {
             None => (!(200..300).contains(&response.status)).then(String::new),
         };
         if let Some(why) = unmet {
-            return Ok(self.call_failed(format!("{answered}{why}{}", body_excerpt(response))));
+            return Ok(self.call_failed(response, format!("{answered}{why}{}", body_excerpt(response))));
         }
         if let Some(until) = &self.until
             && let Some(why) = self::unmet(scope, until, "until")?
@@ -73,9 +98,14 @@ impl Http {
         Ok(Verdict::Done(self.output.as_ref().map_or_else(|| Ok(response.value.clone()), |output| scope.json(output))?))
     }
 
-    fn call_failed(&self, message: String) -> Verdict {
+    fn call_failed(&self, response: &Response, message: String) -> Verdict {
         let cause = Cause::new(Reason::CallFailed, message);
-        if self.until.is_some() { Verdict::Blocked(cause) } else { Verdict::Failed(cause) }
+        let retry_after = response.value["headers"]["retry-after"].as_str().map(str::to_owned);
+        match ErrorCode::of_status(response.status) {
+            Some(code) => Verdict::Transient(cause, Transient { code, retry_after }),
+            None if self.until.is_some() => Verdict::Blocked(cause),
+            None => Verdict::Failed(cause),
+        }
     }
 }
 

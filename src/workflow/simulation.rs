@@ -6,7 +6,9 @@ use jiff::{SignedDuration, Timestamp};
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 
-use super::{Admission, Flight, InvalidSpec, Observed, Outcome, Plan, Request, Response, STACK_BYTES, decide};
+use super::{
+    Admission, Flight, InvalidSpec, Note, Observed, Outcome, Plan, PolicyView, Request, Response, STACK_BYTES, decide,
+};
 use crate::api::{Budget, Duration, Event, Execution, ExecutionStatus, Phase, REQUESTED_AT, Stage, StepStatus, Terms};
 
 /// The same cases at each run. `PROPTEST_RNG_SEED` picks others.
@@ -31,6 +33,11 @@ pub struct Simulation {
     pub execution: Execution,
     pub now: Timestamp,
     pub admission: Admission,
+    pub policy: PolicyView,
+    /// These two hold for one drive.
+    pub is_released: bool,
+    pub probes: Vec<usize>,
+    pub notes: Vec<Note>,
     /// Every call that was made, with the name of its step.
     pub sent: Vec<(String, Request)>,
     pub writes: usize,
@@ -45,8 +52,19 @@ impl Simulation {
         (execution.metadata.uid, execution.metadata.generation) = (Some("uid".to_owned()), Some(1));
         let plan = on_operator_stack(|| Plan::compile(&execution.spec.steps));
         let (now, flights) = (Timestamp::UNIX_EPOCH, HashMap::new());
-        let mut simulation =
-            Self { execution, now, admission: Admission::Go, sent: Vec::new(), writes: 0, plan, flights };
+        let mut simulation = Self {
+            execution,
+            now,
+            admission: Admission::Go { is_probe: false },
+            policy: PolicyView::default(),
+            is_released: false,
+            probes: Vec::new(),
+            notes: Vec::new(),
+            sent: Vec::new(),
+            writes: 0,
+            plan,
+            flights,
+        };
         simulation.drive();
         simulation
     }
@@ -83,9 +101,16 @@ impl Simulation {
             .flights
             .iter()
             .map(|(step, (at, outcome))| (*step, Flight { sent_at: *at, outcome: outcome.as_ref() }));
-        let observed =
-            Observed { flights: flights.collect(), poll_turn: true, admit: &mut |_, _| self.admission.clone() };
+        let observed = Observed {
+            flights: flights.collect(),
+            poll_turn: true,
+            is_released: std::mem::take(&mut self.is_released),
+            probes: std::mem::take(&mut self.probes),
+            policy: &|_| Some(self.policy),
+            admit: &mut |_, _| self.admission.clone(),
+        };
         let decision = decide(self.plan.as_ref(), &self.execution, &self.terms(), observed, self.now);
+        self.notes.extend(decision.notes.iter().map(|(_, note)| note));
         for call in decision.calls {
             self.flights.insert(call.step, (self.now, None));
             self.sent.push((decision.status.steps[call.step].name.clone(), call.request));

@@ -14,4 +14,6 @@ mod fairness;
 mod lifecycle;
 mod metrics;
 mod packs;
+mod policies;
 mod schema;
+mod traces;

@@ -77,9 +77,11 @@ pub struct Known {
 
 impl Known {
     /// Whether reading this object again could not change the row.
-    pub fn is_settled_for(&self, etag: &str, size: u64, format: Format) -> bool {
+    pub fn is_settled_for(&self, etag: &str, size: u64, last_modified: i64, format: Format) -> bool {
         let is_same = self.etag == etag && self.size == size && self.format == format.as_str();
-        is_same && matches!(self.state, State::Indexed | State::Rejected)
+        // The same bytes with other user metadata have the same ETag.
+        let may_be_mended = self.reason.starts_with("BadMetadata") && self.last_modified != last_modified;
+        is_same && !may_be_mended && matches!(self.state, State::Indexed | State::Rejected)
     }
 }
 

@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use async_trait::async_trait;
 use tokio::sync::Mutex;
 use tokio_postgres::{
-    Client,
+    Client, Transaction,
     types::{ToSql, Type},
 };
 use tokio_util::task::AbortOnDropHandle;
@@ -77,6 +77,14 @@ async fn run<T>(statement: impl Future<Output = Result<T, tokio_postgres::Error>
     in_time(async { statement.await.map_err(refused) }).await
 }
 
+/// A server that waits for a lock does not notice that we have hung up, so it gets timeouts of its own.
+async fn begin(client: &mut Client) -> Result<Transaction<'_>, Failure> {
+    let transaction = run(client.transaction()).await?;
+    let limits = "SET LOCAL lock_timeout = '10s'; SET LOCAL statement_timeout = '30s'; SET LOCAL idle_in_transaction_session_timeout = '30s'";
+    run(transaction.batch_execute(limits)).await?;
+    Ok(transaction)
+}
+
 fn refused(error: tokio_postgres::Error) -> Failure {
     failed(postgres_connect::describe(&error))
 }
@@ -100,7 +108,7 @@ impl Postgres {
 
     async fn migrate(&self) -> Result<(), Failure> {
         let mut client = self.client.lock().await;
-        let transaction = run(client.transaction()).await?;
+        let transaction = begin(&mut client).await?;
         run(transaction.batch_execute(&self.sql("SELECT pg_advisory_xact_lock(hashtext('redrive {t}'))"))).await?;
         let present = self.sql(
             "SELECT relname::text FROM pg_class WHERE relname IN ('{t}', '{t}_entries', '{t}_schema') AND pg_table_is_visible(oid)",
@@ -117,6 +125,8 @@ impl Postgres {
             let statements = self.sql(&format!(r#"{migration}; INSERT INTO "{{t}}_schema" VALUES ({version})"#));
             run(transaction.batch_execute(&statements)).await?;
         }
+        // Reads run outside transactions, so it is here that a table which is locked against them shows.
+        run(transaction.batch_execute(&self.sql(r#"LOCK TABLE "{t}" IN ACCESS SHARE MODE"#))).await?;
         run(transaction.commit()).await
     }
 
@@ -170,7 +180,7 @@ impl Catalog for Postgres {
         let (texts, numbers, bucket) =
             (Type::TEXT_ARRAY, Type::INT8_ARRAY, (&self.bucket as &(dyn ToSql + Sync), Type::TEXT));
         let mut client = self.client.lock().await;
-        let transaction = run(client.transaction()).await?;
+        let transaction = begin(&mut client).await?;
         let columns: [Param; 11] = [
             bucket.clone(),
             (&column(rows, |row| &row.known.key), texts.clone()),

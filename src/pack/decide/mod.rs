@@ -167,7 +167,15 @@ impl Drive<'_> {
                 standing.message = "a notification could not be carried out".to_owned();
             }
             if status.owed && !standing.is_tombstoned() {
-                standing.budget.schedule_poll(self.terms, self.now);
+                // If a notification can never succeed, each pass for it finishes and finds nothing. Those are spaced out too.
+                let is_in_vain =
+                    |pass: &&Pass| status.reason == Some(PackReason::NotifyFailed) && pass.tally.indexed == 0;
+                let rested = status.last_pass.as_ref().filter(is_in_vain).and_then(|pass| pass.finished_at);
+                standing.budget.stall(self.now);
+                standing.budget.schedule_poll(
+                    self.terms,
+                    rested.map_or(self.now, |end| self.terms.max_backoff.after(end).max(self.now)),
+                );
             }
             return;
         }

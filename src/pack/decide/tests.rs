@@ -159,7 +159,7 @@ fn a_pass_clears_only_the_mark_that_it_saw_at_its_start() {
     let mut run = Simulation::start("");
     run.annotate(OWED_AT);
     run.finish();
-    assert_eq!((run.status().reason, run.poll()), (Some(PackReason::NotifyFailed), 500));
+    assert_eq!((run.status().reason, run.poll()), (Some(PackReason::NotifyFailed), 30_500));
     run.finish();
     assert_eq!(run.state(), (PackPhase::Synced, 0, 2));
 }

@@ -1,5 +1,6 @@
 //! Pack formats: from the end of a file to its entries. Pure, and wary: any bytes give an index or a rejection.
 
+mod budget;
 mod dmi;
 mod parquet;
 mod parquet_bounds;
@@ -7,19 +8,17 @@ mod parquet_shape;
 #[cfg(test)]
 mod tests;
 
-use std::{ops::Range, sync::Arc};
+use std::ops::Range;
 
 use serde_json::{Map, Value};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+pub use self::budget::{FooterBudget, Reserved};
 use super::store::Head;
 use crate::api::{Format, text};
 
 const MAX_FOOTER_BYTES: u64 = 64 << 20;
 /// How many times its own size a footer may take once it is decoded.
 const EXPANSION: u64 = 32;
-/// For all footers together. One that needs more has the budget to itself.
-const BUDGET_KIB: u32 = 256 << 10;
 
 /// A format whose index is in a footer.
 pub trait Reader: Send + Sync {
@@ -102,22 +101,4 @@ impl Rejection {
 pub fn storable(value: &Value) -> String {
     // Splitting at escaped backslashes leaves only real escapes in the pieces.
     value.to_string().split(r"\\").map(|piece| piece.replace(r"\u0000", "\u{fffd}")).collect::<Vec<_>>().join(r"\\")
-}
-
-/// The memory that all footers being read or written may take together.
-pub struct FooterBudget(Arc<Semaphore>);
-
-pub type Reserved = OwnedSemaphorePermit;
-
-impl Default for FooterBudget {
-    fn default() -> Self {
-        Self(Arc::new(Semaphore::new(BUDGET_KIB as usize)))
-    }
-}
-
-impl FooterBudget {
-    pub async fn reserve(&self, footer_bytes: u64) -> Reserved {
-        let kib = u32::try_from((footer_bytes * EXPANSION).div_ceil(1024)).unwrap_or(BUDGET_KIB).min(BUDGET_KIB);
-        self.0.clone().acquire_many_owned(kib).await.expect("it is never closed")
-    }
 }

@@ -64,8 +64,15 @@ fn entry(group: &RowGroupMetaData, data_end: u64) -> Option<Entry> {
     let filled = chunks.iter().filter(|chunk| !chunk.is_empty());
     let start = filled.clone().map(|chunk| chunk.start).min().unwrap_or(0);
     let end = Some(filled.map(|chunk| chunk.end).max().unwrap_or(0)).filter(|end| *end <= data_end)?;
-    let bounds = group.columns().iter().map(|chunk| (chunk.column_path().string(), parquet_bounds::of(chunk)));
-    let attributes = storable(&Value::Object(bounds.collect()));
+    let mut bounds = Map::new();
+    for chunk in group.columns() {
+        // Where two columns have one path, the bounds of neither hold for it.
+        bounds
+            .entry(chunk.column_path().string())
+            .and_modify(|taken| *taken = json!({}))
+            .or_insert_with(|| parquet_bounds::of(chunk));
+    }
+    let attributes = storable(&Value::Object(bounds));
     Some(Entry { byte_offset: start, byte_length: end - start, records: group.num_rows().try_into().ok()?, attributes })
 }
 

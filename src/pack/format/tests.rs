@@ -1,7 +1,7 @@
 #[path = "../../../tests/operator/packs/samples.rs"]
 mod samples;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use ::parquet::{
     data_type::ByteArray,

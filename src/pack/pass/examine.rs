@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use serde_json::json;
 
-use super::{Candidate, Session, is_directory_marker};
+use super::{Candidate, FoundBy, Session, is_directory_marker};
 use crate::{
     api::PackReason,
     pack::{
@@ -20,8 +20,8 @@ use crate::{
 const TAIL_BYTES: u64 = 64 << 10;
 /// How often an object that is overwritten while it is read is read again.
 const READS: usize = 3;
-/// After so many requests in a row without an answer the store is down, and waiting out a timeout
-/// for each remaining pack would only delay the next pass.
+/// After so many requests in a row without an answer, the bucket itself is asked. If it is silent
+/// too, waiting out a timeout for each remaining pack would only delay the next pass.
 const MAX_SILENCES: usize = 64;
 
 /// A row to write, and the share of the footer budget that its entries take up until then.
@@ -44,11 +44,21 @@ impl Session<'_> {
                 result = self.look(&candidate, self.catalog.clock().await?).await;
             }
         }
+        if matches!(result, Err(Miss::Gone))
+            && candidate.found_by == FoundBy::Notification
+            && !self.store.has_bucket().await.unwrap_or(false)
+        {
+            result = Err(Miss::Refused(Failure::new(
+                PackReason::HeadFailed,
+                "HEAD says 404, and so does the bucket itself",
+            )));
+        }
         let silences = self.ledger.silences(matches!(result, Err(Miss::Silent(_))));
         let failure = match result {
             Ok(change) => return Ok(change),
             Err(Miss::Gone) => {
-                let row = candidate.row.filter(|row| candidate.may_be_missing && row.state != State::Missing);
+                let row =
+                    candidate.row.filter(|row| candidate.found_by != FoundBy::Listing && row.state != State::Missing);
                 return Ok(row.map(|row| Change { row: missing(row, version), reserved: None }));
             }
             Err(Miss::Changed) => {
@@ -58,7 +68,9 @@ impl Session<'_> {
             Err(Miss::Refused(failure) | Miss::Silent(failure)) => failure,
         };
         self.ledger.failed(&candidate.key, &failure);
-        if silences >= MAX_SILENCES { Err(failure) } else { Ok(None) }
+        let is_store_down =
+            silences > 0 && silences.is_multiple_of(MAX_SILENCES) && self.store.has_bucket().await.is_none();
+        if is_store_down { Err(failure) } else { Ok(None) }
     }
 
     async fn look(&self, candidate: &Candidate, version: i64) -> Result<Option<Change>, Miss> {
@@ -66,7 +78,9 @@ impl Session<'_> {
         if is_directory_marker(&head.key, head.size) {
             return Err(Miss::Gone);
         }
-        if let Some(row) = candidate.row.as_ref().filter(|row| row.is_settled_for(head.etag(), head.size, format)) {
+        if let Some(row) =
+            candidate.row.as_ref().filter(|row| row.is_settled_for(head.etag(), head.size, head.last_modified, format))
+        {
             self.ledger.stands(&row.key, row.state, &row.reason);
             return Ok(None);
         }
@@ -113,14 +127,20 @@ impl Session<'_> {
         let tail_start = head.size.saturating_sub(TAIL_BYTES);
         let tail = read(tail_start..head.size).await?;
         let place = format::locate(reader, head, &tail).map_err(NoIndex::Rejected)?;
-        let reserved = self.footers.reserve(place.end - place.start).await;
-        let footer = match place.start.checked_sub(tail_start) {
-            Some(start) => tail.slice(start as usize..(place.end - tail_start) as usize),
-            None => read(place).await?,
+        let (footer, _downloaded) = match place.start.checked_sub(tail_start) {
+            Some(start) => (tail.slice(start as usize..(place.end - tail_start) as usize), None),
+            None => {
+                let downloaded = self.footers.download(place.end - place.start).await;
+                (read(place).await?, Some(downloaded))
+            }
         };
-        let head = head.clone();
-        let decoded =
-            tokio::task::spawn_blocking(move || reader.decode(&head, &footer, &tail).map(|index| (index, reserved)));
+        let (head, reserved) = (head.clone(), self.footers.decode(footer.len() as u64).await);
+        let decoded = tokio::task::spawn_blocking(move || {
+            reader.decode(&head, &footer, &tail).map(|index| {
+                let kept = index.keep(reserved);
+                (index, kept)
+            })
+        });
         decoded.await.unwrap_or_else(|_| Err(Rejection::corrupt("it cannot be decoded"))).map_err(NoIndex::Rejected)
     }
 }

@@ -39,6 +39,7 @@ struct Book {
     is_listing_complete: bool,
     failures: Vec<Problem>,
     rejections: Vec<Problem>,
+    marked_missing: Vec<String>,
     /// Requests in a row that the store did not answer.
     silences: usize,
 }
@@ -75,7 +76,8 @@ impl Ledger {
                 book.totals.rejected += 1;
                 keep_first(&mut book.rejections, key, PackReason::Rejected, reason);
             }
-            State::Archived | State::Missing => {}
+            State::Missing => book.marked_missing.push(key.to_owned()),
+            State::Archived => {}
         }
     }
 
@@ -89,6 +91,10 @@ impl Ledger {
             State::Archived => &mut tally.archived,
             State::Missing => &mut tally.missing,
         } += 1;
+    }
+
+    pub(super) fn take_marked_missing(&self) -> Vec<String> {
+        std::mem::take(&mut self.book.lock().marked_missing)
     }
 
     pub(super) fn failed(&self, key: &str, failure: &Failure) {

@@ -10,7 +10,8 @@ use futures::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::mpsc::Sender;
 
-use super::{Candidate, Session, is_directory_marker};
+use super::{Candidate, FoundBy, Session, is_directory_marker};
+use crate::api::PackReason;
 use crate::pack::{
     Failure,
     catalog::{Known, SCAN_ROWS, State},
@@ -24,8 +25,8 @@ const PASSES_IN_RANGES: u32 = 9;
 const MAX_LANDMARKS: usize = 128;
 /// Rows that were not listed are held until the listing is complete. Past this, the pass lists again for the rest.
 const MAX_UNLISTED_BYTES: usize = 8 << 20;
-/// A store may skip over many deleted keys without finding one, but not for ever.
-const MAX_EMPTY_PAGES: usize = 10_000;
+/// A store may skip over many deleted keys without finding one, but tokens that go round must end.
+const MAX_IDLE_PAGES: usize = 10_000;
 
 /// Where to split the next listings of one bucket.
 #[derive(Default)]
@@ -126,7 +127,7 @@ impl<'a> Listing<'a> {
         let Session { spec, store, .. } = self.session;
         let (prefix, is_whole) = (&spec.source.prefix, after.is_none() && through.is_none());
         let mut page = store.list(prefix, after, None).await?;
-        let (mut reached, mut empty_pages) = (after.unwrap_or_default().to_owned(), 0);
+        let (mut reached, mut highest, mut idle_pages) = (after.unwrap_or_default().to_owned(), String::new(), 0);
         loop {
             let keys = iter::once(&reached).chain(page.objects.iter().map(|object| &object.key));
             let is_ordered = {
@@ -138,12 +139,12 @@ impl<'a> Listing<'a> {
             if !is_ordered && !is_whole {
                 return Ok(());
             }
-            empty_pages = if page.objects.is_empty() { empty_pages + 1 } else { 0 };
-            if empty_pages > MAX_EMPTY_PAGES {
-                return Err(Failure::new(
-                    crate::api::PackReason::ListFailed,
-                    "the store gives empty pages without end",
-                ));
+            idle_pages += 1;
+            if let Some(key) = page.objects.iter().map(|object| &object.key).max().filter(|key| **key > highest) {
+                (highest, idle_pages) = (key.clone(), 0);
+            }
+            if idle_pages > MAX_IDLE_PAGES {
+                return Err(Failure::new(PackReason::ListFailed, "the store gives pages without end, and no new key"));
             }
 
             let last = page.objects.last().map_or_else(|| reached.clone(), |object| object.key.clone());
@@ -181,12 +182,12 @@ impl<'a> Listing<'a> {
             None => catalog.lookup(&objects.iter().map(|object| object.key.clone()).collect::<Vec<_>>()).await?,
         };
         ledger.listed(objects.len());
-        for Listed { key, etag, size } in objects {
+        for Listed { key, etag, size, last_modified } in objects {
             match rows.remove(&key) {
-                Some(row) if row.is_settled_for(&etag, size, spec.format) => {
+                Some(row) if row.is_settled_for(&etag, size, last_modified, spec.format) => {
                     ledger.stands(&key, row.state, &row.reason)
                 }
-                row => _ = candidates.send(Candidate { key, row, may_be_missing: false }).await,
+                row => _ = candidates.send(Candidate { key, row, found_by: FoundBy::Listing }).await,
             }
         }
         Ok(())

@@ -48,8 +48,18 @@ pub struct Session<'a> {
 struct Candidate {
     key: String,
     row: Option<Known>,
-    /// Whether a 404 is reason enough to mark its row as missing.
-    may_be_missing: bool,
+    found_by: FoundBy,
+}
+
+/// How a key came up, which decides what a 404 for it shows.
+#[derive(Clone, Copy, PartialEq)]
+enum FoundBy {
+    /// Nothing yet: the listing is not complete.
+    Listing,
+    /// That it is gone: a complete listing lacked it.
+    Absence,
+    /// That it is gone, unless it is the bucket that is. No listing has shown the bucket to be there.
+    Notification,
 }
 
 impl Session<'_> {
@@ -72,12 +82,8 @@ impl Session<'_> {
                 return Ok("the store does not list keys in order, so passes mark no row as missing".to_owned());
             }
             let missing_before = self.ledger.tally().missing;
-            self.process_all(found.unlisted.into_iter().map(|row| Candidate {
-                key: row.key.clone(),
-                row: Some(row),
-                may_be_missing: true,
-            }))
-            .await?;
+            let absent = |row: Known| Candidate { key: row.key.clone(), row: Some(row), found_by: FoundBy::Absence };
+            self.process_all(found.unlisted.into_iter().map(absent)).await?;
             if !found.has_more_unlisted || self.ledger.tally().missing == missing_before {
                 return Ok(String::new());
             }
@@ -86,11 +92,23 @@ impl Session<'_> {
 
     pub async fn look_at(&self, keys: Vec<String>) -> Result<(), Failure> {
         let mut rows = self.catalog.lookup(&keys).await?;
-        self.process_all(keys.into_iter().map(|key| Candidate { row: rows.remove(&key), key, may_be_missing: true }))
-            .await
+        self.process_all(keys.into_iter().map(|key| Candidate {
+            row: rows.remove(&key),
+            key,
+            found_by: FoundBy::Notification,
+        }))
+        .await
     }
 
+    /// Those that this marks as missing are looked at once more. The same bytes may have been
+    /// uploaded again meanwhile, by someone who then found the row right and so wrote nothing.
     async fn process_all(&self, all: impl Iterator<Item = Candidate>) -> Result<(), Failure> {
+        self.process_each(all).await?;
+        let marked = self.ledger.take_marked_missing().into_iter();
+        self.process_each(marked.map(|key| Candidate { key, row: None, found_by: FoundBy::Absence })).await
+    }
+
+    async fn process_each(&self, all: impl Iterator<Item = Candidate>) -> Result<(), Failure> {
         let send = |candidates: mpsc::Sender<_>| async move {
             for candidate in all {
                 _ = candidates.send(candidate).await;

@@ -20,9 +20,23 @@ impl<'a> Graph<'a, '_> {
                 self.finish(index, json!(event))
             }
             Err(missing) => {
-                self.steps[index].enter(StepPhase::Blocked, Some(missing));
-                Ok(())
+                let (step, timeout) = (&mut self.steps[index], self.execution.spec.steps[index].timeout);
+                step.wake_at = timeout.zip(step.started_at).map(|(timeout, start)| timeout.after(start));
+                // A timeout gives the wait a known end. A gap still needs someone to see it.
+                let has_known_end = timeout.is_some() && missing.reason == Reason::AwaitingEvent;
+                step.enter(if has_known_end { StepPhase::Waiting } else { StepPhase::Blocked }, Some(missing));
+                self.await_event(index)
             }
+        }
+    }
+
+    pub fn await_event(&self, index: usize) -> Result<(), Cause> {
+        let step = &self.steps[index];
+        match step.wake_at {
+            Some(end) if end <= self.now => {
+                Err(Cause::new(Reason::TimedOut, format!("its timeout passed, and {}", step.message)))
+            }
+            _ => Ok(()),
         }
     }
 

@@ -5,7 +5,7 @@ use std::mem;
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
-use super::{Dispatch, Observed};
+use super::{Dispatch, Note, Observed};
 use crate::{
     api::{Duration, Execution, Reason, StepPhase, StepStatus, text},
     workflow::{
@@ -23,6 +23,9 @@ pub struct Graph<'a, 'o> {
     pub now: Timestamp,
     pub steps: Vec<StepStatus>,
     pub calls: Vec<Dispatch>,
+    pub notes: Vec<(usize, Note)>,
+    /// Whether a probe of this Execution has succeeded, which is a real event for it as for the rest.
+    pub has_closed_breaker: bool,
     /// When a poll's call or a resend was sent that a crash has cut off. Either costs a no-op.
     pub cut_off: Option<Timestamp>,
     /// Whether the events may differ from those that the blocked steps have looked through.
@@ -55,7 +58,7 @@ impl StepStatus {
 
     pub(super) fn end(&mut self, phase: StepPhase, cause: Option<Cause>, now: Timestamp) {
         self.enter(phase, cause);
-        (self.finished_at, self.wake_at, self.call) = (Some(now), None, None);
+        (self.finished_at, self.wake_at, self.retry_after, self.call) = (Some(now), None, None, None);
     }
 }
 
@@ -76,6 +79,8 @@ impl<'a, 'o> Graph<'a, 'o> {
             now,
             steps,
             calls: Vec::new(),
+            notes: Vec::new(),
+            has_closed_breaker: false,
             cut_off: None,
             has_new_events,
             progressed: false,
@@ -134,7 +139,7 @@ impl<'a, 'o> Graph<'a, 'o> {
         match &self.plan.steps[index].action {
             Action::Http(http) => self.call_if_due(index, http),
             Action::Event(wanted) if is_first || self.has_new_events => self.take_event(index, wanted),
-            Action::Event(_) => Ok(()),
+            Action::Event(_) => self.await_event(index),
             Action::Sleep(duration) => self.sleep(index, *duration),
         }
     }

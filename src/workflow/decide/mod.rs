@@ -7,6 +7,7 @@
 mod call;
 mod event;
 mod graph;
+mod record;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -16,8 +17,10 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 
 use self::graph::Graph;
-use super::{Cause, InvalidSpec, Outcome, Plan, Request, limits};
-use crate::api::{Execution, ExecutionStatus, GaveUp, Noop, Reason, Stage, Standing, StepPhase, StepStatus, Terms};
+use super::{Cause, ErrorCode, InvalidSpec, Outcome, Plan, Request, limits};
+use crate::api::{
+    Duration, Execution, ExecutionStatus, GaveUp, Noop, Reason, Retry, Stage, Standing, StepPhase, StepStatus, Terms,
+};
 
 /// What this process knows beyond the stored object.
 pub struct Observed<'a> {
@@ -25,8 +28,21 @@ pub struct Observed<'a> {
     pub flights: HashMap<usize, Flight<'a>>,
     /// Whether the poll lane has given this Execution its turn.
     pub poll_turn: bool,
+    /// Whether a breaker that it waited on has closed, or a policy that it lacked has arrived.
+    pub is_released: bool,
+    /// The steps that a breaker has called to be its probe.
+    pub probes: Vec<usize>,
+    /// The StepPolicy of this name, if there is one.
+    pub policy: &'a dyn Fn(&str) -> Option<PolicyView>,
     /// Whether a step's call may go out now. Asked only when that call is due.
     pub admit: &'a mut dyn FnMut(&StepStatus, usize) -> Admission,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct PolicyView {
+    pub timeout: Option<Duration>,
+    pub retry: Option<Retry>,
+    pub is_circuit_open: bool,
 }
 
 /// A call that this process made.
@@ -39,9 +55,23 @@ pub struct Flight<'a> {
 
 #[derive(Clone, Debug)]
 pub enum Admission {
-    Go,
+    Go {
+        is_probe: bool,
+    },
     /// Not yet; the Execution is woken when that changes.
     Wait(Cause),
+    /// Perhaps never. No attempt is spent.
+    Blocked(Cause),
+    /// The attempt fails without being made.
+    Refused(Cause),
+}
+
+/// What a step's `retry` did, for its metrics.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Note {
+    Retried(ErrorCode),
+    RetrySufficed,
+    RetryExhausted,
 }
 
 /// A call to make.
@@ -49,6 +79,8 @@ pub enum Admission {
 pub struct Dispatch {
     pub step: usize,
     pub request: Request,
+    /// As the step or its policy declares it.
+    pub timeout: Option<Duration>,
 }
 
 #[derive(Debug)]
@@ -56,6 +88,8 @@ pub struct Decision {
     pub status: ExecutionStatus,
     /// To be made only once `status` is stored.
     pub calls: Vec<Dispatch>,
+    /// Each with the position of its step.
+    pub notes: Vec<(usize, Note)>,
     /// When the next timer of a step fires. The time of the next poll is in the budget.
     pub wake_at: Option<Timestamp>,
     pub stage: Stage,
@@ -73,7 +107,14 @@ pub fn decide(
     if execution.has_ended() {
         // Tools read an object as in progress for as long as its status is behind its spec.
         status.standing.acknowledge_spec(&execution.metadata);
-        return Decision { status, calls: Vec::new(), wake_at: None, stage: Stage::Waiting, gave_up: None };
+        return Decision {
+            status,
+            calls: Vec::new(),
+            notes: Vec::new(),
+            wake_at: None,
+            stage: Stage::Waiting,
+            gave_up: None,
+        };
     }
     let steps = std::mem::take(&mut status.steps);
     let has_new_spec = status.standing.has_new_spec(&execution.metadata);
@@ -87,7 +128,7 @@ pub fn decide(
     drive.run(execution, poll_turn);
 
     let Drive { graph, stage, gave_up, .. } = drive;
-    let (wake_at, calls) = (graph.next_timer(), graph.calls);
+    let (wake_at, calls, notes) = (graph.next_timer(), graph.calls, graph.notes);
     status.steps = graph.steps;
     summary::summarise(&mut status, plan, gave_up, now);
     let stage = stage.unwrap_or(match status.standing.budget.next_poll_at() {
@@ -95,7 +136,7 @@ pub fn decide(
         Some(_) => Stage::BackoffSkip,
         None => Stage::Waiting,
     });
-    Decision { status, calls, wake_at, stage, gave_up }
+    Decision { status, calls, notes, wake_at, stage, gave_up }
 }
 
 fn check<'p>(
@@ -122,9 +163,17 @@ impl Drive<'_, '_> {
     fn run(&mut self, execution: &Execution, poll_turn: bool) {
         let meta = &execution.metadata;
         let requested = self.standing.has_new_request(meta);
-        let resumed = (requested || self.standing.has_new_spec(meta)) && self.resume();
+        let released = self.graph.observed.is_released;
+        let resumed = (requested || released || self.standing.has_new_spec(meta)) && self.resume();
 
         self.graph.record_calls();
+        if self.graph.has_closed_breaker {
+            self.resume();
+        }
+        self.graph.offer_probes();
+        if released {
+            self.graph.try_parked_steps();
+        }
         if let Some(sent_at) = self.graph.cut_off.filter(|_| !self.standing.is_tombstoned()) {
             self.standing.budget.begin_poll(sent_at);
         }
@@ -157,6 +206,9 @@ impl Drive<'_, '_> {
             }
             self.resume();
             self.stage.get_or_insert(Stage::Applied);
+        }
+        if !self.graph.any(StepPhase::Blocked) {
+            self.resume();
         }
         if self.standing.is_tombstoned() {
             return;

@@ -55,7 +55,7 @@ pub fn refuse(
     status.standing.budget.progress();
     status.standing.budget.stop_polling();
     conclude(&mut status, Phase::Failed, Some(cause), now);
-    Decision { status, calls: Vec::new(), wake_at: None, stage: Stage::Applied, gave_up: None }
+    Decision { status, calls: Vec::new(), notes: Vec::new(), wake_at: None, stage: Stage::Applied, gave_up: None }
 }
 
 fn conclude(status: &mut ExecutionStatus, phase: Phase, cause: Option<Cause>, now: Timestamp) {

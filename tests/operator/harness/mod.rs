@@ -27,7 +27,7 @@ pub use self::{
     bucket::{Bucket, S3},
     cluster::Cluster,
     database::Database,
-    endpoint::{Endpoint, Gate, Received, reply},
+    endpoint::{Endpoint, Gate, Received, reply, serve},
     history::History,
     operator::{Operator, redrive},
     proxy::Proxy,
@@ -125,6 +125,11 @@ impl World {
         let names: Vec<_> = (0..count).map(|number| format!("{prefix}-{number}")).collect();
         stream::iter(&names).for_each_concurrent(16, |name| self.create(name, spec)).await;
         names
+    }
+
+    /// Creates a StepPolicy whose spec is this YAML.
+    pub async fn try_policy(&self, name: &str, spec: &str) -> Result<DynamicObject, String> {
+        self.try_apply(json!({"apiVersion": "redrive.dev/v1alpha1", "kind": "StepPolicy", "metadata": {"name": name}, "spec": yaml(spec)})).await
     }
 
     pub async fn secret(&self, name: &str, data: Value) {

@@ -99,7 +99,7 @@ impl Operator {
     pub async fn scrape(&self) -> Scrape {
         let text = self.http.get(format!("{}/metrics", self.metrics_url)).send().await.unwrap().text().await.unwrap();
         let samples = text.lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.rsplit_once(' '));
-        Scrape { series: samples.map(|(series, value)| (series.to_owned(), value.parse().unwrap())).collect() }
+        Scrape { series: samples.map(|(series, value)| (series.to_owned(), value.parse().unwrap())).collect(), text }
     }
 }
 
@@ -115,6 +115,7 @@ impl Drop for Operator {
 }
 
 pub struct Scrape {
+    pub text: String,
     pub series: BTreeMap<String, f64>,
 }
 

@@ -95,10 +95,16 @@ async fn keys_are_exact_and_a_second_pass_only_lists(database: Database) {
 async fn a_dmi_pack_gives_an_entry_for_each_tensor(database: Database) {
     let packs = Packs::new(database).await;
     let (bytes, user) = samples::dmi(|_| ());
-    packs.bucket.put_with(&format!("run=a%2Fb/{}.dmi-pack", samples::DMI_ID), bytes, user).await;
+    let key = format!("run=a%2Fb/{}.dmi-pack", samples::DMI_ID);
+    packs.bucket.put(&key, bytes.clone()).await;
     packs.create("format: DmiPack").await;
     let _operator = packs.world.operator(&[]).await;
-    packs.synced().await;
+    assert!(packs.synced().await.problems[0].message.starts_with("BadMetadata"));
+    // Mending the user metadata changes only the time, which has whole seconds.
+    eventually_equals(Some(1), async || {
+        (packs.bucket.put_with(&key, bytes.clone(), user.clone()).await, packs.pass().await.packs).1
+    })
+    .await;
     assert_eq!(packs.sql("SELECT ordinal, byte_offset, byte_length FROM {t}_entries").await, ["0|64|16", "1|128|16"]);
     let metadata = yaml(&packs.sql("SELECT metadata FROM {t}").await[0]);
     assert_eq!((&metadata["pack_id"], &metadata["user"]["dmi-record-count"]), (&json!(samples::DMI_ID), &json!("2")));

@@ -88,3 +88,21 @@ async fn minios_own_webhook_gets_in_with_the_fixed_token_and_a_custom_authority_
     eventually_equals(vec!["k=v/a b+c%d|missing".to_owned()], async || packs.states().await).await;
     assert_eq!(operator.http.post(route).bearer_auth("other-token").body("{}").send().await.unwrap().status(), 401);
 }
+
+#[tokio::test]
+async fn a_late_404_does_not_leave_a_pack_missing_that_was_uploaded_again() {
+    let packs = Packs::new(Database::Postgres).await;
+    packs.bucket.put("a", "x").await;
+    packs.create("{}").await;
+    let operator = packs.world.operator(&[]).await;
+    packs.synced().await;
+    // To the operator, this is a deletion that was undone after its HEAD.
+    let is_first = once();
+    packs.proxy.inject(move |_| is_first().then(|| s3_error(404, "NoSuchKey")));
+    assert_eq!(packs.notify(&operator, json!({"keys": ["a"]})).await.0, 200);
+    assert_eq!(packs.states().await, ["a|indexed"]);
+
+    packs.proxy.inject(|_| Some(s3_error(404, "NoSuchBucket")));
+    assert_eq!(packs.notify(&operator, json!({"keys": ["a"]})).await.0, 503);
+    assert_eq!(packs.states().await, ["a|indexed"]);
+}

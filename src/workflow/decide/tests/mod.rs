@@ -4,6 +4,7 @@ mod budget;
 mod calls;
 mod events;
 mod graph;
+mod policies;
 mod properties;
 
 use serde_json::json;

@@ -1,0 +1,159 @@
+//! Lets an Execution's calls out: past their policy's breaker, rate limit and bulkhead, and then
+//! their namespace's share. Nothing here holds a task; a step that must wait keeps a ticket.
+
+use std::{collections::HashMap, sync::Arc};
+
+use kube::ResourceExt;
+use parking_lot::Mutex;
+
+use super::{Caller, parking::Parking};
+use crate::{
+    api::{Execution, ExecutionStatus, Reason, StepPhase, StepStatus},
+    cluster::{Drive, Share, Ticket, Work},
+    policy::{Decided, Passage, Permit, Policy, Series},
+    workflow::{Admission, Cause},
+};
+
+/// By the position of their step.
+#[derive(Default)]
+pub struct Admissions {
+    queued: HashMap<usize, Queued>,
+    /// The refusals of this drive, which count once it is stored.
+    refusals: Vec<(Arc<Series>, Decided)>,
+}
+
+struct Queued {
+    policy: Option<(Arc<Policy>, Passage)>,
+    /// It gives nothing if the bulkhead's queue is full.
+    ticket: Ticket<Option<(Option<Permit>, Share)>>,
+    /// The queue that the ticket stands in.
+    waits_at: Arc<Mutex<Reason>>,
+    /// Present once the call has been told to go.
+    work: Option<Work>,
+}
+
+/// What an admitted call holds.
+pub struct Admitted {
+    pub policy: Option<(Arc<Policy>, Passage)>,
+    pub places: Option<(Option<Permit>, Share)>,
+    pub work: Work,
+}
+
+impl Admissions {
+    pub fn ask(
+        &mut self,
+        caller: &Caller,
+        drive: &Drive<Execution>,
+        parking: &Parking,
+        step: &StepStatus,
+        index: usize,
+    ) -> Admission {
+        let held = self.queued.remove(&index);
+        let Some(work) = drive.cluster.shutdown.begin_work() else {
+            return Admission::Wait(Cause::new(
+                Reason::Queued,
+                "the operator is stopping; the next one makes the call",
+            ));
+        };
+        let (namespace, name) =
+            (drive.object.namespace().unwrap_or_default(), drive.object.spec.steps[index].policy.as_deref());
+        let (policy, name) = (name.map(|name| caller.policies.get(&namespace, name)), name.unwrap_or_default());
+        // A breaker that has opened since also stops those who were already in the queues behind it.
+        let mut queued = match (held, policy) {
+            (_, Some(None)) => {
+                return Admission::Blocked(Cause::new(
+                    Reason::PolicyMissing,
+                    format!("StepPolicy {name:?} does not exist in this namespace"),
+                ));
+            }
+            (Some(held), None) => held,
+            (Some(held), Some(Some(policy)))
+                if held.policy.as_ref().is_some_and(|(_, passage)| passage.is_valid_for(&policy)) =>
+            {
+                held
+            }
+            (_, None) => Queued::join(caller, &namespace, step, None),
+            (_, Some(Some(policy))) => match policy.pass(parking.place(index), drive.now) {
+                Some(passage) => Queued::join(caller, &namespace, step, Some((policy, passage))),
+                None => {
+                    self.refusals.push((policy.series.clone(), Decided::CircuitBreaker(false)));
+                    return Admission::Blocked(Cause::new(
+                        Reason::CircuitOpen,
+                        format!("the breaker of StepPolicy {name:?} is open"),
+                    ));
+                }
+            },
+        };
+
+        let waited_at = *queued.waits_at.lock();
+        let admission = match queued.ticket.grant(drive.waker) {
+            Some(Some(_)) => {
+                queued.work = Some(work);
+                Admission::Go { is_probe: queued.policy.as_ref().is_some_and(|(_, passage)| passage.is_probe) }
+            }
+            Some(None) => {
+                self.refusals
+                    .extend(queued.policy.map(|(policy, _)| (policy.series.clone(), Decided::Bulkhead(false))));
+                return Admission::Refused(Cause::new(
+                    Reason::BulkheadFull,
+                    format!("the bulkhead of StepPolicy {name:?} and its queue are full"),
+                ));
+            }
+            None => {
+                let reason = *queued.waits_at.lock();
+                if reason == Reason::RateLimited && waited_at != reason {
+                    self.refusals.extend(
+                        queued.policy.iter().map(|(policy, _)| (policy.series.clone(), Decided::RateLimit(false))),
+                    );
+                }
+                Admission::Wait(Cause::new(
+                    reason,
+                    match reason {
+                        Reason::RateLimited => format!("it waits its turn under the rate limit of StepPolicy {name:?}"),
+                        Reason::BulkheadQueued => {
+                            format!("it waits for a place in the bulkhead of StepPolicy {name:?}")
+                        }
+                        _ => format!("this namespace has {} calls under way", super::CALLS_PER_NAMESPACE),
+                    },
+                ))
+            }
+        };
+        self.queued.insert(index, queued);
+        admission
+    }
+
+    pub fn begin_drive(&mut self) {
+        self.refusals.clear();
+    }
+
+    pub fn take(&mut self, index: usize) -> Option<Admitted> {
+        let Queued { policy, ticket, work, .. } = self.queued.remove(&index)?;
+        Some(Admitted { policy, places: ticket.into_grant().flatten(), work: work? })
+    }
+
+    /// Counts the refusals of a status that has been stored, and gives up the places that it no longer wants.
+    pub fn settle(&mut self, drive: &Drive<Execution>, status: &ExecutionStatus) {
+        self.refusals.drain(..).for_each(|(series, decided)| series.record(decided, &drive.span));
+        self.queued.retain(|index, _| {
+            status.steps.get(*index).and_then(|step| step.wake_at).is_some_and(|due| due <= drive.now)
+        });
+    }
+}
+
+impl Queued {
+    fn join(caller: &Caller, namespace: &str, step: &StepStatus, policy: Option<(Arc<Policy>, Passage)>) -> Self {
+        let shares = if step.phase == StepPhase::Blocked { &caller.polls } else { &caller.first_calls };
+        let (share, waits_at) = (shares.acquire(namespace), Arc::new(Mutex::new(Reason::Queued)));
+        let (limits, place) = (policy.as_ref().map(|(policy, _)| policy.clone()), waits_at.clone());
+        let ticket = Ticket::new(async move {
+            let mut permit = None;
+            if let Some(policy) = limits {
+                policy.take_token(|| *place.lock() = Reason::RateLimited).await;
+                permit = Some(policy.take_permit(|| *place.lock() = Reason::BulkheadQueued).await?);
+            }
+            *place.lock() = Reason::Queued;
+            Some((permit, share.await))
+        });
+        Self { policy, ticket, waits_at, work: None }
+    }
+}

@@ -1,0 +1,39 @@
+//! The usual figures of a process, under Prometheus's usual names. They are read at each scrape.
+
+use procfs::{ProcResult, process::Process};
+use prometheus_client::{
+    collector::Collector,
+    encoding::{DescriptorEncoder, EncodeMetric},
+    metrics::{counter::ConstCounter, gauge::ConstGauge},
+};
+
+#[derive(Debug)]
+pub struct ProcessFigures;
+
+type Figure = (&'static str, &'static str, Box<dyn EncodeMetric>);
+
+fn read() -> ProcResult<[Figure; 5]> {
+    let process = Process::myself()?;
+    let (stat, seconds) = (process.stat()?, |ticks: u64| ticks as f64 / procfs::ticks_per_second() as f64);
+    let gauge = |value: f64| Box::new(ConstGauge::new(value));
+    Ok([
+        ("process_cpu_seconds", "CPU time spent.", Box::new(ConstCounter::new(seconds(stat.utime + stat.stime)))),
+        ("process_resident_memory_bytes", "Resident memory.", gauge((stat.rss * procfs::page_size()) as f64)),
+        ("process_open_fds", "Open file descriptors.", gauge(process.fd_count()? as f64)),
+        ("process_threads", "Threads.", gauge(stat.num_threads as f64)),
+        (
+            "process_start_time_seconds",
+            "When it started.",
+            gauge(procfs::boot_time_secs()? as f64 + seconds(stat.starttime)),
+        ),
+    ])
+}
+
+impl Collector for ProcessFigures {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> std::fmt::Result {
+        for (name, help, metric) in read().into_iter().flatten() {
+            metric.encode(encoder.encode_descriptor(name, help, None, metric.metric_type())?)?;
+        }
+        Ok(())
+    }
+}

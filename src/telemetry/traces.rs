@@ -1,0 +1,99 @@
+//! Traces, sent by OTLP over HTTP when the standard `OTEL_*` variables name a collector.
+//!
+//! An object's UID is its trace's id. So all its drives and attempts fall into one trace, whichever
+//! process made them, and nothing need be stored.
+
+use std::{cell::Cell, env};
+
+use opentelemetry::{
+    Context, KeyValue, SpanId, TraceId, global,
+    trace::{SpanKind, Status, TraceContextExt, Tracer},
+};
+use opentelemetry_otlp::{ExporterBuildError, SpanExporter};
+use opentelemetry_sdk::{
+    Resource,
+    trace::{IdGenerator, RandomIdGenerator, SdkTracerProvider},
+};
+
+thread_local! {
+    /// The id for the trace that this thread is starting. The SDK has no other way to be told it.
+    static NEXT_TRACE: Cell<Option<TraceId>> = const { Cell::new(None) };
+}
+
+#[derive(Debug)]
+struct Ids;
+
+impl IdGenerator for Ids {
+    fn new_trace_id(&self) -> TraceId {
+        NEXT_TRACE.take().unwrap_or_else(|| RandomIdGenerator::default().new_trace_id())
+    }
+
+    fn new_span_id(&self) -> SpanId {
+        RandomIdGenerator::default().new_span_id()
+    }
+}
+
+/// Shut the result down to send the last spans.
+pub fn init() -> Result<Option<SdkTracerProvider>, ExporterBuildError> {
+    let variable = |name| env::var(name).unwrap_or_default().to_lowercase();
+    let has_collector = ["OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"]
+        .into_iter()
+        .any(|name| !variable(name).is_empty());
+    if !has_collector || variable("OTEL_SDK_DISABLED") == "true" || variable("OTEL_TRACES_EXPORTER") == "none" {
+        return Ok(None);
+    }
+    let mut resource = Resource::builder().with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")));
+    if variable("OTEL_SERVICE_NAME").is_empty() && !variable("OTEL_RESOURCE_ATTRIBUTES").contains("service.name=") {
+        resource = resource.with_service_name("redrive");
+    }
+    let provider = SdkTracerProvider::builder().with_batch_exporter(SpanExporter::builder().with_http().build()?);
+    let provider = provider.with_id_generator(Ids).with_resource(resource.build()).build();
+    global::set_tracer_provider(provider.clone());
+    Ok(Some(provider))
+}
+
+/// A span that ends when it is dropped. With no collector it does nothing.
+#[derive(Default)]
+pub struct Span(Context);
+
+impl Span {
+    pub fn of_object(name: &'static str, uid: &str) -> Self {
+        NEXT_TRACE.set(TraceId::from_hex(&uid.replace('-', "")).ok());
+        Self::default().child(name, SpanKind::Internal)
+    }
+
+    /// A call, or a pass.
+    pub fn client(&self, name: &'static str) -> Self {
+        self.child(name, SpanKind::Client)
+    }
+
+    fn child(&self, name: &'static str, kind: SpanKind) -> Self {
+        let tracer = global::tracer("redrive");
+        Self(Context::new().with_span(tracer.span_builder(name).with_kind(kind).start_with_context(&tracer, &self.0)))
+    }
+
+    pub fn set(&self, key: &'static str, value: impl Into<opentelemetry::Value>) {
+        self.0.span().set_attribute(KeyValue::new(key, value));
+    }
+
+    pub fn fail(&self, message: String) {
+        self.0.span().set_status(Status::error(message));
+    }
+
+    /// `describe` gives the name and the attributes. It is called only if the span is kept.
+    pub fn event(&self, describe: impl FnOnce() -> (&'static str, Vec<(&'static str, String)>)) {
+        if self.0.span().is_recording() {
+            let (name, attributes) = describe();
+            self.0
+                .span()
+                .add_event(name, attributes.into_iter().map(|(key, value)| KeyValue::new(key, value)).collect());
+        }
+    }
+
+    /// The W3C header that makes a server's spans children of this one.
+    pub fn traceparent(&self) -> Option<String> {
+        let span = self.0.span();
+        let context = Some(span.span_context()).filter(|context| context.is_valid())?;
+        Some(format!("00-{}-{}-{:02x}", context.trace_id(), context.span_id(), context.trace_flags().to_u8()))
+    }
+}

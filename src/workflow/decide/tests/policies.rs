@@ -1,0 +1,164 @@
+use super::*;
+use crate::workflow::{Admission, Cause, ErrorCode, Note};
+
+const GO: Admission = Admission::Go { is_probe: false };
+
+fn call(more: &str) -> Simulation {
+    Simulation::start(&format!(
+        "{{giveUp: {{maxNoops: 2}}, steps: [{{name: a, http: {{url: 'http://host'}}, {more}}}]}}"
+    ))
+}
+
+fn busy(retry_after: &str) -> Outcome {
+    let Outcome::Answered(mut response) = answer(429, json!("")) else { unreachable!() };
+    response.value["headers"]["retry-after"] = retry_after.into();
+    Outcome::Answered(response)
+}
+
+fn next_attempt_in(run: &Simulation) -> i128 {
+    run.step("a").wake_at.unwrap().duration_since(run.now).as_millis()
+}
+
+/// Tombstoned behind an open breaker, with one attempt made.
+fn parked() -> Simulation {
+    let mut run = call("policy: p, retry: {attempts: 2}");
+    (run.admission, run.policy.is_circuit_open) = (Admission::Blocked(Cause::new(Reason::CircuitOpen, "open")), true);
+    run.answer(&answer(503, json!("")));
+    run.wait(1);
+    (0..2).for_each(|_| _ = run.poll());
+    assert_eq!(
+        (run.phase(), run.status().reason, run.step("a").attempts),
+        (Phase::Tombstoned, Some(Reason::CircuitOpen), 1)
+    );
+    run
+}
+
+#[test]
+fn without_jitter_the_waits_double_and_there_is_none_after_the_last_attempt() {
+    let mut run = call("retry: {attempts: 3, initialDelay: 5m, maxDelay: 1h, jitter: false}");
+    for seconds in [300, 600] {
+        run.answer(&answer(503, json!("")));
+        assert_eq!((run.status().reason, next_attempt_in(&run)), (Some(Reason::Retrying), i128::from(seconds) * 1000));
+        run.restart();
+        run.wait(seconds);
+    }
+    run.answer(&Outcome::TimedOut("slow".to_owned()));
+    assert_eq!((run.phase(), run.status().reason, run.budget().give_ups()), (Phase::Failed, Some(Reason::TimedOut), 0));
+    let retried = Note::Retried(ErrorCode::Status(503));
+    assert_eq!((&run.notes[..], run.keys()), (&[retried, retried, Note::RetryExhausted][..], vec![run.keys()[0]; 3]));
+}
+
+#[test]
+fn jitter_spreads_the_waits_below_the_cap_and_is_the_same_each_time() {
+    let waits = || {
+        let mut run = call("retry: {attempts: 40, initialDelay: 10s, maxDelay: 10s}");
+        Vec::from_iter((0..39).map(|_| (run.answer(&answer(500, json!(""))), next_attempt_in(&run), run.wait(10)).1))
+    };
+    let first = waits();
+    assert!(
+        first.iter().all(|wait| *wait <= 10_000)
+            && first.iter().min() < Some(&2000)
+            && first.iter().max() > Some(&8000)
+    );
+    assert_eq!(first, waits());
+}
+
+#[test]
+fn retry_after_is_a_floor_in_seconds_or_as_a_date_and_nonsense_is_ignored() {
+    for (header, millis) in
+        [("3600", 3_600_000), ("Thu, 01 Jan 1970 00:02:00 GMT", 120_000), ("0", 1000), ("-5", 1000), ("soon", 1000)]
+    {
+        let mut run = call("retry: {initialDelay: 1s, jitter: false}");
+        run.answer(&busy(header));
+        assert_eq!(next_attempt_in(&run), millis, "{header}");
+    }
+}
+
+#[test]
+fn polls_too_keep_away_until_retry_after() {
+    let mut run = Simulation::start(&format!("steps: [{UNTIL}]"));
+    run.answer(&busy("20"));
+    assert_eq!((run.poll(), run.sent.len(), run.poll(), run.sent.len()), (8, 1, 16, 2));
+}
+
+#[test]
+fn only_failures_that_may_pass_are_retried() {
+    for (status, phase) in [
+        (400, Phase::Failed),
+        (404, Phase::Failed),
+        (408, Phase::Waiting),
+        (425, Phase::Waiting),
+        (599, Phase::Waiting),
+    ] {
+        let mut run = call("retry: {}");
+        run.answer(&answer(status, json!("")));
+        assert_eq!(run.phase(), phase, "{status}");
+    }
+}
+
+#[test]
+fn a_steps_own_retry_wins_over_its_policys() {
+    for (own, phase) in [("", Phase::Waiting), ("retry: {attempts: 1}", Phase::Failed)] {
+        let mut run = call(&format!("policy: p, {own}"));
+        run.policy.retry = Some(Default::default());
+        run.answer(&answer(503, json!("")));
+        assert_eq!(run.phase(), phase);
+    }
+}
+
+#[test]
+fn under_exhausted_block_each_poll_is_one_more_try_and_exhaustion_counts_once() {
+    let mut run = call("retry: {attempts: 1, exhausted: Block}");
+    run.answer(&answer(503, json!("")));
+    run.poll();
+    run.answer(&answer(503, json!("")));
+    assert_eq!((run.status().reason, run.budget().noops()), (Some(Reason::RetriesExhausted), 1));
+    run.poll();
+    run.answer(&done());
+    assert_eq!((run.phase(), run.step("a").attempts), (Phase::Succeeded, 3));
+    assert_eq!(
+        Vec::from_iter(run.notes.iter().filter(|note| !matches!(note, Note::Retried(_)))),
+        [&Note::RetryExhausted]
+    );
+}
+
+#[test]
+fn a_failed_probe_spends_no_attempt_and_leaves_the_tombstone_and_the_budget_alone() {
+    let mut run = parked();
+    let budget = run.budget().clone();
+    for outcome in [answer(503, json!("")), done()] {
+        assert_eq!((run.phase(), run.step("a").attempts, run.budget()), (Phase::Tombstoned, 1, &budget));
+        (run.admission, run.probes) = (Admission::Go { is_probe: true }, vec![0]);
+        run.drive();
+        assert_eq!(run.phase(), Phase::Tombstoned);
+        run.answer(&outcome);
+    }
+    assert_eq!(run.phase(), Phase::Succeeded);
+}
+
+#[test]
+fn a_breaker_that_closes_resumes_its_tombstoned_callers() {
+    let mut run = parked();
+    (run.admission, run.policy.is_circuit_open, run.is_released) = (GO, false, true);
+    assert_eq!((run.drive(), run.phase(), run.step("a").attempts), (Some(Stage::Resumed), Phase::Running, 2));
+}
+
+#[test]
+fn a_full_bulkhead_is_a_failed_attempt_that_made_no_call() {
+    let mut run = call("retry: {attempts: 3}");
+    run.admission = Admission::Refused(Cause::new(Reason::BulkheadFull, "full"));
+    run.answer(&answer(503, json!("")));
+    run.wait(1);
+    assert_eq!((run.step("a").attempts, run.step("a").last_error.as_deref()), (2, Some("bulkhead_full")));
+    run.wait(1);
+    assert_eq!((run.phase(), run.status().reason, run.sent.len()), (Phase::Failed, Some(Reason::BulkheadFull), 1));
+}
+
+#[test]
+fn an_event_step_with_a_timeout_waits_without_polls_and_then_fails() {
+    let mut run = Simulation::start("steps: [{name: a, timeout: 1d, event: {type: t}}]");
+    run.wait(86_399);
+    assert_eq!((run.phase(), run.budget().since()), (Phase::Waiting, None));
+    run.wait(1);
+    assert_eq!((run.phase(), run.status().reason), (Phase::Failed, Some(Reason::TimedOut)));
+}

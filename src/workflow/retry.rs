@@ -1,0 +1,66 @@
+//! Which failures are tried again, and how long after.
+
+use std::{fmt, str::FromStr};
+
+use jiff::Timestamp;
+use sha2::{Digest, Sha256};
+
+use crate::api::{Duration, Retry};
+
+/// A failure that may pass. Its word is kept in status, and is a label of the retry counter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ErrorCode {
+    Timeout,
+    Connection,
+    BulkheadFull,
+    Status(u16),
+}
+
+impl ErrorCode {
+    pub fn of_status(status: u16) -> Option<Self> {
+        matches!(status, 408 | 425 | 429 | 500..=599).then_some(Self::Status(status))
+    }
+}
+
+impl fmt::Display for ErrorCode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Timeout => f.write_str("timeout"),
+            Self::Connection => f.write_str("connection"),
+            Self::BulkheadFull => f.write_str("bulkhead_full"),
+            Self::Status(status) => status.fmt(f),
+        }
+    }
+}
+
+impl FromStr for ErrorCode {
+    type Err = ();
+
+    fn from_str(word: &str) -> Result<Self, ()> {
+        let named =
+            [Self::Timeout, Self::Connection, Self::BulkheadFull].into_iter().find(|code| code.to_string() == word);
+        named.or_else(|| Self::of_status(word.parse().ok()?)).ok_or(())
+    }
+}
+
+/// The wait after this many failures. The jitter follows from `seed`, so a drive that is repeated decides the same.
+pub(super) fn delay(retry: &Retry, failures: u32, seed: &str) -> Duration {
+    let initial = retry.initial_delay.unwrap_or(Duration::from_millis(200));
+    let full = initial
+        .doubled(failures.saturating_sub(1))
+        .min(retry.max_delay.unwrap_or(initial.max(Duration::from_secs(30))));
+    if retry.jitter == Some(false) {
+        return full;
+    }
+    let digest = Sha256::digest(format!("{seed}/{failures}"));
+    let share = f64::from(u16::from_le_bytes([digest[0], digest[1]])) / f64::from(u16::MAX);
+    Duration::from_millis((std::time::Duration::from(full).as_millis() as f64 * share).ceil().max(1.0) as u64)
+}
+
+/// The moment that a `Retry-After` header names, in seconds or as a date. Anything else is ignored.
+pub(super) fn retry_after(header: &str, now: Timestamp) -> Option<Timestamp> {
+    match header.trim().parse() {
+        Ok(seconds) => Some(Duration::from_secs(seconds).after(now)),
+        Err(_) => httpdate::parse_http_date(header.trim()).ok()?.try_into().ok(),
+    }
+}
