@@ -19,6 +19,7 @@ use super::client;
 const DURATION: Duration = Duration::from_secs(15);
 /// How long the holder goes on after it. The difference is the room for clocks that disagree.
 const RENEW_DEADLINE: Duration = Duration::from_secs(10);
+const CAMPAIGN_EVERY: Duration = Duration::from_millis(500);
 const RENEW_EVERY: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
@@ -41,8 +42,40 @@ pub struct Lease {
 }
 
 impl Lease {
-    /// Takes the Lease if it is free, has run out, or is in the name of `holder` already.
+    /// Takes the Lease if it is free, is in the name of `holder` already, or has run out by this machine's clock.
     pub async fn take(client: &Client, namespace: &str, name: &str, holder: &str) -> Result<Self, LeaseError> {
+        let age = |renewed: Timestamp| Timestamp::now().duration_since(renewed).try_into().unwrap_or_default();
+        Self::take_by(client, namespace, name, holder, age).await
+    }
+
+    /// Waits until the Lease can be taken. Its age is the time for which this process has seen it
+    /// unchanged, so it does not matter whether the holder's clock agrees with ours.
+    pub async fn campaign(client: &Client, namespace: &str, name: &str, holder: &str) -> Self {
+        let (mut seen, mut said) = (None, String::new());
+        loop {
+            let age = |renewed| {
+                seen.take_if(|(before, _)| *before != renewed);
+                seen.get_or_insert((renewed, Instant::now())).1.elapsed()
+            };
+            match Self::take_by(client, namespace, name, holder, age).await {
+                Ok(lease) => return lease,
+                Err(error) if error.to_string() == said => {}
+                Err(error) => {
+                    said = error.to_string();
+                    tracing::info!("standing by: {said}");
+                }
+            }
+            sleep(CAMPAIGN_EVERY).await;
+        }
+    }
+
+    async fn take_by(
+        client: &Client,
+        namespace: &str,
+        name: &str,
+        holder: &str,
+        age: impl FnOnce(Timestamp) -> Duration,
+    ) -> Result<Self, LeaseError> {
         let (api, name) = (Api::<v1::Lease>::namespaced(client.clone(), namespace), name.to_owned());
         let refused = |error: kube::Error| match &error {
             kube::Error::Api(status) if status.code == 409 => LeaseError::Held(name.clone(), "another".to_owned()),
@@ -51,7 +84,7 @@ impl Lease {
         let mut lease = api.get_opt(&name).await.map_err(refused)?.unwrap_or_default();
         let (now, renewed) = (Timestamp::now(), Instant::now());
         if let Some(other) =
-            lease.spec.as_ref().and_then(|spec| live_holder(spec, now)).filter(|other| *other != holder)
+            lease.spec.as_ref().and_then(|spec| live_holder(spec, age)).filter(|other| *other != holder)
         {
             return Err(LeaseError::Held(name, other.to_owned()));
         }
@@ -112,9 +145,8 @@ impl Lease {
     }
 }
 
-fn live_holder(spec: &LeaseSpec, now: Timestamp) -> Option<&str> {
-    let age = now.duration_since(spec.renew_time.as_ref()?.0);
-    spec.holder_identity
-        .as_deref()
-        .filter(|holder| !holder.is_empty() && age.as_secs() < spec.lease_duration_seconds.unwrap_or(0).into())
+fn live_holder(spec: &LeaseSpec, age: impl FnOnce(Timestamp) -> Duration) -> Option<&str> {
+    let lasts = Duration::from_secs(spec.lease_duration_seconds?.unsigned_abs().into());
+    let is_live = age(spec.renew_time.as_ref()?.0) < lasts;
+    spec.holder_identity.as_deref().filter(|holder| is_live && !holder.is_empty())
 }

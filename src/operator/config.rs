@@ -32,6 +32,14 @@ pub struct Config {
     #[arg(long = "namespace", env = "REDRIVE_NAMESPACE", value_name = "NAME", value_delimiter = ',', value_parser = namespace)]
     pub namespaces: Vec<String>,
 
+    /// Act only while holding a Lease, so that replicas can stand by; all of them answer the routes
+    #[arg(long, env = "REDRIVE_LEADER_ELECT")]
+    pub leader_elect: bool,
+
+    /// The name of that Lease, in the operator's own namespace
+    #[arg(long, env = "REDRIVE_LEADER_ELECT_LEASE", value_name = "NAME", default_value = "redrive")]
+    pub leader_elect_lease: String,
+
     /// Allow connections to this range, though it is loopback, link-local or in a wider denied range; repeatable
     #[arg(long, env = "REDRIVE_ALLOW_EGRESS", value_name = "CIDR", value_delimiter = ',', value_parser = range)]
     pub allow_egress: Vec<IpNet>,

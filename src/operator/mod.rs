@@ -1,6 +1,7 @@
 //! Wires the operator together, runs it, and stops it cleanly.
 
 mod config;
+mod controllers;
 mod preflight;
 mod probes;
 
@@ -12,26 +13,26 @@ use std::{
     time::Duration,
 };
 
-use futures::future::join_all;
+use prometheus_client::metrics::gauge::Gauge;
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
-    task::JoinSet,
+    task::JoinHandle,
+    time::{sleep, timeout},
 };
 
 pub use self::config::Config;
-use self::probes::Probes;
+use self::{controllers::Controllers, probes::Probes};
 use crate::{
-    cluster::{Cluster, Controller, Driver, PollLane, Shutdown, client},
-    execution::Executions,
-    ingress, net,
-    pack::{Indexer, Packs},
-    policy::Policies,
-    telemetry::{KindMetrics, Metrics},
+    cluster::{self, Cluster, Lease, LeaseError, PollLane, Shutdown, client},
+    ingress,
+    telemetry::Metrics,
 };
 
 /// How long calls under way get to end. Kubernetes kills a pod 30s after SIGTERM by default.
 const GRACE: Duration = Duration::from_secs(20);
+/// How long a replica goes on answering after SIGTERM, while its Service learns that it is going.
+const LINGER: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -47,56 +48,119 @@ pub enum Error {
     Start(#[from] io::Error),
     #[error("cannot send traces; check the OTEL_* variables: {0}")]
     Traces(#[from] opentelemetry_otlp::ExporterBuildError),
+    #[error("no longer the leader: {0}")]
+    Deposed(LeaseError),
     #[error("a controller stopped unexpectedly")]
     ControllerStopped,
 }
 
 pub async fn run(mut config: Config) -> Result<(), Error> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let stop = stop_signal()?;
     config.namespaces.sort();
     config.namespaces.dedup();
     let cluster = connect(&config).await?;
     preflight::check_crds(&cluster.client).await?;
 
     let probes = Arc::new(Probes { metrics: Metrics::new(), is_ready: false.into() });
-    let mut loops = Loops { namespaces: &config.namespaces, running: JoinSet::new() };
-    let guard = net::Guard::new(&config.allow_egress, &config.deny_egress);
-    let indexer = Indexer::new(cluster.client.clone(), guard.clone(), config.ambient_credentials, &probes.metrics);
-    let packs = Controller::new(Packs(indexer.clone()), cluster.clone(), probes.metrics.of_kind("PackReconcile"));
-    let policies = Policies::new(&probes.metrics);
-    let executions = Executions::new(guard, policies.clone(), &probes.metrics, config.max_noops, config.max_stall)
-        .map_err(|error| Error::BuildClient(net::root_cause(&error)))?;
-    let executions = Controller::new(executions, cluster.clone(), probes.metrics.of_kind("Execution"));
+    let is_leader = probes.metrics.register("redrive_leader", "1 on the replica that acts", Gauge::<i64>::default());
+    let mut controllers = Controllers::new(&config, &cluster, &probes.metrics)?;
+    let routes = serve(&config, &cluster, &controllers, &probes).await?;
+    let shutdown = cluster.shutdown.clone();
+    tokio::pin!(stop);
 
+    let mut lease = None;
+    if config.leader_elect {
+        // A replica that stands by answers the routes.
+        probes.is_ready.store(true, Ordering::Relaxed);
+        lease = tokio::select! {
+            lease = campaign(&config, &cluster) => Some(lease),
+            () = &mut stop => None,
+        };
+    }
+    if lease.is_some() || !config.leader_elect {
+        is_leader.set(1);
+        // Returning ends the process, so a leader that cannot renew acts no more.
+        tokio::select! {
+            acted = act(&mut controllers, &probes, &shutdown, stop) => acted?,
+            lost = async { if let Some(lease) = &mut lease { lease.keep().await } else { pending().await } } => return Err(Error::Deposed(lost)),
+        }
+        is_leader.set(0);
+    }
+    probes.is_ready.store(false, Ordering::Relaxed);
+    shutdown.drain(Duration::ZERO).await;
+    let release = async {
+        if let Some(lease) = lease {
+            lease.release().await
+        }
+    };
+    _ = timeout(GRACE, async { tokio::join!(release, routes) }).await;
+    tracing::info!("stopped");
+    Ok(())
+}
+
+/// Runs the controllers until `stop`, and then until the calls under way are recorded.
+async fn act(
+    controllers: &mut Controllers,
+    probes: &Probes,
+    shutdown: &Shutdown,
+    stop: impl Future<Output = ()>,
+) -> Result<(), Error> {
+    let run = async {
+        controllers.start().await;
+        probes.is_ready.store(true, Ordering::Relaxed);
+        tracing::info!("ready");
+        controllers.failure().await
+    };
+    tokio::select! {
+        failure = run => return Err(failure),
+        () = stop => {}
+    }
+    probes.is_ready.store(false, Ordering::Relaxed);
+    tracing::info!("stopping: waiting for calls under way");
+    if !shutdown.drain(GRACE).await {
+        tracing::warn!("some calls did not end in time; the next operator finds them cut off");
+    }
+    controllers.stop().await;
+    Ok(())
+}
+
+fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+async fn campaign(config: &Config, cluster: &Cluster) -> Lease {
+    // Two processes may share a host name, and must never take each other for themselves.
+    let holder = format!("{}_{}-{}", cluster.identity, std::process::id(), cluster::now().as_millisecond());
+    let lease =
+        Lease::campaign(&cluster.client, cluster.client.default_namespace(), &config.leader_elect_lease, &holder).await;
+    tracing::info!(holder, "leading");
+    lease
+}
+
+/// Starts both listeners. Gives the task of the routes, which ends after a stop has begun.
+async fn serve(
+    config: &Config,
+    cluster: &Cluster,
+    controllers: &Controllers,
+    probes: &Arc<Probes>,
+) -> Result<JoinHandle<()>, Error> {
     let (events, metrics) =
         (listen("--listen", config.listen).await?, listen("--metrics-listen", config.metrics_listen).await?);
     let version = env!("CARGO_PKG_VERSION");
     tracing::info!(version, listen = %events.local_addr()?, metrics_listen = %metrics.local_addr()?, "started");
     tokio::spawn(ingress::serve(metrics, probes::routes(probes.clone()), pending()));
-    let (routes, shutdown) =
-        (ingress::routes(cluster.client.clone(), indexer, config.namespaces.clone()), cluster.shutdown.clone());
-    cluster.shutdown.spawn(ingress::serve(events, routes, async move { shutdown.draining().await }));
-
-    let act = async {
-        // Policies first, or a step would find its own missing, or an open breaker closed.
-        loops.start(Controller::new(policies, cluster.clone(), KindMetrics::unpublished())).await;
-        tokio::join!(loops.start(executions), loops.start(packs));
-        probes.is_ready.store(true, Ordering::Relaxed);
-        tracing::info!("ready");
-        loops.running.join_next().await
-    };
-    tokio::select! {
-        _ = act => return Err(Error::ControllerStopped),
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
-    }
-    probes.is_ready.store(false, Ordering::Relaxed);
-    tracing::info!("stopping: waiting for calls under way");
-    if !cluster.shutdown.drain(GRACE).await {
-        tracing::warn!("some calls did not end in time; the next operator finds them cut off");
-    }
-    tracing::info!("stopped");
-    Ok(())
+    let routes = ingress::routes(cluster.client.clone(), controllers.indexer.clone(), config.namespaces.clone());
+    let (shutdown, linger) = (cluster.shutdown.clone(), if config.leader_elect { LINGER } else { Duration::ZERO });
+    Ok(tokio::spawn(ingress::serve(events, routes, async move {
+        shutdown.draining().await;
+        sleep(linger).await;
+    })))
 }
 
 async fn connect(config: &Config) -> Result<Cluster, Error> {
@@ -111,22 +175,4 @@ async fn connect(config: &Config) -> Result<Cluster, Error> {
 
 async fn listen(flag: &'static str, address: SocketAddr) -> Result<TcpListener, Error> {
     TcpListener::bind(address).await.map_err(|error| Error::Listen(flag, address, error))
-}
-
-/// The controllers' loops: for each kind, one a namespace, or one for all.
-struct Loops<'a> {
-    namespaces: &'a [String],
-    running: JoinSet<()>,
-}
-
-impl Loops<'_> {
-    /// Gives a future that ends once they have listed their objects.
-    fn start<D: Driver>(&mut self, controller: Arc<Controller<D>>) -> impl Future + use<D> {
-        let named = self.namespaces.iter().map(|namespace| Some(namespace.as_str()));
-        join_all(named.chain(self.namespaces.is_empty().then_some(None)).map(|scope| {
-            let (run, listed) = controller.clone().run(scope);
-            self.running.spawn(run);
-            listed
-        }))
-    }
 }

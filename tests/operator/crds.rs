@@ -6,6 +6,7 @@ use serde_json::Value;
 fn the_checked_in_crds_have_not_drifted() {
     let output = std::process::Command::new(env!("CARGO_BIN_EXE_redrive")).arg("crds").output().unwrap();
     assert!(output.stdout == include_bytes!("../../crds/redrive.yaml"), "run `make crds`");
+    assert!(output.stdout == include_bytes!("../../charts/redrive/files/crds.yaml"), "run `make crds`");
 }
 
 #[test]

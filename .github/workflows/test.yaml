@@ -1,0 +1,28 @@
+name: test
+on:
+  push: {branches: [main]}
+  pull_request:
+permissions: {contents: read}
+jobs:
+  test:
+    runs-on: ubuntu-24.04
+    # Debian, for its ClickHouse and its promtool.
+    container: rust:1.95-bookworm
+    steps:
+      - uses: actions/checkout@v5
+      - run: |
+          git config --global --add safe.directory "$PWD"
+          apt-get update
+          rustup component add clippy rustfmt
+      - uses: mamba-org/setup-micromamba@v2
+        with: {init-shell: none}
+      - uses: Swatinem/rust-cache@v2
+      - run: make lint test demo test-install
+  e2e:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v5
+      - run: make e2e
+      - if: failure()
+        uses: actions/upload-artifact@v4
+        with: {name: e2e-logs, path: e2e/logs}

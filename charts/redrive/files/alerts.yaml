@@ -1,0 +1,41 @@
+groups:
+  - name: redrive
+    rules:
+      - alert: RedriveTombstonesStanding
+        expr: sum by (job, kind, namespace, reason) (redrive_objects{phase="Tombstoned"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} {{ $labels.kind }} objects in {{ $labels.namespace }} are tombstoned as {{ $labels.reason }}"
+      - alert: RedriveCapInert
+        expr: >-
+          sum by (job) (rate(redrive_drive_total{kind="Execution", stage="noop"}[10m])) > 0
+          unless sum by (job) (increase(redrive_reconcile_giveup_total{kind="Execution"}[1h])) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Executions have been polled in vain for an hour, and none was given up on
+      - alert: RedrivePollLag
+        expr: histogram_quantile(0.9, sum by (job, le) (rate(redrive_poll_lag_seconds_bucket[10m]))) > 60
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A tenth of the polls run more than a minute late
+      - alert: RedriveBreakerOpen
+        expr: max by (job, namespace, policy) (redrive_circuit_state) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The breaker of StepPolicy {{ $labels.namespace }}/{{ $labels.policy }} is open"
+      - alert: RedrivePassOwed
+        expr: sum by (job, namespace) (redrive_objects{kind="PackReconcile", phase!="Suspended", reason!=""}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "A catalog in {{ $labels.namespace }} may lack packs: its pass has been owed for 30 minutes"
+      - alert: RedriveNoLeader
+        expr: max by (job) (redrive_leader) == 0 or absent(redrive_leader)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No redrive replica is acting

@@ -1,0 +1,1329 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: executions.redrive.dev
+spec:
+  group: redrive.dev
+  names:
+    categories:
+    - redrive
+    kind: Execution
+    plural: executions
+    singular: execution
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.done
+      name: Done
+      type: string
+    - jsonPath: .status.step
+      name: Step
+      type: string
+    - jsonPath: .status.reason
+      name: Reason
+      type: string
+    - jsonPath: .status.budget.noops
+      name: Noops
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.budget.giveUps
+      name: GiveUps
+      priority: 1
+      type: integer
+    - jsonPath: .status.tombstonedAt
+      name: Tombstoned
+      priority: 1
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A small durable workflow. It finishes, or it is tombstoned, says why, and
+          resumes on the next real event.
+        properties:
+          spec:
+            description: The steps to run, and how long to keep trying when they are blocked.
+            properties:
+              backoff:
+                description: >-
+                  How often blocked steps are polled. The wait is `pollInterval × 2^noops`, up to
+                  `maxBackoff`.
+                properties:
+                  maxBackoff:
+                    description: "The longest wait. Default: 2m for an Execution, 30s for a PackReconcile."
+                    maxLength: 64
+                    maximum: 0.0
+                    minimum: 0.0
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$
+                    x-kubernetes-int-or-string: true
+                  pollInterval:
+                    description: "The first wait; above zero. Default: 8s for an Execution, 500ms for a PackReconcile."
+                    maxLength: 64
+                    pattern: >-
+                      ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                    type: string
+                type: object
+              events:
+                default: []
+                description: |-
+                  What has happened outside. Other systems append to this list; leave it out of manifests,
+                  because applying `events: []` erases it.
+                items:
+                  description: Something that happened outside. It cannot be edited, but it can be removed.
+                  properties:
+                    data:
+                      description: Any JSON.
+                      x-kubernetes-preserve-unknown-fields: true
+                    id:
+                      description: Unique in this Execution, so that a repeat is recognised.
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    prev:
+                      description: >-
+                        The id of the event before this one. No step takes this event until that one
+                        has arrived.
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    type:
+                      description: What happened, such as payment.settled.
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                  required:
+                  - id
+                  - type
+                  type: object
+                  x-kubernetes-validations:
+                  - message: "an event cannot be edited: remove it, or append one with a new id"
+                    rule: self == oldSelf
+                maxItems: 1000
+                type: array
+                x-kubernetes-list-map-keys:
+                - id
+                x-kubernetes-list-type: map
+              giveUp:
+                description: "When polling ends and the Execution is tombstoned: at whichever bound comes first."
+                properties:
+                  maxNoops:
+                    description: |-
+                      Polls in a row without progress; 0 turns this bound off. Default: the operator's --max-noops (225) for an
+                      Execution; 225 for a PackReconcile, or 0 if its interval is 0.
+                    format: int64
+                    maximum: 1000000000.0
+                    minimum: 0.0
+                    type: integer
+                  maxStall:
+                    description: |-
+                      Time without progress; 0 turns this bound off. Default: the operator's --max-stall (30m) for an
+                      Execution; 0 for a PackReconcile.
+                    maxLength: 64
+                    maximum: 0.0
+                    minimum: 0.0
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$
+                    x-kubernetes-int-or-string: true
+                type: object
+              params:
+                default: {}
+                description: Values that expressions read as `params`. Cannot be edited.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: "params cannot be edited: create a new Execution"
+                  rule: self == oldSelf
+              steps:
+                description: >-
+                  What to do. Steps run side by side, unless one `needs` another. Cannot be
+                  edited.
+                items:
+                  description: One thing to do. It has exactly one of http, event and sleep.
+                  properties:
+                    continueOnError:
+                      description: If this step fails, the Execution goes on, and the steps that need it start.
+                      type: boolean
+                    event:
+                      description: >-
+                        Takes one of spec.events, waiting for it if need be. The event is the step's
+                        output.
+                      minProperties: 1
+                      properties:
+                        match:
+                          description: >-
+                            CEL on `event`. An event for which it is false, or cannot be evaluated, is left
+                            alone.
+                          type: string
+                        type:
+                          description: The event's type. May hold `${{ CEL }}`.
+                          minLength: 1
+                          type: string
+                      type: object
+                    failIf:
+                      description: CEL on `output`. If it is true the step fails.
+                      type: string
+                    http:
+                      description: Makes an HTTP call.
+                      properties:
+                        body:
+                          description: >-
+                            A string is sent as it is, anything else as JSON. Any string in it may hold
+                            `${{ CEL }}`.
+                          x-kubernetes-preserve-unknown-fields: true
+                        headers:
+                          additionalProperties:
+                            type: string
+                          description: Headers to send. A value may hold `${{ CEL }}`.
+                          type: object
+                        method:
+                          description: "Default: GET, or POST if there is a body."
+                          enum:
+                          - GET
+                          - HEAD
+                          - POST
+                          - PUT
+                          - PATCH
+                          - DELETE
+                          - OPTIONS
+                          type: string
+                        output:
+                          description: "CEL on `response`: what to keep as the step's output, at most 32 KiB. Default: {status, headers, body}."
+                          type: string
+                        resend:
+                          description: |-
+                            Whether a call that a crash cut off is sent again, with the same Idempotency-Key. If false,
+                            the step fails as Interrupted. Default: true.
+                          type: boolean
+                        secretHeaders:
+                          additionalProperties:
+                            description: Where a header's value comes from.
+                            properties:
+                              key:
+                                description: The key in the Secret. White space around its value is dropped.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                              name:
+                                description: The Secret's name.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                type: string
+                              prefix:
+                                description: Text to put before the value, such as "Bearer ".
+                                type: string
+                            required:
+                            - key
+                            - name
+                            type: object
+                          description: >-
+                            Headers whose values come from Secrets of this namespace. The values are never
+                            stored or logged.
+                          maxProperties: 16
+                          type: object
+                        successIf:
+                          description: "CEL on `response`: whether the call succeeded. Default: its status is 2xx."
+                          type: string
+                        until:
+                          description: >-
+                            CEL on `response`. The call is repeated at each poll until it succeeds and this
+                            is true.
+                          type: string
+                        url:
+                          description: >-
+                            An http or https URL. The value of a `${{ CEL }}` is percent-encoded, unless it
+                            begins the URL.
+                          minLength: 1
+                          type: string
+                      required:
+                      - url
+                      type: object
+                    name:
+                      description: "Unique in this Execution: lower-case letters, digits and hyphens."
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    needs:
+                      description: The steps that must succeed first. A step that needs none starts at once.
+                      items:
+                        maxLength: 63
+                        type: string
+                      maxItems: 200
+                      type: array
+                    policy:
+                      description: The name of a StepPolicy of this namespace, which the call is made under.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    retry:
+                      description: "Tries a call again after a timeout, a connection error, 408, 425, 429 or 5xx. Default: its policy's, or one attempt."
+                      properties:
+                        attempts:
+                          description: "How many attempts to make, the first included. Default: 3."
+                          format: int64
+                          maximum: 10000.0
+                          minimum: 1.0
+                          type: integer
+                        exhausted:
+                          description: "After the last attempt, Fail the step, or Block it so that each poll is one more try. Default: Fail."
+                          enum:
+                          - Fail
+                          - Block
+                          type: string
+                        initialDelay:
+                          description: "The wait after the first failure. It doubles after each. Default: 200ms."
+                          maxLength: 64
+                          pattern: >-
+                            ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                          type: string
+                        jitter:
+                          description: "Waits a random part of each delay, so that callers spread out. Default: true."
+                          type: boolean
+                        maxDelay:
+                          description: "The longest wait, unless Retry-After asks for more. Default: 30s, or initialDelay if that is longer."
+                          maxLength: 64
+                          pattern: >-
+                            ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                          type: string
+                      type: object
+                    sleep:
+                      description: >-
+                        Waits this long, such as 30s or 2d. The wait outlives a restart and spends no
+                        budget.
+                      maxLength: 64
+                      maximum: 0.0
+                      minimum: 0.0
+                      pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$
+                      x-kubernetes-int-or-string: true
+                    timeout:
+                      description: "Bounds one attempt of a call (default: its policy's, or 60s), or the wait for an event."
+                      maxLength: 64
+                      pattern: >-
+                        ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                      type: string
+                    when:
+                      description: >-
+                        CEL. If it is false the step is skipped, and so is each step that needs it and
+                        has no `when` of its own.
+                      type: string
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - message: a step needs exactly one of http, event and sleep
+                    rule: "[has(self.http), has(self.event), has(self.sleep)].exists_one(kind, kind)"
+                maxItems: 200
+                minItems: 1
+                type: array
+                x-kubernetes-validations:
+                - message: "steps cannot be edited: create a new Execution"
+                  rule: self == oldSelf
+            required:
+            - steps
+            type: object
+          status:
+            default:
+              observedGeneration: -1
+            description: What the Execution has done so far, and what holds it up.
+            properties:
+              budget:
+                description: What has been spent since the last progress.
+                properties:
+                  giveUps:
+                    default: 0
+                    description: How many times the object has been tombstoned.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  nextPollAt:
+                    description: When the next poll is due.
+                    format: date-time
+                    type: string
+                  noops:
+                    description: Polls in a row that made no progress. Absent when there are none.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  pollStartedAt:
+                    description: When the poll that is under way began.
+                    format: date-time
+                    type: string
+                  since:
+                    description: When the stall began; `maxStall` runs from here.
+                    format: date-time
+                    type: string
+                type: object
+              conditions:
+                description: Ready, Reconciling and Stalled, as kstatus reads them, and Tombstoned.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              done:
+                description: How many steps are out of the way, such as 2/4.
+                type: string
+              finishedAt:
+                description: When it reached a final phase.
+                format: date-time
+                type: string
+              lastHandledRequestedAt:
+                description: The last value of the annotation redrive.dev/requestedAt that was acted on.
+                type: string
+              message:
+                description: "The reason in words: what is wrong, and where."
+                type: string
+              observedGeneration:
+                default: -1
+                description: >-
+                  The generation of the spec that this status answers; -1 until the operator has
+                  seen the object.
+                format: int64
+                type: integer
+              phase:
+                description: |-
+                  Running: a call is under way. Waiting: on something with a known end. Blocked: on something
+                  that may never come. Tombstoned: no longer polled. Succeeded and Failed are final.
+                enum:
+                - Running
+                - Waiting
+                - Blocked
+                - Tombstoned
+                - Succeeded
+                - Failed
+                type: string
+              reason:
+                description: Why it is waiting, blocked, tombstoned or failed.
+                enum:
+                - Sleeping
+                - Queued
+                - Retrying
+                - RateLimited
+                - BulkheadQueued
+                - AwaitingEvent
+                - ChainGap
+                - UntilFalse
+                - CallFailed
+                - TimedOut
+                - RetriesExhausted
+                - CircuitOpen
+                - BulkheadFull
+                - PolicyMissing
+                - SecretMissing
+                - Interrupted
+                - EgressDenied
+                - InvalidRequest
+                - ExpressionFailed
+                - FailIfTrue
+                - ResponseTooLarge
+                - OutputTooLarge
+                - InvalidSpec
+                - SpecTooLarge
+                - Undecodable
+                - WhenFalse
+                - NeedSkipped
+                - ExecutionFailed
+                type: string
+              step:
+                description: The step that the phase and the reason are about.
+                type: string
+              steps:
+                description: One entry for each of spec.steps, in the same order.
+                items:
+                  description: What one step has done.
+                  properties:
+                    attempts:
+                      description: >-
+                        How many attempts have been made. A call that is sent again after a crash is
+                        the same attempt.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    call:
+                      description: The call that is under way, or that was cut off and is yet to be sent again.
+                      properties:
+                        interruptions:
+                          description: How many times a crash has cut it off.
+                          format: int64
+                          minimum: 0.0
+                          type: integer
+                        probe:
+                          description: Whether it is a breaker's probe, which spends no attempt if it fails.
+                          type: boolean
+                        sentAt:
+                          description: When it was sent. Absent while it waits to be sent again.
+                          format: date-time
+                          type: string
+                      type: object
+                    eventId:
+                      description: The id of the event that the step took.
+                      type: string
+                    finishedAt:
+                      description: When it reached a final phase.
+                      format: date-time
+                      type: string
+                    lastError:
+                      description: "What the last attempt that may be retried failed on: timeout, connection, bulkhead_full, or an HTTP status."
+                      type: string
+                    message:
+                      description: The reason in words.
+                      type: string
+                    name:
+                      description: The step's name.
+                      type: string
+                    output:
+                      description: What later steps read as `steps.NAME.output`.
+                      x-kubernetes-preserve-unknown-fields: true
+                    phase:
+                      description: Succeeded, Failed, Skipped and Cancelled are final.
+                      enum:
+                      - Pending
+                      - Running
+                      - Waiting
+                      - Blocked
+                      - Succeeded
+                      - Failed
+                      - Skipped
+                      - Cancelled
+                      type: string
+                    reason:
+                      description: Why the step is in this phase.
+                      enum:
+                      - Sleeping
+                      - Queued
+                      - Retrying
+                      - RateLimited
+                      - BulkheadQueued
+                      - AwaitingEvent
+                      - ChainGap
+                      - UntilFalse
+                      - CallFailed
+                      - TimedOut
+                      - RetriesExhausted
+                      - CircuitOpen
+                      - BulkheadFull
+                      - PolicyMissing
+                      - SecretMissing
+                      - Interrupted
+                      - EgressDenied
+                      - InvalidRequest
+                      - ExpressionFailed
+                      - FailIfTrue
+                      - ResponseTooLarge
+                      - OutputTooLarge
+                      - InvalidSpec
+                      - SpecTooLarge
+                      - Undecodable
+                      - WhenFalse
+                      - NeedSkipped
+                      - ExecutionFailed
+                      type: string
+                    retryAfter:
+                      description: Until when the endpoint has asked, by Retry-After, not to be polled.
+                      format: date-time
+                      type: string
+                    startedAt:
+                      description: When the step first started.
+                      format: date-time
+                      type: string
+                    wakeAt:
+                      description: When its sleep or its wait for an event ends, or its next call is due.
+                      format: date-time
+                      type: string
+                  required:
+                  - name
+                  - phase
+                  type: object
+                type: array
+              tombstonedAt:
+                description: When polling ended. Present only while the object is tombstoned.
+                format: date-time
+                type: string
+            type: object
+        required:
+        - spec
+        title: Execution
+        type: object
+    selectableFields:
+    - jsonPath: .status.phase
+    - jsonPath: .status.reason
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: packreconciles.redrive.dev
+spec:
+  group: redrive.dev
+  names:
+    categories:
+    - redrive
+    kind: PackReconcile
+    plural: packreconciles
+    singular: packreconcile
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.packs
+      name: Packs
+      type: integer
+    - jsonPath: .status.rejected
+      name: Rejected
+      type: integer
+    - jsonPath: .status.reason
+      name: Reason
+      type: string
+    - jsonPath: .status.budget.noops
+      name: Noops
+      type: integer
+    - jsonPath: .status.lastFinishedAt
+      name: Finished
+      type: date
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.budget.giveUps
+      name: GiveUps
+      priority: 1
+      type: integer
+    - jsonPath: .status.tombstonedAt
+      name: Tombstoned
+      priority: 1
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Keeps a SQL catalog complete against an S3 bucket. A pass that does not finish
+          is owed until one does.
+        properties:
+          spec:
+            description: Which files to index, and where.
+            properties:
+              backoff:
+                description: >-
+                  How soon an owed pass runs again. The wait is `pollInterval × 2^noops`, up to
+                  `maxBackoff`.
+                properties:
+                  maxBackoff:
+                    description: "The longest wait. Default: 2m for an Execution, 30s for a PackReconcile."
+                    maxLength: 64
+                    maximum: 0.0
+                    minimum: 0.0
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$
+                    x-kubernetes-int-or-string: true
+                  pollInterval:
+                    description: "The first wait; above zero. Default: 8s for an Execution, 500ms for a PackReconcile."
+                    maxLength: 64
+                    pattern: >-
+                      ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                    type: string
+                type: object
+              catalog:
+                description: "The database: exactly one of postgres and clickhouse."
+                oneOf:
+                - required:
+                  - postgres
+                - required:
+                  - clickhouse
+                properties:
+                  clickhouse:
+                    description: ClickHouse, over HTTP. The URL is like https://user:password@host:8443/database.
+                    properties:
+                      secretRef:
+                        description: A Secret with the key url (or uri), and optionally ca.crt.
+                        properties:
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      table:
+                        default: packs
+                        description: "The table of packs, which the operator creates, along with others whose names begin so. Default: packs."
+                        maxLength: 48
+                        pattern: ^[a-z_][a-z0-9_]*$
+                        type: string
+                    required:
+                    - secretRef
+                    type: object
+                  postgres:
+                    description: >-
+                      PostgreSQL. The URL is like
+                      postgres://user:password@host/database?sslmode=verify-full.
+                    properties:
+                      secretRef:
+                        description: A Secret with the key url (or uri), and optionally ca.crt.
+                        properties:
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      table:
+                        default: packs
+                        description: "The table of packs, which the operator creates, along with others whose names begin so. Default: packs."
+                        maxLength: 48
+                        pattern: ^[a-z_][a-z0-9_]*$
+                        type: string
+                    required:
+                    - secretRef
+                    type: object
+                type: object
+              format:
+                description: "Parquet: an entry for each row group. DmiPack: one for each tensor. Opaque: any file, with no entries."
+                enum:
+                - Parquet
+                - DmiPack
+                - Opaque
+                type: string
+              giveUp:
+                description: When those retries end. The pass stays owed, and `interval` still fires.
+                properties:
+                  maxNoops:
+                    description: |-
+                      Polls in a row without progress; 0 turns this bound off. Default: the operator's --max-noops (225) for an
+                      Execution; 225 for a PackReconcile, or 0 if its interval is 0.
+                    format: int64
+                    maximum: 1000000000.0
+                    minimum: 0.0
+                    type: integer
+                  maxStall:
+                    description: |-
+                      Time without progress; 0 turns this bound off. Default: the operator's --max-stall (30m) for an
+                      Execution; 0 for a PackReconcile.
+                    maxLength: 64
+                    maximum: 0.0
+                    minimum: 0.0
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$
+                    x-kubernetes-int-or-string: true
+                type: object
+              interval:
+                description: |-
+                  The time from the end of one pass to the next. With 0, a pass runs only at the operator's
+                  start, on request, and when one is owed. Default: 10m.
+                maxLength: 64
+                maximum: 0.0
+                minimum: 0.0
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$
+                x-kubernetes-int-or-string: true
+              notifications:
+                description: >-
+                  A fixed bearer token for the notify route, for senders that cannot hold a
+                  Kubernetes token.
+                properties:
+                  secretRef:
+                    description: A Secret with the key token.
+                    properties:
+                      name:
+                        description: The Secret's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                required:
+                - secretRef
+                type: object
+              reconcileOnStart:
+                description: "Whether a pass runs when an operator takes charge of this object. Default: true."
+                type: boolean
+              source:
+                description: The bucket, and which of its objects are packs. Nothing is ever written to it.
+                properties:
+                  bucket:
+                    description: The bucket's name.
+                    maxLength: 255
+                    pattern: ^[a-zA-Z0-9][-._a-zA-Z0-9]*$
+                    type: string
+                  endpoint:
+                    description: >-
+                      The URL of a store other than AWS, with no path and no credentials. Requests
+                      then use path style.
+                    maxLength: 512
+                    pattern: ^https?://[^/@?#\s]+/?$
+                    type: string
+                  prefix:
+                    description: Only keys that begin with this.
+                    maxLength: 1024
+                    type: string
+                  region:
+                    description: "Default: us-east-1."
+                    maxLength: 63
+                    pattern: ^[a-zA-Z0-9][-a-zA-Z0-9]*$
+                    type: string
+                  secretRef:
+                    description: |-
+                      A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and optionally AWS_SESSION_TOKEN
+                      and ca.crt. Without one, access is anonymous, unless the operator has --ambient-credentials.
+                    properties:
+                      name:
+                        description: The Secret's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  suffix:
+                    description: "Only keys that end with this. Default: .parquet, .dmi-pack, or for Opaque any ending."
+                    maxLength: 1024
+                    type: string
+                required:
+                - bucket
+                type: object
+              suspend:
+                description: Ends the pass under way. No pass starts, and notifications are refused.
+                type: boolean
+            required:
+            - catalog
+            - format
+            - source
+            type: object
+          status:
+            default:
+              observedGeneration: -1
+            description: How the catalog stands against the bucket.
+            properties:
+              budget:
+                description: What has been spent since the last progress.
+                properties:
+                  giveUps:
+                    default: 0
+                    description: How many times the object has been tombstoned.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  nextPollAt:
+                    description: When the next poll is due.
+                    format: date-time
+                    type: string
+                  noops:
+                    description: Polls in a row that made no progress. Absent when there are none.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  pollStartedAt:
+                    description: When the poll that is under way began.
+                    format: date-time
+                    type: string
+                  since:
+                    description: When the stall began; `maxStall` runs from here.
+                    format: date-time
+                    type: string
+                type: object
+              conditions:
+                description: Ready, Reconciling and Stalled, as kstatus reads them, and Tombstoned.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              currentPass:
+                description: The pass that is under way, with its progress.
+                properties:
+                  archived:
+                    default: 0
+                    description: Packs newly found in archival storage.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  failed:
+                    default: 0
+                    description: Packs that could not be read or stored this time.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  finishedAt:
+                    description: When it ended.
+                    format: date-time
+                    type: string
+                  indexed:
+                    default: 0
+                    description: Packs newly indexed.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  listed:
+                    default: 0
+                    description: Packs seen in the bucket.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  missing:
+                    default: 0
+                    description: Rows newly marked as missing.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  rejected:
+                    default: 0
+                    description: Packs newly rejected.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  startedAt:
+                    description: When it began.
+                    format: date-time
+                    type: string
+                  updatedAt:
+                    description: When the counts of a pass under way were taken.
+                    format: date-time
+                    type: string
+                required:
+                - startedAt
+                type: object
+              lastFinishedAt:
+                description: When a pass last finished.
+                format: date-time
+                type: string
+              lastHandledOwedAt:
+                description: The value that the annotation redrive.dev/owedAt had when the last pass began.
+                type: string
+              lastHandledRequestedAt:
+                description: The last value of the annotation redrive.dev/requestedAt that was acted on.
+                type: string
+              lastPass:
+                description: The last pass that ended, finished or not.
+                properties:
+                  archived:
+                    default: 0
+                    description: Packs newly found in archival storage.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  failed:
+                    default: 0
+                    description: Packs that could not be read or stored this time.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  finishedAt:
+                    description: When it ended.
+                    format: date-time
+                    type: string
+                  indexed:
+                    default: 0
+                    description: Packs newly indexed.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  listed:
+                    default: 0
+                    description: Packs seen in the bucket.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  missing:
+                    default: 0
+                    description: Rows newly marked as missing.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  rejected:
+                    default: 0
+                    description: Packs newly rejected.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  startedAt:
+                    description: When it began.
+                    format: date-time
+                    type: string
+                  updatedAt:
+                    description: When the counts of a pass under way were taken.
+                    format: date-time
+                    type: string
+                required:
+                - startedAt
+                type: object
+              lease:
+                description: The name of the Lease that a pass holds.
+                type: string
+              message:
+                description: "The reason in words: what is wrong, and where."
+                type: string
+              observedGeneration:
+                default: -1
+                description: >-
+                  The generation of the spec that this status answers; -1 until the operator has
+                  seen the object.
+                format: int64
+                type: integer
+              owed:
+                default: false
+                description: Set before a pass begins, and cleared only by a pass that finishes.
+                type: boolean
+              packs:
+                description: How many packs stood indexed at the end of the last complete listing.
+                format: int64
+                minimum: 0.0
+                type: integer
+              phase:
+                description: |-
+                  Synced: the last pass finished. Reconciling: one is under way. Owed: one did not finish, and
+                  runs again on the backoff. Tombstoned: those retries have ended. Suspended.
+                enum:
+                - Reconciling
+                - Synced
+                - Owed
+                - Tombstoned
+                - Suspended
+                type: string
+              problems:
+                description: >-
+                  The first 10 packs that the last pass failed on or found rejected. The catalog
+                  has every rejected pack.
+                items:
+                  description: A pack that is not indexed.
+                  properties:
+                    key:
+                      description: Its key.
+                      type: string
+                    message:
+                      description: The reason in words.
+                      type: string
+                    reason:
+                      description: HeadFailed and IndexFailed leave the pass owed. Rejected does not.
+                      enum:
+                      - LeaseHeld
+                      - SecretMissing
+                      - EgressDenied
+                      - ListFailed
+                      - HeadFailed
+                      - IndexFailed
+                      - CatalogFailed
+                      - Interrupted
+                      - NotifyFailed
+                      - Rejected
+                      - Undecodable
+                      type: string
+                  required:
+                  - key
+                  - message
+                  - reason
+                  type: object
+                type: array
+              reason:
+                description: Why a pass is owed.
+                enum:
+                - LeaseHeld
+                - SecretMissing
+                - EgressDenied
+                - ListFailed
+                - HeadFailed
+                - IndexFailed
+                - CatalogFailed
+                - Interrupted
+                - NotifyFailed
+                - Rejected
+                - Undecodable
+                type: string
+              rejected:
+                description: How many stood rejected then.
+                format: int64
+                minimum: 0.0
+                type: integer
+              tombstonedAt:
+                description: When polling ended. Present only while the object is tombstoned.
+                format: date-time
+                type: string
+            type: object
+        required:
+        - spec
+        title: PackReconcile
+        type: object
+    selectableFields:
+    - jsonPath: .status.phase
+    - jsonPath: .status.reason
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: steppolicies.redrive.dev
+spec:
+  group: redrive.dev
+  names:
+    categories:
+    - redrive
+    kind: StepPolicy
+    plural: steppolicies
+    singular: steppolicy
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.circuit
+      name: Circuit
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          What the callers of one dependency share. Steps of the same namespace name it
+          with `policy`.
+        properties:
+          spec:
+            description: |-
+              How calls to one dependency are made. Every part is optional. Outermost first, they apply as:
+              retry, circuitBreaker, rateLimit, bulkhead, timeout.
+            properties:
+              bulkhead:
+                description: Bounds the attempts that are under way at once.
+                properties:
+                  maxConcurrency:
+                    description: How many attempts may be under way.
+                    format: int64
+                    maximum: 1000000.0
+                    minimum: 1.0
+                    type: integer
+                  queueDepth:
+                    description: "How many may wait. One more is refused, which is a retryable failure. Default: no bound."
+                    format: int64
+                    maximum: 1000000.0
+                    minimum: 0.0
+                    type: integer
+                required:
+                - maxConcurrency
+                type: object
+              circuitBreaker:
+                description: >-
+                  Blocks all callers while the dependency is failing, and wakes them when it is
+                  back.
+                properties:
+                  breakDuration:
+                    description: "How long it stays open before one probe goes out. Default: 30s."
+                    maxLength: 64
+                    pattern: >-
+                      ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                    type: string
+                  failureRatio:
+                    description: "The share of retryable failures at which it opens: above 0, and at most 1. Default: 0.5."
+                    exclusiveMinimum: true
+                    format: double
+                    maximum: 1.0
+                    minimum: 0.0
+                    type: number
+                  minimumCalls:
+                    description: "It does not open on fewer calls in the window. Default: 10."
+                    format: int64
+                    maximum: 1000000.0
+                    minimum: 1.0
+                    type: integer
+                  window:
+                    description: "How far back calls count. Default: 30s."
+                    maxLength: 64
+                    pattern: >-
+                      ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                    type: string
+                type: object
+              rateLimit:
+                description: Bounds how fast attempts start.
+                properties:
+                  per:
+                    description: "The period. Default: 1s."
+                    maxLength: 64
+                    pattern: >-
+                      ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                    type: string
+                  requests:
+                    description: How many attempts may start in each period, and also at once after a pause.
+                    format: int64
+                    maximum: 1000000.0
+                    minimum: 1.0
+                    type: integer
+                required:
+                - requests
+                type: object
+              retry:
+                description: For each step that sets no retry of its own.
+                properties:
+                  attempts:
+                    description: "How many attempts to make, the first included. Default: 3."
+                    format: int64
+                    maximum: 10000.0
+                    minimum: 1.0
+                    type: integer
+                  exhausted:
+                    description: "After the last attempt, Fail the step, or Block it so that each poll is one more try. Default: Fail."
+                    enum:
+                    - Fail
+                    - Block
+                    type: string
+                  initialDelay:
+                    description: "The wait after the first failure. It doubles after each. Default: 200ms."
+                    maxLength: 64
+                    pattern: >-
+                      ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                    type: string
+                  jitter:
+                    description: "Waits a random part of each delay, so that callers spread out. Default: true."
+                    type: boolean
+                  maxDelay:
+                    description: "The longest wait, unless Retry-After asks for more. Default: 30s, or initialDelay if that is longer."
+                    maxLength: 64
+                    pattern: >-
+                      ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                    type: string
+                type: object
+              timeout:
+                description: Bounds one attempt of each step that sets no timeout of its own.
+                maxLength: 64
+                pattern: >-
+                  ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                type: string
+            type: object
+          status:
+            default:
+              observedGeneration: -1
+            description: The state of the breaker, which is kept here so that it outlives a restart.
+            properties:
+              circuit:
+                description: "Closed: calls go out. Open: callers are blocked. HalfOpen: one probe is out. Absent without a breaker."
+                enum:
+                - Closed
+                - HalfOpen
+                - Open
+                type: string
+              message:
+                description: The reason in words.
+                type: string
+              observedGeneration:
+                default: -1
+                description: >-
+                  The generation of the spec that is in force; -1 until the operator has seen the
+                  object.
+                format: int64
+                type: integer
+              openedAt:
+                description: When the current break began.
+                format: date-time
+                type: string
+              reason:
+                description: Undecodable, if this operator cannot read the policy.
+                type: string
+            type: object
+        required:
+        - spec
+        title: StepPolicy
+        type: object
+        x-kubernetes-validations:
+        - message: the name inline is how metrics say that a step has no policy
+          rule: self.metadata.name != 'inline'
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,26 @@
+{{- define "redrive.name" -}}
+{{- ternary .Release.Name (printf "%s-redrive" .Release.Name) (contains "redrive" .Release.Name) | trunc 53 | trimSuffix "-" -}}
+{{- end }}
+
+{{/* For cluster-wide objects and those in other namespaces, where two releases of one name would collide. */}}
+{{- define "redrive.globalName" -}}
+{{ .Release.Namespace }}:{{ include "redrive.name" . }}
+{{- end }}
+
+{{- define "redrive.selector" -}}
+app.kubernetes.io/name: redrive
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "redrive.labels" -}}
+{{ include "redrive.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{- define "redrive.metadata" -}}
+name: {{ include "redrive.name" . }}
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  {{- include "redrive.labels" . | nindent 2 }}
+{{- end }}

@@ -1,0 +1,54 @@
+{{- /* A role with these rules and its binding to the operator: in one namespace, or without one for the cluster. */}}
+{{- define "redrive.grant" }}
+{{- $kind := ternary "ClusterRole" "Role" (empty .namespace) }}
+{{- $metadata := dict "name" (printf "%s:%s" (include "redrive.globalName" .root) .name) "labels" (include "redrive.labels" .root | fromYaml) }}
+{{- if .namespace }}{{ $_ := set $metadata "namespace" .namespace }}{{ end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata: {{ toJson $metadata }}
+rules:
+  {{- include (printf "redrive.rules.%s" .name) .root | trim | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata: {{ toJson $metadata }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ quote $metadata.name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ include "redrive.name" .root }}, namespace: {{ quote .root.Release.Namespace }}}
+{{- end }}
+
+{{- define "redrive.rules.work" }}
+- {apiGroups: [redrive.dev], resources: [executions, packreconciles], verbs: [get, list, watch, patch]}
+- {apiGroups: [redrive.dev], resources: [steppolicies], verbs: [list, watch]}
+- {apiGroups: [redrive.dev], resources: [executions/status, packreconciles/status, steppolicies/status], verbs: [patch]}
+- {apiGroups: [""], resources: [secrets], verbs: [get]}
+- {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update, delete]}
+{{- end }}
+
+{{- define "redrive.rules.reviews" }}
+- {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+- {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  resourceNames: [executions.redrive.dev, packreconciles.redrive.dev, steppolicies.redrive.dev]
+  verbs: [get]
+{{- end }}
+
+{{- define "redrive.rules.election" }}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ include "redrive.name" . }}], verbs: [get, update, delete]}
+{{- end }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "redrive.metadata" . | nindent 2 }}
+  annotations: {{ toJson .Values.serviceAccount.annotations }}
+{{- include "redrive.grant" (dict "root" . "name" "reviews") }}
+{{- range .Values.namespaces | default (list "") }}
+{{- include "redrive.grant" (dict "root" $ "name" "work" "namespace" .) }}
+{{- end }}
+{{- if .Values.leaderElect }}
+{{- include "redrive.grant" (dict "root" . "name" "election" "namespace" .Release.Namespace) }}
+{{- end }}

@@ -1,0 +1,46 @@
+# README.md describes each value.
+image:
+  repository: redrive
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+replicas: 2
+leaderElect: true
+namespaces: []
+maxNoops: 225
+maxStall: 30m
+pollRate: 20
+allowEgress: []
+denyEgress: []
+ambientCredentials: false
+logFormat: json
+ports:
+  http: 8080
+  metrics: 9090
+env: []
+crds:
+  install: true
+rbac:
+  aggregate: true
+serviceAccount:
+  annotations: {}
+resources: {requests: {cpu: 50m, memory: 128Mi}, limits: {memory: 1Gi}}
+podDisruptionBudget:
+  enabled: true
+podAnnotations: {}
+podLabels: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+priorityClassName: ""
+volumes: []
+volumeMounts: []
+serviceMonitor:
+  enabled: false
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+dashboard:
+  enabled: false
+  labels: {grafana_dashboard: "1"}

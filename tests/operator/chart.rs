@@ -1,0 +1,149 @@
+//! The Helm chart as it renders, with its alerts and its dashboard. `e2e/` installs it.
+
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::{harness::*, metrics::documented_series};
+
+const ALERTS: &str = include_str!("../../charts/redrive/files/alerts.yaml");
+
+fn run(program: &str, args: &[&str]) -> Result<String, String> {
+    let mut command = Command::new(program);
+    let output = command
+        .args(args)
+        .current_dir(env!("CARGO_MANIFEST_DIR"))
+        .env("KUBECONFIG", server("KUBECONFIG"))
+        .output()
+        .unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr) + &text(output.stdout)) }
+}
+
+fn render(values: &str) -> Result<Vec<Value>, String> {
+    let text = run("helm", &["template", "redrive", "charts/redrive", "--kube-version=1.32.0", "--set", values])?;
+    Ok(serde_saphyr::from_multiple(&text).unwrap())
+}
+
+fn of_kind<'a>(objects: &'a [Value], kind: &str) -> &'a Value {
+    objects.iter().find(|object| object["kind"] == kind).unwrap_or_else(|| panic!("no {kind}"))
+}
+
+/// Every string in `value` that is under the key `name`.
+fn all<'a>(value: &'a Value, name: &str) -> Vec<&'a str> {
+    let inner: Vec<_> = value
+        .as_array()
+        .into_iter()
+        .flatten()
+        .chain(value.as_object().into_iter().flat_map(|fields| fields.values()))
+        .collect();
+    value[name].as_str().into_iter().chain(inner.into_iter().flat_map(|inner| all(inner, name))).collect()
+}
+
+#[test]
+fn bad_values_are_refused_with_their_name() {
+    for (values, name) in [
+        ("replica=3", "replica"),
+        ("maxStall=soon", "maxStall"),
+        ("maxStall=5", "maxStall"),
+        ("pollRate=-1", "pollRate"),
+        ("namespaces={Shop}", "namespaces"),
+        ("allowEgress={everywhere}", "allowEgress"),
+        ("ports.http=80", "http"),
+        ("logFormat=xml", "logFormat"),
+        ("leaderElect=false", "replicas"),
+    ] {
+        let refusal = render(values).unwrap_err();
+        assert!(refusal.contains(name), "{refusal}");
+    }
+}
+
+#[test]
+fn every_flag_is_a_value_and_the_operator_takes_what_the_chart_passes() {
+    let objects = render("namespaces={a,b},allowEgress={10.0.0.0/8},denyEgress={::/0,fd00::},ambientCredentials=true,maxStall=0,maxNoops=1000000").unwrap();
+    let args = of_kind(&objects, "Deployment")["spec"]["template"]["spec"]["containers"][0]["args"].as_array().unwrap();
+    let args: Vec<_> = args.iter().map(|arg| arg.as_str().unwrap()).collect();
+    let help = run(env!("CARGO_BIN_EXE_redrive"), &["operator", "--help"]).unwrap();
+    for flag in help.split_whitespace().filter(|word| word.starts_with("--") && *word != "--help") {
+        assert!(args.iter().any(|arg| arg.split('=').next() == Some(flag)), "{flag}");
+    }
+    // With no cluster to find, it gets as far as looking for one only if it has understood them all.
+    let nowhere = Command::new(env!("CARGO_BIN_EXE_redrive"))
+        .args(args)
+        .env_clear()
+        .env("KUBECONFIG", "/nonexistent")
+        .output()
+        .unwrap();
+    assert!(String::from_utf8_lossy(&nowhere.stderr).contains("cannot find a cluster"), "{nowhere:?}");
+}
+
+#[test]
+fn the_charts_readme_lists_every_value_and_its_version_is_the_crates() {
+    let readme = include_str!("../../charts/redrive/README.md");
+    for (name, value) in yaml(include_str!("../../charts/redrive/values.yaml")).as_object().unwrap() {
+        let has_each_field = value.as_object().is_some_and(|fields| {
+            !fields.is_empty() && fields.keys().all(|field| readme.contains(&format!("| `{name}.{field}` |")))
+        });
+        assert!(has_each_field || readme.contains(&format!("| `{name}` |")), "{name}");
+    }
+    assert_eq!(yaml(include_str!("../../charts/redrive/Chart.yaml"))["appVersion"], env!("CARGO_PKG_VERSION"));
+}
+
+#[test]
+fn the_monitoring_objects_carry_their_files_unchanged() {
+    let objects = render(
+        "serviceMonitor.enabled=true,prometheusRule.enabled=true,prometheusRule.labels.team=a,dashboard.enabled=true",
+    )
+    .unwrap();
+    let rule = of_kind(&objects, "PrometheusRule");
+    assert_eq!((&rule["spec"], &rule["metadata"]["labels"]["team"]), (&yaml(ALERTS), &"a".into()));
+    assert_eq!(
+        of_kind(&objects, "ConfigMap")["data"]["redrive.json"],
+        include_str!("../../charts/redrive/files/dashboard.json")
+    );
+    assert_eq!(of_kind(&objects, "ServiceMonitor")["spec"]["endpoints"][0]["honorLabels"], true);
+}
+
+#[test]
+fn each_alert_fires_in_one_case_is_quiet_in_another_and_is_in_the_runbook() {
+    run("promtool", &["test", "rules", "tests/alerts/cases.yaml"]).unwrap();
+    let cases = yaml(include_str!("../alerts/cases.yaml"));
+    let cases: Vec<_> = cases["tests"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .flat_map(|test| test["alert_rule_test"].as_array().unwrap())
+        .collect();
+    for alert in all(&yaml(ALERTS), "alert") {
+        let has = |fires: bool| {
+            cases.iter().any(|case| case["alertname"] == alert && case["exp_alerts"][0].is_object() == fires)
+        };
+        assert!(
+            has(true) && has(false) && include_str!("../../docs/runbook.md").contains(&format!("## {alert}\n")),
+            "{alert}"
+        );
+    }
+}
+
+/// Another test holds `docs/metrics.md` against a real scrape.
+#[test]
+fn the_alerts_and_the_dashboard_are_promql_on_series_that_exist() {
+    let (alerts, dashboard) =
+        (yaml(ALERTS), serde_json::from_str(include_str!("../../charts/redrive/files/dashboard.json")).unwrap());
+    let (series, queries) = (documented_series(), [all(&alerts, "expr"), all(&dashboard, "expr")].concat());
+    for query in &queries {
+        let words = query.split(|c: char| !c.is_alphanumeric() && c != '_');
+        let names: Vec<_> = words.filter(|word| word.starts_with("redrive_") || word.starts_with("process_")).collect();
+        assert!(
+            !names.is_empty() && names.iter().all(|name| series.contains_key(name.trim_end_matches("_bucket"))),
+            "{query}"
+        );
+    }
+    let rules = queries.iter().enumerate().map(
+        |(n, query)| serde_json::json!({"record": format!("q{n}"), "expr": query.replace("$__rate_interval", "5m")}),
+    );
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, serde_json::json!({"groups": [{"name": "all", "rules": Vec::from_iter(rules)}]}).to_string())
+        .unwrap();
+    run("promtool", &["check", "rules", file.path().to_str().unwrap()]).unwrap();
+}

@@ -1,0 +1,69 @@
+//! Two replicas: both answer the routes, and one acts.
+
+use std::time::Duration;
+
+use redrive::api::Phase;
+
+use crate::harness::*;
+
+async fn standby(world: &World) -> Operator {
+    let flags = [
+        "--leader-elect",
+        "--leader-elect-lease",
+        &world.namespace,
+        "--namespace",
+        &world.namespace,
+        "--allow-egress=127.0.0.1",
+    ];
+    let operator = Operator::launch(redrive(&world.cluster.kubeconfig), &flags).await;
+    operator.logs("standing by").await;
+    operator
+}
+
+#[tokio::test]
+async fn a_standby_answers_the_routes_acts_on_nothing_and_takes_over_at_a_clean_stop() {
+    let world = World::new().await;
+    let mut leader = world.operator(&["--leader-elect", "--leader-elect-lease", &world.namespace]).await;
+    let standby = standby(&world).await;
+    world.create("run", "steps: [{name: a, event: {type: go}}]").await;
+    let route = format!("{}/v1/namespaces/{}/executions/run/events", standby.url, world.namespace);
+    let posted =
+        standby.http.post(route).bearer_auth(world.cluster.admin_token()).body(r#"{"id": "e1", "type": "go"}"#).send();
+    assert_eq!((posted.await.unwrap().status().as_u16(), standby.probe("/readyz").await), (201, 200));
+    world.reaches("run", Phase::Succeeded).await;
+    let scrape = standby.scrape().await;
+    assert_eq!(["redrive_leader", "redrive_drive_total"].map(|name| scrape.get(name, &[])), [Some(0.0), Some(0.0)]);
+
+    leader.signal("TERM").await;
+    assert!(leader.exit().await.success());
+    let holder = world
+        .cluster
+        .kubectl(&["get", "lease", &world.namespace, "-o=jsonpath={.spec.holderIdentity}"])
+        .await
+        .unwrap_or_default();
+    assert_ne!(leader.logs("leading").await["holder"], holder, "it left the Lease to run out");
+    world.create("next", "steps: [{name: a, sleep: 0}]").await;
+    world.reaches("next", Phase::Succeeded).await;
+    assert_eq!(standby.scrape().await.get("redrive_leader", &[]), Some(1.0));
+}
+
+#[tokio::test]
+async fn a_leader_that_is_cut_off_stops_before_the_other_starts() {
+    let world = World::new().await;
+    let endpoint = Endpoint::gated(&Gate::default(), |request| request.earlier == 0).await;
+    let proxy = world.cluster.proxy().await;
+    let mut leader = world.operator_behind(&proxy, &["--leader-elect", "--leader-elect-lease", &world.namespace]).await;
+    let standby = standby(&world).await;
+    world.create("run", &format!("steps: [{{name: a, http: {{url: '{}'}}}}]", endpoint.url)).await;
+    endpoint.receives(1).await;
+    // Longer than the Lease lasts, to show that renewing keeps it.
+    tokio::time::sleep(Duration::from_secs(17)).await;
+    assert!(!standby.log().contains("leading"));
+
+    proxy.inject_async(|_| std::future::pending());
+    assert!(!leader.exit().await.success());
+    assert!(!standby.log().contains("leading"), "both were leading");
+    eventually_equals(true, async || leader.log().contains("no longer the leader")).await;
+    world.reaches("run", Phase::Succeeded).await;
+    assert_eq!(endpoint.all().len(), 2);
+}
