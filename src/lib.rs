@@ -22,6 +22,7 @@ mod ingress;
 
 mod execution;
 mod pack;
+mod schedule;
 
 mod policy;
 

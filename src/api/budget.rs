@@ -49,6 +49,22 @@ pub(crate) struct Terms {
 }
 
 impl Terms {
+    /// An Execution's, unless the operator's flags say otherwise.
+    pub const EXECUTION: Self = Self {
+        poll_interval: Duration::from_secs(8),
+        max_backoff: Duration::from_secs(120),
+        max_noops: 225,
+        max_stall: Duration::from_secs(1800),
+    };
+
+    /// For a kind that is never polled: these only space out requests that fail.
+    pub const UNPOLLED: Self = Self {
+        poll_interval: Duration::from_secs(1),
+        max_backoff: Duration::from_secs(30),
+        max_noops: 0,
+        max_stall: Duration::from_secs(0),
+    };
+
     /// These terms, except where an object sets its own.
     pub fn overridden_by(self, backoff: &Backoff, give_up: &GiveUp) -> Self {
         Self {
@@ -217,12 +233,7 @@ impl Budget {
 mod tests {
     use super::*;
 
-    const DEFAULTS: Terms = Terms {
-        poll_interval: Duration::from_secs(8),
-        max_backoff: Duration::from_secs(120),
-        max_noops: 225,
-        max_stall: Duration::from_secs(1800),
-    };
+    const DEFAULTS: Terms = Terms::EXECUTION;
 
     /// Polls on time until the budget runs out or `polls` are made. Gives each wait in seconds.
     fn poll(budget: &mut Budget, terms: &Terms, polls: usize, noop: Noop) -> (Vec<i64>, Option<GaveUp>) {

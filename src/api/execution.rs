@@ -1,11 +1,15 @@
 //! The `Execution` resource and its spec.
 
-use kube::CustomResource;
+use jiff::Timestamp;
+use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Backoff, Event, ExecutionStatus, GiveUp, Step, is_unset, schema};
+use super::{
+    Backoff, Duration, Event, ExecutionStatus, ExecutionTemplateSpec, GiveUp, Phase, Step, Terms, is_unset, marks,
+    schema,
+};
 
 /// The steps to run, and how long to keep trying when they are blocked.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -30,6 +34,17 @@ use super::{Backoff, Event, ExecutionStatus, GiveUp, Step, is_unset, schema};
     printcolumn(name = "Message", type_ = "string", json_path = ".status.message", priority = 1)
 )]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "has(self.steps) != has(self.template)", "message": "an Execution needs exactly one of steps and template"},
+    {
+        "rule": "has(self.steps) == has(oldSelf.steps) && has(self.finally) == has(oldSelf.finally)",
+        "message": "steps, finally and template cannot be edited: create a new Execution",
+    },
+    {
+        "rule": "!has(oldSelf.cancel) || !oldSelf.cancel || (has(self.cancel) && self.cancel)",
+        "message": "cancel cannot be unset: create a new Execution",
+    },
+]))]
 #[non_exhaustive]
 pub struct ExecutionSpec {
     /// Values that expressions read as `params`. Cannot be edited.
@@ -40,11 +55,41 @@ pub struct ExecutionSpec {
     )))]
     pub params: Map<String, Value>,
     /// What to do. Steps run side by side, unless one `needs` another. Cannot be edited.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(min = 1, max = 200), extend("x-kubernetes-validations" = schema::rule(
         "self == oldSelf",
         "steps cannot be edited: create a new Execution",
     )))]
     pub steps: Vec<Step>,
+    /// Instead of steps, the name of an ExecutionTemplate of this namespace. It is copied into status at the
+    /// start, and this spec's own values win over it. Cannot be edited.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), pattern(schema::NAME), extend("x-kubernetes-validations" = schema::rule(
+        "self == oldSelf",
+        "template cannot be edited: create a new Execution",
+    )))]
+    pub template: Option<String>,
+    /// Steps that run afterwards, whether the others succeeded, failed or were cancelled. They read which it was as
+    /// `execution.outcome`. Cannot be edited.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 200), extend("x-kubernetes-validations" = schema::rule(
+        "self == oldSelf",
+        "finally cannot be edited: create a new Execution",
+    )))]
+    pub finally: Vec<Step>,
+    /// This long after its creation, running steps are stopped, `finally` runs, and the Execution fails.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "Duration::positive_schema")]
+    pub deadline: Option<Duration>,
+    /// When the Execution is deleted, with its Jobs, after it has ended. Default: never.
+    #[serde(default, skip_serializing_if = "is_unset")]
+    pub ttl: Ttl,
+    /// While true, nothing new starts, and nothing is polled. What is under way ends by itself.
+    #[serde(default, skip_serializing_if = "is_unset")]
+    pub suspend: bool,
+    /// Stops the running steps, runs `finally`, and ends the Execution as Cancelled. Cannot be unset.
+    #[serde(default, skip_serializing_if = "is_unset")]
+    pub cancel: bool,
     /// What has happened outside. Other systems append to this list; leave it out of manifests,
     /// because applying `events: []` erases it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -61,7 +106,72 @@ pub struct ExecutionSpec {
     pub give_up: GiveUp,
 }
 
+/// How long an Execution is kept after its end. A tombstone is not an end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Ttl {
+    /// After it has succeeded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub succeeded: Option<Duration>,
+    /// After it has failed or been cancelled.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failed: Option<Duration>,
+}
+
+/// Its spec and its copy of a template, read as one.
 impl Execution {
+    pub(crate) fn template(&self) -> Option<&ExecutionTemplateSpec> {
+        self.status.as_ref()?.template.as_deref()
+    }
+
+    /// The name of a template that it has yet to copy.
+    pub(crate) fn lacks_template(&self) -> Option<&str> {
+        self.spec.template.as_deref().filter(|_| self.template().is_none())
+    }
+
+    /// `steps` and `finally`.
+    pub(crate) fn sections(&self) -> (&[Step], &[Step]) {
+        match self.template() {
+            None if self.spec.template.is_some() => (&[], &[]),
+            None => (&self.spec.steps, &self.spec.finally),
+            Some(template) if self.spec.finally.is_empty() => (&template.steps, &template.finally),
+            Some(template) => (&template.steps, &self.spec.finally),
+        }
+    }
+
+    /// The step at this position of status.steps.
+    pub(crate) fn step(&self, position: usize) -> &Step {
+        let (steps, finally) = self.sections();
+        steps.get(position).unwrap_or_else(|| &finally[position - steps.len()])
+    }
+
+    pub(crate) fn params(&self) -> Map<String, Value> {
+        let defaults = self.template().into_iter().flat_map(|template| &template.params);
+        defaults.chain(&self.spec.params).map(|(name, value)| (name.clone(), value.clone())).collect()
+    }
+
+    pub(crate) fn terms(&self, defaults: Terms) -> Terms {
+        let shared = self.template().map(|template| defaults.overridden_by(&template.backoff, &template.give_up));
+        shared.unwrap_or(defaults).overridden_by(&self.spec.backoff, &self.spec.give_up)
+    }
+
+    pub(crate) fn deadline_at(&self) -> Option<Timestamp> {
+        let deadline = self.spec.deadline.or_else(|| self.template()?.deadline)?;
+        Some(deadline.after(self.metadata.creation_timestamp.as_ref()?.0))
+    }
+
+    /// When its `ttl` has it deleted.
+    pub(crate) fn expires_at(&self) -> Option<Timestamp> {
+        let status = self.status.as_ref().filter(|_| !self.annotations().contains_key(marks::UNRECORDED))?;
+        let of = |ttl: Ttl| if status.phase == Some(Phase::Succeeded) { ttl.succeeded } else { ttl.failed };
+        Some(of(self.spec.ttl).or_else(|| of(self.template()?.ttl))?.after(status.finished_at?))
+    }
+
+    /// Cancelling overrides suspending, or `finally` would never run.
+    pub(crate) fn is_suspended(&self) -> bool {
+        self.spec.suspend && !self.spec.cancel
+    }
+
     /// Whether it has reached a final phase.
     pub fn has_ended(&self) -> bool {
         self.status.as_ref().is_some_and(|status| status.finished_at.is_some())

@@ -1,19 +1,20 @@
 //! What an Execution has done so far. This is all that the operator remembers of it.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use super::{Standing, is_unset, schema, words};
+use super::{ExecutionTemplateSpec, Key, Standing, StepStatus, schema, words};
 
 /// What the Execution has done so far, and what holds it up.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct ExecutionStatus {
-    /// Running: a call is under way. Waiting: on something with a known end. Blocked: on something
-    /// that may never come. Tombstoned: no longer polled. Succeeded and Failed are final.
+    /// Running: a call or a Job is under way. Waiting: on something with a known end. Blocked: on something
+    /// that may never come. Tombstoned: no longer polled. Suspended. Succeeded, Failed and Cancelled are final.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub phase: Option<Phase>,
     /// Why it is waiting, blocked, tombstoned or failed.
@@ -25,126 +26,40 @@ pub struct ExecutionStatus {
     /// How many steps are out of the way, such as 2/4.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub done: String,
+    /// How spec.steps ends: Succeeded, Failed or Cancelled. It is known before `finally` runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<Phase>,
     /// When it reached a final phase.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub finished_at: Option<Timestamp>,
-    /// One entry for each of spec.steps, in the same order.
+    /// One entry for each of spec.steps and then of spec.finally, in the same order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub steps: Vec<StepStatus>,
+    /// The ExecutionTemplate as it was when this Execution started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::any_object")]
+    pub template: Option<Arc<ExecutionTemplateSpec>>,
     /// The budget and the conditions.
     #[serde(flatten)]
     pub standing: Standing,
 }
 
-/// What one step has done.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct StepStatus {
-    /// The step's name.
-    pub name: String,
-    /// Succeeded, Failed, Skipped and Cancelled are final.
-    pub phase: StepPhase,
-    /// Why the step is in this phase.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub reason: Option<Reason>,
-    /// The reason in words.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub message: String,
-    /// How many attempts have been made. A call that is sent again after a crash is the same attempt.
-    #[serde(default, skip_serializing_if = "is_unset")]
-    pub attempts: u32,
-    /// When the step first started.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub started_at: Option<Timestamp>,
-    /// When it reached a final phase.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub finished_at: Option<Timestamp>,
-    /// When its sleep or its wait for an event ends, or its next call is due.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub wake_at: Option<Timestamp>,
-    /// What the last attempt that may be retried failed on: timeout, connection, bulkhead_full, or an HTTP status.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub last_error: Option<String>,
-    /// Until when the endpoint has asked, by Retry-After, not to be polled.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub retry_after: Option<Timestamp>,
-    /// The call that is under way, or that was cut off and is yet to be sent again.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub call: Option<Call>,
-    /// The id of the event that the step took.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub event_id: Option<String>,
-    /// What later steps read as `steps.NAME.output`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "schema::any")]
-    pub output: Option<Value>,
-}
-
-/// A call whose result is not known yet. It is stored before it is made.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct Call {
-    /// When it was sent. Absent while it waits to be sent again.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub sent_at: Option<Timestamp>,
-    /// How many times a crash has cut it off.
-    #[serde(default, skip_serializing_if = "is_unset")]
-    pub interruptions: u32,
-    /// Whether it is a breaker's probe, which spends no attempt if it fails.
-    #[serde(default, skip_serializing_if = "is_unset")]
-    pub probe: bool,
-}
-
-impl StepStatus {
-    pub(crate) fn pending(name: &str) -> Self {
-        Self {
-            name: name.to_owned(),
-            phase: StepPhase::Pending,
-            reason: None,
-            message: String::new(),
-            attempts: 0,
-            started_at: None,
-            finished_at: None,
-            wake_at: None,
-            last_error: None,
-            retry_after: None,
-            call: None,
-            event_id: None,
-            output: None,
-        }
+impl ExecutionStatus {
+    /// All that makes calls, runs Jobs or waits: each step, or in place of one with `forEach`, its listed items.
+    pub(crate) fn work(&self) -> impl Iterator<Item = (Key, &StepStatus)> {
+        Key::all(&self.steps)
     }
 
-    /// Whether it is blocked by its policy, and no call of its own is due or under way.
-    pub(crate) fn is_parked(&self) -> bool {
-        let is_idle = self.phase == StepPhase::Blocked && self.wake_at.is_none() && self.in_flight_since().is_none();
-        is_idle && matches!(self.reason, Some(Reason::CircuitOpen | Reason::PolicyMissing))
-    }
-
-    /// When the call that is under way was sent.
-    pub(crate) fn in_flight_since(&self) -> Option<Timestamp> {
-        self.call?.sent_at
+    /// The ids of the events that have been taken.
+    pub(crate) fn taken_events(&self) -> impl Iterator<Item = &str> {
+        self.work().filter_map(|(_, step)| step.event_id.as_deref())
     }
 }
 
 words! {
     /// The phase of an Execution.
     #[allow(missing_docs, reason = "described on the field, which is what kubectl explain shows")]
-    Phase { Running, Waiting, Blocked, Tombstoned, Succeeded, Failed }
-}
-
-words! {
-    /// The phase of a step.
-    #[allow(missing_docs, reason = "described on the field, which is what kubectl explain shows")]
-    StepPhase { Pending, Running, Waiting, Blocked, Succeeded, Failed, Skipped, Cancelled }
-}
-
-impl StepPhase {
-    /// Whether the step will never change again.
-    pub fn is_final(self) -> bool {
-        matches!(self, Self::Succeeded | Self::Failed | Self::Skipped | Self::Cancelled)
-    }
+    Phase { Running, Waiting, Blocked, Tombstoned, Suspended, Succeeded, Failed, Cancelled }
 }
 
 words! {
@@ -166,6 +81,21 @@ words! {
         BulkheadFull,
         PolicyMissing,
         SecretMissing,
+        TemplateMissing,
+        ImagePullBackOff,
+        ErrImageNeverPull,
+        InvalidImageName,
+        CreateContainerConfigError,
+        CreateContainerError,
+        CrashLoopBackOff,
+        Unschedulable,
+        PodPending,
+        Forbidden,
+        JobFailed,
+        InvalidJob,
+        DeadlineExceeded,
+        TooManyItems,
+        FinallyFailed,
         Interrupted,
         EgressDenied,
         InvalidRequest,
@@ -179,5 +109,6 @@ words! {
         WhenFalse,
         NeedSkipped,
         ExecutionFailed,
+        ExecutionCancelled,
     }
 }

@@ -9,35 +9,41 @@ mod duration;
 mod event;
 mod execution;
 mod execution_status;
+pub(crate) mod marks;
 mod pack;
 mod pack_status;
 mod policy;
 mod schema;
 mod standing;
 mod step;
+mod step_status;
+mod template;
 pub(crate) mod text;
 
 pub use budget::{Backoff, Budget, GiveUp};
 pub(crate) use budget::{Bound, GaveUp, Noop, Terms};
 pub use duration::{Duration, InvalidDuration};
 pub use event::Event;
-pub use execution::{Execution, ExecutionSpec};
-pub use execution_status::{Call, ExecutionStatus, Phase, Reason, StepPhase, StepStatus};
-pub use pack::{Catalog, Format, Notifications, PackReconcile, PackReconcileSpec, SecretRef, Source, Table};
-pub use pack_status::{OWED_AT, PackPhase, PackReason, PackReconcileStatus, Pass, Problem, Tally};
+pub use execution::{Execution, ExecutionSpec, Ttl};
+pub use execution_status::{ExecutionStatus, Phase, Reason};
+pub use pack::{Catalog, Format, Notifications, PackReconcile, PackReconcileSpec, SecretRef, Source, Table, Trigger};
+pub use pack_status::{OWED_AT, PackPhase, PackReason, PackReconcileStatus, Pass, Problem, Tally, TriggerStatus};
 pub use policy::{
     Bulkhead, Circuit, CircuitBreaker, Exhausted, RateLimit, Retry, StepPolicy, StepPolicySpec, StepPolicyStatus,
 };
 pub(crate) use standing::{Health, Stage};
 pub use standing::{REQUESTED_AT, Standing};
-pub use step::{EventStep, HttpStep, Method, SecretHeader, Step};
+pub use step::{EventStep, ForEach, HttpStep, JobStep, Method, SecretHeader, Step};
+pub(crate) use step_status::Key;
+pub use step_status::{Call, Items, JobStatus, StepPhase, StepStatus};
+pub use template::{ConcurrencyPolicy, ExecutionTemplate, ExecutionTemplateSpec, ExecutionTemplateStatus, Schedule};
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 
 /// Every CustomResourceDefinition that the operator needs.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    [Execution::crd(), PackReconcile::crd(), StepPolicy::crd()].map(schema::finish).into()
+    [Execution::crd(), ExecutionTemplate::crd(), PackReconcile::crd(), StepPolicy::crd()].map(schema::finish).into()
 }
 
 fn is_unset<T: Default + PartialEq>(value: &T) -> bool {

@@ -1,10 +1,11 @@
 //! The `PackReconcile` resource and its spec.
 
+use jiff::Timestamp;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Backoff, Duration, GiveUp, PackReconcileStatus, is_unset, words};
+use super::{Backoff, Duration, GiveUp, PackReconcileStatus, is_unset, schema, words};
 
 /// Which files to index, and where.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -25,6 +26,8 @@ use super::{Backoff, Duration, GiveUp, PackReconcileStatus, is_unset, words};
     printcolumn(name = "Noops", type_ = "integer", json_path = ".status.budget.noops"),
     printcolumn(name = "Finished", type_ = "date", json_path = ".status.lastFinishedAt"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(name = "Pending", type_ = "integer", json_path = ".status.trigger.pending", priority = 1),
+    printcolumn(name = "Trigger", type_ = "string", json_path = ".status.trigger.reason", priority = 1),
     printcolumn(name = "GiveUps", type_ = "integer", json_path = ".status.budget.giveUps", priority = 1),
     printcolumn(name = "Tombstoned", type_ = "date", json_path = ".status.tombstonedAt", priority = 1),
     printcolumn(name = "Message", type_ = "string", json_path = ".status.message", priority = 1)
@@ -48,7 +51,10 @@ pub struct PackReconcileSpec {
     /// A fixed bearer token for the notify route, for senders that cannot hold a Kubernetes token.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub notifications: Option<Notifications>,
-    /// Ends the pass under way. No pass starts, and notifications are refused.
+    /// Starts one Execution for each indexed version of a pack.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trigger: Option<Trigger>,
+    /// Ends the pass under way. No pass starts, the trigger pauses, and notifications are refused.
     #[serde(default, skip_serializing_if = "is_unset")]
     pub suspend: bool,
     /// How soon an owed pass runs again. The wait is `pollInterval × 2^noops`, up to `maxBackoff`.
@@ -132,12 +138,36 @@ pub struct Notifications {
     pub secret_ref: SecretRef,
 }
 
+/// Which Executions to start, and how many at once. Newer packs go first.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Trigger {
+    /// An ExecutionTemplate of this namespace. It gets `params.pack`: {bucket, key, etag, size, records}.
+    #[schemars(length(max = 253), pattern(schema::NAME))]
+    pub template: String,
+    /// How many of its Executions may run at once. Default: 20.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 10_000))]
+    pub max_active: Option<u32>,
+    /// It pauses while this many of its Executions stand failed or tombstoned. Default: 100.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 100_000))]
+    pub max_stuck: Option<u32>,
+    /// Packs last modified before this time, such as 2026-01-31T00:00:00Z, are left out. Default: none is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub since: Option<Timestamp>,
+    /// While true, it starts nothing. Packs are still indexed, and wait their turn.
+    #[serde(default, skip_serializing_if = "is_unset")]
+    pub suspend: bool,
+}
+
 /// A Secret of the same namespace.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct SecretRef {
     /// The Secret's name.
-    #[schemars(length(max = 253), pattern(r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
+    #[schemars(length(max = 253), pattern(schema::NAME))]
     pub name: String,
 }
 
@@ -155,12 +185,16 @@ impl PackReconcileSpec {
 
     /// Whether a key is among those that this spec is about.
     pub(crate) fn covers(&self, key: &str) -> bool {
+        key.starts_with(&self.source.prefix) && key.ends_with(self.suffix())
+    }
+
+    pub(crate) fn suffix(&self) -> &str {
         let own = match self.format {
             Format::Parquet => ".parquet",
             Format::DmiPack => ".dmi-pack",
             Format::Opaque => "",
         };
-        key.starts_with(&self.source.prefix) && key.ends_with(self.source.suffix.as_deref().unwrap_or(own))
+        self.source.suffix.as_deref().unwrap_or(own)
     }
 
     /// Whether a pass under the other spec does the same work.

@@ -48,9 +48,30 @@ pub struct PackReconcileStatus {
     /// The value that the annotation redrive.dev/owedAt had when the last pass began.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_handled_owed_at: Option<String>,
+    /// How the trigger stands.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trigger: Option<TriggerStatus>,
     /// The budget and the conditions.
     #[serde(flatten)]
     pub standing: Standing,
+}
+
+/// The Executions that a trigger has started, and is yet to start.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct TriggerStatus {
+    /// Indexed packs that have had no Execution.
+    pub pending: u64,
+    /// Its Executions that have not ended, and are not tombstoned.
+    pub active: u64,
+    /// Its Executions that stand failed or tombstoned.
+    pub stuck: u64,
+    /// Why it starts nothing, though there is room under maxActive.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<PackReason>,
+    /// The reason in words.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub message: String,
 }
 
 /// One pass over the bucket.
@@ -109,7 +130,7 @@ words! {
 }
 
 words! {
-    /// Why a pass is owed, or a pack is not indexed.
+    /// Why a pass is owed, a pack is not indexed, or the trigger is paused.
     #[allow(missing_docs, reason = "docs/packs.md has the table, and a test holds it complete")]
     PackReason {
         LeaseHeld,
@@ -122,6 +143,10 @@ words! {
         Interrupted,
         NotifyFailed,
         Rejected,
+        MaxStuck,
+        Suspended,
+        TemplateMissing,
+        StartFailed,
         Undecodable,
     }
 }

@@ -44,7 +44,7 @@ pub struct StepPolicySpec {
     pub rate_limit: Option<RateLimit>,
 }
 
-/// Tries a call again after a timeout, a connection error, 408, 425, 429 or 5xx.
+/// Tries again after a timeout, a connection error, 408, 425, 429, 5xx or a failed Job.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]

@@ -16,6 +16,14 @@ pub fn any_object(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
 
+/// A list of any JSON objects.
+pub fn any_objects(generator: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "array", "items": any_object(generator)})
+}
+
+/// The pattern of most objects' names.
+pub const NAME: &str = r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$";
+
 /// The value of `x-kubernetes-validations` for one rule.
 pub fn rule(rule: &str, message: &str) -> Value {
     json!([{"rule": rule, "message": message}])

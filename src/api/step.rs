@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::{Duration, Retry, schema, words};
 
-/// One thing to do. It has exactly one of http, event and sleep.
+/// One thing to do. It has exactly one of http, job, event and sleep.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = schema::rule(
-    "[has(self.http), has(self.event), has(self.sleep)].exists_one(kind, kind)",
-    "a step needs exactly one of http, event and sleep",
+    "[has(self.http), has(self.job), has(self.event), has(self.sleep)].exists_one(kind, kind)",
+    "a step needs exactly one of http, job, event and sleep",
 )))]
 #[non_exhaustive]
 pub struct Step {
@@ -33,26 +33,77 @@ pub struct Step {
     /// If this step fails, the Execution goes on, and the steps that need it start.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub continue_on_error: bool,
-    /// Bounds one attempt of a call (default: its policy's, or 60s), or the wait for an event.
+    /// Runs the step once for each item of a list. Its output is the list of their outputs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub for_each: Option<ForEach>,
+    /// The step fails this long after its first start, and is not given up on before.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "Duration::positive_schema")]
+    pub deadline: Option<Duration>,
+    /// Bounds one attempt (default: its policy's; failing that, 60s for a call), or the wait for an event.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "Duration::positive_schema")]
     pub timeout: Option<Duration>,
-    /// Tries a call again after a timeout, a connection error, 408, 425, 429 or 5xx. Default: its policy's, or one attempt.
+    /// Tries again after a timeout, a connection error, 408, 425, 429, 5xx or a failed Job. Default: its policy's,
+    /// or one attempt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retry: Option<Retry>,
-    /// The name of a StepPolicy of this namespace, which the call is made under.
+    /// The name of a StepPolicy of this namespace, which the call or the Job is made under.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
     pub policy: Option<String>,
     /// Makes an HTTP call.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub http: Option<HttpStep>,
+    /// Runs a Kubernetes Job. The termination message of its container is the step's output.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job: Option<JobStep>,
     /// Takes one of spec.events, waiting for it if need be. The event is the step's output.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub event: Option<EventStep>,
     /// Waits this long, such as 30s or 2d. The wait outlives a restart and spends no budget.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sleep: Option<Duration>,
+}
+
+impl Step {
+    /// The name of the field that says what it does.
+    pub(crate) fn kind(&self) -> &'static str {
+        match self {
+            Self { http: Some(_), .. } => "http",
+            Self { job: Some(_), .. } => "job",
+            Self { event: Some(_), .. } => "event",
+            _ => "sleep",
+        }
+    }
+}
+
+/// The items that a step runs for. Its expressions read each as `item`, and its position as `index`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct ForEach {
+    /// CEL that gives a list. An Execution may have 1,000 items in all.
+    pub items: String,
+    /// How many items may be under way at once. Default: 10.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 1000))]
+    pub parallelism: Option<u32>,
+}
+
+/// One Job for each attempt. It has exactly one of container and jobSpec; any string in them may hold `${{ CEL }}`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("minProperties" = 1, "maxProperties" = 1))]
+#[non_exhaustive]
+pub struct JobStep {
+    /// A container, as in a pod. Its name may be left out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::any_object")]
+    pub container: Option<Map<String, Value>>,
+    /// The whole spec of a Job. Its backoffLimit defaults to 0, and its pod's restartPolicy to Never.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::any_object")]
+    pub job_spec: Option<Map<String, Value>>,
 }
 
 /// An HTTP call.
@@ -103,7 +154,7 @@ words! {
 #[non_exhaustive]
 pub struct SecretHeader {
     /// The Secret's name.
-    #[schemars(length(max = 253), pattern(r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
+    #[schemars(length(max = 253), pattern(schema::NAME))]
     pub name: String,
     /// The key in the Secret. White space around its value is dropped.
     #[schemars(length(min = 1, max = 253))]

@@ -15,6 +15,14 @@ pub fn excerpt(text: &str, max_bytes: usize) -> String {
     if kept.len() < text.len() { line + "…" } else { line }
 }
 
+/// The known word that `word` is most likely a slip for.
+pub fn nearest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    // Measuring takes the product of the lengths, and no slip is this long.
+    let word = Some(word).filter(|word| word.len() <= 64)?.to_lowercase();
+    let distances = known.map(|known| (strsim::damerau_levenshtein(&word, &known.to_lowercase()), known));
+    distances.min().filter(|(distance, _)| *distance <= (word.len() / 3).clamp(1, 2)).map(|(_, known)| known)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

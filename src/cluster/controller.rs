@@ -10,7 +10,7 @@ use std::{
 use futures::{StreamExt, channel::mpsc, stream};
 use jiff::Timestamp;
 use kube::{
-    Api, Resource, ResourceExt,
+    Resource, ResourceExt,
     runtime::{
         applier,
         controller::{Action, Config},
@@ -137,9 +137,7 @@ impl<D: Driver> Controller<D> {
         self: Arc<Self>,
         namespace: Option<&str>,
     ) -> (impl Future<Output = ()> + Send + use<D>, impl Future<Output = ()> + Send + use<D>) {
-        let client = self.cluster.client.clone();
-        let api =
-            namespace.map_or_else(|| Api::all(client.clone()), |namespace| Api::namespaced(client.clone(), namespace));
+        let api = super::scoped(&self.cluster.client, namespace);
         let this = self.clone();
         let attach = Box::new(move |object: &_| this.driver.attach(object));
         let (cache, changed) = Cache::<_, Slot<D>>::watch(api, self.metrics.clone(), attach);

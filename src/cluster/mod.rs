@@ -5,9 +5,11 @@ pub mod client;
 mod controller;
 mod drive;
 mod events;
+mod index;
 mod lane;
 mod lease;
 mod redact;
+mod runs;
 mod secrets;
 mod shares;
 mod shutdown;
@@ -18,7 +20,7 @@ mod ticket;
 use std::fmt::Debug;
 
 use jiff::Timestamp;
-use kube::{Client, Resource, core::NamespaceResourceScope};
+use kube::{Api, Client, Resource, core::NamespaceResourceScope};
 use serde::{Serialize, de::DeserializeOwned};
 
 pub use self::{
@@ -26,9 +28,11 @@ pub use self::{
     controller::{Controller, Driver},
     drive::Drive,
     events::Severity,
+    index::{Entry, Index},
     lane::PollLane,
     lease::{Lease, LeaseError},
     redact::Redactor,
+    runs::{Run, Runs, Starter},
     secrets::{Secret, SecretError},
     shares::{Share, Shares},
     shutdown::{Shutdown, Work},
@@ -62,6 +66,14 @@ pub struct Cluster {
     pub shutdown: Shutdown,
     /// This process's name, in Events.
     pub identity: String,
+}
+
+/// The objects of one namespace, or of all.
+pub fn scoped<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(
+    client: &Client,
+    namespace: Option<&str>,
+) -> Api<K> {
+    namespace.map_or_else(|| Api::all(client.clone()), |namespace| Api::namespaced(client.clone(), namespace))
 }
 
 /// The time, to the millisecond that status keeps.

@@ -8,16 +8,16 @@ use parking_lot::Mutex;
 
 use super::{Caller, parking::Parking};
 use crate::{
-    api::{Execution, ExecutionStatus, Reason, StepPhase, StepStatus},
+    api::{Execution, ExecutionStatus, Key, Reason, StepPhase},
     cluster::{Drive, Share, Ticket, Work},
     policy::{Decided, Passage, Permit, Policy, Series},
+    telemetry::Span,
     workflow::{Admission, Cause},
 };
 
-/// By the position of their step.
 #[derive(Default)]
 pub struct Admissions {
-    queued: HashMap<usize, Queued>,
+    queued: HashMap<Key, Queued>,
     /// The refusals of this drive, which count once it is stored.
     refusals: Vec<(Arc<Series>, Decided)>,
 }
@@ -35,8 +35,22 @@ struct Queued {
 /// What an admitted call holds.
 pub struct Admitted {
     pub policy: Option<(Arc<Policy>, Passage)>,
-    pub places: Option<(Option<Permit>, Share)>,
+    pub permit: Option<Permit>,
+    pub share: Share,
     pub work: Work,
+}
+
+impl Admitted {
+    pub fn record(&self, span: &Span) {
+        let Some((policy, _)) = &self.policy else { return };
+        let spec = policy.spec();
+        let passed = [
+            spec.circuit_breaker.map(|_| Decided::CircuitBreaker(true)),
+            spec.rate_limit.map(|_| Decided::RateLimit(true)),
+            spec.bulkhead.map(|_| Decided::Bulkhead(true)),
+        ];
+        passed.into_iter().flatten().for_each(|decided| policy.series.record(decided, span));
+    }
 }
 
 impl Admissions {
@@ -45,10 +59,10 @@ impl Admissions {
         caller: &Caller,
         drive: &Drive<Execution>,
         parking: &Parking,
-        step: &StepStatus,
-        index: usize,
+        key: Key,
+        phase: StepPhase,
     ) -> Admission {
-        let held = self.queued.remove(&index);
+        let held = self.queued.remove(&key);
         let Some(work) = drive.cluster.shutdown.begin_work() else {
             return Admission::Wait(Cause::new(
                 Reason::Queued,
@@ -56,7 +70,7 @@ impl Admissions {
             ));
         };
         let (namespace, name) =
-            (drive.object.namespace().unwrap_or_default(), drive.object.spec.steps[index].policy.as_deref());
+            (drive.object.namespace().unwrap_or_default(), drive.object.step(key.step).policy.as_deref());
         let (policy, name) = (name.map(|name| caller.policies.get(&namespace, name)), name.unwrap_or_default());
         // A breaker that has opened since also stops those who were already in the queues behind it.
         let mut queued = match (held, policy) {
@@ -72,9 +86,9 @@ impl Admissions {
             {
                 held
             }
-            (_, None) => Queued::join(caller, &namespace, step, None),
-            (_, Some(Some(policy))) => match policy.pass(parking.place(index), drive.now) {
-                Some(passage) => Queued::join(caller, &namespace, step, Some((policy, passage))),
+            (_, None) => Queued::join(caller, &namespace, phase, None),
+            (_, Some(Some(policy))) => match policy.pass(parking.place(key), drive.now) {
+                Some(passage) => Queued::join(caller, &namespace, phase, Some((policy, passage))),
                 None => {
                     self.refusals.push((policy.series.clone(), Decided::CircuitBreaker(false)));
                     return Admission::Blocked(Cause::new(
@@ -118,7 +132,7 @@ impl Admissions {
                 ))
             }
         };
-        self.queued.insert(index, queued);
+        self.queued.insert(key, queued);
         admission
     }
 
@@ -126,23 +140,25 @@ impl Admissions {
         self.refusals.clear();
     }
 
-    pub fn take(&mut self, index: usize) -> Option<Admitted> {
-        let Queued { policy, ticket, work, .. } = self.queued.remove(&index)?;
-        Some(Admitted { policy, places: ticket.into_grant().flatten(), work: work? })
+    pub fn take(&mut self, key: Key) -> Option<Admitted> {
+        let Queued { policy, ticket, work, .. } = self.queued.remove(&key)?;
+        let (permit, share) = ticket.into_grant().flatten()?;
+        Some(Admitted { policy, permit, share, work: work? })
     }
 
     /// Counts the refusals of a status that has been stored, and gives up the places that it no longer wants.
     pub fn settle(&mut self, drive: &Drive<Execution>, status: &ExecutionStatus) {
         self.refusals.drain(..).for_each(|(series, decided)| series.record(decided, &drive.span));
-        self.queued.retain(|index, _| {
-            status.steps.get(*index).and_then(|step| step.wake_at).is_some_and(|due| due <= drive.now)
+        self.queued.retain(|key, _| {
+            let due = key.find(&status.steps).and_then(|step| step.wake_at);
+            due.is_some_and(|due| due <= drive.now) && !drive.object.is_suspended()
         });
     }
 }
 
 impl Queued {
-    fn join(caller: &Caller, namespace: &str, step: &StepStatus, policy: Option<(Arc<Policy>, Passage)>) -> Self {
-        let shares = if step.phase == StepPhase::Blocked { &caller.polls } else { &caller.first_calls };
+    fn join(caller: &Caller, namespace: &str, phase: StepPhase, policy: Option<(Arc<Policy>, Passage)>) -> Self {
+        let shares = if phase == StepPhase::Blocked { &caller.polls } else { &caller.first_calls };
         let (share, waits_at) = (shares.acquire(namespace), Arc::new(Mutex::new(Reason::Queued)));
         let (limits, place) = (policy.as_ref().map(|(policy, _)| policy.clone()), waits_at.clone());
         let ticket = Ticket::new(async move {

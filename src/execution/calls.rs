@@ -14,90 +14,102 @@ use tracing::Instrument;
 
 use super::{Caller, admission::Admitted};
 use crate::{
-    api::{Duration, Execution, ExecutionStatus, StepStatus},
-    cluster::{Drive, Work},
-    policy::{Decided, Policy},
+    api::{Duration, Execution, ExecutionStatus, Key, StepStatus},
+    cluster::{self, Drive, Work},
+    policy::Decided,
     telemetry::Span,
-    workflow::{Dispatch, Flight, Outcome},
+    workflow::{Flight, Outcome, Request},
 };
 
 /// For a call that declares no timeout.
 const TIMEOUT: Duration = Duration::from_secs(60);
+/// How long the result of an item waits for those of the others under way, so that one write holds them all.
+const LINGER: Duration = Duration::from_millis(200);
 
-/// By the position of their step.
 #[derive(Default)]
-pub struct Calls(HashMap<usize, Sent>);
+pub struct Calls(HashMap<Key, Sent>);
 
 /// Dropping it ends the call.
 struct Sent {
     at: Timestamp,
-    outcome: Arc<OnceLock<Outcome>>,
+    /// With the time when it came.
+    outcome: Arc<OnceLock<(Outcome, Timestamp)>>,
     _task: AbortOnDropHandle<()>,
     /// A clean stop waits until the outcome is in status, not just until it has come.
     _work: Work,
 }
 
 impl Calls {
-    pub fn flights(&self) -> HashMap<usize, Flight<'_>> {
-        self.0.iter().map(|(step, sent)| (*step, Flight { sent_at: sent.at, outcome: sent.outcome.get() })).collect()
+    /// The calls, and until when some of their outcomes are held back.
+    pub fn flights(&self, now: Timestamp) -> (HashMap<Key, Flight<'_>>, Option<Timestamp>) {
+        let ends = self.0.iter().filter(|(key, _)| key.item.is_some()).map(|(_, sent)| sent.outcome.get());
+        let first = ends.clone().flatten().map(|(_, at)| LINGER.after(*at)).min();
+        let held_until = first.filter(|until| *until > now && ends.clone().any(|end| end.is_none()));
+        let flight = |(key, sent): (&Key, _)| {
+            let Sent { at, outcome, .. } = sent;
+            let outcome = OnceLock::get(outcome).filter(|_| key.item.is_none() || held_until.is_none());
+            (*key, Flight { sent_at: *at, outcome: outcome.map(|(outcome, _)| outcome) })
+        };
+        (self.0.iter().map(flight).collect(), held_until)
     }
 
     /// Makes a call that has been stored.
     pub fn start(
         &mut self,
+        drive: &Drive<Execution>,
+        key: Key,
+        work: Work,
+        call: impl Future<Output = Outcome> + Send + 'static,
+    ) {
+        let outcome = Arc::new(OnceLock::new());
+        let (ended, in_flight, waker) = (outcome.clone(), drive.metrics.in_flight(), drive.waker.clone());
+        let task = async move {
+            let outcome = AssertUnwindSafe(call).catch_unwind().await;
+            drop(in_flight);
+            _ = ended
+                .set((outcome.unwrap_or_else(|_| Outcome::Unanswered("the call panicked".to_owned())), cluster::now()));
+            waker.wake();
+        };
+        let task = AbortOnDropHandle::new(tokio::spawn(task.in_current_span()));
+        self.0.insert(key, Sent { at: drive.now, outcome, _task: task, _work: work });
+    }
+
+    pub fn send(
+        &mut self,
         caller: &Arc<Caller>,
         drive: &Drive<Execution>,
-        call: Dispatch,
-        admitted: Admitted,
+        (key, mut request, timeout): (Key, Request, Option<Duration>),
+        Admitted { policy, permit, share, work }: Admitted,
         span: Span,
     ) {
-        let (Dispatch { step, mut request, timeout }, Admitted { policy, places, work }) = (call, admitted);
-        let (namespace, outcome) = (drive.object.namespace().unwrap_or_default(), Arc::new(OnceLock::new()));
-        let timeouts = timeout.and_then(|_| caller.series(&drive.object, step, |step| step.timeout.is_some()));
-        policy.iter().for_each(|(policy, _)| record_admission(policy, &span));
+        let timeouts = timeout.and_then(|_| caller.series(&drive.object, key, |step| step.timeout.is_some()));
         span.set("http.request.method", request.method.to_string());
         span.set("server.address", request.url.host_str().unwrap_or_default().to_owned());
         if let Some(parent) = span.traceparent().and_then(|parent| parent.parse().ok()) {
             request.headers.entry("traceparent").or_insert(parent);
         }
-
-        let (caller, client, waker) = (caller.clone(), drive.cluster.client.clone(), drive.waker.clone());
-        let (ended, in_flight) = (outcome.clone(), drive.metrics.in_flight());
-        let call = async move {
-            let sent = AssertUnwindSafe(caller.sender.send(&client, &namespace, request, timeout.unwrap_or(TIMEOUT)))
-                .catch_unwind();
-            let outcome = sent.await.unwrap_or_else(|_| Outcome::Unanswered("the call panicked".to_owned()));
-            if let Some(series) = timeouts.filter(|_| !matches!(outcome, Outcome::SecretMissing(_))) {
+        let (caller, client) = (caller.clone(), drive.cluster.client.clone());
+        let namespace = drive.object.namespace().unwrap_or_default();
+        self.start(drive, key, work, async move {
+            let outcome = caller.sender.send(&client, &namespace, request, timeout.unwrap_or(TIMEOUT)).await;
+            if let Some(series) = timeouts.filter(|_| !matches!(outcome, Outcome::Withheld(_))) {
                 series.record(Decided::Timeout(!matches!(outcome, Outcome::TimedOut(_))), &span);
             }
             describe(&outcome, &span);
             // The breaker hears first, so that whoever gets this call's permit finds it open if it is.
             policy.into_iter().for_each(|(_, passage)| passage.report(outcome.is_healthy()));
-            drop((places, in_flight, span));
-            _ = ended.set(outcome);
-            waker.wake();
-        };
-        let task = AbortOnDropHandle::new(tokio::spawn(call.in_current_span()));
-        self.0.insert(step, Sent { at: drive.now, outcome, _task: task, _work: work });
+            drop((permit, share));
+            outcome
+        });
     }
 
     /// Forgets the calls that a stored status no longer names.
     pub fn settle(&mut self, status: &ExecutionStatus) {
-        self.0.retain(|index, sent| status.steps.get(*index).and_then(StepStatus::in_flight_since) == Some(sent.at));
+        self.0.retain(|key, sent| key.find(&status.steps).and_then(StepStatus::in_flight_since) == Some(sent.at));
     }
 }
 
-fn record_admission(policy: &Policy, span: &Span) {
-    let spec = policy.spec();
-    let passed = [
-        spec.circuit_breaker.map(|_| Decided::CircuitBreaker(true)),
-        spec.rate_limit.map(|_| Decided::RateLimit(true)),
-        spec.bulkhead.map(|_| Decided::Bulkhead(true)),
-    ];
-    passed.into_iter().flatten().for_each(|decided| policy.series.record(decided, span));
-}
-
-fn describe(outcome: &Outcome, span: &Span) {
+pub fn describe(outcome: &Outcome, span: &Span) {
     match outcome {
         Outcome::Answered(response) => {
             span.set("http.response.status_code", i64::from(response.status));
@@ -105,9 +117,8 @@ fn describe(outcome: &Outcome, span: &Span) {
                 span.fail(format!("{} answered {}", response.to, response.status));
             }
         }
-        Outcome::TimedOut(message) | Outcome::Unanswered(message) | Outcome::SecretMissing(message) => {
-            span.fail(message.clone())
-        }
-        Outcome::Hopeless(cause) => span.fail(cause.message.clone()),
+        Outcome::Created => {}
+        Outcome::TimedOut(message) | Outcome::Unanswered(message) => span.fail(message.clone()),
+        Outcome::Withheld(cause) | Outcome::Hopeless(cause) => span.fail(cause.message.clone()),
     }
 }

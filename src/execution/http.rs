@@ -58,7 +58,7 @@ impl Sender {
     ) -> Outcome {
         let redactor = match add_secrets(client, namespace, &mut request).await {
             Ok(redactor) => redactor,
-            Err(message) => return Outcome::SecretMissing(message),
+            Err(message) => return Outcome::Withheld(Cause::new(Reason::SecretMissing, message)),
         };
         let to = request.describe();
         let Ok(exchanged) = tokio::time::timeout(timeout.into(), self.exchange(request)).await else {

@@ -3,21 +3,31 @@
 mod admission;
 mod calls;
 mod http;
+mod jobs;
 mod parking;
+mod report;
 
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
 
-use self::{admission::Admissions, calls::Calls, http::Sender, parking::Parking};
+pub use self::jobs::Jobs;
+use self::{
+    admission::{Admissions, Admitted},
+    calls::Calls,
+    http::Sender,
+    jobs::{Following, JobApi, Seen},
+    parking::Parking,
+    report::Reporter,
+};
 use crate::{
-    api::{Duration, Execution, ExecutionStatus, Phase, Reason, Standing, Step, StepPhase, Terms},
-    cluster::{Drive, Driver, Kind, Severity, Shares, WriteError},
+    api::{Duration, Execution, ExecutionStatus, ExecutionTemplateSpec, Key, Phase, Reason, Standing, Step, Terms},
+    cluster::{Attachment, Drive, Driver, Entry, Kind, Runs, Shares, Starter, WriteError},
     net::Guard,
     policy::{Decided, Policies, Series},
-    telemetry::{Histograms, Metrics, durations},
-    workflow::{Decision, InvalidSpec, Note, Observed, Plan, PolicyView, decide},
+    telemetry::{Metrics, Span},
+    workflow::{Callbacks, Decision, Dispatch, Effect, InvalidSpec, Note, Observed, Plan, PolicyView, decide},
 };
 
 /// Calls at once from one namespace. Polls have as many again, so that hung polls hold up no first call.
@@ -26,7 +36,15 @@ const CALLS_PER_NAMESPACE: usize = 512;
 pub struct Executions {
     defaults: Terms,
     caller: Arc<Caller>,
-    step_seconds: Histograms<2>,
+    context: Context,
+    reporter: Reporter,
+}
+
+/// What the controller is given by the rest of the operator.
+pub struct Context {
+    pub jobs: Arc<Jobs>,
+    pub runs: Arc<Runs>,
+    pub callbacks: Option<Arc<Callbacks>>,
 }
 
 /// What all Executions' calls share.
@@ -44,6 +62,8 @@ pub struct Memory {
     admissions: Admissions,
     calls: Calls,
     parking: Parking,
+    following: Following,
+    awaited_template: Option<Entry<Arc<ExecutionTemplateSpec>>>,
 }
 
 impl Driver for Executions {
@@ -51,7 +71,12 @@ impl Driver for Executions {
     type Memory = Memory;
 
     fn terms(&self, execution: &Execution) -> Terms {
-        self.defaults.overridden_by(&execution.spec.backoff, &execution.spec.give_up)
+        execution.terms(self.defaults)
+    }
+
+    fn attach(&self, execution: &Execution) -> Option<Attachment> {
+        let held = (self.context.runs.enter(execution), self.context.jobs.occupy(execution, &self.caller.policies));
+        (held.0.is_some() || !held.1.is_empty()).then(|| Arc::new(held) as _)
     }
 
     async fn drive(
@@ -59,119 +84,159 @@ impl Driver for Executions {
         drive: &mut Drive<'_, Execution>,
         memory: &mut Memory,
     ) -> Result<Option<Timestamp>, WriteError> {
+        let before = drive.object.clone();
+        self.copy_template(drive, memory);
         let is_released = memory.parking.is_released(&self.caller.policies, drive);
+        let mut seen = memory.following.observe(&self.context.jobs, drive).await;
         // Users' expressions are bounded, but may still take longer than a runtime thread should be held.
-        let decision = tokio::task::block_in_place(|| self.observe_and_decide(drive, memory, is_released));
-        let (wake_at, before) = (decision.wake_at, drive.object.clone());
+        let decision = tokio::task::block_in_place(|| self.decide(drive, memory, &seen, is_released));
+        if before.lacks_template().is_some() {
+            // Until its copy is stored, the template may yet change.
+            (drive.object, memory.plan) = (before.clone(), None);
+        }
         drive.commit(&decision.status, decision.stage, decision.gave_up).await?;
-        self.report(drive, &before, &decision.status);
+
+        self.reporter.report(drive, &before, &decision.status);
+        let wake_at = decision.wake_at;
         self.act(drive, memory, decision);
         memory.parking.settle(&self.caller.policies, drive, is_released);
-        Ok(wake_at)
+        seen.stop_jobs(drive).await;
+        Ok([wake_at, seen.again_at, expire(drive).await].into_iter().flatten().min())
     }
+}
+
+/// Deletes an Execution whose `ttl` has passed, or gives the time to do that.
+async fn expire(drive: &Drive<'_, Execution>) -> Option<Timestamp> {
+    let (execution, at) = (&drive.object, drive.object.expires_at()?);
+    if at > drive.now {
+        return Some(at);
+    }
+    let starter = Starter::new(&drive.cluster.client, &execution.namespace()?);
+    let problem = starter.delete(&execution.name_any(), &execution.uid()?).await.err()?;
+    tracing::warn!(problem, "cannot delete it, though its ttl has passed");
+    Some(Terms::UNPOLLED.max_backoff.after(drive.now))
 }
 
 impl Executions {
     pub fn new(
         guard: Guard,
         policies: Arc<Policies>,
+        context: Context,
         metrics: &Metrics,
-        max_noops: u32,
-        max_stall: Duration,
+        (max_noops, max_stall): (u32, Duration),
     ) -> Result<Self, reqwest::Error> {
-        let (poll_interval, max_backoff) = (Duration::from_secs(8), Duration::from_secs(120));
         let shares = || Shares::each(CALLS_PER_NAMESPACE);
         Ok(Self {
-            defaults: Terms { poll_interval, max_backoff, max_noops, max_stall },
+            defaults: Terms { max_noops, max_stall, ..Terms::EXECUTION },
             caller: Arc::new(Caller { sender: Sender::new(guard)?, policies, first_calls: shares(), polls: shares() }),
-            step_seconds: metrics.register(
-                "redrive_step_duration_seconds",
-                "From a step's start to its end",
-                durations(),
-            ),
+            context,
+            reporter: Reporter::new(metrics),
         })
     }
 
-    fn observe_and_decide(&self, drive: &Drive<Execution>, memory: &mut Memory, is_released: bool) -> Decision {
-        let (Memory { plan, admissions, calls, parking }, execution) = (memory, drive.object.as_ref());
-        let plan = plan.get_or_insert_with(|| Plan::compile(&execution.spec.steps));
+    /// Has the drive see the Execution with a copy of the template that it lacked, or woken when that arrives.
+    fn copy_template(&self, drive: &mut Drive<Execution>, memory: &mut Memory) {
+        let Some(name) = drive.object.lacks_template().filter(|_| !drive.object.has_ended()) else {
+            return memory.awaited_template = None;
+        };
+        let (runs, namespace) = (&self.context.runs, drive.object.namespace().unwrap_or_default());
+        memory.awaited_template.get_or_insert_with(|| runs.templates.watch(&namespace, name, drive.waker));
+        if let Some(template) = runs.template(&namespace, name) {
+            Arc::make_mut(&mut drive.object).status.get_or_insert_default().template = Some(template);
+            drive.terms = self.terms(&drive.object);
+        }
+    }
+
+    fn decide(&self, drive: &Drive<Execution>, memory: &mut Memory, seen: &Seen, is_released: bool) -> Decision {
+        let (Memory { plan, admissions, calls, parking, .. }, execution) = (memory, drive.object.as_ref());
+        let plan = plan.get_or_insert_with(|| {
+            Plan::compile(if execution.has_ended() { (&[], &[]) } else { execution.sections() })
+        });
         let policy = |name: &str| {
             let policy = self.caller.policies.get(execution.metadata.namespace.as_deref()?, name)?;
             let spec = policy.spec();
             Some(PolicyView { timeout: spec.timeout, retry: spec.retry, is_circuit_open: policy.is_open() })
         };
         admissions.begin_drive();
+        let (flights, held_until) = calls.flights(drive.now);
         let observed = Observed {
-            flights: calls.flights(),
+            flights,
+            jobs: &seen.sights,
+            callbacks: self.context.callbacks.as_ref(),
             poll_turn: drive.poll_turn,
             is_released,
             probes: parking.probes(drive),
             policy: &policy,
-            admit: &mut |step, index| admissions.ask(&self.caller, drive, parking, step, index),
+            admit: &mut |key, phase| admissions.ask(&self.caller, drive, parking, key, phase),
         };
-        decide(plan.as_ref(), execution, &drive.terms, observed, drive.now)
+        let mut decision = decide(plan.as_ref(), execution, &drive.terms, observed, drive.now);
+        decision.wake_at = decision.wake_at.into_iter().chain(held_until).min();
+        decision
     }
 
     fn act(&self, drive: &Drive<Execution>, memory: &mut Memory, decision: Decision) {
         let Decision { status, calls, mut notes, .. } = decision;
-        let record = |(step, note), span: &_| {
-            let decided = match note {
-                Note::Retried(code) => Decided::RetryAttempt(code),
-                Note::RetrySufficed => Decided::Retry(true),
-                Note::RetryExhausted => Decided::Retry(false),
-            };
-            self.caller
-                .series(&drive.object, step, |step| step.retry.is_some())
-                .inspect(|series| series.record(decided, span));
-        };
+        memory.following.report(&notes);
         for call in calls {
-            let Some(admitted) = memory.admissions.take(call.step) else { continue };
+            let Some((step, admitted)) = call.key.find(&status.steps).zip(memory.admissions.take(call.key)) else {
+                continue;
+            };
             let span = drive.span.client("attempt");
-            span.set("redrive.step", status.steps[call.step].name.clone());
-            span.set("redrive.attempt", i64::from(status.steps[call.step].attempts));
-            notes.extract_if(.., |(step, _)| *step == call.step).for_each(|note| record(note, &span));
-            memory.calls.start(&self.caller, drive, call, admitted, span);
+            span.set("redrive.step", step.name.clone());
+            span.set("redrive.attempt", i64::from(step.attempts));
+            notes
+                .extract_if(.., |(key, _)| *key == call.key)
+                .for_each(|note| self.caller.record(&drive.object, note, &span));
+            admitted.record(&span);
+            self.dispatch(drive, memory, call, admitted, span);
         }
-        notes.into_iter().for_each(|note| record(note, &drive.span));
+        notes.into_iter().for_each(|note| self.caller.record(&drive.object, note, &drive.span));
         memory.calls.settle(&status);
+        memory.following.settle(&status);
         memory.admissions.settle(drive, &status);
-        if status.phase == Some(Phase::Tombstoned) {
+        if status.phase == Some(Phase::Tombstoned) || status.finished_at.is_some() {
             memory.plan = None;
         }
     }
 
-    /// Tells of the steps that have ended in this drive, and of the Execution if it has.
-    fn report(&self, drive: &Drive<Execution>, before: &Execution, status: &ExecutionStatus) {
-        let had_ended = |index: usize| {
-            before.status.as_ref().and_then(|status| status.steps.get(index)).is_some_and(|step| step.phase.is_final())
+    fn dispatch(&self, drive: &Drive<Execution>, memory: &mut Memory, call: Dispatch, admitted: Admitted, span: Span) {
+        let manifest = match call.effect {
+            Effect::Http(request) => {
+                return memory.calls.send(&self.caller, drive, (call.key, *request, call.timeout), admitted, span);
+            }
+            Effect::Job(manifest) => manifest,
         };
-        for (index, (step, spec)) in status.steps.iter().zip(&before.spec.steps).enumerate() {
-            let Some((start, end)) = step.started_at.zip(step.finished_at).filter(|_| !had_ended(index)) else {
-                continue;
-            };
-            let type_ = if spec.http.is_some() { "http" } else { spec.event.as_ref().map_or("sleep", |_| "event") };
-            let outcome = match step.phase {
-                StepPhase::Succeeded => "succeeded",
-                StepPhase::Failed => "failed",
-                _ => "cancelled",
-            };
-            self.step_seconds
-                .get_or_create(&[("type", type_), ("outcome", outcome)])
-                .observe(end.duration_since(start).as_secs_f64());
-        }
-        match status.phase.filter(|_| !before.has_ended()) {
-            Some(Phase::Failed) => drive.publish(Severity::Warning, "Failed", &status.standing.message),
-            Some(Phase::Succeeded) => tracing::info!("succeeded"),
-            _ => {}
-        }
+        let (Admitted { policy, permit, share, work }, api) = (admitted, JobApi::of(drive));
+        let name = manifest["metadata"]["name"].as_str().unwrap_or_default();
+        span.set("k8s.job.name", name.to_owned());
+        memory.following.hold(&self.context.jobs, call.key, name, permit, policy.map(|(_, passage)| passage));
+        memory.calls.start(drive, call.key, work, async move {
+            let outcome = api.create(manifest).await;
+            calls::describe(&outcome, &span);
+            drop(share);
+            outcome
+        });
     }
 }
 
 impl Caller {
+    fn record(&self, execution: &Execution, (key, note): (Key, Note), span: &Span) {
+        let [has_retry, has_timeout]: [fn(&Step) -> bool; 2] =
+            [|step| step.retry.is_some(), |step| step.timeout.is_some()];
+        let (decided, declares) = match note {
+            Note::Retried(code) => (Decided::RetryAttempt(code), has_retry),
+            Note::RetrySufficed => (Decided::Retry(true), has_retry),
+            Note::RetryExhausted => (Decided::Retry(false), has_retry),
+            Note::InTime(is_in_time) => (Decided::Timeout(is_in_time), has_timeout),
+            Note::JobEnded(_) => return,
+        };
+        self.series(execution, key, declares).inspect(|series| series.record(decided, span));
+    }
+
     /// Where a decision about a step counts: under `inline` if it is the step that declares it, and
     /// otherwise under its policy.
-    fn series(&self, execution: &Execution, index: usize, declares: impl Fn(&Step) -> bool) -> Option<Arc<Series>> {
-        let (step, namespace) = (&execution.spec.steps[index], execution.namespace().unwrap_or_default());
+    fn series(&self, execution: &Execution, key: Key, declares: impl Fn(&Step) -> bool) -> Option<Arc<Series>> {
+        let (step, namespace) = (execution.step(key.step), execution.namespace().unwrap_or_default());
         if declares(step) {
             return Some(self.policies.inline(&namespace));
         }
@@ -196,6 +261,8 @@ impl Kind for Execution {
     }
 
     fn is_final(&self) -> bool {
-        self.has_ended() && self.standing().is_some_and(|standing| !standing.has_new_spec(&self.metadata))
+        self.has_ended()
+            && self.expires_at().is_none()
+            && self.standing().is_some_and(|standing| !standing.has_new_spec(&self.metadata))
     }
 }

@@ -7,43 +7,43 @@ use std::{collections::HashMap, sync::Arc, task::Waker};
 use kube::ResourceExt;
 
 use crate::{
-    api::{Execution, Reason, Step, StepStatus},
+    api::{Execution, ExecutionStatus, Key, Reason, Step, StepStatus},
     cluster::{Drive, Ticket},
     policy::{Parked, Policies},
 };
 
 #[derive(Default)]
 pub struct Parking {
-    /// By the position of their step.
-    at_breakers: HashMap<usize, Parked>,
-    arrivals: HashMap<usize, Arc<Waker>>,
+    at_breakers: HashMap<Key, Parked>,
+    arrivals: HashMap<Key, Arc<Waker>>,
     /// A breaker may release thousands at once, so each goes through the poll lane.
     lane_turn: Option<Ticket<()>>,
 }
 
-fn parked_steps(execution: &Execution) -> impl Iterator<Item = (usize, (&StepStatus, &Step))> {
-    let stored = execution.status.iter().flat_map(|status| &status.steps);
-    stored.zip(&execution.spec.steps).enumerate().filter(|(_, (status, _))| status.is_parked())
+/// One that is suspended must not take a turn that it will not use.
+fn parked_steps(execution: &Execution) -> impl Iterator<Item = (Key, (&StepStatus, &Step))> {
+    let work = execution.status.iter().filter(|_| !execution.is_suspended()).flat_map(ExecutionStatus::work);
+    work.filter(|(_, status)| status.is_parked()).map(|(key, status)| (key, (status, execution.step(key.step))))
 }
 
 impl Parking {
-    pub fn place(&self, index: usize) -> Option<&Parked> {
-        self.at_breakers.get(&index)
+    pub fn place(&self, key: Key) -> Option<&Parked> {
+        self.at_breakers.get(&key)
     }
 
     /// The steps whose turn it is to be their breaker's probe.
-    pub fn probes(&self, drive: &Drive<Execution>) -> Vec<usize> {
+    pub fn probes(&self, drive: &Drive<Execution>) -> Vec<Key> {
         self.at_breakers
             .iter()
             .filter(|(_, parked)| parked.is_called_to_probe(drive.now))
-            .map(|(index, _)| *index)
+            .map(|(key, _)| *key)
             .collect()
     }
 
     /// Whether what a step was blocked on has changed, and the lane has given this Execution its turn.
     pub fn is_released(&mut self, policies: &Policies, drive: &Drive<Execution>) -> bool {
         let namespace = drive.object.namespace().unwrap_or_default();
-        let has_changed = |(_, (status, step)): (usize, (&StepStatus, &Step))| {
+        let has_changed = |(_, (status, step)): (Key, (&StepStatus, &Step))| {
             let policy = step.policy.as_deref().and_then(|name| policies.get(&namespace, name));
             match status.reason {
                 Some(Reason::CircuitOpen) => policy.is_none_or(|policy| !policy.is_open()),
@@ -64,21 +64,20 @@ impl Parking {
         let namespace = drive.object.namespace().unwrap_or_default();
         let (mut at_breakers, mut arrivals) =
             (std::mem::take(&mut self.at_breakers), std::mem::take(&mut self.arrivals));
-        for (index, (status, step)) in parked_steps(&drive.object) {
+        for (key, (status, step)) in parked_steps(&drive.object) {
             let name = step.policy.as_deref().unwrap_or_default();
             if status.reason == Some(Reason::PolicyMissing) {
                 self.arrivals.insert(
-                    index,
+                    key,
                     arrivals
-                        .remove(&index)
+                        .remove(&key)
                         .filter(|waker| Arc::weak_count(waker) > 0)
                         .unwrap_or_else(|| policies.await_arrival(&namespace, name, drive.waker)),
                 );
             } else if let Some(policy) = policies.get(&namespace, name) {
                 let is_resendable = step.http.as_ref().is_none_or(|http| http.resend != Some(false));
                 let park = || policy.park(is_resendable, drive.waker, drive.now);
-                self.at_breakers
-                    .insert(index, at_breakers.remove(&index).filter(Parked::is_current).unwrap_or_else(park));
+                self.at_breakers.insert(key, at_breakers.remove(&key).filter(Parked::is_current).unwrap_or_else(park));
             }
         }
         // What changed between the decision and now has woken nobody.

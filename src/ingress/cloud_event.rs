@@ -87,7 +87,7 @@ fn payload(content_type: Option<&str>, bytes: &[u8]) -> Result<Option<Value>, Re
     Ok(Some(str::from_utf8(bytes).map_err(not_text)?.into()))
 }
 
-fn check(event: &Event) -> Result<(), Refusal> {
+pub fn check(event: &Event) -> Result<(), Refusal> {
     for (field, value) in [("id", Some(&event.id)), ("type", Some(&event.type_)), ("prev", event.prev.as_ref())] {
         if value.is_some_and(|value| !(1..=Event::MAX_NAME_CHARS).contains(&value.chars().count())) {
             return Err(Refusal::bad_request(format!(

@@ -34,12 +34,24 @@ pub async fn append(
     ingress.gatekeeper.admit::<Execution>(peer, token, &target, async { false }).await?;
     ingress.gatekeeper.throttle(&target)?;
     let event = cloud_event::read(&headers, &super::body(request, limits::EVENTS_BYTES).await?)?;
+    store(&ingress, &target, None, event).await
+}
 
+/// `uid` is that of the only Execution that the sender may append to, if there is only one.
+pub async fn store(
+    ingress: &Ingress,
+    target: &Target,
+    uid: Option<&str>,
+    event: Event,
+) -> Result<(StatusCode, Json<Value>), Refusal> {
     let api = Api::<Execution>::namespaced(ingress.client.clone(), &target.namespace);
     let _turn = ingress.appends.acquire(&format!("{}/{}", target.namespace, target.name)).await;
     let mut refused = None;
     for _ in 0..TRIES {
         let execution = api.get(&target.name).await?;
+        if uid.is_some_and(|uid| execution.metadata.uid.as_deref() != Some(uid)) {
+            return Err(Refusal::new(StatusCode::FORBIDDEN, "this URL is for an earlier Execution of this name"));
+        }
         let version = (execution.metadata.uid.clone(), execution.metadata.generation);
         if let Some((_, message)) = refused.take_if(|(tried, _)| *tried == version) {
             // There was no race, so it was the event that the API server refused, as by an admission policy.
@@ -68,7 +80,7 @@ pub async fn append(
 
 /// A taken event may have been removed from the spec since.
 fn was_taken(execution: &Execution, event: &Event) -> bool {
-    execution.status.iter().flat_map(|status| &status.steps).any(|step| step.event_id.as_ref() == Some(&event.id))
+    execution.status.iter().flat_map(|status| status.taken_events()).any(|id| id == event.id)
 }
 
 fn check_room(execution: &Execution, event: &Event) -> Result<(), Refusal> {
@@ -81,7 +93,7 @@ fn check_room(execution: &Execution, event: &Event) -> Result<(), Refusal> {
         format!("{} events", Event::MAX_COUNT)
     } else if limits::stored_bytes(&spec.events) + bytes > limits::EVENTS_BYTES {
         format!("{} KiB of events", limits::EVENTS_BYTES / limits::KIB)
-    } else if limits::stored_bytes(spec) + bytes > limits::SPEC_BYTES {
+    } else if limits::spec_bytes(execution) + bytes > limits::SPEC_BYTES {
         format!("{} KiB of spec", limits::SPEC_BYTES / limits::KIB)
     } else {
         return Ok(());

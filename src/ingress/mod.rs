@@ -2,6 +2,7 @@
 //! from the API server: a 2xx means that the effect is stored, and a repeat is harmless.
 
 mod auth;
+mod callbacks;
 mod cloud_event;
 mod events;
 mod notify;
@@ -17,23 +18,36 @@ use kube::Client;
 
 pub use self::server::serve;
 use self::{auth::Gatekeeper, refusal::Refusal};
-use crate::{cluster::Shares, pack::Indexer};
+use crate::{cluster::Shares, pack::Indexer, workflow::Callbacks};
 
 struct Ingress {
     client: Client,
     gatekeeper: Gatekeeper,
     indexer: Arc<Indexer>,
+    callbacks: Option<Arc<Callbacks>>,
     /// The namespaces that this operator serves; empty for all.
     namespaces: Vec<String>,
     /// Appends to one object take turns, instead of racing each other at the API server.
     appends: Shares,
 }
 
-pub fn routes(client: Client, indexer: Arc<Indexer>, namespaces: Vec<String>) -> Router {
-    let ingress =
-        Ingress { gatekeeper: Gatekeeper::new(client.clone()), client, indexer, namespaces, appends: Shares::each(1) };
+pub fn routes(
+    client: Client,
+    indexer: Arc<Indexer>,
+    callbacks: Option<Arc<Callbacks>>,
+    namespaces: Vec<String>,
+) -> Router {
+    let ingress = Ingress {
+        gatekeeper: Gatekeeper::new(client.clone()),
+        client,
+        indexer,
+        callbacks,
+        namespaces,
+        appends: Shares::each(1),
+    };
     Router::new()
         .route("/v1/namespaces/{namespace}/executions/{name}/events", post(events::append))
+        .route("/v1/namespaces/{namespace}/executions/{name}/callbacks/{token}", post(callbacks::append))
         .route("/v1/namespaces/{namespace}/packreconciles/{name}/notify", post(notify::notify))
         .fallback(async || Refusal::new(StatusCode::NOT_FOUND, "there is no such route"))
         .with_state(Arc::new(ingress))

@@ -17,7 +17,7 @@ use sha2::{Digest, Sha256};
 
 use super::{Ingress, Refusal, Target, auth};
 use crate::{
-    api::{OWED_AT, PackReconcile, PackReconcileSpec, Tally},
+    api::{OWED_AT, PackReconcile, PackReconcileSpec, Tally, marks},
     cluster::Secret,
     pack::form_decode,
 };
@@ -104,17 +104,26 @@ async fn carry_out(
     if keys.is_empty() {
         return Ok(Tally::default());
     }
+    let name = object.metadata.name.as_deref().unwrap_or_default();
+    let mark = async |annotation: &str, value: String| {
+        let patch = Patch::Merge(json!({"metadata": {"annotations": {annotation: value}}}));
+        api.patch_metadata(name, &PatchParams::default(), &patch).await
+    };
     let problem = match tokio::time::timeout(TIMEOUT, ingress.indexer.look_at(&object, keys)).await {
-        Ok(Ok(tally)) => return Ok(tally),
+        Ok(Ok(tally)) => {
+            if object.spec.trigger.is_some() {
+                // In whole seconds, so that a burst changes the object once a second.
+                mark(marks::INDEXED_AT, format!("{:.0}", jiff::Timestamp::now())).await?;
+            }
+            return Ok(tally);
+        }
         Ok(Err(failure)) => failure.message,
         Err(_) => "it took too long".to_owned(),
     };
-    let name = object.metadata.name.as_deref().unwrap_or_default();
     tracing::warn!(namespace = object.metadata.namespace, name, problem, "a notification failed");
     // A mark that was new when this request came is for a pass that starts later, and so finds these keys too.
     if object.new_owed_mark().is_none() {
-        let mark = json!({"metadata": {"annotations": {OWED_AT: jiff::Timestamp::now()}}});
-        api.patch_metadata(name, &PatchParams::default(), &Patch::Merge(mark)).await?;
+        mark(OWED_AT, jiff::Timestamp::now().to_string()).await?;
     }
     Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, format!("not indexed, so a pass is owed: {problem}")))
 }

@@ -3,6 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
+use url::Url;
 
 use crate::{api::Duration, telemetry::logs};
 
@@ -11,6 +12,14 @@ pub struct Config {
     /// Where to take events and notifications
     #[arg(long, env = "REDRIVE_LISTEN", value_name = "ADDRESS", default_value = "0.0.0.0:8080")]
     pub listen: SocketAddr,
+
+    /// The URL at which others reach --listen; callbackUrl() needs it
+    #[arg(long, env = "REDRIVE_PUBLIC_URL", value_name = "URL", value_parser = public_url)]
+    pub public_url: Option<Url>,
+
+    /// The Secret, in the operator's own namespace, whose key signs callback URLs; it is created if it is absent
+    #[arg(long, env = "REDRIVE_CALLBACK_SECRET", value_name = "NAME", default_value = "redrive-callbacks")]
+    pub callback_secret: String,
 
     /// Where to serve /metrics, /healthz and /readyz
     #[arg(long, env = "REDRIVE_METRICS_LISTEN", value_name = "ADDRESS", default_value = "0.0.0.0:9090")]
@@ -55,6 +64,11 @@ pub struct Config {
     /// How to write logs; RUST_LOG sets their level
     #[arg(long, env = "REDRIVE_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
     pub log_format: logs::Format,
+}
+
+fn public_url(text: &str) -> Result<Url, &'static str> {
+    let is_base = |url: &Url| matches!(url.scheme(), "http" | "https") && url.query().or(url.fragment()).is_none();
+    Url::parse(text).ok().filter(is_base).ok_or("write one like https://hooks.example.com, with no query")
 }
 
 fn range(text: &str) -> Result<IpNet, &'static str> {

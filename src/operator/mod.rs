@@ -1,5 +1,6 @@
 //! Wires the operator together, runs it, and stops it cleanly.
 
+mod callback_key;
 mod config;
 mod controllers;
 mod preflight;
@@ -27,6 +28,7 @@ use crate::{
     cluster::{self, Cluster, Lease, LeaseError, PollLane, Shutdown, client},
     ingress,
     telemetry::Metrics,
+    workflow::Callbacks,
 };
 
 /// How long calls under way get to end. Kubernetes kills a pod 30s after SIGTERM by default.
@@ -42,6 +44,8 @@ pub enum Error {
     BuildClient(String),
     #[error(transparent)]
     Preflight(#[from] preflight::PreflightError),
+    #[error("cannot get the key that signs callback URLs: {0}")]
+    CallbackKey(String),
     #[error("cannot listen on {1} ({0}): {2}")]
     Listen(&'static str, SocketAddr, io::Error),
     #[error("cannot start: {0}")]
@@ -63,7 +67,7 @@ pub async fn run(mut config: Config) -> Result<(), Error> {
 
     let probes = Arc::new(Probes { metrics: Metrics::new(), is_ready: false.into() });
     let is_leader = probes.metrics.register("redrive_leader", "1 on the replica that acts", Gauge::<i64>::default());
-    let mut controllers = Controllers::new(&config, &cluster, &probes.metrics)?;
+    let mut controllers = Controllers::new(&config, &cluster, callbacks(&config, &cluster).await?, &probes.metrics)?;
     let routes = serve(&config, &cluster, &controllers, &probes).await?;
     let shutdown = cluster.shutdown.clone();
     tokio::pin!(stop);
@@ -155,7 +159,12 @@ async fn serve(
     let version = env!("CARGO_PKG_VERSION");
     tracing::info!(version, listen = %events.local_addr()?, metrics_listen = %metrics.local_addr()?, "started");
     tokio::spawn(ingress::serve(metrics, probes::routes(probes.clone()), pending()));
-    let routes = ingress::routes(cluster.client.clone(), controllers.indexer.clone(), config.namespaces.clone());
+    let routes = ingress::routes(
+        cluster.client.clone(),
+        controllers.indexer.clone(),
+        controllers.callbacks.clone(),
+        config.namespaces.clone(),
+    );
     let (shutdown, linger) = (cluster.shutdown.clone(), if config.leader_elect { LINGER } else { Duration::ZERO });
     Ok(tokio::spawn(ingress::serve(events, routes, async move {
         shutdown.draining().await;
@@ -171,6 +180,12 @@ async fn connect(config: &Config) -> Result<Cluster, Error> {
         shutdown: Shutdown::default(),
         identity: std::env::var("HOSTNAME").unwrap_or_else(|_| "redrive".to_owned()),
     })
+}
+
+async fn callbacks(config: &Config, cluster: &Cluster) -> Result<Option<Arc<Callbacks>>, Error> {
+    let Some(public_url) = &config.public_url else { return Ok(None) };
+    let key = callback_key::load(&cluster.client, &config.callback_secret).await.map_err(Error::CallbackKey)?;
+    Ok(Some(Arc::new(Callbacks::new(public_url, &key))))
 }
 
 async fn listen(flag: &'static str, address: SocketAddr) -> Result<TcpListener, Error> {

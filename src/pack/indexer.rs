@@ -87,13 +87,17 @@ impl Indexer {
             None => None,
         };
         let store = Store::open(&spec.source, keys.as_ref(), self.ambient.as_ref(), &self.guard).await?;
+        Ok(Session { spec, store, catalog: self.catalog(object).await?, footers: &self.footers, ledger })
+    }
+
+    pub(super) async fn catalog(&self, object: &PackReconcile) -> Result<Box<dyn catalog::Catalog>, Failure> {
+        let (spec, namespace) = (&object.spec, object.namespace().unwrap_or_default());
         let secret = Secret::read(&self.client, &namespace, &spec.catalog.table().secret_ref.name).await?;
         let url = secret
             .optional_text("uri")?
             .filter(|_| secret.text("url").is_err())
             .map_or_else(|| secret.text("url"), Ok)?;
         let address = catalog::Address { url, authority: secret.optional_text("ca.crt")?, guard: &self.guard };
-        let catalog = catalog::open(&spec.catalog, &spec.source.bucket, &address).await?;
-        Ok(Session { spec, store, catalog, footers: &self.footers, ledger })
+        catalog::open(&spec.catalog, &spec.source.bucket, &address).await
     }
 }

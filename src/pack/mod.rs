@@ -8,6 +8,7 @@ mod indexer;
 mod metrics;
 mod pass;
 mod store;
+mod trigger;
 
 use std::{
     panic::AssertUnwindSafe,
@@ -23,19 +24,24 @@ use tracing::Instrument;
 use self::{
     decide::{Flight, Observed, decide},
     pass::{Ledger, Ranges, Report},
+    trigger::Triggering,
 };
 pub use self::{failure::Failure, indexer::Indexer, store::form_decode};
 use crate::{
     api::{Duration, PackReason, PackReconcile, PackReconcileSpec, PackReconcileStatus, Standing, Terms},
-    cluster::{Drive, Driver, Kind, WriteError},
+    cluster::{Drive, Driver, Kind, Runs, WriteError},
 };
 
-pub struct Packs(pub Arc<Indexer>);
+pub struct Packs {
+    pub indexer: Arc<Indexer>,
+    pub runs: Arc<Runs>,
+}
 
 #[derive(Default)]
 pub struct Memory {
     has_taken_charge: bool,
     running: Option<Running>,
+    triggering: Option<Triggering>,
     /// What earlier passes under this spec have learnt of how to list the bucket.
     ranges: Option<(PackReconcileSpec, Arc<Mutex<Ranges>>)>,
 }
@@ -62,7 +68,9 @@ impl Driver for Packs {
         drive: &mut Drive<'_, PackReconcile>,
         memory: &mut Memory,
     ) -> Result<Option<Timestamp>, WriteError> {
+        memory.triggering.take_if(|triggering| triggering.spec != drive.object.spec);
         let observed = Observed {
+            trigger: memory.triggering.as_ref().and_then(Triggering::status),
             flight: memory.running.as_ref().map(|running| Flight {
                 started_at: running.started_at,
                 is_outdated: !running.spec.has_same_target(&drive.object.spec),
@@ -78,7 +86,7 @@ impl Driver for Packs {
 
         memory.has_taken_charge = true;
         if let Some(finished) = decision.ended {
-            self.0.metrics.pass_ended(drive.object.as_ref(), finished);
+            self.indexer.metrics.pass_ended(drive.object.as_ref(), finished);
             tracing::info!(finished, cause = decision.status.standing.message, "the pass ended");
         }
         if decision.starts_pass {
@@ -86,6 +94,8 @@ impl Driver for Packs {
         } else if decision.status.current_pass.is_none() {
             memory.running = None;
         }
+        memory.triggering = memory.triggering.take().or_else(|| Triggering::start(&self.indexer, &self.runs, drive));
+        memory.triggering.iter().for_each(|triggering| triggering.tell(&drive.object));
         Ok(decision.wake_at)
     }
 }
@@ -95,8 +105,8 @@ impl Packs {
         let spec = drive.object.spec.clone();
         memory.ranges.take_if(|(learnt_under, _)| !learnt_under.has_same_target(&spec));
         let ranges = memory.ranges.get_or_insert_with(|| (spec.clone(), Arc::default())).1.clone();
-        let (ledger, report) = (self.0.ledger(&drive.object), Arc::new(OnceLock::new()));
-        let (indexer, object, waker) = (self.0.clone(), drive.object.clone(), drive.waker.clone());
+        let (ledger, report) = (self.indexer.ledger(&drive.object), Arc::new(OnceLock::new()));
+        let (indexer, object, waker) = (self.indexer.clone(), drive.object.clone(), drive.waker.clone());
         let (written, ended, in_flight) = (ledger.clone(), report.clone(), drive.metrics.in_flight());
         let span = drive.span.client("pass");
         let task = async move {

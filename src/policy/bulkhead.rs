@@ -48,6 +48,12 @@ impl Compartment {
         self.changed.notify_one();
     }
 
+    /// A place for what is under way already, whether or not there is room.
+    pub fn occupy(self: &Arc<Self>) -> Permit {
+        self.counts.lock().inside += 1;
+        Permit(self.clone())
+    }
+
     pub async fn enter(self: &Arc<Self>, on_wait: impl FnOnce()) -> Option<Permit> {
         let _waiting = {
             let mut counts = self.counts.lock();

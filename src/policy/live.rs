@@ -161,6 +161,11 @@ impl Policy {
         Parked { policy: self.clone(), turn }
     }
 
+    /// A place in the bulkhead for a Job that is under way already.
+    pub fn occupy(&self) -> Permit {
+        self.compartment.occupy()
+    }
+
     /// Waits for a token. `on_wait` is called first if there is none.
     pub async fn take_token(&self, on_wait: impl FnOnce()) {
         self.bucket.take(on_wait).await;

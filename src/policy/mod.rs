@@ -24,7 +24,7 @@ pub use self::{
     metrics::{Decided, Series},
 };
 use crate::{
-    api::{Duration, Stage, Standing, StepPolicy, StepPolicyStatus, Terms},
+    api::{Stage, Standing, StepPolicy, StepPolicyStatus, Terms},
     cluster::{Attachment, Drive, Driver, Kind, WriteError},
     telemetry::Metrics,
 };
@@ -91,14 +91,8 @@ impl Driver for Arc<Policies> {
     type Object = StepPolicy;
     type Memory = ();
 
-    /// A policy is never polled, so these only space out writes that fail.
     fn terms(&self, _: &StepPolicy) -> Terms {
-        Terms {
-            poll_interval: Duration::from_secs(1),
-            max_backoff: Duration::from_secs(30),
-            max_noops: 0,
-            max_stall: Duration::default(),
-        }
+        Terms::UNPOLLED
     }
 
     fn attach(&self, object: &StepPolicy) -> Option<Attachment> {

@@ -8,12 +8,14 @@ use std::io;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Cause;
-use crate::api::{ExecutionSpec, Reason};
+use super::InvalidSpec;
+use crate::api::Execution;
 
 pub const KIB: usize = 1024;
 pub const SPEC_BYTES: usize = 640 * KIB;
 pub const EVENTS_BYTES: usize = 512 * KIB;
+pub const STEPS: usize = 200;
+pub const ITEMS: usize = 1000;
 pub const OUTPUT_BYTES: usize = 32 * KIB;
 pub const ALL_OUTPUTS_BYTES: usize = 256 * KIB;
 pub const REQUEST_BYTES: usize = 1024 * KIB;
@@ -50,21 +52,26 @@ pub fn depth(value: &Value) -> usize {
     }
 }
 
-pub fn check_spec(spec: &ExecutionSpec) -> Result<(), Cause> {
-    let bytes = stored_bytes(spec);
-    if bytes <= SPEC_BYTES {
-        return Ok(());
-    }
-    let message = format!(
-        "spec: it takes {} KiB, and the limit is {} KiB; pass large data by reference, as a URL or a key",
-        bytes.div_ceil(KIB),
-        SPEC_BYTES / KIB,
-    );
-    Err(Cause::new(Reason::SpecTooLarge, message))
+/// What counts towards [`SPEC_BYTES`]: the spec, and the copy of its template.
+pub fn spec_bytes(execution: &Execution) -> usize {
+    stored_bytes(&execution.spec) + execution.template().map_or(0, stored_bytes)
 }
 
-/// Whether `output` can be stored beside the `others`. If not, says which limit it breaks.
-pub(super) fn check_output<'a>(output: &Value, others: impl Iterator<Item = &'a Value>) -> Result<(), String> {
+pub fn check_bytes(spec_bytes: usize) -> Result<(), InvalidSpec> {
+    if spec_bytes <= SPEC_BYTES {
+        return Ok(());
+    }
+    let problem = format!(
+        "it takes {} KiB, and the limit is {} KiB; pass large data by reference, as a URL or a key",
+        spec_bytes.div_ceil(KIB),
+        SPEC_BYTES / KIB,
+    );
+    Err(InvalidSpec::new("spec", problem))
+}
+
+/// Whether `output` can be stored beside so many bytes of others. If so, gives their new total; if not, says
+/// which limit it breaks.
+pub(super) fn check_output(output: &Value, others: usize) -> Result<usize, String> {
     let bytes = stored_bytes(output);
     if bytes > OUTPUT_BYTES {
         return Err(format!(
@@ -80,8 +87,8 @@ pub(super) fn check_output<'a>(output: &Value, others: impl Iterator<Item = &'a 
     if Value::deserialize(output).ok().as_ref() != Some(output) {
         return Err("the output has a key that cannot be stored".to_owned());
     }
-    if bytes + others.map(stored_bytes).sum::<usize>() > ALL_OUTPUTS_BYTES {
+    if bytes + others > ALL_OUTPUTS_BYTES {
         return Err(format!("the outputs of all steps together would take more than {} KiB", ALL_OUTPUTS_BYTES / KIB));
     }
-    Ok(())
+    Ok(bytes + others)
 }

@@ -3,9 +3,11 @@
 //! [`Plan`] checks and compiles a spec once. [`decide`] takes the plan, the stored status, what was
 //! observed and the time, and gives the next status and the calls to make once that is stored.
 
+mod callback;
 mod chain;
 mod decide;
 mod expr;
+mod job;
 pub mod limits;
 mod plan;
 mod request;
@@ -14,7 +16,9 @@ mod retry;
 #[cfg(test)]
 pub mod simulation;
 
-pub use decide::{Admission, Decision, Dispatch, Flight, Note, Observed, PolicyView, decide};
+pub use callback::{Callback, Callbacks};
+pub use decide::{Admission, Decision, Dispatch, Effect, Flight, Note, Observed, PolicyView, decide};
+pub use job::{JobFacts, PodFacts, Sight};
 pub use plan::{InvalidSpec, Plan};
 pub use request::Request;
 pub use response::{Outcome, Response};

@@ -16,8 +16,10 @@ pub enum Outcome {
     TimedOut(String),
     /// The connection failed.
     Unanswered(String),
-    /// It was not sent, because a Secret could not be read.
-    SecretMissing(String),
+    /// The Job exists.
+    Created,
+    /// It had no effect, and may have one later: a Secret could not be read, or the Job could not be created.
+    Withheld(Cause),
     /// Making it again would not help.
     Hopeless(Cause),
 }
@@ -35,6 +37,10 @@ pub struct Response {
 pub(super) enum Verdict {
     /// The step has this output.
     Done(Value),
+    /// Its Job is under way.
+    Launched,
+    /// The same attempt is made at the next poll.
+    Withheld(Cause),
     /// It is tried again at the next poll.
     Blocked(Cause),
     /// It failed in a way that may pass.
@@ -54,32 +60,38 @@ impl Outcome {
         match self {
             Self::Answered(response) => Some(ErrorCode::of_status(response.status).is_none()),
             Self::TimedOut(_) | Self::Unanswered(_) => Some(false),
-            Self::SecretMissing(_) | Self::Hopeless(_) => None,
+            Self::Created | Self::Withheld(_) | Self::Hopeless(_) => None,
         }
     }
 }
 
-fn transient(reason: Reason, message: &str, code: ErrorCode) -> Verdict {
+pub(super) fn transient(reason: Reason, message: &str, code: ErrorCode) -> Verdict {
     Verdict::Transient(Cause::new(reason, message), Transient { code, retry_after: None })
 }
 
-impl Http {
-    pub(super) fn judge(&self, outcome: &Outcome, scope: impl FnOnce() -> Scope) -> Verdict {
-        match outcome {
-            Outcome::Answered(response) => {
-                let mut scope = scope();
-                if self.success_if.is_some() || self.until.is_some() || self.output.is_some() {
-                    scope.bind("response", &response.value);
-                }
-                self.judge_response(response, &scope).unwrap_or_else(|error| Verdict::Failed(error.into()))
+impl Outcome {
+    /// `http` is the step's, if it has one.
+    pub(super) fn judge(&self, http: Option<&Http>, scope: impl FnOnce() -> Result<Scope, Cause>) -> Verdict {
+        match (self, http) {
+            (Self::Answered(response), Some(http)) => {
+                let judged = scope().and_then(|mut scope| {
+                    if http.success_if.is_some() || http.until.is_some() || http.output.is_some() {
+                        scope.bind("response", &response.value);
+                    }
+                    Ok(http.judge_response(response, &scope)?)
+                });
+                judged.unwrap_or_else(Verdict::Failed)
             }
-            Outcome::TimedOut(message) => transient(Reason::TimedOut, message, ErrorCode::Timeout),
-            Outcome::Unanswered(message) => transient(Reason::CallFailed, message, ErrorCode::Connection),
-            Outcome::SecretMissing(message) => Verdict::Blocked(Cause::new(Reason::SecretMissing, message)),
-            Outcome::Hopeless(cause) => Verdict::Failed(cause.clone()),
+            (Self::Answered(_) | Self::Created, _) => Verdict::Launched,
+            (Self::TimedOut(message), _) => transient(Reason::TimedOut, message, ErrorCode::Timeout),
+            (Self::Unanswered(message), _) => transient(Reason::CallFailed, message, ErrorCode::Connection),
+            (Self::Withheld(cause), _) => Verdict::Withheld(cause.clone()),
+            (Self::Hopeless(cause), _) => Verdict::Failed(cause.clone()),
         }
     }
+}
 
+impl Http {
     fn judge_response(&self, response: &Response, scope: &Scope) -> Result<Verdict, EvalError> {
         let answered = format!("{} answered {}", response.to, response.status);
         let unmet = match &self.success_if {

@@ -13,6 +13,7 @@ pub enum ErrorCode {
     Timeout,
     Connection,
     BulkheadFull,
+    JobFailed,
     Status(u16),
 }
 
@@ -28,6 +29,7 @@ impl fmt::Display for ErrorCode {
             Self::Timeout => f.write_str("timeout"),
             Self::Connection => f.write_str("connection"),
             Self::BulkheadFull => f.write_str("bulkhead_full"),
+            Self::JobFailed => f.write_str("job_failed"),
             Self::Status(status) => status.fmt(f),
         }
     }
@@ -37,8 +39,9 @@ impl FromStr for ErrorCode {
     type Err = ();
 
     fn from_str(word: &str) -> Result<Self, ()> {
-        let named =
-            [Self::Timeout, Self::Connection, Self::BulkheadFull].into_iter().find(|code| code.to_string() == word);
+        let named = [Self::Timeout, Self::Connection, Self::BulkheadFull, Self::JobFailed]
+            .into_iter()
+            .find(|code| code.to_string() == word);
         named.or_else(|| Self::of_status(word.parse().ok()?)).ok_or(())
     }
 }

@@ -7,9 +7,10 @@ use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 
 use super::{
-    Admission, Flight, InvalidSpec, Note, Observed, Outcome, Plan, PolicyView, Request, Response, STACK_BYTES, decide,
+    Admission, Effect, Flight, InvalidSpec, Note, Observed, Outcome, Plan, PolicyView, Request, Response, STACK_BYTES,
+    Sight, decide, job::State,
 };
-use crate::api::{Budget, Duration, Event, Execution, ExecutionStatus, Phase, REQUESTED_AT, Stage, StepStatus, Terms};
+use crate::api::{Budget, Event, Execution, ExecutionStatus, Key, Phase, REQUESTED_AT, Stage, StepStatus, Terms};
 
 /// The same cases at each run. `PROPTEST_RNG_SEED` picks others.
 pub fn seeded(cases: u32) -> Config {
@@ -36,13 +37,16 @@ pub struct Simulation {
     pub policy: PolicyView,
     /// These two hold for one drive.
     pub is_released: bool,
-    pub probes: Vec<usize>,
+    pub probes: Vec<Key>,
     pub notes: Vec<Note>,
     /// Every call that was made, with the name of its step.
     pub sent: Vec<(String, Request)>,
+    /// Every Job that was asked for.
+    pub launched: Vec<Value>,
+    jobs: HashMap<Key, Sight>,
     pub writes: usize,
     plan: Result<Plan, InvalidSpec>,
-    flights: HashMap<usize, (Timestamp, Option<Outcome>)>,
+    flights: HashMap<Key, (Timestamp, Option<Outcome>)>,
 }
 
 impl Simulation {
@@ -50,7 +54,8 @@ impl Simulation {
     pub fn start(spec: &str) -> Self {
         let mut execution = Execution::new("run", serde_saphyr::from_str(spec).unwrap());
         (execution.metadata.uid, execution.metadata.generation) = (Some("uid".to_owned()), Some(1));
-        let plan = on_operator_stack(|| Plan::compile(&execution.spec.steps));
+        execution.metadata.creation_timestamp = Some(Timestamp::UNIX_EPOCH.into());
+        let plan = on_operator_stack(|| Plan::compile(execution.sections()));
         let (now, flights) = (Timestamp::UNIX_EPOCH, HashMap::new());
         let mut simulation = Self {
             execution,
@@ -61,6 +66,8 @@ impl Simulation {
             probes: Vec::new(),
             notes: Vec::new(),
             sent: Vec::new(),
+            launched: Vec::new(),
+            jobs: HashMap::new(),
             writes: 0,
             plan,
             flights,
@@ -70,10 +77,7 @@ impl Simulation {
     }
 
     pub fn terms(&self) -> Terms {
-        let seconds = Duration::from_secs;
-        let defaults =
-            Terms { poll_interval: seconds(8), max_backoff: seconds(120), max_noops: 225, max_stall: seconds(1800) };
-        defaults.overridden_by(&self.execution.spec.backoff, &self.execution.spec.give_up)
+        self.execution.terms(Terms::EXECUTION)
     }
 
     pub fn status(&self) -> &ExecutionStatus {
@@ -89,7 +93,33 @@ impl Simulation {
     }
 
     pub fn step(&self, name: &str) -> &StepStatus {
-        self.status().steps.iter().find(|step| step.name == name).unwrap()
+        self.status()
+            .steps
+            .iter()
+            .chain(self.status().work().map(|(_, item)| item))
+            .find(|step| step.name == name)
+            .unwrap()
+    }
+
+    fn key(&self, name: &str) -> Key {
+        self.status().work().find(|(_, step)| step.name == name).unwrap().0
+    }
+
+    /// Has the cluster show a step's Job in this state, once it has been created.
+    pub fn show(&mut self, name: &str, state: State) -> Option<Stage> {
+        if self.flights.contains_key(&self.key(name)) {
+            self.answer_step(name, &Outcome::Created);
+        }
+        let has_run = matches!(state, State::Running | State::Succeeded(_) | State::Failed(_));
+        self.jobs.insert(self.key(name), Sight { state, has_run, changes_at: None, ask: None });
+        self.drive()
+    }
+
+    /// Changes the spec, and drives.
+    pub fn edit(&mut self, change: impl FnOnce(&mut crate::api::ExecutionSpec)) {
+        change(&mut self.execution.spec);
+        *self.execution.metadata.generation.as_mut().unwrap() += 1;
+        self.drive();
     }
 
     /// One drive. The lane is free, so a poll that is due has its turn.
@@ -103,6 +133,8 @@ impl Simulation {
             .map(|(step, (at, outcome))| (*step, Flight { sent_at: *at, outcome: outcome.as_ref() }));
         let observed = Observed {
             flights: flights.collect(),
+            jobs: &self.jobs,
+            callbacks: None,
             poll_turn: true,
             is_released: std::mem::take(&mut self.is_released),
             probes: std::mem::take(&mut self.probes),
@@ -112,10 +144,16 @@ impl Simulation {
         let decision = decide(self.plan.as_ref(), &self.execution, &self.terms(), observed, self.now);
         self.notes.extend(decision.notes.iter().map(|(_, note)| note));
         for call in decision.calls {
-            self.flights.insert(call.step, (self.now, None));
-            self.sent.push((decision.status.steps[call.step].name.clone(), call.request));
+            self.flights.insert(call.key, (self.now, None));
+            self.jobs.remove(&call.key);
+            match call.effect {
+                Effect::Http(request) => {
+                    self.sent.push((call.key.find(&decision.status.steps).unwrap().name.clone(), *request))
+                }
+                Effect::Job(manifest) => self.launched.push(manifest),
+            }
         }
-        self.flights.retain(|step, _| decision.status.steps[*step].in_flight_since().is_some());
+        self.flights.retain(|key, _| key.find(&decision.status.steps).and_then(StepStatus::in_flight_since).is_some());
         // Through JSON, as through the API server: what is not stored is gone.
         let stored = serde_json::from_value(json!(decision.status)).unwrap();
         self.writes += usize::from(self.execution.status.as_ref() != Some(&stored));
@@ -142,8 +180,7 @@ impl Simulation {
     }
 
     pub fn answer_step(&mut self, name: &str, outcome: &Outcome) {
-        let step = self.status().steps.iter().position(|step| step.name == name).unwrap();
-        self.flights.get_mut(&step).unwrap().1 = Some(outcome.clone());
+        self.flights.get_mut(&self.key(name)).unwrap().1 = Some(outcome.clone());
         self.drive();
     }
 

@@ -15,7 +15,10 @@ use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::{Address, Catalog, Known, Row, SCAN_ROWS, State, TIMEOUT, failed, in_time, pending, prefix_end};
+use super::{
+    Address, Catalog, Known, QUEUE_ROWS, Row, SCAN_ROWS, Started, State, TIMEOUT, Unstarted, Wanted, failed, in_time,
+    pending, prefix_end,
+};
 use crate::{
     api::{PackReason, text},
     cluster::Redactor,
@@ -41,10 +44,18 @@ const MIGRATIONS: [&[&str]; 1] = [&[
     "CREATE VIEW IF NOT EXISTS `{t}_entries` AS
         SELECT bucket, key, etag, ordinal, byte_offset, byte_length, records, attributes FROM `{t}_entry_rows` FINAL
         WHERE (bucket, key, etag, format) IN (SELECT bucket, key, etag, format FROM `{t}_rows` FINAL WHERE state = 'indexed')",
+    "CREATE TABLE IF NOT EXISTS `{t}_run_rows` (
+        bucket String, key String, etag String, template String, execution String, started_at DateTime DEFAULT now()
+    ) ENGINE = ReplacingMergeTree() ORDER BY (bucket, key, etag, template)",
+    "CREATE VIEW IF NOT EXISTS `{t}_runs` AS
+        SELECT bucket, key, etag, template, execution, started_at FROM `{t}_run_rows` FINAL",
 ]];
 
 const SELECT: &str =
     "SELECT key, etag, size, last_modified, state, reason, format FROM `{t}_rows` FINAL WHERE bucket = ?";
+const UNSTARTED: &str = "FROM `{t}_rows` FINAL
+    WHERE bucket = ? AND state = 'indexed' AND startsWith(key, ?) AND endsWith(key, ?) AND toInt64(toUInt32(last_modified)) >= ?
+    AND (key, etag) NOT IN (SELECT key, etag FROM `{t}_run_rows` WHERE bucket = ? AND template = ?)";
 /// A query may have 256 KiB, and a key 1 KiB before it is escaped.
 const KEYS_PER_QUERY: usize = 100;
 const FORM: &str =
@@ -96,6 +107,15 @@ struct EntryRow<'a> {
     byte_length: u64,
     records: u64,
     attributes: &'a str,
+}
+
+#[derive(clickhouse::Row, Serialize)]
+struct RunRow<'a> {
+    bucket: &'a str,
+    key: &'a str,
+    etag: &'a str,
+    template: &'a str,
+    execution: &'a str,
 }
 
 /// The client, and the password that it sends.
@@ -160,7 +180,7 @@ impl ClickHouse {
 
     async fn migrate(&self) -> Result<(), Failure> {
         let present = "SELECT name FROM system.tables WHERE database = currentDatabase()
-            AND name IN ('{t}', '{t}_entries', '{t}_rows', '{t}_entry_rows', '{t}_schema')";
+            AND name IN ('{t}', '{t}_entries', '{t}_rows', '{t}_entry_rows', '{t}_runs', '{t}_run_rows', '{t}_schema')";
         let present: Vec<String> = self.run(self.query(present).fetch_all()).await?;
         let mut stored = None;
         if present.contains(&format!("{}_schema", self.table)) {
@@ -276,5 +296,34 @@ impl Catalog for ClickHouse {
             self.insert_entries(rows).await.map_err(|error| self.refused(&error))?;
         }
         self.insert_packs(rows).await.map_err(|error| self.refused(&error))
+    }
+
+    async fn unstarted(
+        &self,
+        Wanted { prefix, suffix, since, template }: &Wanted,
+    ) -> Result<(u64, Vec<Unstarted>), Failure> {
+        let query = |sql: String| {
+            self.query(&sql).bind(&self.bucket).bind(prefix).bind(suffix).bind(since).bind(&self.bucket).bind(template)
+        };
+        let newest = format!(
+            "SELECT key, etag, size, records {UNSTARTED} ORDER BY last_modified DESC, key DESC LIMIT {QUEUE_ROWS}"
+        );
+        let rows: Vec<(String, String, u64, Option<u64>)> = self.run(query(newest).fetch_all()).await?;
+        let count = match rows.len() {
+            QUEUE_ROWS => self.run(query(format!("SELECT count() {UNSTARTED}")).fetch_one()).await?,
+            all => all as u64,
+        };
+        Ok((count, rows.into_iter().map(|(key, etag, size, records)| Unstarted { key, etag, size, records }).collect()))
+    }
+
+    async fn record(&self, runs: &[Started]) -> Result<(), Failure> {
+        self.run(async {
+            let mut insert = self.client.insert::<RunRow>(&format!("{}_run_rows", self.table)).await?;
+            for Started { key, etag, template, execution } in runs {
+                insert.write(&RunRow { bucket: &self.bucket, key, etag, template, execution }).await?;
+            }
+            insert.end().await
+        })
+        .await
     }
 }

@@ -18,6 +18,8 @@ use crate::{
 
 /// The most that one scan gives: a little over a page of a listing, so that one scan covers one page.
 pub const SCAN_ROWS: usize = 1200;
+/// The most packs that a trigger reads at once.
+const QUEUE_ROWS: usize = 1000;
 /// For one statement.
 const TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -33,6 +35,36 @@ pub trait Catalog: Send + Sync {
 
     /// Stores each row unless a higher version of it is there. No row is visible before its entries are.
     async fn write(&self, rows: &[Row]) -> Result<(), Failure>;
+
+    /// How many indexed packs have had no run in their current version, and the newest [`QUEUE_ROWS`] of them.
+    async fn unstarted(&self, wanted: &Wanted) -> Result<(u64, Vec<Unstarted>), Failure>;
+
+    /// Recording a run again is harmless.
+    async fn record(&self, runs: &[Started]) -> Result<(), Failure>;
+}
+
+/// The packs that a trigger is about.
+pub struct Wanted<'a> {
+    pub prefix: &'a str,
+    pub suffix: &'a str,
+    /// In seconds since 1970.
+    pub since: i64,
+    pub template: &'a str,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Unstarted {
+    pub key: String,
+    pub etag: String,
+    pub size: u64,
+    pub records: Option<u64>,
+}
+
+pub struct Started {
+    pub key: String,
+    pub etag: String,
+    pub template: String,
+    pub execution: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -1,4 +1,4 @@
-//! The catalog in PostgreSQL: two plain tables, changed together in one transaction.
+//! The catalog in PostgreSQL: plain tables, with a row and its entries changed in one transaction.
 //!
 //! Statements are unnamed, so they work through a pooler in transaction mode.
 
@@ -12,7 +12,10 @@ use tokio_postgres::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Address, Catalog, Known, Row, SCAN_ROWS, State, failed, in_time, pending, postgres_connect, prefix_end};
+use super::{
+    Address, Catalog, Known, QUEUE_ROWS, Row, SCAN_ROWS, Started, State, Unstarted, Wanted, failed, in_time, pending,
+    postgres_connect, prefix_end,
+};
 use crate::pack::Failure;
 
 /// Each takes the tables from one version to the next. `{t}` is the table's name. Never edit one that was released.
@@ -43,6 +46,15 @@ const MIGRATIONS: [&str; 1] = [r#"
         records bigint NOT NULL,
         attributes jsonb NOT NULL,
         PRIMARY KEY (bucket, key, ordinal)
+    );
+    CREATE TABLE "{t}_runs" (
+        bucket text COLLATE "C" NOT NULL,
+        key text COLLATE "C" NOT NULL,
+        etag text NOT NULL,
+        template text NOT NULL,
+        execution text NOT NULL,
+        started_at timestamptz NOT NULL,
+        PRIMARY KEY (bucket, key, etag, template)
     )"#];
 
 const SELECT: &str = r#"SELECT key, etag, size, extract(epoch FROM last_modified)::bigint, state, reason, format FROM "{t}" WHERE bucket = $1"#;
@@ -61,6 +73,16 @@ const INSERT_ENTRIES: &str = r#"
     INSERT INTO "{t}_entries" (bucket, key, etag, ordinal, byte_offset, byte_length, records, attributes)
     SELECT $1, key, etag, ordinal, byte_offset, byte_length, records, attributes::jsonb
     FROM unnest($2, $3, $4, $5, $6, $7, $8) AS new (key, etag, ordinal, byte_offset, byte_length, records, attributes)"#;
+const UNSTARTED: &str = r#"
+    SELECT key, etag, size, records, count(*) OVER () FROM "{t}" AS pack
+    WHERE bucket = $1 AND state = 'indexed' AND starts_with(key, $2) AND right(key, length($3)) = $3
+        AND last_modified >= to_timestamp($4) AND NOT EXISTS (
+            SELECT FROM "{t}_runs" AS run
+            WHERE (run.bucket, run.key, run.etag, run.template) = (pack.bucket, pack.key, pack.etag, $5))
+    ORDER BY last_modified DESC, key DESC"#;
+const INSERT_RUNS: &str = r#"
+    INSERT INTO "{t}_runs" (bucket, key, etag, template, execution, started_at)
+    SELECT $1, *, now() FROM unnest($2, $3, $4, $5) ON CONFLICT DO NOTHING"#;
 const ENTRIES_PER_STATEMENT: usize = 2000;
 
 type Param<'a> = (&'a (dyn ToSql + Sync), Type);
@@ -111,7 +133,7 @@ impl Postgres {
         let transaction = begin(&mut client).await?;
         run(transaction.batch_execute(&self.sql("SELECT pg_advisory_xact_lock(hashtext('redrive {t}'))"))).await?;
         let present = self.sql(
-            "SELECT relname::text FROM pg_class WHERE relname IN ('{t}', '{t}_entries', '{t}_schema') AND pg_table_is_visible(oid)",
+            "SELECT relname::text FROM pg_class WHERE relname IN ('{t}', '{t}_entries', '{t}_runs', '{t}_schema') AND pg_table_is_visible(oid)",
         );
         let present = run(transaction.query_typed(&present, &[])).await?;
         let present: Vec<&str> = present.iter().map(|row| row.try_get(0)).collect::<Result<_, _>>().map_err(refused)?;
@@ -217,5 +239,36 @@ impl Catalog for Postgres {
             run(transaction.query_typed(&self.sql(INSERT_ENTRIES), &columns)).await?;
         }
         run(transaction.commit()).await
+    }
+
+    async fn unstarted(&self, wanted: &Wanted) -> Result<(u64, Vec<Unstarted>), Failure> {
+        let text = Type::TEXT;
+        let params: [Param; 5] = [
+            (&self.bucket, text.clone()),
+            (&wanted.prefix, text.clone()),
+            (&wanted.suffix, text.clone()),
+            (&wanted.since, Type::INT8),
+            (&wanted.template, text),
+        ];
+        let query = format!("{} LIMIT {QUEUE_ROWS}", self.sql(UNSTARTED));
+        let rows = run(self.client.lock().await.query_typed(&query, &params)).await?;
+        let pack = |row: &tokio_postgres::Row| {
+            let (size, records) = (row.try_get::<_, i64>(2)?, row.try_get::<_, Option<i64>>(3)?);
+            let (size, records) = (size.unsigned_abs(), records.map(i64::unsigned_abs));
+            Ok(Unstarted { key: row.try_get(0)?, etag: row.try_get(1)?, size, records })
+        };
+        let count: i64 = rows.first().map_or(Ok(0), |row| row.try_get(4)).map_err(refused)?;
+        Ok((count.unsigned_abs(), rows.iter().map(pack).collect::<Result<_, _>>().map_err(refused)?))
+    }
+
+    async fn record(&self, runs: &[Started]) -> Result<(), Failure> {
+        let columns: [Param; 5] = [
+            (&self.bucket, Type::TEXT),
+            (&column(runs, |run| &run.key), Type::TEXT_ARRAY),
+            (&column(runs, |run| &run.etag), Type::TEXT_ARRAY),
+            (&column(runs, |run| &run.template), Type::TEXT_ARRAY),
+            (&column(runs, |run| &run.execution), Type::TEXT_ARRAY),
+        ];
+        run(self.client.lock().await.query_typed(&self.sql(INSERT_RUNS), &columns)).await.map(drop)
     }
 }

@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 use super::{Failure, pass::Report};
 use crate::api::{
     Duration, GaveUp, Health, Noop, PackPhase, PackReason, PackReconcile, PackReconcileSpec, PackReconcileStatus, Pass,
-    Stage, Tally, Terms,
+    Stage, Tally, Terms, TriggerStatus,
 };
 
 /// How often a long pass shows its progress.
@@ -25,6 +25,8 @@ pub struct Observed<'a> {
     pub poll_turn: bool,
     /// False while the operator stops.
     pub may_start: bool,
+    /// How the trigger stands, once this process has found that out.
+    pub trigger: Option<TriggerStatus>,
 }
 
 pub struct Flight<'a> {
@@ -55,7 +57,8 @@ pub fn lease_name(spec: &PackReconcileSpec) -> String {
 }
 
 pub fn decide(object: &PackReconcile, terms: &Terms, observed: &Observed, now: Timestamp) -> Decision {
-    let status = object.status.clone().unwrap_or_default();
+    let mut status = object.status.clone().unwrap_or_default();
+    status.trigger = observed.trigger.clone().or(status.trigger).filter(|_| object.spec.trigger.is_some());
     let is_ready = status.standing.holds("Ready");
     let decision =
         Decision { status, starts_pass: false, ended: None, wake_at: None, stage: Stage::Waiting, gave_up: None };

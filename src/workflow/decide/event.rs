@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::graph::Graph;
 use crate::{
-    api::{Event, Reason, StepPhase},
+    api::{Event, Key, Reason, StepPhase},
     workflow::{
         Cause,
         chain::{self, Gap},
@@ -13,25 +13,25 @@ use crate::{
 };
 
 impl<'a> Graph<'a, '_> {
-    pub fn take_event(&mut self, index: usize, wanted: &Wanted) -> Result<(), Cause> {
-        match self.find_event(index, wanted)? {
+    pub fn take_event(&mut self, key: Key, wanted: &Wanted) -> Result<(), Cause> {
+        match self.find_event(key, wanted)? {
             Ok(event) => {
-                self.steps[index].event_id = Some(event.id.clone());
-                self.finish(index, json!(event))
+                self[key].event_id = Some(event.id.clone());
+                self.finish(key, json!(event))
             }
             Err(missing) => {
-                let (step, timeout) = (&mut self.steps[index], self.execution.spec.steps[index].timeout);
-                step.wake_at = timeout.zip(step.started_at).map(|(timeout, start)| timeout.after(start));
-                // A timeout gives the wait a known end. A gap still needs someone to see it.
-                let has_known_end = timeout.is_some() && missing.reason == Reason::AwaitingEvent;
+                let (spec, step) = (self.spec(key), &mut self[key]);
+                step.wake_at = spec.timeout.zip(step.started_at).map(|(timeout, start)| timeout.after(start));
+                // A timeout or a deadline gives the wait a known end. A gap still needs someone to see it.
+                let has_known_end = spec.timeout.or(spec.deadline).is_some() && missing.reason == Reason::AwaitingEvent;
                 step.enter(if has_known_end { StepPhase::Waiting } else { StepPhase::Blocked }, Some(missing));
-                self.await_event(index)
+                self.await_event(key)
             }
         }
     }
 
-    pub fn await_event(&self, index: usize) -> Result<(), Cause> {
-        let step = &self.steps[index];
+    pub fn await_event(&self, key: Key) -> Result<(), Cause> {
+        let step = &self[key];
         match step.wake_at {
             Some(end) if end <= self.now => {
                 Err(Cause::new(Reason::TimedOut, format!("its timeout passed, and {}", step.message)))
@@ -41,10 +41,10 @@ impl<'a> Graph<'a, '_> {
     }
 
     /// The event to take, or why there is none. The outer error fails the step.
-    fn find_event(&self, index: usize, wanted: &Wanted) -> Result<Result<&'a Event, Cause>, Cause> {
-        let mut scope = self.scope(index);
+    fn find_event(&self, key: Key, wanted: &Wanted) -> Result<Result<&'a Event, Cause>, Cause> {
+        let mut scope = self.scope(key)?;
         let type_ = wanted.type_.as_ref().map(|type_| type_.text(&scope)).transpose()?;
-        let taken = self.steps.iter().filter_map(|step| step.event_id.as_deref()).collect();
+        let taken = Key::all(&self.steps).filter_map(|(_, step)| step.event_id.as_deref()).collect();
         let mut note = String::new();
         for (event, gap) in chain::untaken(&self.execution.spec.events, &taken) {
             if type_.as_ref().is_some_and(|type_| *type_ != event.type_) {

@@ -1,19 +1,18 @@
-//! Moves an Execution's steps along their graph: starts, skips, ends and cancels them.
+//! Moves an Execution's steps along their graph: starts, skips and ends them.
 
-use std::mem;
+use std::{
+    cell::OnceCell,
+    mem,
+    ops::{Index, IndexMut},
+};
 
 use jiff::Timestamp;
-use serde_json::{Map, Value, json};
+use serde_json::Value;
 
 use super::{Dispatch, Note, Observed};
 use crate::{
-    api::{Duration, Execution, Reason, StepPhase, StepStatus, text},
-    workflow::{
-        Cause, Plan,
-        expr::Scope,
-        limits,
-        plan::{Action, Planned},
-    },
+    api::{Duration, Execution, Key, Phase, Reason, Step, StepPhase, StepStatus, text},
+    workflow::{Cause, Plan, limits, plan::Action},
 };
 
 pub struct Graph<'a, 'o> {
@@ -22,31 +21,20 @@ pub struct Graph<'a, 'o> {
     pub observed: Observed<'o>,
     pub now: Timestamp,
     pub steps: Vec<StepStatus>,
+    pub outcome: Option<Phase>,
     pub calls: Vec<Dispatch>,
-    pub notes: Vec<(usize, Note)>,
-    /// Whether a probe of this Execution has succeeded, which is a real event for it as for the rest.
-    pub has_closed_breaker: bool,
+    pub notes: Vec<(Key, Note)>,
+    /// Whether a Job has started to run or ended, or a probe of this Execution has closed its breaker.
+    pub has_real_event: bool,
     /// When a poll's call or a resend was sent that a crash has cut off. Either costs a no-op.
     pub cut_off: Option<Timestamp>,
+    /// Whether a step has started or ended since `advance` last told.
+    pub progressed: bool,
+    /// By step, the list that `forEach.items` gives, once this drive has needed it.
+    pub lists: Vec<OnceCell<Result<Vec<Value>, Cause>>>,
     /// Whether the events may differ from those that the blocked steps have looked through.
     has_new_events: bool,
-    /// Whether a step has started or ended since `advance` last told.
-    progressed: bool,
-}
-
-/// The stored status of each step of the spec.
-pub fn aligned(execution: &Execution, stored: Vec<StepStatus>) -> Vec<StepStatus> {
-    let mut stored = stored.into_iter();
-    let status =
-        |name: &str| stored.next().filter(|step| step.name == name).unwrap_or_else(|| StepStatus::pending(name));
-    execution.spec.steps.iter().map(|step| step.name.as_str()).map(status).collect()
-}
-
-/// The step whose failure fails the Execution.
-pub fn fatal_failure<'s>(plan: &Plan, steps: &'s [StepStatus]) -> Option<&'s StepStatus> {
-    let is_fatal =
-        |(step, planned): &(&StepStatus, &Planned)| step.phase == StepPhase::Failed && !planned.continue_on_error;
-    steps.iter().zip(&plan.steps).filter(is_fatal).map(|(step, _)| step).min_by_key(|step| step.finished_at)
+    output_bytes: Option<usize>,
 }
 
 impl StepStatus {
@@ -59,6 +47,26 @@ impl StepStatus {
     pub(super) fn end(&mut self, phase: StepPhase, cause: Option<Cause>, now: Timestamp) {
         self.enter(phase, cause);
         (self.finished_at, self.wake_at, self.retry_after, self.call) = (Some(now), None, None, None);
+        self.job.take_if(|job| job.created_at.is_none());
+        self.job.iter_mut().for_each(|job| job.ended_at = job.ended_at.or(Some(now)));
+    }
+
+    pub(super) fn cause(&self) -> Option<Cause> {
+        Some(Cause::new(self.reason?, &self.message))
+    }
+}
+
+impl Index<Key> for Graph<'_, '_> {
+    type Output = StepStatus;
+
+    fn index(&self, key: Key) -> &StepStatus {
+        key.find(&self.steps).expect("keys are taken from these steps")
+    }
+}
+
+impl IndexMut<Key> for Graph<'_, '_> {
+    fn index_mut(&mut self, key: Key) -> &mut StepStatus {
+        key.find_mut(&mut self.steps).expect("keys are taken from these steps")
     }
 }
 
@@ -71,163 +79,208 @@ impl<'a, 'o> Graph<'a, 'o> {
         observed: Observed<'o>,
         now: Timestamp,
     ) -> Self {
-        let steps = aligned(execution, stored);
+        let mut stored = stored.into_iter();
+        let steps = (0..plan.steps.len())
+            .map(|step| &execution.step(step).name)
+            .map(|name| stored.next().filter(|step| step.name == *name).unwrap_or_else(|| StepStatus::pending(name)));
         Self {
             plan,
             execution,
             observed,
             now,
-            steps,
+            steps: steps.collect(),
+            outcome: execution.status.as_ref().and_then(|status| status.outcome),
             calls: Vec::new(),
             notes: Vec::new(),
-            has_closed_breaker: false,
+            has_real_event: false,
             cut_off: None,
-            has_new_events,
             progressed: false,
+            lists: vec![OnceCell::new(); plan.steps.len()],
+            has_new_events,
+            output_bytes: None,
         }
     }
 
-    pub fn any(&self, phase: StepPhase) -> bool {
-        self.steps.iter().any(|step| step.phase == phase)
+    pub fn spec(&self, key: Key) -> &'a Step {
+        self.execution.step(key.step)
     }
 
-    /// Whether a step that is not blocked has a call under way, or in a queue.
-    pub fn is_calling(&self) -> bool {
-        let is_queued =
-            |step: &StepStatus| step.phase == StepPhase::Waiting && step.wake_at.is_some_and(|due| due <= self.now);
-        self.any(StepPhase::Running) || self.steps.iter().any(is_queued)
+    pub fn action(&self, key: Key) -> &'a Action {
+        &self.plan.steps[key.step].action
     }
 
-    /// Whether a step that was blocked when the drive began still is.
+    /// The steps and items for which `holds`.
+    pub fn keys(&self, holds: impl Fn(&StepStatus) -> bool) -> Vec<Key> {
+        Key::all(&self.steps).filter(|(_, step)| holds(step)).map(|(key, _)| key).collect()
+    }
+
+    /// The template that it waits for.
+    pub fn lack(&self) -> Option<&'a str> {
+        self.execution.lacks_template().filter(|_| self.outcome.is_none())
+    }
+
+    pub fn is_blocked(&self) -> bool {
+        self.lack().is_some() || self.steps.iter().any(|step| step.phase == StepPhase::Blocked)
+    }
+
+    /// Whether giving up is put off: a step that is not blocked has a call or a Job under way or in a queue, or one
+    /// that is blocked has a deadline.
+    pub fn must_go_on(&self) -> bool {
+        Key::all(&self.steps).any(|(key, step)| match step.phase {
+            StepPhase::Running => true,
+            StepPhase::Waiting => step.wake_at.is_some_and(|due| due <= self.now),
+            StepPhase::Blocked => self.spec(key).deadline.is_some(),
+            _ => false,
+        })
+    }
+
+    /// Whether something that was blocked when the drive began still is.
     pub fn is_still_blocked(&self) -> bool {
-        let stored = self.execution.status.iter().flat_map(|status| &status.steps);
-        stored.zip(&self.steps).any(|(was, is)| was.phase == StepPhase::Blocked && is.phase == StepPhase::Blocked)
+        let is_blocked = |step: &StepStatus| step.phase == StepPhase::Blocked;
+        let mut stored = self.execution.status.iter().flat_map(|status| status.work());
+        stored.any(|(key, was)| is_blocked(was) && key.find(&self.steps).is_some_and(is_blocked))
     }
 
     pub fn next_timer(&self) -> Option<Timestamp> {
-        self.steps.iter().filter_map(|step| step.wake_at).filter(|at| *at > self.now).min()
+        let open = Key::all(&self.steps).filter(|(_, step)| step.started_at.is_some() && !step.phase.is_final());
+        let timers = open.flat_map(|(key, step)| [step.wake_at, self.deadline(key), self.job_timer(key)]);
+        let own = self.execution.deadline_at().filter(|_| self.outcome.is_none());
+        timers.chain([own]).flatten().filter(|at| *at > self.now).min()
     }
 
     /// Moves every step as far as it goes now, and says whether there has been progress. One pass
     /// does it, because each step comes after all that it needs.
     pub fn advance(&mut self) -> bool {
-        let mut is_failing = fatal_failure(self.plan, &self.steps).is_some();
-        for &index in &self.plan.order {
-            if !is_failing && !self.steps[index].phase.is_final() {
-                if let Err(cause) = self.advance_step(index) {
-                    self.end(index, StepPhase::Failed, Some(cause));
-                }
-                is_failing = self.steps[index].phase == StepPhase::Failed && !self.plan.steps[index].continue_on_error;
+        let (steps, finally) = self.plan.order.split_at(self.plan.finally);
+        self.outcome = self.outcome.or_else(|| self.find_outcome());
+        for &step in steps {
+            if self.outcome.is_none() {
+                self.advance_step(step);
+                self.outcome = self.is_fatal(step).then_some(Phase::Failed);
             }
         }
-        if let Some(failed) = fatal_failure(self.plan, &self.steps) {
-            self.cancel_idle_steps(Cause::new(Reason::ExecutionFailed, format!("step {:?} failed", failed.name)));
+        self.outcome = self.outcome.or_else(|| self.find_outcome());
+        self.progressed |= self.outcome.is_some() && self.steps.is_empty();
+        self.wind_down();
+        if self.steps[..steps.len()].iter().all(|step| step.phase.is_final()) {
+            finally.iter().for_each(|step| self.advance_step(*step));
         }
         self.has_new_events = false;
         mem::take(&mut self.progressed)
     }
 
-    fn advance_step(&mut self, index: usize) -> Result<(), Cause> {
-        let is_first = self.steps[index].phase == StepPhase::Pending;
-        if is_first {
-            if !self.may_start(index)? {
-                return Ok(());
+    fn advance_step(&mut self, step: usize) {
+        let key = Key::from(step);
+        if self[key].phase == StepPhase::Pending {
+            match self.may_start(step) {
+                Ok(true) => self.start(key),
+                Ok(false) => return,
+                Err(cause) => return self.end(key, StepPhase::Failed, Some(cause)),
             }
-            self.steps[index].started_at = Some(self.now);
-            self.progressed = true;
         }
-        match &self.plan.steps[index].action {
-            Action::Http(http) => self.call_if_due(index, http),
-            Action::Event(wanted) if is_first || self.has_new_events => self.take_event(index, wanted),
-            Action::Event(_) => self.await_event(index),
-            Action::Sleep(duration) => self.sleep(index, *duration),
+        match self.plan.steps[step].items {
+            Some(_) => self.advance_items(step),
+            None => self.advance_work(key),
         }
     }
 
+    pub fn start(&mut self, key: Key) {
+        self[key].started_at = Some(self.now);
+        self.progressed = true;
+    }
+
+    /// Moves one step that has no `forEach`, or one item.
+    pub fn advance_work(&mut self, key: Key) {
+        if self[key].phase.is_final() {
+            return;
+        }
+        if let Some(cause) = self.overdue(key.step) {
+            return self.stop(key, cause);
+        }
+        let is_first = self[key].phase == StepPhase::Pending;
+        let moved = match self.action(key) {
+            Action::Http(_) | Action::Job(_) => self.call_if_due(key),
+            Action::Event(wanted) if is_first || self.has_new_events => self.take_event(key, wanted),
+            Action::Event(_) => self.await_event(key),
+            Action::Sleep(duration) => self.sleep(key, *duration),
+        };
+        self.fail_on(key, moved);
+    }
+
     /// Whether a pending step starts now. Skips it if it never will.
-    fn may_start(&mut self, index: usize) -> Result<bool, Cause> {
-        let planned = &self.plan.steps[index];
+    fn may_start(&mut self, step: usize) -> Result<bool, Cause> {
+        let planned = &self.plan.steps[step];
         let mut needs = planned.needs.iter().map(|need| &self.steps[*need]);
-        if !needs.clone().all(|need| need.phase.is_final()) {
+        if self.execution.is_suspended() || !needs.clone().all(|need| need.phase.is_final()) {
             return Ok(false);
         }
         let skip = match &planned.when {
-            Some(when) => (!self.scope(index).holds(when)?).then(|| Cause::new(Reason::WhenFalse, "when is false")),
+            Some(when) => (!self.gate_scope(step).holds(when)?).then(|| Cause::new(Reason::WhenFalse, "when is false")),
             None => needs
                 .find(|need| need.phase == StepPhase::Skipped)
                 .map(|need| Cause::new(Reason::NeedSkipped, format!("it needs {:?}, which was skipped", need.name))),
         };
         let starts = skip.is_none();
         if !starts {
-            self.end(index, StepPhase::Skipped, skip);
+            self.end(step.into(), StepPhase::Skipped, skip);
         }
         Ok(starts)
     }
 
-    fn sleep(&mut self, index: usize, duration: Duration) -> Result<(), Cause> {
-        let step = &mut self.steps[index];
-        let ends_at = *step.wake_at.get_or_insert(duration.after(self.now));
-        if ends_at <= self.now {
-            return self.finish(index, Value::Null);
+    fn sleep(&mut self, key: Key, duration: Duration) -> Result<(), Cause> {
+        let now = self.now;
+        let ends_at = *self[key].wake_at.get_or_insert(duration.after(now));
+        if ends_at <= now {
+            return self.finish(key, Value::Null);
         }
-        step.enter(StepPhase::Waiting, Some(Cause::new(Reason::Sleeping, format!("sleeping until {ends_at:.0}"))));
+        self[key].enter(StepPhase::Waiting, Some(Cause::new(Reason::Sleeping, format!("sleeping until {ends_at:.0}"))));
         Ok(())
     }
 
-    /// Calls that are under way end by themselves, and their results are recorded.
-    fn cancel_idle_steps(&mut self, cause: Cause) {
-        for index in 0..self.steps.len() {
-            let step = &self.steps[index];
-            if !step.phase.is_final() && step.in_flight_since().is_none() {
-                self.end(index, StepPhase::Cancelled, Some(cause.clone()));
-            }
-        }
-    }
-
-    /// Ends a step that has done its work, unless its output is too large or meets `failIf`.
-    pub fn finish(&mut self, index: usize, output: Value) -> Result<(), Cause> {
-        let planned = &self.plan.steps[index];
-        limits::check_output(&output, self.steps.iter().filter_map(|step| step.output.as_ref())).map_err(
-            |problem| {
-                let advice = match planned.action {
-                    Action::Http(_) => "use http.output to keep only what later steps need",
-                    _ => "send smaller events, and pass large data by reference",
-                };
-                Cause::new(Reason::OutputTooLarge, format!("spec.steps[{index}]: {problem}; {advice}"))
-            },
-        )?;
+    /// Ends a step or an item that has done its work, unless its output is too large or meets `failIf`.
+    pub fn finish(&mut self, key: Key, output: Value) -> Result<(), Cause> {
+        let planned = &self.plan.steps[key.step];
+        let stored = || self.steps.iter().filter_map(|step| step.output.as_ref()).map(limits::stored_bytes).sum();
+        let total = limits::check_output(&output, self.output_bytes.unwrap_or_else(stored)).map_err(|problem| {
+            let advice = match planned.action {
+                Action::Http(_) => "use http.output to keep only what later steps need",
+                _ => "pass large data by reference",
+            };
+            Cause::new(Reason::OutputTooLarge, format!("{}: {problem}; {advice}", planned.path))
+        })?;
+        self.output_bytes = Some(total);
         let fails = planned.fail_if.as_ref().map(|fail_if| {
-            let mut scope = self.scope(index);
+            let mut scope = self.scope(key)?;
             scope.bind("output", &output);
-            scope.holds(fail_if)
+            Ok::<_, Cause>(scope.holds(fail_if)?)
         });
-        self.steps[index].output = Some(output).filter(|output| !output.is_null());
+        let stored = &mut self.steps[key.step].output;
+        match key.item {
+            Some(index) => {
+                stored.as_mut().and_then(|list| list.get_mut(index)).into_iter().for_each(|own| *own = output.clone())
+            }
+            None => *stored = Some(output).filter(|output| !output.is_null()),
+        }
         if fails.transpose()? == Some(true) {
-            let source = self.execution.spec.steps[index].fail_if.as_deref().unwrap_or_default();
+            let source = self.spec(key).fail_if.as_deref().unwrap_or_default();
             return Err(Cause::new(Reason::FailIfTrue, format!("failIf is true: {source}")));
         }
-        self.end(index, StepPhase::Succeeded, None);
+        self.end(key, StepPhase::Succeeded, None);
         Ok(())
     }
 
-    pub fn end(&mut self, index: usize, phase: StepPhase, cause: Option<Cause>) {
-        self.steps[index].end(phase, cause, self.now);
-        self.progressed = true;
+    pub fn fail_on(&mut self, key: Key, result: Result<(), Cause>) {
+        if let Err(cause) = result {
+            self.end(key, StepPhase::Failed, Some(cause));
+        }
     }
 
-    /// What the expressions of one step can read.
-    pub fn scope(&self, index: usize) -> Scope {
-        let (planned, meta) = (&self.plan.steps[index], &self.execution.metadata);
-        let mut scope = Scope::new();
-        if planned.reads_params {
-            scope.bind("params", &Value::Object(self.execution.spec.params.clone()));
+    pub fn end(&mut self, key: Key, phase: StepPhase, cause: Option<Cause>) {
+        let now = self.now;
+        self[key].end(phase, cause, now);
+        self.progressed = true;
+        if let Some(items) = self.steps[key.step].for_each.as_mut().filter(|_| key.item.is_some()) {
+            items.succeeded += usize::from(phase == StepPhase::Succeeded);
         }
-        let steps = planned.reads_steps.iter().map(|step| &self.steps[*step]);
-        let steps: Map<_, _> =
-            steps.map(|step| (step.name.clone(), json!({"phase": step.phase, "output": step.output}))).collect();
-        scope.bind("steps", &Value::Object(steps));
-        let execution = json!({"name": meta.name, "namespace": meta.namespace, "uid": meta.uid, "createdAt": meta.creation_timestamp});
-        scope.bind("execution", &execution);
-        scope
     }
 }

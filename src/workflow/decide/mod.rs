@@ -7,35 +7,43 @@
 mod call;
 mod event;
 mod graph;
+mod halt;
+mod items;
+mod job;
 mod record;
+mod scope;
 mod summary;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use jiff::Timestamp;
+use serde_json::Value;
 
 use self::graph::Graph;
-use super::{Cause, ErrorCode, InvalidSpec, Outcome, Plan, Request, limits};
+use super::{Callbacks, Cause, ErrorCode, InvalidSpec, Outcome, Plan, Request, Sight, limits};
 use crate::api::{
-    Duration, Execution, ExecutionStatus, GaveUp, Noop, Reason, Retry, Stage, Standing, StepPhase, StepStatus, Terms,
+    Duration, Execution, ExecutionStatus, GaveUp, Key, Noop, Reason, Retry, Stage, Standing, StepPhase, Terms,
 };
 
 /// What this process knows beyond the stored object.
 pub struct Observed<'a> {
-    /// Its calls, by the position of their step. A stored call that is not among them was cut off.
-    pub flights: HashMap<usize, Flight<'a>>,
+    /// Its calls. A stored call that is not among them was cut off.
+    pub flights: HashMap<Key, Flight<'a>>,
+    /// The steps' Jobs. One of which nothing sure is known is left out.
+    pub jobs: &'a HashMap<Key, Sight>,
+    pub callbacks: Option<&'a Arc<Callbacks>>,
     /// Whether the poll lane has given this Execution its turn.
     pub poll_turn: bool,
     /// Whether a breaker that it waited on has closed, or a policy that it lacked has arrived.
     pub is_released: bool,
     /// The steps that a breaker has called to be its probe.
-    pub probes: Vec<usize>,
+    pub probes: Vec<Key>,
     /// The StepPolicy of this name, if there is one.
     pub policy: &'a dyn Fn(&str) -> Option<PolicyView>,
     /// Whether a step's call may go out now. Asked only when that call is due.
-    pub admit: &'a mut dyn FnMut(&StepStatus, usize) -> Admission,
+    pub admit: &'a mut dyn FnMut(Key, StepPhase) -> Admission,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -66,21 +74,32 @@ pub enum Admission {
     Refused(Cause),
 }
 
-/// What a step's `retry` did, for its metrics.
+/// What happened to a step, for its policy and its metrics.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Note {
     Retried(ErrorCode),
     RetrySufficed,
     RetryExhausted,
+    /// Whether a Job ended within its timeout.
+    InTime(bool),
+    /// Whether it succeeded.
+    JobEnded(bool),
 }
 
 /// A call to make.
 #[derive(Debug)]
 pub struct Dispatch {
-    pub step: usize,
-    pub request: Request,
+    pub key: Key,
+    pub effect: Effect,
     /// As the step or its policy declares it.
     pub timeout: Option<Duration>,
+}
+
+#[derive(Debug)]
+pub enum Effect {
+    Http(Box<Request>),
+    /// Creates this Job.
+    Job(Value),
 }
 
 #[derive(Debug)]
@@ -88,8 +107,7 @@ pub struct Decision {
     pub status: ExecutionStatus,
     /// To be made only once `status` is stored.
     pub calls: Vec<Dispatch>,
-    /// Each with the position of its step.
-    pub notes: Vec<(usize, Note)>,
+    pub notes: Vec<(Key, Note)>,
     /// When the next timer of a step fires. The time of the next poll is in the budget.
     pub wake_at: Option<Timestamp>,
     pub stage: Stage,
@@ -104,33 +122,29 @@ pub fn decide(
     now: Timestamp,
 ) -> Decision {
     let mut status = execution.status.clone().unwrap_or_default();
+    let idle =
+        |status, stage| Decision { status, calls: Vec::new(), notes: Vec::new(), wake_at: None, stage, gave_up: None };
     if execution.has_ended() {
         // Tools read an object as in progress for as long as its status is behind its spec.
         status.standing.acknowledge_spec(&execution.metadata);
-        return Decision {
-            status,
-            calls: Vec::new(),
-            notes: Vec::new(),
-            wake_at: None,
-            stage: Stage::Waiting,
-            gave_up: None,
-        };
+        return idle(status, Stage::Waiting);
     }
-    let steps = std::mem::take(&mut status.steps);
     let has_new_spec = status.standing.has_new_spec(&execution.metadata);
-    let plan = match check(plan, execution, has_new_spec) {
+    let plan = match check(plan, execution, has_new_spec || status.steps.is_empty()) {
         Ok(plan) => plan,
-        Err(cause) => return summary::refuse(execution, status, steps, cause, now),
+        Err(cause) => {
+            summary::refuse(execution, &mut status, cause, now);
+            return idle(status, Stage::Applied);
+        }
     };
-    let poll_turn = observed.poll_turn;
-    let graph = Graph::new(plan, execution, steps, has_new_spec, observed, now);
+    let graph = Graph::new(plan, execution, std::mem::take(&mut status.steps), has_new_spec, observed, now);
     let mut drive = Drive { graph, standing: &mut status.standing, terms, now, stage: None, gave_up: None };
-    drive.run(execution, poll_turn);
+    drive.run(execution);
 
     let Drive { graph, stage, gave_up, .. } = drive;
+    summary::summarise(&mut status, &graph, gave_up);
     let (wake_at, calls, notes) = (graph.next_timer(), graph.calls, graph.notes);
     status.steps = graph.steps;
-    summary::summarise(&mut status, plan, gave_up, now);
     let stage = stage.unwrap_or(match status.standing.budget.next_poll_at() {
         _ if status.standing.is_tombstoned() => Stage::TombstoneSkip,
         Some(_) => Stage::BackoffSkip,
@@ -139,15 +153,13 @@ pub fn decide(
     Decision { status, calls, notes, wake_at, stage, gave_up }
 }
 
-fn check<'p>(
-    plan: Result<&'p Plan, &InvalidSpec>,
-    execution: &Execution,
-    has_new_spec: bool,
-) -> Result<&'p Plan, Cause> {
-    if has_new_spec {
-        limits::check_spec(&execution.spec)?;
+fn check<'p>(plan: Result<&'p Plan, &InvalidSpec>, execution: &Execution, has_grown: bool) -> Result<&'p Plan, Cause> {
+    if has_grown {
+        limits::check_bytes(limits::spec_bytes(execution))
+            .map_err(|error| Cause::new(Reason::SpecTooLarge, error.to_string()))?;
     }
-    plan.map_err(|invalid| Cause::new(Reason::InvalidSpec, invalid.to_string()))
+    let place = execution.spec.template.as_ref().map(|name| format!("with ExecutionTemplate {name:?}, "));
+    plan.map_err(|invalid| Cause::new(Reason::InvalidSpec, format!("{}{invalid}", place.unwrap_or_default())))
 }
 
 struct Drive<'a, 'o> {
@@ -160,20 +172,22 @@ struct Drive<'a, 'o> {
 }
 
 impl Drive<'_, '_> {
-    fn run(&mut self, execution: &Execution, poll_turn: bool) {
+    fn run(&mut self, execution: &Execution) {
         let meta = &execution.metadata;
         let requested = self.standing.has_new_request(meta);
-        let released = self.graph.observed.is_released;
-        let resumed = (requested || released || self.standing.has_new_spec(meta)) && self.resume();
+        let Observed { is_released, poll_turn, .. } = self.graph.observed;
+        let resumed = (requested || is_released || self.standing.has_new_spec(meta)) && self.resume();
 
         self.graph.record_calls();
-        if self.graph.has_closed_breaker {
+        self.graph.follow_jobs();
+        if self.graph.has_real_event {
             self.resume();
         }
-        self.graph.offer_probes();
-        if released {
-            self.graph.try_parked_steps();
+        if execution.is_suspended() {
+            self.advance();
+            return self.standing.acknowledge_spec(meta);
         }
+        self.graph.try_parked_steps(is_released);
         if let Some(sent_at) = self.graph.cut_off.filter(|_| !self.standing.is_tombstoned()) {
             self.standing.budget.begin_poll(sent_at);
         }
@@ -207,21 +221,23 @@ impl Drive<'_, '_> {
             self.resume();
             self.stage.get_or_insert(Stage::Applied);
         }
-        if !self.graph.any(StepPhase::Blocked) {
+        if !self.graph.is_blocked() {
             self.resume();
         }
         if self.standing.is_tombstoned() {
             return;
         }
         let budget = &mut self.standing.budget;
-        if !self.graph.any(StepPhase::Blocked) {
+        if self.graph.execution.is_suspended() {
+            budget.suspend();
+        } else if !self.graph.is_blocked() {
             budget.stop_polling();
         } else if self.graph.is_trying() && budget.next_poll_at().is_none() {
             // One poll at a time, and the wait runs from its end.
             budget.stall(self.now);
         } else if budget.is_polling() {
             let noop = match self.graph.cut_off {
-                _ if self.graph.is_calling() => Noop::Overlapped,
+                _ if self.graph.must_go_on() => Noop::Overlapped,
                 Some(_) => Noop::CutOff,
                 None => Noop::Tried,
             };

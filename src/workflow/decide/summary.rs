@@ -2,71 +2,98 @@
 
 use jiff::Timestamp;
 
-use super::{Decision, graph};
+use super::graph::Graph;
 use crate::{
-    api::{Execution, ExecutionStatus, GaveUp, Health, Phase, Reason, Stage, StepPhase, StepStatus},
-    workflow::{Cause, Plan},
+    api::{Execution, ExecutionStatus, GaveUp, Health, Phase, Reason, StepPhase, StepStatus},
+    workflow::Cause,
 };
 
-pub fn summarise(status: &mut ExecutionStatus, plan: &Plan, gave_up: Option<GaveUp>, now: Timestamp) {
-    let steps = &status.steps;
+pub fn summarise(status: &mut ExecutionStatus, graph: &Graph, gave_up: Option<GaveUp>) {
     let is_done = |(index, step): &(usize, &StepStatus)| match step.phase {
-        StepPhase::Failed => plan.steps[*index].continue_on_error,
+        StepPhase::Failed => !graph.is_fatal(*index),
         phase => matches!(phase, StepPhase::Succeeded | StepPhase::Skipped),
     };
-    status.done = format!("{}/{}", steps.iter().enumerate().filter(is_done).count(), steps.len());
-
-    let first = |phase| steps.iter().find(|step| step.phase == phase);
-    let (phase, about) = if let Some(step) = first(StepPhase::Blocked) {
-        let is_tombstoned = gave_up.is_some() || status.standing.is_tombstoned();
-        (if is_tombstoned { Phase::Tombstoned } else { Phase::Blocked }, Some(step))
-    } else if let Some(step) = first(StepPhase::Running) {
-        (Phase::Running, Some(step))
-    } else if let Some(step) = first(StepPhase::Waiting) {
-        (Phase::Waiting, Some(step))
-    } else {
-        graph::fatal_failure(plan, steps).map_or((Phase::Succeeded, None), |step| (Phase::Failed, Some(step)))
-    };
-    status.step = about.map(|step| step.name.clone());
-    let cause =
-        about.and_then(|step| Some(Cause::new(step.reason?, format!("step {:?}: {}", step.name, step.message))));
-    if let (Some(gave_up), Some(cause)) = (gave_up, &cause) {
-        status.standing.tombstone(gave_up, &cause.message, now);
+    if !graph.steps.is_empty() {
+        status.done = format!("{}/{}", graph.steps.iter().enumerate().filter(is_done).count(), graph.steps.len());
     }
-    conclude(status, phase, cause, now);
+    let has_ended = graph.outcome.is_some() && graph.steps.iter().all(|step| step.phase.is_final());
+    let (mut phase, about, cause) = if has_ended { ending(graph) } else { under_way(graph) };
+    if let (Some(gave_up), Some(cause)) = (gave_up, &cause) {
+        status.standing.tombstone(gave_up, &cause.message, graph.now);
+    }
+    if phase == Phase::Blocked && status.standing.is_tombstoned() {
+        phase = Phase::Tombstoned;
+    }
+    (status.outcome, status.step) = (graph.outcome, about.map(|step| step.name.clone()));
+    conclude(status, phase, cause, graph.now);
 }
 
-/// Fails an Execution whose spec cannot be run.
-pub fn refuse(
-    execution: &Execution,
-    mut status: ExecutionStatus,
-    stored: Vec<StepStatus>,
-    cause: Cause,
-    now: Timestamp,
-) -> Decision {
-    // One that never ran gets no entries, which leaves the most room when its spec is too large.
-    status.steps = stored;
+/// A phase, the step that it is about, and its cause.
+type Summary<'s> = (Phase, Option<&'s StepStatus>, Option<Cause>);
+
+fn cause_of(step: &StepStatus) -> Option<Cause> {
+    Some(Cause::new(step.reason?, format!("step {:?}: {}", step.name, step.message)))
+}
+
+fn under_way<'s>(graph: &'s Graph) -> Summary<'s> {
+    if graph.execution.is_suspended() {
+        return (Phase::Suspended, None, None);
+    }
+    if let Some(name) = graph.lack() {
+        let message = format!("ExecutionTemplate {name:?} does not exist in this namespace");
+        return (Phase::Blocked, None, Some(Cause::new(Reason::TemplateMissing, message)));
+    }
+    let first = |(own, phase)| Some((phase, graph.steps.iter().find(|step| step.phase == own)?));
+    let phases = [
+        (StepPhase::Blocked, Phase::Blocked),
+        (StepPhase::Running, Phase::Running),
+        (StepPhase::Waiting, Phase::Waiting),
+    ];
+    phases
+        .into_iter()
+        .find_map(first)
+        .map_or((Phase::Waiting, None, None), |(phase, step)| (phase, Some(step), cause_of(step)))
+}
+
+fn ending<'s>(graph: &'s Graph) -> Summary<'s> {
+    let (phase, about, cause) = match (graph.outcome, graph.first_fatal(0..graph.plan.finally)) {
+        (Some(Phase::Failed), Some(step)) => (Phase::Failed, Some(step), cause_of(step)),
+        (Some(Phase::Failed), None) => {
+            (Phase::Failed, None, Some(Cause::new(Reason::DeadlineExceeded, "the Execution's deadline passed")))
+        }
+        (outcome, _) => (outcome.unwrap_or(Phase::Succeeded), None, None),
+    };
+    let Some(failed) = graph.first_fatal(graph.plan.finally..graph.steps.len()) else { return (phase, about, cause) };
+    let before = cause.map(|cause| format!(". Before it, {}", cause.message)).unwrap_or_default();
+    let message = format!("step {:?}: {}{before}", failed.name, failed.message);
+    (Phase::Failed, Some(failed), Some(Cause::new(Reason::FinallyFailed, message)))
+}
+
+/// Fails an Execution whose spec cannot be run. One that never ran gets no entries for its steps, which leaves the
+/// most room when its spec is too large.
+pub fn refuse(execution: &Execution, status: &mut ExecutionStatus, cause: Cause, now: Timestamp) {
     for step in status.steps.iter_mut().filter(|step| !step.phase.is_final()) {
         step.end(StepPhase::Cancelled, Some(Cause::new(Reason::ExecutionFailed, "the spec was refused")), now);
+        step.for_each.iter_mut().for_each(|items| items.items.retain(|item| item.phase.is_final()));
     }
-    status.step = None;
+    status.template.take_if(|_| status.steps.is_empty());
+    (status.step, status.outcome) = (None, Some(Phase::Failed));
     status.standing.acknowledge_spec(&execution.metadata);
     status.standing.resume(now);
     status.standing.budget.progress();
     status.standing.budget.stop_polling();
-    conclude(&mut status, Phase::Failed, Some(cause), now);
-    Decision { status, calls: Vec::new(), notes: Vec::new(), wake_at: None, stage: Stage::Applied, gave_up: None }
+    conclude(status, Phase::Failed, Some(cause), now);
 }
 
 fn conclude(status: &mut ExecutionStatus, phase: Phase, cause: Option<Cause>, now: Timestamp) {
     let health = match phase {
         Phase::Succeeded => Health::Ready,
-        Phase::Failed | Phase::Tombstoned => Health::Stalled,
-        Phase::Running | Phase::Waiting | Phase::Blocked => Health::Reconciling,
+        Phase::Failed | Phase::Cancelled | Phase::Tombstoned => Health::Stalled,
+        Phase::Running | Phase::Waiting | Phase::Blocked | Phase::Suspended => Health::Reconciling,
     };
     status.phase = Some(phase);
     status.reason = cause.as_ref().map(|cause| cause.reason);
-    status.finished_at = matches!(phase, Phase::Succeeded | Phase::Failed).then_some(now);
+    status.finished_at = matches!(phase, Phase::Succeeded | Phase::Failed | Phase::Cancelled).then_some(now);
     let reason = status.reason.map_or(phase.as_str(), Reason::as_str);
     status.standing.conclude(health, reason, &cause.map(|cause| cause.message).unwrap_or_default(), now);
 }

@@ -112,6 +112,22 @@ impl Scope {
         self.context.add_variable_as_val(name, value::from_json(value));
     }
 
+    /// Makes a function from a string to a string known.
+    pub fn define(
+        &mut self,
+        name: &'static str,
+        function: impl Fn(&str) -> Result<String, String> + Send + Sync + 'static,
+    ) {
+        let call =
+            move |text: Arc<String>| function(&text).map_err(|problem| ExecutionError::function_error(name, problem));
+        self.context.add_function(name, call).expect("CEL has no function of this name");
+    }
+
+    pub fn list(&self, expr: &Expr) -> Result<Vec<Value>, EvalError> {
+        let Value::Array(items) = self.json(expr)? else { return Err(expr.error("the result must be a list")) };
+        Ok(items)
+    }
+
     pub fn json(&self, expr: &Expr) -> Result<Value, EvalError> {
         self.run(expr)?.json().map_err(|_| expr.error("the result cannot be written as JSON"))
     }
@@ -133,6 +149,9 @@ impl Scope {
         result.map_err(|error| match error {
             ExecutionError::NoSuchKey(key) => expr.error(format!("no such key {:?}", text::excerpt(&key, 64))),
             ExecutionError::UndeclaredReference(name) => expr.error(format!("there is no function {name:?}")),
+            ExecutionError::FunctionError { function, message } => {
+                expr.error(format!("{function}: {}", text::excerpt(&message, 200)))
+            }
             other => expr.error(text::excerpt(&other.to_string(), 200)),
         })
     }

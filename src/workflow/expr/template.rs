@@ -45,20 +45,28 @@ impl Template {
         for part in &self.0 {
             match part {
                 Part::Text(literal) => text += literal,
-                Part::Expr(expr) => {
-                    let value = match scope.json(expr)? {
-                        Value::String(value) => value,
-                        other => other.to_string(),
-                    };
-                    text += &escape(&text, value)?;
-                }
+                Part::Expr(expr) => text += &escape(&text, Self::spell(scope.json(expr)?))?,
             }
         }
         Ok(text)
     }
 
+    /// A value as text: a string as it is, and anything else as JSON.
+    pub fn spell(value: Value) -> String {
+        if let Value::String(text) = value { text } else { value.to_string() }
+    }
+
+    pub fn is_one_expr(&self) -> bool {
+        matches!(self.0.as_slice(), [Part::Expr(_)])
+    }
+
+    /// Its text, if it holds no expression.
+    pub fn literal(&self) -> Option<&str> {
+        if let [Part::Text(text)] = self.0.as_slice() { Some(text) } else { None }
+    }
+
     /// A string that is one expression keeps that value's type.
-    fn json(&self, scope: &Scope) -> Result<Value, EvalError> {
+    pub fn json(&self, scope: &Scope) -> Result<Value, EvalError> {
         match self.0.as_slice() {
             [Part::Expr(expr)] => scope.json(expr),
             _ => self.text(scope).map(Value::String),

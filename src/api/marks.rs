@@ -1,0 +1,40 @@
+//! The labels and annotations that the operator puts on what it creates, and the names that it derives.
+
+use sha2::{Digest, Sha256};
+
+/// The label that names the template of an Execution that a schedule, a trigger or the command line started.
+pub const TEMPLATE: &str = "redrive.dev/template";
+/// The label that names the template whose schedule started an Execution.
+pub const SCHEDULE: &str = "redrive.dev/schedule";
+/// The label that names the PackReconcile whose trigger started an Execution.
+pub const TRIGGER: &str = "redrive.dev/trigger";
+/// The annotation that expressions read as `execution.scheduledAt`.
+pub const SCHEDULED_AT: &str = "redrive.dev/scheduledAt";
+/// The annotation that holds off `ttl` until whatever started an Execution has recorded that. Till then, only the
+/// object's name prevents a second start.
+pub const UNRECORDED: &str = "redrive.dev/unrecorded";
+/// The annotation through which a replica that has carried out a notification tells the leader's trigger.
+pub const INDEXED_AT: &str = "redrive.dev/indexedAt";
+
+/// The labels of a Job and its pods.
+pub const EXECUTION_UID: &str = "redrive.dev/execution-uid";
+pub const EXECUTION: &str = "redrive.dev/execution";
+pub const STEP: &str = "redrive.dev/step";
+
+const MAX_BYTES: usize = 63;
+
+/// An object's name as a label's value: itself if it fits.
+pub fn label(name: &str) -> String {
+    if name.len() <= MAX_BYTES { name.to_owned() } else { derived(name, name) }
+}
+
+/// A name that begins like `stem`, and that is the same exactly when `identity` is.
+pub fn derived(stem: &str, identity: &str) -> String {
+    suffixed(stem, &hex::encode(&Sha256::digest(identity)[..8]))
+}
+
+/// As much of `stem` as leaves room for `suffix` in a DNS label.
+pub fn suffixed(stem: &str, suffix: &str) -> String {
+    let kept = stem[..stem.floor_char_boundary(MAX_BYTES - 1 - suffix.len())].replace('.', "-");
+    format!("{}-{suffix}", kept.trim_end_matches('-'))
+}

@@ -1,0 +1,233 @@
+//! What one step, or one item of a step, has done.
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Reason, is_unset, schema, words};
+
+/// What one step has done.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct StepStatus {
+    /// The step's name; for an item, followed by its index in brackets.
+    pub name: String,
+    /// An item's position in its list, from 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub index: Option<usize>,
+    /// Succeeded, Failed, Skipped and Cancelled are final.
+    pub phase: StepPhase,
+    /// Why the step is in this phase.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<Reason>,
+    /// The reason in words.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub message: String,
+    /// How many attempts have been made. A call that is sent again after a crash is the same attempt.
+    #[serde(default, skip_serializing_if = "is_unset")]
+    pub attempts: u32,
+    /// When the step first started.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub started_at: Option<Timestamp>,
+    /// When it reached a final phase.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub finished_at: Option<Timestamp>,
+    /// When its sleep or its wait for an event ends, or its next call is due.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wake_at: Option<Timestamp>,
+    /// What the last attempt that may be retried failed on: timeout, connection, bulkhead_full, job_failed,
+    /// or an HTTP status.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_error: Option<String>,
+    /// Until when the endpoint has asked, by Retry-After, not to be polled.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry_after: Option<Timestamp>,
+    /// The call that is under way, or that was cut off and is yet to be sent again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub call: Option<Call>,
+    /// The Job of its latest attempt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job: Option<Box<JobStatus>>,
+    /// When the first pod of its latest Job to have had one was seen to start.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod_started_at: Option<Timestamp>,
+    /// How far its items are.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub for_each: Option<Box<Items>>,
+    /// The id of the event that the step took.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub event_id: Option<String>,
+    /// What later steps read as `steps.NAME.output`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::any")]
+    pub output: Option<Value>,
+}
+
+/// A call whose result is not known yet. It is stored before it is made.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Call {
+    /// When it was sent. Absent while it waits to be sent again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sent_at: Option<Timestamp>,
+    /// How many times a crash has cut it off.
+    #[serde(default, skip_serializing_if = "is_unset")]
+    pub interruptions: u32,
+    /// Whether it is a breaker's probe, which spends no attempt if it fails.
+    #[serde(default, skip_serializing_if = "is_unset")]
+    pub probe: bool,
+}
+
+/// The Job of one attempt. Creating it is a call.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct JobStatus {
+    /// Its name, as in `kubectl logs job/NAME`.
+    pub name: String,
+    /// When it was known to exist. The step's timeout runs from here.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub created_at: Option<Timestamp>,
+    /// When the operator began to delete it. The step goes on once its pods have stopped.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stopped_at: Option<Timestamp>,
+    /// When it was known to have ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ended_at: Option<Timestamp>,
+    /// Whether it is a breaker's probe, which spends no attempt if it fails.
+    #[serde(default, skip_serializing_if = "is_unset")]
+    pub probe: bool,
+}
+
+/// The items of a step with `forEach`. They start in order.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Items {
+    /// How many there are.
+    pub total: usize,
+    /// How many have started.
+    pub started: usize,
+    /// How many have succeeded.
+    pub succeeded: usize,
+    /// Those that have started and not succeeded, or that took an event, with the fields of a step. The first 20
+    /// messages are kept.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "schema::any_objects")]
+    pub items: Vec<StepStatus>,
+}
+
+/// A step by its position, or one of its items.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Key {
+    pub step: usize,
+    pub item: Option<usize>,
+}
+
+impl From<usize> for Key {
+    fn from(step: usize) -> Self {
+        Self { step, item: None }
+    }
+}
+
+impl Key {
+    pub fn all(steps: &[StepStatus]) -> impl Iterator<Item = (Self, &StepStatus)> {
+        let each = steps.iter().enumerate();
+        each.flat_map(|(step, status)| status.work().iter().map(move |work| (Self { step, item: work.index }, work)))
+    }
+
+    pub fn find(self, steps: &[StepStatus]) -> Option<&StepStatus> {
+        let step = steps.get(self.step)?;
+        let Some(_) = self.item else { return Some(step) };
+        step.work().get(step.work().binary_search_by_key(&self.item, |item| item.index).ok()?)
+    }
+
+    pub fn find_mut(self, steps: &mut [StepStatus]) -> Option<&mut StepStatus> {
+        let step = steps.get_mut(self.step)?;
+        let Some(_) = self.item else { return Some(step) };
+        let items = &mut step.for_each.as_mut()?.items;
+        let at = items.binary_search_by_key(&self.item, |item| item.index).ok()?;
+        items.get_mut(at)
+    }
+}
+
+impl StepStatus {
+    pub(crate) fn pending(name: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            index: None,
+            phase: StepPhase::Pending,
+            reason: None,
+            message: String::new(),
+            attempts: 0,
+            started_at: None,
+            finished_at: None,
+            wake_at: None,
+            last_error: None,
+            retry_after: None,
+            call: None,
+            job: None,
+            pod_started_at: None,
+            for_each: None,
+            event_id: None,
+            output: None,
+        }
+    }
+
+    /// Its listed items if it has `forEach`, and otherwise itself.
+    pub(crate) fn work(&self) -> &[Self] {
+        self.for_each.as_ref().map_or(std::slice::from_ref(self), |for_each| &for_each.items)
+    }
+
+    /// Its Job, from when that is asked for until it has ended.
+    pub(crate) fn open_job(&self) -> Option<&JobStatus> {
+        self.job.as_deref().filter(|job| job.ended_at.is_none())
+    }
+
+    /// Its Job, while that is being created or is known to exist and has not ended.
+    pub(crate) fn live_job(&self) -> Option<&JobStatus> {
+        self.open_job().filter(|job| job.created_at.is_some() || self.in_flight_since().is_some())
+    }
+
+    /// Whether its Job is a poll's try, or a probe: the step stays blocked while that runs.
+    pub(crate) fn is_polled_job(&self) -> bool {
+        let is_retry = matches!(self.reason, Some(Reason::RetriesExhausted | Reason::CircuitOpen));
+        self.phase == StepPhase::Blocked && is_retry && self.live_job().is_some()
+    }
+
+    /// Whether it is blocked because its Job's pod does not run.
+    pub(crate) fn is_held_by_pod(&self) -> bool {
+        self.phase == StepPhase::Blocked
+            && self.open_job().is_some_and(|job| job.created_at.is_some())
+            && !self.is_polled_job()
+    }
+
+    /// Whether it is blocked by its policy, and no call of its own is due or under way.
+    pub(crate) fn is_parked(&self) -> bool {
+        let is_idle = self.phase == StepPhase::Blocked
+            && self.wake_at.is_none()
+            && self.in_flight_since().is_none()
+            && self.live_job().is_none();
+        is_idle && matches!(self.reason, Some(Reason::CircuitOpen | Reason::PolicyMissing))
+    }
+
+    /// When the call that is under way was sent.
+    pub(crate) fn in_flight_since(&self) -> Option<Timestamp> {
+        self.call?.sent_at
+    }
+}
+
+words! {
+    /// The phase of a step.
+    #[allow(missing_docs, reason = "described on the field, which is what kubectl explain shows")]
+    StepPhase { Pending, Running, Waiting, Blocked, Succeeded, Failed, Skipped, Cancelled }
+}
+
+impl StepPhase {
+    /// Whether the step will never change again.
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed | Self::Skipped | Self::Cancelled)
+    }
+}

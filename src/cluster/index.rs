@@ -1,0 +1,103 @@
+//! Facts about watched objects, in groups, for whoever else must be woken when a group changes.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    task::Waker,
+};
+
+use parking_lot::Mutex;
+
+pub struct Index<V>(Arc<Mutex<Groups<V>>>);
+
+/// A namespace, and a name within it.
+type GroupKey = (String, String);
+
+struct Groups<V> {
+    groups: HashMap<GroupKey, Group<V>>,
+    serial: u64,
+}
+
+struct Group<V> {
+    members: BTreeMap<String, (u64, V)>,
+    watchers: HashMap<u64, Waker>,
+}
+
+/// A member or a watcher stays until this is dropped, unless a newer version has taken the member's place.
+pub struct Entry<V> {
+    index: Index<V>,
+    group: GroupKey,
+    member: Option<String>,
+    serial: u64,
+}
+
+impl<V> Default for Index<V> {
+    fn default() -> Self {
+        Self(Arc::new(Mutex::new(Groups { groups: HashMap::new(), serial: 0 })))
+    }
+}
+
+impl<V> Clone for Index<V> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<V: Clone + PartialEq> Index<V> {
+    #[must_use]
+    pub fn enter(&self, namespace: &str, group: &str, name: &str, value: V) -> Entry<V> {
+        self.add(namespace, group, Some(name), |group, serial| {
+            if group.members.get(name).is_none_or(|(_, old)| *old != value) {
+                group.watchers.values().for_each(Waker::wake_by_ref);
+            }
+            group.members.insert(name.to_owned(), (serial, value));
+        })
+    }
+
+    /// Watch before reading, or a change in between wakes nobody.
+    #[must_use]
+    pub fn watch(&self, namespace: &str, group: &str, waker: &Waker) -> Entry<V> {
+        self.add(namespace, group, None, |group, serial| _ = group.watchers.insert(serial, waker.clone()))
+    }
+
+    pub fn members(&self, namespace: &str, group: &str) -> BTreeMap<String, V> {
+        let all = self.0.lock();
+        let members = all.groups.get(&(namespace.to_owned(), group.to_owned())).map(|group| &group.members);
+        members.into_iter().flatten().map(|(name, (_, value))| (name.clone(), value.clone())).collect()
+    }
+
+    pub fn wake_all(&self) {
+        self.0.lock().groups.values().flat_map(|group| group.watchers.values()).for_each(Waker::wake_by_ref);
+    }
+
+    fn add(
+        &self,
+        namespace: &str,
+        group: &str,
+        member: Option<&str>,
+        add: impl FnOnce(&mut Group<V>, u64),
+    ) -> Entry<V> {
+        let (mut all, key) = (self.0.lock(), (namespace.to_owned(), group.to_owned()));
+        all.serial += 1;
+        let (serial, empty) = (all.serial, || Group { members: BTreeMap::new(), watchers: HashMap::new() });
+        add(all.groups.entry(key.clone()).or_insert_with(empty), serial);
+        Entry { index: self.clone(), group: key, member: member.map(str::to_owned), serial }
+    }
+}
+
+impl<V> Drop for Entry<V> {
+    fn drop(&mut self) {
+        let mut all = self.index.0.lock();
+        let Some(group) = all.groups.get_mut(&self.group) else { return };
+        group.watchers.remove(&self.serial);
+        if let Some(name) = &self.member
+            && group.members.get(name).is_some_and(|(serial, _)| *serial == self.serial)
+        {
+            group.members.remove(name);
+            group.watchers.values().for_each(Waker::wake_by_ref);
+        }
+        if group.members.is_empty() && group.watchers.is_empty() {
+            all.groups.remove(&self.group);
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! Callback URLs. Each is signed for one Execution, by its UID, and for one type of event.
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
+use hmac::{Hmac, KeyInit, Mac};
+use sha2::Sha256;
+use url::Url;
+
+use crate::api::Event;
+
+pub struct Callbacks {
+    public_url: String,
+    key: Hmac<Sha256>,
+}
+
+/// What the holder of a URL may append to.
+#[derive(Debug, PartialEq)]
+pub struct Callback {
+    pub uid: String,
+    pub type_: String,
+}
+
+impl Callbacks {
+    pub fn new(public_url: &Url, key: &[u8]) -> Self {
+        let key = Hmac::new_from_slice(key).expect("HMAC takes a key of any length");
+        Self { public_url: public_url.as_str().trim_end_matches('/').to_owned(), key }
+    }
+
+    pub(super) fn url(&self, namespace: &str, name: &str, uid: &str, type_: &str) -> Result<String, String> {
+        if !(1..=Event::MAX_NAME_CHARS).contains(&type_.chars().count()) {
+            return Err(format!("a type has 1 to {} characters", Event::MAX_NAME_CHARS));
+        }
+        let claim = BASE64.encode(format!("{uid}/{type_}"));
+        let signature = BASE64.encode(self.mac(namespace, name, &claim).finalize().into_bytes());
+        Ok(format!("{}/v1/namespaces/{namespace}/executions/{name}/callbacks/{claim}.{signature}", self.public_url))
+    }
+
+    /// `token` is the last part of the URL.
+    pub fn verify(&self, namespace: &str, name: &str, token: &str) -> Option<Callback> {
+        let (claim, signature) = token.split_once('.')?;
+        self.mac(namespace, name, claim).verify_slice(&BASE64.decode(signature).ok()?).ok()?;
+        let claim = String::from_utf8(BASE64.decode(claim).ok()?).ok()?;
+        claim.split_once('/').map(|(uid, type_)| Callback { uid: uid.to_owned(), type_: type_.to_owned() })
+    }
+
+    fn mac(&self, namespace: &str, name: &str, claim: &str) -> Hmac<Sha256> {
+        self.key.clone().chain_update(format!("{namespace}/{name}/{claim}"))
+    }
+}
