@@ -7,6 +7,7 @@ imagePullSecrets: []
 replicas: 2
 leaderElect: true
 namespaces: []
+publicUrl: ""
 maxNoops: 225
 maxStall: 30m
 pollRate: 20

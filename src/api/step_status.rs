@@ -204,13 +204,18 @@ impl StepStatus {
             && !self.is_polled_job()
     }
 
-    /// Whether it is blocked by its policy, and no call of its own is due or under way.
+    /// Whether it is blocked by its policy, and no call of its own is due, under way or put off.
     pub(crate) fn is_parked(&self) -> bool {
         let is_idle = self.phase == StepPhase::Blocked
-            && self.wake_at.is_none()
+            && self.wake_at.or(self.retry_after).is_none()
             && self.in_flight_since().is_none()
             && self.live_job().is_none();
         is_idle && matches!(self.reason, Some(Reason::CircuitOpen | Reason::PolicyMissing))
+    }
+
+    /// When it joins those that wait on its breaker, if its endpoint has asked for time.
+    pub(crate) fn parks_at(&self) -> Option<Timestamp> {
+        self.retry_after.filter(|_| self.reason == Some(Reason::CircuitOpen))
     }
 
     /// When the call that is under way was sent.

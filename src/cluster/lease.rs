@@ -11,7 +11,7 @@ use kube::{
     Api, Client,
     api::{DeleteParams, PostParams, Preconditions},
 };
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::client;
 
@@ -21,6 +21,8 @@ const DURATION: Duration = Duration::from_secs(15);
 const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 const CAMPAIGN_EVERY: Duration = Duration::from_millis(500);
 const RENEW_EVERY: Duration = Duration::from_secs(2);
+/// Short enough that one request that hangs leaves time for another.
+const RENEW_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
 pub enum LeaseError {
@@ -105,7 +107,10 @@ impl Lease {
 
     /// Renews the Lease until it is lost. That is known before anyone else may take it.
     pub async fn keep(&mut self) -> LeaseError {
-        while let Ok(true) = timeout_at(self.renewed + RENEW_DEADLINE, self.renew()).await {}
+        while let Ok(Ok(true) | Err(_)) =
+            timeout_at(self.renewed + RENEW_DEADLINE, timeout(RENEW_EVERY + RENEW_TIMEOUT, self.renew())).await
+        {
+        }
         LeaseError::Lost(self.name.clone())
     }
 

@@ -4,16 +4,14 @@
 //! A derived name prevents a second start for as long as the object exists. So it is created with a mark that holds
 //! off its `ttl`, the start is recorded, and only then is the mark taken off.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering},
-};
+use std::{collections::HashSet, sync::Arc};
 
 use jiff::Timestamp;
 use kube::{
     Api, Client, ResourceExt,
     api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
 };
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::{Entry, Index, client};
@@ -27,7 +25,8 @@ pub struct Runs {
     pub scheduled: Index<Arc<Run>>,
     /// The same, without those that have succeeded and been recorded.
     pub triggered: Index<Arc<Run>>,
-    is_listed: AtomicBool,
+    /// The namespaces whose Executions are all in the indexes; `None` stands for every one.
+    listed: Mutex<HashSet<Option<String>>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -72,13 +71,13 @@ impl Runs {
             .then(|| index.enter(&execution.namespace().unwrap_or_default(), group, &execution.name_any(), run.into()))
     }
 
-    /// Whether every Execution is in the indexes.
-    pub fn is_listed(&self) -> bool {
-        self.is_listed.load(Ordering::Acquire)
+    pub fn is_listed(&self, namespace: &str) -> bool {
+        let listed = self.listed.lock();
+        listed.contains(&None) || listed.contains(&Some(namespace.to_owned()))
     }
 
-    pub fn have_been_listed(&self) {
-        self.is_listed.store(true, Ordering::Release);
+    pub fn have_been_listed(&self, scope: Option<String>) {
+        self.listed.lock().insert(scope);
         self.scheduled.wake_all();
     }
 }

@@ -136,6 +136,12 @@ impl Admissions {
         admission
     }
 
+    /// The steps that a breaker has let through as its probe, and whose call is yet to be stored.
+    pub fn probes(&self) -> Vec<Key> {
+        let is_probe = |queued: &Queued| queued.policy.as_ref().is_some_and(|(_, passage)| passage.is_probe);
+        self.queued.iter().filter(|(_, queued)| is_probe(queued)).map(|(key, _)| *key).collect()
+    }
+
     pub fn begin_drive(&mut self) {
         self.refusals.clear();
     }

@@ -94,7 +94,12 @@ impl Driver for Executions {
             // Until its copy is stored, the template may yet change.
             (drive.object, memory.plan) = (before.clone(), None);
         }
-        drive.commit(&decision.status, decision.stage, decision.gave_up).await?;
+        drive.commit(&decision.status, decision.stage, decision.gave_up).await.inspect_err(|error| {
+            // The next try may be minutes away, and others must not wait that long for its permits or its probe.
+            if !matches!(error, WriteError::Outdated) {
+                (memory.admissions, memory.parking) = Default::default();
+            }
+        })?;
 
         self.reporter.report(drive, &before, &decision.status);
         let wake_at = decision.wake_at;
@@ -165,7 +170,7 @@ impl Executions {
             callbacks: self.context.callbacks.as_ref(),
             poll_turn: drive.poll_turn,
             is_released,
-            probes: parking.probes(drive),
+            probes: [parking.probes(drive), admissions.probes()].concat(),
             policy: &policy,
             admit: &mut |key, phase| admissions.ask(&self.caller, drive, parking, key, phase),
         };

@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
-use futures::future::{JoinAll, join_all};
+use futures::{
+    FutureExt,
+    future::{join_all, join3},
+};
 use tokio::task::JoinSet;
 
 use super::{Config, Error};
 use crate::{
-    cluster::{Cluster, Controller, Driver, Runs},
+    cluster::{Cluster, Controller, Runs},
     execution::{Context, Executions, Jobs},
     net::{self, Guard},
     pack::{Indexer, Packs},
@@ -61,34 +64,33 @@ impl Controllers {
         })
     }
 
-    /// Returns once all have listed their objects.
+    /// Returns once all have listed their objects. A namespace that cannot be listed holds up no other.
     pub async fn start(&mut self) {
-        // Each starts once what it reads is listed. Otherwise a step would find its policy, its template or its Job
-        // missing, or an open breaker closed; and a trigger would find room where there is none.
-        let (jobs, client) = (self.jobs.clone(), self.client.clone());
-        let jobs = self.spawn(|scope| jobs.run(&client, scope));
-        tokio::join!(jobs, self.control(self.policies.clone()), self.control(self.templates.clone()));
-        self.control(self.executions.clone()).await;
-        self.runs.have_been_listed();
-        self.control(self.packs.clone()).await;
+        let named = self.namespaces.iter().cloned().map(Some);
+        let scopes: Vec<_> = named.chain(self.namespaces.is_empty().then_some(None)).collect();
+        join_all(scopes.into_iter().map(|scope| self.start_in(scope))).await;
     }
 
-    fn control<D: Driver>(&mut self, controller: Arc<Controller<D>>) -> impl Future + use<D> {
-        self.spawn(|scope| controller.clone().run(scope))
+    /// Each loop starts once what it reads is listed. Otherwise a step would find its policy, its template or its Job
+    /// missing, or an open breaker closed; and a trigger would find room where there is none.
+    fn start_in(&mut self, scope: Option<String>) -> impl Future + use<> {
+        let (namespace, runs) = (scope.as_deref(), self.runs.clone());
+        let jobs = self.spawn(async {}, self.jobs.run(&self.client, namespace));
+        let policies = self.spawn(async {}, self.policies.clone().run(namespace));
+        let templates = self.spawn(async {}, self.templates.clone().run(namespace));
+        let executions = self.spawn(join3(jobs, policies, templates), self.executions.clone().run(namespace));
+        let packs = self.packs.clone().run(namespace);
+        self.spawn(executions.map(move |()| runs.have_been_listed(scope)), packs)
     }
 
-    /// `start` gives a loop, and a future that ends once that has listed its objects.
-    fn spawn<R, L>(&mut self, start: impl Fn(Option<&str>) -> (R, L)) -> JoinAll<L>
-    where
-        R: Future<Output = ()> + Send + 'static,
-        L: Future,
-    {
-        let named = self.namespaces.iter().map(|namespace| Some(namespace.as_str()));
-        join_all(named.chain(self.namespaces.is_empty().then_some(None)).map(|scope| {
-            let (run, listed) = start(scope);
-            self.loops.spawn(run);
-            listed
-        }))
+    /// `listed` ends once the loop has listed its objects.
+    fn spawn<L>(
+        &mut self,
+        after: impl Future<Output: Send> + Send + 'static,
+        (run, listed): (impl Future<Output = ()> + Send + 'static, L),
+    ) -> L {
+        self.loops.spawn(after.then(|_| run));
+        listed
     }
 
     /// A loop never ends by itself.

@@ -53,7 +53,7 @@ impl Driver for Templates {
         let (template, now) = (drive.object.clone(), drive.now);
         let (namespace, group) = (template.namespace().unwrap_or_default(), marks::label(&template.name_any()));
         memory.watch.get_or_insert_with(|| self.0.scheduled.watch(&namespace, &group, drive.waker));
-        if !self.0.is_listed() || drive.cluster.shutdown.is_draining() {
+        if !self.0.is_listed(&namespace) || drive.cluster.shutdown.is_draining() {
             return Ok(None);
         }
         let generation = template.metadata.generation;

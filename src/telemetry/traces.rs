@@ -1,6 +1,6 @@
 //! Traces, sent by OTLP over HTTP when the standard `OTEL_*` variables name a collector.
 //!
-//! An object's UID is its trace's id. So all its drives and attempts fall into one trace, whichever
+//! An object's UID gives its trace's id. So all its drives and attempts fall into one trace, whichever
 //! process made them, and nothing need be stored.
 
 use std::{cell::Cell, env};
@@ -58,7 +58,9 @@ pub struct Span(Context);
 
 impl Span {
     pub fn of_object(name: &'static str, uid: &str) -> Self {
-        NEXT_TRACE.set(TraceId::from_hex(&uid.replace('-', "")).ok());
+        // A ratio sampler reads the top bits of the second half, which in a UUID are always the same.
+        let uid = u128::from_str_radix(&uid.replace('-', ""), 16).ok();
+        NEXT_TRACE.set(uid.map(|uid| TraceId::from(uid.rotate_left(64))));
         Self::default().child(name, SpanKind::Internal)
     }
 

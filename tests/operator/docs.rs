@@ -24,12 +24,13 @@ fn manifests() -> Vec<Value> {
     blocks
         .chain(files("examples"))
         .chain(files("examples/packs"))
+        .chain(files("examples/workloads"))
         .flat_map(|text| serde_saphyr::from_multiple::<Value>(&text).unwrap())
         .collect()
 }
 
 #[tokio::test]
-async fn every_manifest_is_accepted_and_every_execution_compiles() {
+async fn every_manifest_is_accepted_and_all_steps_compile() {
     let manifests = manifests();
     assert!(manifests.len() > 5);
     let (accepting, compiling) = (World::new().await, World::new().await);
@@ -38,7 +39,16 @@ async fn every_manifest_is_accepted_and_every_execution_compiles() {
         let name = format!("manifest-{number}");
         manifest["metadata"] = json!({"name": name});
         accepting.try_apply(manifest.clone()).await.unwrap_or_else(|refusal| panic!("{refusal} in {manifest:#}"));
-        if manifest["kind"] != "Execution" {
+        if manifest["kind"] == "ExecutionTemplate" {
+            if let Some(schedule) = manifest["spec"].get_mut("schedule") {
+                schedule["suspend"] = true.into();
+            }
+            compiling.try_apply(manifest).await.unwrap();
+            let status = crate::templates::checked(&compiling, &name).await;
+            assert_eq!(status.reason, None, "{}", status.message);
+            continue;
+        }
+        if manifest["kind"] != "Execution" || manifest["spec"]["steps"].is_null() {
             continue;
         }
         // Their hosts are not ours to look up, so the copy that an operator sees starts nothing.

@@ -63,3 +63,14 @@ async fn an_execution_that_has_ended_still_reads_as_ready_after_a_late_event() {
     world.kubectl(&["wait", "--for=condition=Ready", "execution/run", "--timeout=100s"]).await.unwrap();
     assert_eq!(world.history.first("run", |status| status.standing.observed_generation == 2).await.steps, ended.steps);
 }
+
+#[tokio::test]
+async fn a_namespace_that_cannot_be_listed_holds_up_no_other() {
+    let world = World::new().await;
+    let proxy = world.cluster.proxy().await;
+    proxy.inject(|request| request.contains("/namespaces/locked/").then(|| reply(403, "forbidden".into())));
+    let flags = ["--namespace", "locked", "--namespace", &world.namespace];
+    let _operator = Operator::launch(redrive(&world.cluster.kubeconfig_for(&proxy)), &flags).await;
+    world.create("run", "steps: [{name: a, sleep: 0}]").await;
+    world.reaches("run", Phase::Succeeded).await;
+}

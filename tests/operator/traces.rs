@@ -52,7 +52,8 @@ async fn one_trace_holds_an_executions_drives_attempts_and_decisions_across_a_re
     world.history.first("run", |status| status.reason == Some(Reason::AwaitingEvent)).await;
     operator.signal("TERM").await;
     operator.exit().await;
-    let trace = world.append("run", "{id: e1, type: go}").await.metadata.uid.unwrap().replace('-', "");
+    let uid = world.append("run", "{id: e1, type: go}").await.metadata.uid.unwrap().replace('-', "");
+    let trace = [&uid[16..], &uid[..16]].concat();
     let mut operator = start().await;
     world.reaches("run", Phase::Succeeded).await;
     operator.signal("TERM").await;

@@ -34,7 +34,7 @@ groups:
         annotations:
           summary: "A catalog in {{ $labels.namespace }} may lack packs: its pass has been owed for 30 minutes"
       - alert: RedriveNoLeader
-        expr: max by (job) (redrive_leader) == 0 or absent(redrive_leader)
+        expr: max by (job, namespace) (redrive_leader) == 0 or absent(redrive_leader)
         for: 5m
         labels: {severity: critical}
         annotations:

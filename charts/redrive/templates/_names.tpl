@@ -7,6 +7,10 @@
 {{ .Release.Namespace }}:{{ include "redrive.name" . }}
 {{- end }}
 
+{{- define "redrive.url" -}}
+http://{{ include "redrive.name" . }}.{{ .Release.Namespace }}.svc:{{ int .Values.ports.http }}
+{{- end }}
+
 {{- define "redrive.selector" -}}
 app.kubernetes.io/name: redrive
 app.kubernetes.io/instance: {{ .Release.Name | quote }}

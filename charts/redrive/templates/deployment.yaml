@@ -1,13 +1,19 @@
 {{- if and (not .Values.leaderElect) (gt (int .Values.replicas) 1) }}
 {{- fail "replicas: more than one needs leaderElect" }}
 {{- end }}
+{{- if eq (int .Values.ports.http) (int .Values.ports.metrics) }}
+{{- fail "ports: http and metrics must differ" }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   {{- include "redrive.metadata" . | nindent 2 }}
 spec:
   replicas: {{ int .Values.replicas }}
-  {{- if not .Values.leaderElect }}
+  {{- if .Values.leaderElect }}
+  # Spelt out, so that Helm owns these fields and can remove them for Recreate.
+  strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}
+  {{- else }}
   strategy: {type: Recreate}
   {{- end }}
   selector:
@@ -33,6 +39,8 @@ spec:
             - operator
             - --listen=0.0.0.0:{{ int .Values.ports.http }}
             - --metrics-listen=0.0.0.0:{{ int .Values.ports.metrics }}
+            - {{ printf "--public-url=%s" (.Values.publicUrl | default (include "redrive.url" .)) | quote }}
+            - --callback-secret={{ include "redrive.name" . }}-callbacks
             - --max-noops={{ int .Values.maxNoops }}
             - --max-stall={{ .Values.maxStall }}
             - --poll-rate={{ int .Values.pollRate }}

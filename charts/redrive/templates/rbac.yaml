@@ -19,9 +19,15 @@ subjects:
 {{- end }}
 
 {{- define "redrive.rules.work" }}
-- {apiGroups: [redrive.dev], resources: [executions, packreconciles], verbs: [get, list, watch, patch]}
-- {apiGroups: [redrive.dev], resources: [steppolicies], verbs: [list, watch]}
-- {apiGroups: [redrive.dev], resources: [executions/status, packreconciles/status, steppolicies/status], verbs: [patch]}
+- {apiGroups: [redrive.dev], resources: [executions], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [redrive.dev], resources: [packreconciles], verbs: [get, list, watch, patch]}
+- {apiGroups: [redrive.dev], resources: [executiontemplates, steppolicies], verbs: [list, watch]}
+- apiGroups: [redrive.dev]
+  resources: [executions/status, executiontemplates/status, packreconciles/status, steppolicies/status]
+  verbs: [patch]
+- {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, delete]}
+- {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+- {apiGroups: [""], resources: [events], verbs: [list]}
 - {apiGroups: [""], resources: [secrets], verbs: [get]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update, delete]}
@@ -32,13 +38,17 @@ subjects:
 - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
-  resourceNames: [executions.redrive.dev, packreconciles.redrive.dev, steppolicies.redrive.dev]
+  resourceNames: [executions.redrive.dev, executiontemplates.redrive.dev, packreconciles.redrive.dev, steppolicies.redrive.dev]
   verbs: [get]
 {{- end }}
 
-{{- define "redrive.rules.election" }}
+{{- define "redrive.rules.home" }}
+- {apiGroups: [""], resources: [secrets], verbs: [create]}
+- {apiGroups: [""], resources: [secrets], resourceNames: [{{ include "redrive.name" . }}-callbacks], verbs: [get]}
+{{- if .Values.leaderElect }}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ include "redrive.name" . }}], verbs: [get, update, delete]}
+{{- end }}
 {{- end }}
 apiVersion: v1
 kind: ServiceAccount
@@ -49,6 +59,4 @@ metadata:
 {{- range .Values.namespaces | default (list "") }}
 {{- include "redrive.grant" (dict "root" $ "name" "work" "namespace" .) }}
 {{- end }}
-{{- if .Values.leaderElect }}
-{{- include "redrive.grant" (dict "root" . "name" "election" "namespace" .Release.Namespace) }}
-{{- end }}
+{{- include "redrive.grant" (dict "root" . "name" "home" "namespace" .Release.Namespace) }}

@@ -29,7 +29,7 @@ impl Simulation {
         let tally = Tally { listed: self.now.as_second().unsigned_abs(), ..Tally::default() };
         let flight =
             self.running.map(|started_at| Flight { started_at, is_outdated: false, tally, report: report.as_ref() });
-        let observed = Observed { flight, is_taking_charge, poll_turn: true, may_start: true };
+        let observed = Observed { trigger: None, flight, is_taking_charge, poll_turn: true, may_start: true };
         let decision = decide(&self.object, &crate::pack::terms(&self.object.spec), &observed, self.now);
         self.passes += usize::from(decision.starts_pass);
         self.running = decision.status.current_pass.as_ref().map(|pass| pass.started_at);

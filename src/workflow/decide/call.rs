@@ -35,6 +35,9 @@ impl Graph<'_, '_> {
     /// Makes the call of each step due that its policy has blocked: of all, or of those that a breaker has asked to
     /// be its probe.
     pub fn try_parked_steps(&mut self, all: bool) {
+        for key in self.keys(|step| step.parks_at().is_some_and(|at| at <= self.now)) {
+            self[key].retry_after = None;
+        }
         for key in self.keys(StepStatus::is_parked) {
             if all || self.observed.probes.contains(&key) {
                 self[key].wake_at = Some(self.now);

@@ -124,12 +124,14 @@ impl<'a, 'o> Graph<'a, 'o> {
     }
 
     /// Whether giving up is put off: a step that is not blocked has a call or a Job under way or in a queue, or one
-    /// that is blocked has a deadline.
+    /// that is blocked has a deadline, or was not tried because its endpoint had asked for time.
     pub fn must_go_on(&self) -> bool {
+        let stored = self.execution.status.as_ref().map_or(&[][..], |status| &status.steps);
+        let was_spared = |step: &StepStatus| step.retry_after > Some(self.now) && step.parks_at().is_none();
         Key::all(&self.steps).any(|(key, step)| match step.phase {
             StepPhase::Running => true,
             StepPhase::Waiting => step.wake_at.is_some_and(|due| due <= self.now),
-            StepPhase::Blocked => self.spec(key).deadline.is_some(),
+            StepPhase::Blocked => self.spec(key).deadline.is_some() || key.find(stored).is_some_and(was_spared),
             _ => false,
         })
     }
@@ -143,7 +145,8 @@ impl<'a, 'o> Graph<'a, 'o> {
 
     pub fn next_timer(&self) -> Option<Timestamp> {
         let open = Key::all(&self.steps).filter(|(_, step)| step.started_at.is_some() && !step.phase.is_final());
-        let timers = open.flat_map(|(key, step)| [step.wake_at, self.deadline(key), self.job_timer(key)]);
+        let timers =
+            open.flat_map(|(key, step)| [step.wake_at, step.parks_at(), self.deadline(key), self.job_timer(key)]);
         let own = self.execution.deadline_at().filter(|_| self.outcome.is_none());
         timers.chain([own]).flatten().filter(|at| *at > self.now).min()
     }

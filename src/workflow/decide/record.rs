@@ -1,5 +1,7 @@
 //! What is recorded when an attempt ends, or its call is cut off.
 
+use jiff::Timestamp;
+
 use super::{Note, graph::Graph};
 use crate::{
     api::{Call, Exhausted, Key, Reason, StepPhase},
@@ -9,6 +11,13 @@ use crate::{
         retry,
     },
 };
+
+impl Transient {
+    /// Until when the endpoint wants no call.
+    fn asked_for(&self, now: Timestamp) -> Option<Timestamp> {
+        retry::retry_after(self.retry_after.as_ref()?, now).filter(|at| *at > now)
+    }
+}
 
 impl Graph<'_, '_> {
     /// Records each stored call that is no longer under way.
@@ -44,13 +53,14 @@ impl Graph<'_, '_> {
             self.notes.push((key, Note::RetrySufficed));
         }
         let (is_http, has_until) = (self.action(key).http().is_some(), self.action(key).has_until());
-        let step = &mut self[key];
+        let (now, step) = (self.now, &mut self[key]);
         let call = step.call.take().unwrap_or_default();
         match verdict {
             Verdict::Done(output) => return self.finish(key, output),
             Verdict::Launched => self.record_launch(key),
             Verdict::Failed(cause) => return Err(cause),
-            Verdict::Transient(cause, _) if is_probe => {
+            Verdict::Transient(cause, transient) if is_probe => {
+                step.retry_after = transient.asked_for(now);
                 // Each Job, and each poll of an `until`, keeps its number: that is what gives it its own name or key.
                 step.attempts = step.attempts.saturating_sub(u32::from(is_http && !has_until));
                 let message = format!("the breaker's probe failed: {}", cause.message);
@@ -73,7 +83,7 @@ impl Graph<'_, '_> {
     /// An attempt failed in a way that may pass: the step waits for the next, is blocked, or fails.
     pub fn record_failure(&mut self, key: Key, cause: Cause, transient: Transient) -> Result<(), Cause> {
         let (rules, now, attempts) = (self.rules(key), self.now, self[key].attempts);
-        let asked_for = transient.retry_after.and_then(|header| retry::retry_after(&header, now));
+        let asked_for = transient.asked_for(now);
         self[key].last_error = Some(transient.code.to_string());
         let reason = match rules.retry {
             None if !self.action(key).has_until() => return Err(cause),
@@ -102,7 +112,7 @@ impl Graph<'_, '_> {
                 Reason::RetriesExhausted
             }
         };
-        self[key].retry_after = asked_for.filter(|at| *at > now);
+        self[key].retry_after = asked_for;
         // If the breaker has opened meanwhile, this step too is one that its closing must wake.
         let reason = if rules.is_circuit_open { Reason::CircuitOpen } else { reason };
         self[key].enter(StepPhase::Blocked, Some(Cause::new(reason, cause.message)));

@@ -38,9 +38,14 @@ impl Driven for Execution {
 
     fn progressed(before: &ExecutionStatus, after: &ExecutionStatus) -> bool {
         let milestones = |status: &ExecutionStatus| {
-            Vec::from_iter(status.steps.iter().map(|step| (step.started_at, step.finished_at)))
+            Vec::from_iter(status.steps.iter().map(|step| {
+                let items = step.for_each.as_ref().map(|items| {
+                    (items.started, items.succeeded, items.items.iter().filter(|item| item.phase.is_final()).count())
+                });
+                (step.started_at, step.finished_at, items)
+            }))
         };
-        milestones(before) != milestones(after)
+        milestones(before) != milestones(after) || before.outcome != after.outcome
     }
 }
 

@@ -17,8 +17,9 @@ use std::{
 use futures::{StreamExt, stream};
 use k8s_openapi::api::{core::v1::Namespace, events::v1::Event};
 use kube::{
-    Api,
+    Api, Resource,
     api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams},
+    core::NamespaceResourceScope,
 };
 use redrive::api::{Execution, ExecutionStatus, Phase, REQUESTED_AT};
 use serde_json::{Value, json};
@@ -101,7 +102,7 @@ impl World {
     pub async fn try_apply(&self, object: Value) -> Result<DynamicObject, String> {
         let object: DynamicObject = serde_json::from_value(object).unwrap();
         let resource = ApiResource::from_gvk(&GroupVersionKind::try_from(object.types.as_ref().unwrap()).unwrap());
-        let path = <DynamicObject as kube::Resource>::url_path(&resource, Some(&self.namespace));
+        let path = <DynamicObject as Resource>::url_path(&resource, Some(&self.namespace));
         let request =
             http::Request::post(format!("{path}?fieldValidation=Strict")).header("content-type", "application/json");
         self.cluster
@@ -130,6 +131,22 @@ impl World {
     /// Creates a StepPolicy whose spec is this YAML.
     pub async fn try_policy(&self, name: &str, spec: &str) -> Result<DynamicObject, String> {
         self.try_apply(json!({"apiVersion": "redrive.dev/v1alpha1", "kind": "StepPolicy", "metadata": {"name": name}, "spec": yaml(spec)})).await
+    }
+
+    /// Creates an ExecutionTemplate whose spec is this YAML.
+    pub async fn template(&self, name: &str, spec: &str) {
+        let object = json!({"apiVersion": "redrive.dev/v1alpha1", "kind": "ExecutionTemplate", "metadata": {"name": name}, "spec": yaml(spec)});
+        self.try_apply(object).await.unwrap();
+    }
+
+    /// The objects of one kind in this namespace.
+    pub fn api<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self) -> Api<K> {
+        Api::namespaced(self.cluster.client.clone(), &self.namespace)
+    }
+
+    pub async fn names(&self) -> Vec<String> {
+        let listed = self.executions.list_metadata(&Default::default()).await.unwrap();
+        listed.into_iter().filter_map(|object| object.metadata.name).collect()
     }
 
     pub async fn secret(&self, name: &str, data: Value) {

@@ -26,6 +26,7 @@ mod memory;
 mod notify;
 mod property;
 mod samples;
+mod trigger;
 
 use axum::response::{IntoResponse, Response};
 use kube::{

@@ -56,7 +56,7 @@ fn a_call_that_must_not_be_resent_fails_as_interrupted() {
 #[test]
 fn a_missing_secret_blocks_and_spends_no_attempt() {
     let mut run = call("");
-    run.answer(&Outcome::SecretMissing("no Secret".to_owned()));
+    run.answer(&Outcome::Withheld(Cause::new(Reason::SecretMissing, "no Secret")));
     assert_eq!((run.status().reason, run.step("a").attempts), (Some(Reason::SecretMissing), 0));
     run.poll();
     run.answer(&done());

@@ -4,6 +4,9 @@ mod budget;
 mod calls;
 mod events;
 mod graph;
+mod halt;
+mod items;
+mod jobs;
 mod policies;
 mod properties;
 
@@ -12,7 +15,7 @@ use serde_json::json;
 use crate::{
     api::{Phase, Reason, Stage, StepPhase},
     workflow::{
-        Outcome,
+        Cause, Outcome,
         simulation::{Simulation, answer},
     },
 };

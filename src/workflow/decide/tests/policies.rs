@@ -1,5 +1,5 @@
 use super::*;
-use crate::workflow::{Admission, Cause, ErrorCode, Note};
+use crate::workflow::{Admission, ErrorCode, Note};
 
 const GO: Admission = Admission::Go { is_probe: false };
 
@@ -128,7 +128,7 @@ fn a_failed_probe_spends_no_attempt_and_leaves_the_tombstone_and_the_budget_alon
     let budget = run.budget().clone();
     for outcome in [answer(503, json!("")), done()] {
         assert_eq!((run.phase(), run.step("a").attempts, run.budget()), (Phase::Tombstoned, 1, &budget));
-        (run.admission, run.probes) = (Admission::Go { is_probe: true }, vec![0]);
+        (run.admission, run.probes) = (Admission::Go { is_probe: true }, vec![0.into()]);
         run.drive();
         assert_eq!(run.phase(), Phase::Tombstoned);
         run.answer(&outcome);
@@ -161,4 +161,30 @@ fn an_event_step_with_a_timeout_waits_without_polls_and_then_fails() {
     assert_eq!((run.phase(), run.budget().since()), (Phase::Waiting, None));
     run.wait(1);
     assert_eq!((run.phase(), run.status().reason), (Phase::Failed, Some(Reason::TimedOut)));
+}
+
+#[test]
+fn a_step_is_not_given_up_on_while_retry_after_keeps_it_from_being_tried() {
+    let mut run = Simulation::start(&format!("steps: [{UNTIL}]"));
+    run.answer(&busy("3600"));
+    while run.sent.len() == 1 {
+        assert_eq!(run.phase(), Phase::Blocked);
+        run.poll();
+    }
+    run.answer(&busy("3600"));
+    assert_eq!(run.phase(), Phase::Tombstoned);
+}
+
+#[test]
+fn a_failed_probe_keeps_to_retry_after() {
+    let mut run = parked();
+    (run.admission, run.probes) = (Admission::Go { is_probe: true }, vec![0.into()]);
+    run.drive();
+    run.answer(&busy("600"));
+    let sent = run.sent.len();
+    for (seconds, more) in [(599, 0), (1, 1)] {
+        run.probes = vec![0.into()];
+        run.wait(seconds);
+        assert_eq!(run.sent.len(), sent + more);
+    }
 }

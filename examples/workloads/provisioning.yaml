@@ -1,0 +1,55 @@
+# Provisions a database through a slow REST API once a person has approved it, and rolls back unless all goes well.
+#   redrive run --template provision-database -p size=large --watch
+apiVersion: redrive.dev/v1alpha1
+kind: ExecutionTemplate
+metadata:
+  name: provision-database
+spec:
+  params:
+    size: small
+    cloud: http://cloud.infra.svc
+    approvals: http://approvals.infra.svc
+  steps:
+    - name: reserve
+      retry: {attempts: 5}
+      http:
+        url: ${{ params.cloud }}/databases
+        body: {size: "${{ params.size }}", owner: "${{ execution.namespace }}"}
+        output: response.body.id
+    - name: ask
+      needs: [reserve]
+      retry: {attempts: 5}
+      http:
+        url: ${{ params.approvals }}/requests
+        body:
+          question: May ${{ execution.namespace }} have a ${{ params.size }} database?
+          answerTo: ${{ callbackUrl('review') }}
+        output: response.status
+    - name: review
+      needs: [ask]
+      event: {type: review}
+      deadline: 2d
+      failIf: "!output.data.approved"
+    - name: start
+      needs: [review]
+      retry: {attempts: 5}
+      http:
+        method: POST
+        url: ${{ params.cloud }}/databases/${{ steps.reserve.output }}/start
+        output: response.status
+    - name: ready
+      needs: [start]
+      deadline: 1h
+      failIf: output != 'ready'
+      http:
+        url: ${{ params.cloud }}/databases/${{ steps.reserve.output }}
+        until: response.body.state != 'starting'
+        output: response.body.state
+  finally:
+    - name: roll-back
+      when: execution.outcome != 'Succeeded' && steps.reserve.phase == 'Succeeded'
+      retry: {exhausted: Block}
+      http:
+        method: DELETE
+        url: ${{ params.cloud }}/databases/${{ steps.reserve.output }}
+        successIf: response.status < 300 || response.status == 404

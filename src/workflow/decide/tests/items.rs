@@ -1,0 +1,73 @@
+use super::*;
+
+fn each(items: &str, more: &str) -> Simulation {
+    let http = "http: {url: 'http://host/${{ index }}/${{ item }}', output: response.body}";
+    Simulation::start(&format!("steps: [{{name: a, forEach: {{items: \"{items}\", parallelism: 2}}, {http}, {more}}}]"))
+}
+
+#[test]
+fn items_start_in_order_as_there_is_room_and_their_outputs_keep_that_order() {
+    let mut run = each("['x', 'y', 'z']", "");
+    assert_eq!(run.sent.len(), 2);
+    for index in [1, 2, 0] {
+        run.answer_step(&format!("a[{index}]"), &answer(200, json!(index * 10)));
+    }
+    assert_eq!(Vec::from_iter(run.sent.iter().map(|(_, request)| request.url.path())), ["/0/x", "/1/y", "/2/z"]);
+    assert_eq!((run.phase(), &run.step("a").output), (Phase::Succeeded, &Some(json!([0, 10, 20]))));
+}
+
+#[test]
+fn each_item_has_its_own_attempts_and_its_own_key() {
+    let mut run = each("[1, 2]", "retry: {}");
+    run.answer_step("a[0]", &answer(503, json!("")));
+    run.wait(1);
+    assert_eq!((run.step("a[0]").attempts, run.step("a[1]").attempts), (2, 1));
+    assert!(matches!(run.keys()[..], [first, other, again] if first == again && first != other));
+}
+
+#[test]
+fn a_failed_item_is_named_and_ends_the_step_unless_it_continues_on_error() {
+    for (more, calls, phase) in [("", 2, Phase::Failed), ("continueOnError: true", 4, Phase::Succeeded)] {
+        let mut run = each("[1, 2, 3, 4]", more);
+        run.answer_step("a[1]", &answer(400, json!("")));
+        (0..3).for_each(|_| _ = run.answer(&done()));
+        assert_eq!((run.sent.len(), run.step("a").phase, run.phase()), (calls, StepPhase::Failed, phase));
+        assert!(run.step("a").message.starts_with("item 1 of 4: "), "{}", run.step("a").message);
+    }
+}
+
+#[test]
+fn an_item_that_ends_is_progress_for_one_that_is_blocked() {
+    let mut run = each("[1, 2]", "retry: {attempts: 1, exhausted: Block}");
+    run.answer_step("a[0]", &answer(503, json!("")));
+    run.poll();
+    run.answer_step("a[0]", &answer(503, json!("")));
+    assert_eq!((run.phase(), run.budget().noops()), (Phase::Blocked, 1));
+    run.answer_step("a[1]", &done());
+    assert_eq!((run.phase(), run.budget().noops()), (Phase::Blocked, 0));
+}
+
+#[test]
+fn no_items_succeed_at_once_and_too_many_or_no_list_fail_the_step() {
+    assert_eq!(each("[]", "").step("a").output, Some(json!([])));
+    assert_eq!(each("'abc'", "").status().reason, Some(Reason::ExpressionFailed));
+    for (count, reason) in [(500, None), (501, Some(Reason::TooManyItems))] {
+        let run = Simulation::start(&format!(
+            "params: {{a: {:?}, b: {:?}}}\n\
+             steps: [{{name: a, forEach: {{items: params.a}}, sleep: 0}}, {{name: b, forEach: {{items: params.b}}, sleep: 0}}]",
+            [0; 500],
+            vec![0; count],
+        ));
+        assert_eq!((run.execution.has_ended(), run.status().reason), (true, reason));
+    }
+}
+
+#[test]
+fn no_event_is_taken_by_two_items() {
+    let mut run = Simulation::start("steps: [{name: a, forEach: {items: '[1, 2]'}, event: {type: t}}]");
+    run.append("{id: e1, type: t}").drive();
+    run.request().drive();
+    assert_eq!(run.phase(), Phase::Blocked);
+    run.append("{id: e2, type: t}").drive();
+    assert_eq!(run.step("a").output, Some(json!([{"id": "e1", "type": "t"}, {"id": "e2", "type": "t"}])));
+}

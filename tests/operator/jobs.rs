@@ -1,0 +1,118 @@
+//! What the API server says to a step's Job. No pod runs here: `e2e/jobs.sh` has the rest.
+
+use k8s_openapi::api::batch::v1::Job;
+use redrive::api::{ExecutionStatus, Phase, Reason};
+use serde_json::json;
+
+use crate::harness::*;
+
+const JOB: &str = "{backoff: {pollInterval: 100ms}, steps: [{name: a, job: {container: {image: busybox}}}]}";
+
+fn has_job(status: &ExecutionStatus) -> bool {
+    status.steps.first().and_then(|step| step.job.as_ref()).is_some_and(|job| job.created_at.is_some())
+}
+
+async fn jobs(world: &World) -> Vec<Job> {
+    world.api::<Job>().list(&Default::default()).await.unwrap().items
+}
+
+#[tokio::test]
+async fn an_invalid_job_fails_its_step_with_the_api_servers_message() {
+    let world = World::new().await;
+    let _operator = world.operator(&[]).await;
+    for (name, fields, words) in
+        [("name", "name: Bad_Name", "containers[0].name"), ("field", "zzzzzz: 1", "unknown field")]
+    {
+        world
+            .create(name, &format!("steps: [{{name: a, retry: {{}}, job: {{container: {{image: i, {fields}}}}}}}]"))
+            .await;
+        let status = world.reaches(name, Phase::Failed).await;
+        assert_eq!((status.reason, status.steps[0].attempts), (Some(Reason::InvalidJob), 1));
+        assert!(status.standing.message.contains(words), "{}", status.standing.message);
+    }
+}
+
+#[tokio::test]
+async fn a_forbidden_job_blocks_its_step_until_it_is_allowed() {
+    let world = World::new().await;
+    let _operator = world.operator(&[]).await;
+    world.kubectl(&["create", "quota", "none", "--hard=count/jobs.batch=0"]).await.unwrap();
+    let counted = json!({"status": {"hard": {"count/jobs.batch": "0"}, "used": {"count/jobs.batch": "0"}}}).to_string();
+    world.kubectl(&["patch", "quota", "none", "--subresource=status", "--patch", &counted]).await.unwrap();
+    let dry_run = ["create", "job", "probe", "--image=i", "--dry-run=server"];
+    eventually(async || world.kubectl(&dry_run).await.err().ok_or("the quota is not in force")).await;
+
+    world.create("run", JOB).await;
+    let status = world.history.first("run", |status| status.standing.budget.noops() > 1).await;
+    assert_eq!(status.reason, Some(Reason::Forbidden));
+    assert!(status.standing.message.contains("exceeded quota"), "{}", status.standing.message);
+    world.kubectl(&["delete", "quota", "none"]).await.unwrap();
+    assert_eq!(world.history.first("run", has_job).await.steps[0].attempts, 1);
+}
+
+#[tokio::test]
+async fn a_job_from_before_a_crash_is_adopted() {
+    let world = World::new().await;
+    let proxy = world.cluster.proxy().await;
+    let operator = world.operator_behind(&proxy, &[]).await;
+    let gate = Gate::default();
+    proxy.inject({
+        let gate = gate.clone();
+        move |request| {
+            if request.starts_with("POST") && request.contains("/jobs") {
+                gate.open();
+            }
+            (gate.is_open() && request.contains("/status")).then(|| reply(500, json!("cut off")))
+        }
+    });
+    world.create("run", JOB).await;
+    let first = eventually(async || jobs(&world).await.pop().ok_or("no Job")).await;
+    operator.kill().await;
+
+    let _operator = world.operator(&[]).await;
+    let status = world.history.first("run", has_job).await;
+    assert_eq!((status.steps[0].attempts, jobs(&world).await), (1, vec![first]));
+}
+
+#[tokio::test]
+async fn a_job_that_is_deleted_is_a_failed_attempt_and_a_cancel_deletes_the_next() {
+    let world = World::new().await;
+    let _operator = world.operator(&[]).await;
+    world.create("run", &JOB.replace("name: a,", "name: a, retry: {},")).await;
+    world.history.first("run", has_job).await;
+    world.kubectl(&["delete", "jobs", "--all"]).await.unwrap();
+    let status = world.history.first("run", |status| has_job(status) && status.steps[0].attempts == 2).await;
+    assert_eq!(status.steps[0].last_error.as_deref(), Some("job_failed"));
+    world.try_patch("run", json!({"spec": {"cancel": true}})).await.unwrap();
+    world.reaches("run", Phase::Cancelled).await;
+    assert_eq!(jobs(&world).await, []);
+}
+
+#[tokio::test]
+async fn a_job_keeps_its_place_in_a_bulkhead_across_a_restart() {
+    let world = World::new().await;
+    world.try_policy("one", "bulkhead: {maxConcurrency: 1}").await.unwrap();
+    let spec = JOB.replace("name: a,", "name: a, policy: one,");
+    let operator = world.operator(&[]).await;
+    world.create("first", &spec).await;
+    world.history.first("first", has_job).await;
+    operator.kill().await;
+
+    world.create("second", &spec).await;
+    let _operator = world.operator(&[]).await;
+    world.history.first("second", |status| status.reason == Some(Reason::BulkheadQueued)).await;
+    assert_eq!(jobs(&world).await.len(), 1);
+    world.try_patch("first", json!({"spec": {"cancel": true}})).await.unwrap();
+    world.history.first("second", has_job).await;
+}
+
+#[tokio::test]
+async fn only_our_own_jobs_and_pods_are_watched() {
+    let world = World::new().await;
+    let proxy = world.cluster.proxy().await;
+    let _operator = world.operator_behind(&proxy, &[]).await;
+    let is_theirs = |request: &str| request.contains("/jobs") || request.contains("/pods");
+    let selected = proxy.count(|request| is_theirs(request) && request.contains("labelSelector=redrive.dev"));
+    assert!(selected >= 2);
+    assert_eq!(proxy.count(|request| is_theirs(request) && !request.contains("labelSelector=redrive.dev")), 0);
+}

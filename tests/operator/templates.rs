@@ -1,0 +1,121 @@
+//! ExecutionTemplates, their schedules, and `ttl`.
+
+use jiff::{SignedDuration, Timestamp};
+use redrive::api::{ExecutionTemplate, ExecutionTemplateStatus, Phase, Reason};
+use serde_json::json;
+
+use crate::harness::*;
+
+/// Its status, once that answers its spec.
+pub async fn checked(world: &World, name: &str) -> ExecutionTemplateStatus {
+    eventually(async || {
+        let ExecutionTemplate { metadata, status, .. } = world.api().get(name).await.unwrap();
+        status.filter(|status| Some(status.observed_generation) == metadata.generation).ok_or("not checked")
+    })
+    .await
+}
+
+async fn edit(world: &World, name: &str, patch: &str, more: &[&str]) {
+    let patch = yaml(patch).to_string();
+    world
+        .kubectl(&[&["patch", "executiontemplate", name, "--type=merge", "--patch", &patch], more].concat())
+        .await
+        .unwrap();
+}
+
+#[tokio::test]
+async fn a_run_keeps_the_template_that_it_started_with_and_its_own_values_win() {
+    let (world, endpoint) = (World::new().await, Endpoint::never_done().await);
+    let operator = world.operator(&[]).await;
+    let call =
+        format!("{{name: b, needs: [a], http: {{url: '{}/${{{{ params.x }}}}/${{{{ params.y }}}}'}}}}", endpoint.url);
+    let terms = "backoff: {pollInterval: 10ms}, giveUp: {maxNoops: 1}";
+    world
+        .template(
+            "t",
+            &format!("{{params: {{x: 1, y: 2}}, {terms}, steps: [{{name: a, event: {{type: go}}}}, {call}]}}"),
+        )
+        .await;
+    world.create("run", "{template: t, params: {y: 3}}").await;
+    world.reaches("run", Phase::Tombstoned).await;
+
+    edit(&world, "t", "spec: {params: {x: 9}, steps: [{name: z, sleep: 1d}]}", &[]).await;
+    operator.kill().await;
+    let _operator = world.operator(&[]).await;
+    world.append("run", "{id: e1, type: go}").await;
+    world.reaches("run", Phase::Succeeded).await;
+    assert_eq!(endpoint.all()[0].path, "/1/3");
+}
+
+#[tokio::test]
+async fn a_missing_template_blocks_and_its_arrival_resumes() {
+    let world = World::new().await;
+    let _operator = world.operator(&[]).await;
+    world.create("run", "{template: late, backoff: {pollInterval: 10ms}, giveUp: {maxNoops: 2}}").await;
+    assert_eq!(world.reaches("run", Phase::Tombstoned).await.reason, Some(Reason::TemplateMissing));
+    world.template("late", "steps: [{name: a, sleep: 0}]").await;
+    world.reaches("run", Phase::Succeeded).await;
+}
+
+#[tokio::test]
+async fn a_bad_template_is_not_ready_as_soon_as_it_is_applied() {
+    let world = World::new().await;
+    let _operator = world.operator(&[]).await;
+    world.template("t", "steps: [{name: a, sleep: 0}]").await;
+    for (spec, field) in [
+        ("{schedule: {cron: nightly}}", Some("spec.schedule.cron")),
+        ("{schedule: {cron: '0 3 1 1 *', timeZone: Mars}}", Some("spec.schedule.timeZone")),
+        (
+            "{schedule: {timeZone: Asia/Tokyo}, finally: [{name: b, needs: [c], sleep: 0}]}",
+            Some("spec.finally[0].needs"),
+        ),
+        ("{finally: null}", None),
+    ] {
+        edit(&world, "t", &format!("spec: {spec}"), &[]).await;
+        let status = checked(&world, "t").await;
+        let is_ready =
+            status.conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == "True");
+        assert_eq!((is_ready, status.next_scheduled_at.is_some()), (field.is_none(), field.is_none()), "{status:?}");
+        assert!(status.message.contains(field.unwrap_or_default()), "{}", status.message);
+    }
+}
+
+#[tokio::test]
+async fn after_downtime_the_latest_missed_time_runs_once_though_its_record_is_cut_off_and_its_ttl_is_zero() {
+    let (world, endpoint) = (World::new().await, Endpoint::never_done().await);
+    let step = json!({"name": "a", "http": {"url": endpoint.url, "body": "${{ execution.scheduledAt }}"}});
+    world.template("t", &format!("{{schedule: {{cron: '@yearly'}}, ttl: {{succeeded: 0}}, steps: [{step}]}}")).await;
+    let long_ago = Timestamp::now() - SignedDuration::from_hours(24 * 1000);
+    edit(&world, "t", &format!("status: {{nextScheduledAt: '{long_ago}'}}"), &["--subresource=status"]).await;
+
+    let proxy = world.cluster.proxy().await;
+    proxy.inject(|request| request.contains("executiontemplates/t/status").then(|| reply(500, json!("cut off"))));
+    let operator = world.operator_behind(&proxy, &[]).await;
+    let year = Timestamp::now().strftime("%Y").to_string();
+    world.reaches(&format!("t-{year}0101-0000"), Phase::Succeeded).await;
+    operator.kill().await;
+
+    let _operator = world.operator(&[]).await;
+    assert!(checked(&world, "t").await.next_scheduled_at > Some(Timestamp::now()));
+    eventually_equals(0, async || world.names().await.len()).await;
+    assert_eq!(
+        Vec::from_iter(endpoint.all().into_iter().map(|call| call.body)),
+        [format!("{year}-01-01T00:00:00+00:00")]
+    );
+}
+
+#[tokio::test]
+async fn ttl_deletes_by_the_outcome_and_never_a_tombstone() {
+    let world = World::new().await;
+    let _operator = world.operator(&[]).await;
+    let stuck = "backoff: {pollInterval: 10ms}, giveUp: {maxNoops: 1}, steps: [{name: a, event: {type: t}}]";
+    world.create("tombstoned", &format!("{{ttl: {{succeeded: 0, failed: 0}}, {stuck}}}")).await;
+    world.create("failed", "{ttl: {succeeded: 0}, steps: [{name: a, sleep: 0, failIf: 'true'}]}").await;
+    world.reaches("tombstoned", Phase::Tombstoned).await;
+    world.reaches("failed", Phase::Failed).await;
+    world.create("cancelled", &format!("{{ttl: {{failed: 0}}, cancel: true, {stuck}}}")).await;
+    world.create("succeeded", "{ttl: {succeeded: 1s}, steps: [{name: a, sleep: 0}]}").await;
+    eventually_equals(["failed", "tombstoned"].map(String::from).into(), async || world.names().await).await;
+    world.try_patch("failed", yaml("spec: {ttl: {failed: 1ms}}")).await.unwrap();
+    eventually_equals(vec!["tombstoned".to_owned()], async || world.names().await).await;
+}
