@@ -45,12 +45,11 @@ impl Calls {
         let ends = self.0.iter().filter(|(key, _)| key.item.is_some()).map(|(_, sent)| sent.outcome.get());
         let first = ends.clone().flatten().map(|(_, at)| LINGER.after(*at)).min();
         let held_until = first.filter(|until| *until > now && ends.clone().any(|end| end.is_none()));
-        let flight = |(key, sent): (&Key, _)| {
-            let Sent { at, outcome, .. } = sent;
-            let outcome = OnceLock::get(outcome).filter(|_| key.item.is_none() || held_until.is_none());
+        let flights = self.0.iter().map(|(key, Sent { at, outcome, .. })| {
+            let outcome = outcome.get().filter(|_| key.item.is_none() || held_until.is_none());
             (*key, Flight { sent_at: *at, outcome: outcome.map(|(outcome, _)| outcome) })
-        };
-        (self.0.iter().map(flight).collect(), held_until)
+        });
+        (flights.collect(), held_until)
     }
 
     /// Makes a call that has been stored.

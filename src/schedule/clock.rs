@@ -5,7 +5,7 @@ use croner::{
     parser::{CronParser, FixedTimeRule, Seconds, Year},
 };
 use jiff::Timestamp;
-use zoned::{Zoned, tz::TimeZone};
+use zoned::{ZonedDateTime, tz::TimeZone};
 
 use crate::{
     api::{Schedule, text},
@@ -55,7 +55,7 @@ impl Clock {
         self.zoned(moment).map_or(moment.to_string(), |at| at.timestamp().display_with_offset(at.offset()).to_string())
     }
 
-    fn zoned(&self, moment: Timestamp) -> Option<Zoned> {
-        Some(zoned::Timestamp::from_second(moment.as_second()).ok()?.to_zoned(self.zone.clone()))
+    fn zoned(&self, moment: Timestamp) -> Option<ZonedDateTime> {
+        Some(zoned::Timestamp::from_second(moment.as_second()).ok()?.to_zoned_datetime(self.zone.clone()))
     }
 }

@@ -73,6 +73,19 @@ spec:
                       ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
                     type: string
                 type: object
+              cancel:
+                description: >-
+                  Stops the running steps, runs `finally`, and ends the Execution as Cancelled.
+                  Cannot be unset.
+                type: boolean
+              deadline:
+                description: >-
+                  This long after its creation, running steps are stopped, `finally` runs, and
+                  the Execution fails.
+                maxLength: 64
+                pattern: >-
+                  ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                type: string
               events:
                 default: []
                 description: |-
@@ -113,45 +126,22 @@ spec:
                 x-kubernetes-list-map-keys:
                 - id
                 x-kubernetes-list-type: map
-              giveUp:
-                description: "When polling ends and the Execution is tombstoned: at whichever bound comes first."
-                properties:
-                  maxNoops:
-                    description: |-
-                      Polls in a row without progress; 0 turns this bound off. Default: the operator's --max-noops (225) for an
-                      Execution; 225 for a PackReconcile, or 0 if its interval is 0.
-                    format: int64
-                    maximum: 1000000000.0
-                    minimum: 0.0
-                    type: integer
-                  maxStall:
-                    description: |-
-                      Time without progress; 0 turns this bound off. Default: the operator's --max-stall (30m) for an
-                      Execution; 0 for a PackReconcile.
-                    maxLength: 64
-                    maximum: 0.0
-                    minimum: 0.0
-                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$
-                    x-kubernetes-int-or-string: true
-                type: object
-              params:
-                default: {}
-                description: Values that expressions read as `params`. Cannot be edited.
-                type: object
-                x-kubernetes-preserve-unknown-fields: true
-                x-kubernetes-validations:
-                - message: "params cannot be edited: create a new Execution"
-                  rule: self == oldSelf
-              steps:
-                description: >-
-                  What to do. Steps run side by side, unless one `needs` another. Cannot be
-                  edited.
+              finally:
+                description: |-
+                  Steps that run afterwards, whether the others succeeded, failed or were cancelled. They read which it was as
+                  `execution.outcome`. Cannot be edited.
                 items:
-                  description: One thing to do. It has exactly one of http, event and sleep.
+                  description: One thing to do. It has exactly one of http, job, event and sleep.
                   properties:
                     continueOnError:
                       description: If this step fails, the Execution goes on, and the steps that need it start.
                       type: boolean
+                    deadline:
+                      description: The step fails this long after its first start, and is not given up on before.
+                      maxLength: 64
+                      pattern: >-
+                        ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                      type: string
                     event:
                       description: >-
                         Takes one of spec.events, waiting for it if need be. The event is the step's
@@ -171,6 +161,23 @@ spec:
                     failIf:
                       description: CEL on `output`. If it is true the step fails.
                       type: string
+                    forEach:
+                      description: >-
+                        Runs the step once for each item of a list. Its output is the list of their
+                        outputs.
+                      properties:
+                        items:
+                          description: CEL that gives a list. An Execution may have 1,000 items in all.
+                          type: string
+                        parallelism:
+                          description: "How many items may be under way at once. Default: 10."
+                          format: int64
+                          maximum: 1000.0
+                          minimum: 1.0
+                          type: integer
+                      required:
+                      - items
+                      type: object
                     http:
                       description: Makes an HTTP call.
                       properties:
@@ -246,6 +253,24 @@ spec:
                       required:
                       - url
                       type: object
+                    job:
+                      description: >-
+                        Runs a Kubernetes Job. The termination message of its container is the step's
+                        output.
+                      maxProperties: 1
+                      minProperties: 1
+                      properties:
+                        container:
+                          description: A container, as in a pod. Its name may be left out.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        jobSpec:
+                          description: >-
+                            The whole spec of a Job. Its backoffLimit defaults to 0, and its pod's
+                            restartPolicy to Never.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      type: object
                     name:
                       description: "Unique in this Execution: lower-case letters, digits and hyphens."
                       maxLength: 63
@@ -259,12 +284,16 @@ spec:
                       maxItems: 200
                       type: array
                     policy:
-                      description: The name of a StepPolicy of this namespace, which the call is made under.
+                      description: >-
+                        The name of a StepPolicy of this namespace, which the call or the Job is made
+                        under.
                       maxLength: 253
                       minLength: 1
                       type: string
                     retry:
-                      description: "Tries a call again after a timeout, a connection error, 408, 425, 429 or 5xx. Default: its policy's, or one attempt."
+                      description: |-
+                        Tries again after a timeout, a connection error, 408, 425, 429, 5xx or a failed Job. Default: its policy's,
+                        or one attempt.
                       properties:
                         attempts:
                           description: "How many attempts to make, the first included. Default: 3."
@@ -304,7 +333,7 @@ spec:
                       pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$
                       x-kubernetes-int-or-string: true
                     timeout:
-                      description: "Bounds one attempt of a call (default: its policy's, or 60s), or the wait for an event."
+                      description: "Bounds one attempt (default: its policy's; failing that, 60s for a call), or the wait for an event."
                       maxLength: 64
                       pattern: >-
                         ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
@@ -318,17 +347,314 @@ spec:
                   - name
                   type: object
                   x-kubernetes-validations:
-                  - message: a step needs exactly one of http, event and sleep
-                    rule: "[has(self.http), has(self.event), has(self.sleep)].exists_one(kind, kind)"
+                  - message: a step needs exactly one of http, job, event and sleep
+                    rule: "[has(self.http), has(self.job), has(self.event), has(self.sleep)].exists_one(kind, kind)"
+                maxItems: 200
+                type: array
+                x-kubernetes-validations:
+                - message: "finally cannot be edited: create a new Execution"
+                  rule: self == oldSelf
+              giveUp:
+                description: "When polling ends and the Execution is tombstoned: at whichever bound comes first."
+                properties:
+                  maxNoops:
+                    description: |-
+                      Polls in a row without progress; 0 turns this bound off. Default: the operator's --max-noops (225) for an
+                      Execution; 225 for a PackReconcile, or 0 if its interval is 0.
+                    format: int64
+                    maximum: 1000000000.0
+                    minimum: 0.0
+                    type: integer
+                  maxStall:
+                    description: |-
+                      Time without progress; 0 turns this bound off. Default: the operator's --max-stall (30m) for an
+                      Execution; 0 for a PackReconcile.
+                    maxLength: 64
+                    maximum: 0.0
+                    minimum: 0.0
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$
+                    x-kubernetes-int-or-string: true
+                type: object
+              params:
+                default: {}
+                description: Values that expressions read as `params`. Cannot be edited.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: "params cannot be edited: create a new Execution"
+                  rule: self == oldSelf
+              steps:
+                description: >-
+                  What to do. Steps run side by side, unless one `needs` another. Cannot be
+                  edited.
+                items:
+                  description: One thing to do. It has exactly one of http, job, event and sleep.
+                  properties:
+                    continueOnError:
+                      description: If this step fails, the Execution goes on, and the steps that need it start.
+                      type: boolean
+                    deadline:
+                      description: The step fails this long after its first start, and is not given up on before.
+                      maxLength: 64
+                      pattern: >-
+                        ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                      type: string
+                    event:
+                      description: >-
+                        Takes one of spec.events, waiting for it if need be. The event is the step's
+                        output.
+                      minProperties: 1
+                      properties:
+                        match:
+                          description: >-
+                            CEL on `event`. An event for which it is false, or cannot be evaluated, is left
+                            alone.
+                          type: string
+                        type:
+                          description: The event's type. May hold `${{ CEL }}`.
+                          minLength: 1
+                          type: string
+                      type: object
+                    failIf:
+                      description: CEL on `output`. If it is true the step fails.
+                      type: string
+                    forEach:
+                      description: >-
+                        Runs the step once for each item of a list. Its output is the list of their
+                        outputs.
+                      properties:
+                        items:
+                          description: CEL that gives a list. An Execution may have 1,000 items in all.
+                          type: string
+                        parallelism:
+                          description: "How many items may be under way at once. Default: 10."
+                          format: int64
+                          maximum: 1000.0
+                          minimum: 1.0
+                          type: integer
+                      required:
+                      - items
+                      type: object
+                    http:
+                      description: Makes an HTTP call.
+                      properties:
+                        body:
+                          description: >-
+                            A string is sent as it is, anything else as JSON. Any string in it may hold
+                            `${{ CEL }}`.
+                          x-kubernetes-preserve-unknown-fields: true
+                        headers:
+                          additionalProperties:
+                            type: string
+                          description: Headers to send. A value may hold `${{ CEL }}`.
+                          type: object
+                        method:
+                          description: "Default: GET, or POST if there is a body."
+                          enum:
+                          - GET
+                          - HEAD
+                          - POST
+                          - PUT
+                          - PATCH
+                          - DELETE
+                          - OPTIONS
+                          type: string
+                        output:
+                          description: "CEL on `response`: what to keep as the step's output, at most 32 KiB. Default: {status, headers, body}."
+                          type: string
+                        resend:
+                          description: |-
+                            Whether a call that a crash cut off is sent again, with the same Idempotency-Key. If false,
+                            the step fails as Interrupted. Default: true.
+                          type: boolean
+                        secretHeaders:
+                          additionalProperties:
+                            description: Where a header's value comes from.
+                            properties:
+                              key:
+                                description: The key in the Secret. White space around its value is dropped.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                              name:
+                                description: The Secret's name.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                type: string
+                              prefix:
+                                description: Text to put before the value, such as "Bearer ".
+                                type: string
+                            required:
+                            - key
+                            - name
+                            type: object
+                          description: >-
+                            Headers whose values come from Secrets of this namespace. The values are never
+                            stored or logged.
+                          maxProperties: 16
+                          type: object
+                        successIf:
+                          description: "CEL on `response`: whether the call succeeded. Default: its status is 2xx."
+                          type: string
+                        until:
+                          description: >-
+                            CEL on `response`. The call is repeated at each poll until it succeeds and this
+                            is true.
+                          type: string
+                        url:
+                          description: >-
+                            An http or https URL. The value of a `${{ CEL }}` is percent-encoded, unless it
+                            begins the URL.
+                          minLength: 1
+                          type: string
+                      required:
+                      - url
+                      type: object
+                    job:
+                      description: >-
+                        Runs a Kubernetes Job. The termination message of its container is the step's
+                        output.
+                      maxProperties: 1
+                      minProperties: 1
+                      properties:
+                        container:
+                          description: A container, as in a pod. Its name may be left out.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        jobSpec:
+                          description: >-
+                            The whole spec of a Job. Its backoffLimit defaults to 0, and its pod's
+                            restartPolicy to Never.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      type: object
+                    name:
+                      description: "Unique in this Execution: lower-case letters, digits and hyphens."
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    needs:
+                      description: The steps that must succeed first. A step that needs none starts at once.
+                      items:
+                        maxLength: 63
+                        type: string
+                      maxItems: 200
+                      type: array
+                    policy:
+                      description: >-
+                        The name of a StepPolicy of this namespace, which the call or the Job is made
+                        under.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    retry:
+                      description: |-
+                        Tries again after a timeout, a connection error, 408, 425, 429, 5xx or a failed Job. Default: its policy's,
+                        or one attempt.
+                      properties:
+                        attempts:
+                          description: "How many attempts to make, the first included. Default: 3."
+                          format: int64
+                          maximum: 10000.0
+                          minimum: 1.0
+                          type: integer
+                        exhausted:
+                          description: "After the last attempt, Fail the step, or Block it so that each poll is one more try. Default: Fail."
+                          enum:
+                          - Fail
+                          - Block
+                          type: string
+                        initialDelay:
+                          description: "The wait after the first failure. It doubles after each. Default: 200ms."
+                          maxLength: 64
+                          pattern: >-
+                            ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                          type: string
+                        jitter:
+                          description: "Waits a random part of each delay, so that callers spread out. Default: true."
+                          type: boolean
+                        maxDelay:
+                          description: "The longest wait, unless Retry-After asks for more. Default: 30s, or initialDelay if that is longer."
+                          maxLength: 64
+                          pattern: >-
+                            ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                          type: string
+                      type: object
+                    sleep:
+                      description: >-
+                        Waits this long, such as 30s or 2d. The wait outlives a restart and spends no
+                        budget.
+                      maxLength: 64
+                      maximum: 0.0
+                      minimum: 0.0
+                      pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$
+                      x-kubernetes-int-or-string: true
+                    timeout:
+                      description: "Bounds one attempt (default: its policy's; failing that, 60s for a call), or the wait for an event."
+                      maxLength: 64
+                      pattern: >-
+                        ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                      type: string
+                    when:
+                      description: >-
+                        CEL. If it is false the step is skipped, and so is each step that needs it and
+                        has no `when` of its own.
+                      type: string
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - message: a step needs exactly one of http, job, event and sleep
+                    rule: "[has(self.http), has(self.job), has(self.event), has(self.sleep)].exists_one(kind, kind)"
                 maxItems: 200
                 minItems: 1
                 type: array
                 x-kubernetes-validations:
                 - message: "steps cannot be edited: create a new Execution"
                   rule: self == oldSelf
-            required:
-            - steps
+              suspend:
+                description: >-
+                  While true, nothing new starts, and nothing is polled. What is under way ends
+                  by itself.
+                type: boolean
+              template:
+                description: |-
+                  Instead of steps, the name of an ExecutionTemplate of this namespace. It is copied into status at the
+                  start, and this spec's own values win over it. Cannot be edited.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                type: string
+                x-kubernetes-validations:
+                - message: "template cannot be edited: create a new Execution"
+                  rule: self == oldSelf
+              ttl:
+                description: "When the Execution is deleted, with its Jobs, after it has ended. Default: never."
+                properties:
+                  failed:
+                    description: After it has failed or been cancelled.
+                    maxLength: 64
+                    maximum: 0.0
+                    minimum: 0.0
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$
+                    x-kubernetes-int-or-string: true
+                  succeeded:
+                    description: After it has succeeded.
+                    maxLength: 64
+                    maximum: 0.0
+                    minimum: 0.0
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$
+                    x-kubernetes-int-or-string: true
+                type: object
             type: object
+            x-kubernetes-validations:
+            - message: an Execution needs exactly one of steps and template
+              rule: has(self.steps) != has(self.template)
+            - message: "steps, finally and template cannot be edited: create a new Execution"
+              rule: >-
+                has(self.steps) == has(oldSelf.steps) && has(self.finally) ==
+                has(oldSelf.finally)
+            - message: "cancel cannot be unset: create a new Execution"
+              rule: "!has(oldSelf.cancel) || !oldSelf.cancel || (has(self.cancel) && self.cancel)"
           status:
             default:
               observedGeneration: -1
@@ -429,17 +755,31 @@ spec:
                   seen the object.
                 format: int64
                 type: integer
-              phase:
-                description: |-
-                  Running: a call is under way. Waiting: on something with a known end. Blocked: on something
-                  that may never come. Tombstoned: no longer polled. Succeeded and Failed are final.
+              outcome:
+                description: "How spec.steps ends: Succeeded, Failed or Cancelled. It is known before `finally` runs."
                 enum:
                 - Running
                 - Waiting
                 - Blocked
                 - Tombstoned
+                - Suspended
                 - Succeeded
                 - Failed
+                - Cancelled
+                type: string
+              phase:
+                description: |-
+                  Running: a call or a Job is under way. Waiting: on something with a known end. Blocked: on something
+                  that may never come. Tombstoned: no longer polled. Suspended. Succeeded, Failed and Cancelled are final.
+                enum:
+                - Running
+                - Waiting
+                - Blocked
+                - Tombstoned
+                - Suspended
+                - Succeeded
+                - Failed
+                - Cancelled
                 type: string
               reason:
                 description: Why it is waiting, blocked, tombstoned or failed.
@@ -459,6 +799,21 @@ spec:
                 - BulkheadFull
                 - PolicyMissing
                 - SecretMissing
+                - TemplateMissing
+                - ImagePullBackOff
+                - ErrImageNeverPull
+                - InvalidImageName
+                - CreateContainerConfigError
+                - CreateContainerError
+                - CrashLoopBackOff
+                - Unschedulable
+                - PodPending
+                - Forbidden
+                - JobFailed
+                - InvalidJob
+                - DeadlineExceeded
+                - TooManyItems
+                - FinallyFailed
                 - Interrupted
                 - EgressDenied
                 - InvalidRequest
@@ -472,12 +827,13 @@ spec:
                 - WhenFalse
                 - NeedSkipped
                 - ExecutionFailed
+                - ExecutionCancelled
                 type: string
               step:
                 description: The step that the phase and the reason are about.
                 type: string
               steps:
-                description: One entry for each of spec.steps, in the same order.
+                description: One entry for each of spec.steps and then of spec.finally, in the same order.
                 items:
                   description: What one step has done.
                   properties:
@@ -511,14 +867,78 @@ spec:
                       description: When it reached a final phase.
                       format: date-time
                       type: string
+                    forEach:
+                      description: How far its items are.
+                      properties:
+                        items:
+                          description: |-
+                            Those that have started and not succeeded, or that took an event, with the fields of a step. The first 20
+                            messages are kept.
+                          items:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          type: array
+                        started:
+                          description: How many have started.
+                          format: int64
+                          minimum: 0.0
+                          type: integer
+                        succeeded:
+                          description: How many have succeeded.
+                          format: int64
+                          minimum: 0.0
+                          type: integer
+                        total:
+                          description: How many there are.
+                          format: int64
+                          minimum: 0.0
+                          type: integer
+                      required:
+                      - started
+                      - succeeded
+                      - total
+                      type: object
+                    index:
+                      description: An item's position in its list, from 0.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    job:
+                      description: The Job of its latest attempt.
+                      properties:
+                        createdAt:
+                          description: When it was known to exist. The step's timeout runs from here.
+                          format: date-time
+                          type: string
+                        endedAt:
+                          description: When it was known to have ended.
+                          format: date-time
+                          type: string
+                        name:
+                          description: Its name, as in `kubectl logs job/NAME`.
+                          type: string
+                        probe:
+                          description: Whether it is a breaker's probe, which spends no attempt if it fails.
+                          type: boolean
+                        stoppedAt:
+                          description: >-
+                            When the operator began to delete it. The step goes on once its pods have
+                            stopped.
+                          format: date-time
+                          type: string
+                      required:
+                      - name
+                      type: object
                     lastError:
-                      description: "What the last attempt that may be retried failed on: timeout, connection, bulkhead_full, or an HTTP status."
+                      description: |-
+                        What the last attempt that may be retried failed on: timeout, connection, bulkhead_full, job_failed,
+                        or an HTTP status.
                       type: string
                     message:
                       description: The reason in words.
                       type: string
                     name:
-                      description: The step's name.
+                      description: The step's name; for an item, followed by its index in brackets.
                       type: string
                     output:
                       description: What later steps read as `steps.NAME.output`.
@@ -534,6 +954,10 @@ spec:
                       - Failed
                       - Skipped
                       - Cancelled
+                      type: string
+                    podStartedAt:
+                      description: When the first pod of its latest Job to have had one was seen to start.
+                      format: date-time
                       type: string
                     reason:
                       description: Why the step is in this phase.
@@ -553,6 +977,21 @@ spec:
                       - BulkheadFull
                       - PolicyMissing
                       - SecretMissing
+                      - TemplateMissing
+                      - ImagePullBackOff
+                      - ErrImageNeverPull
+                      - InvalidImageName
+                      - CreateContainerConfigError
+                      - CreateContainerError
+                      - CrashLoopBackOff
+                      - Unschedulable
+                      - PodPending
+                      - Forbidden
+                      - JobFailed
+                      - InvalidJob
+                      - DeadlineExceeded
+                      - TooManyItems
+                      - FinallyFailed
                       - Interrupted
                       - EgressDenied
                       - InvalidRequest
@@ -566,6 +1005,7 @@ spec:
                       - WhenFalse
                       - NeedSkipped
                       - ExecutionFailed
+                      - ExecutionCancelled
                       type: string
                     retryAfter:
                       description: Until when the endpoint has asked, by Retry-After, not to be polled.
@@ -584,6 +1024,10 @@ spec:
                   - phase
                   type: object
                 type: array
+              template:
+                description: The ExecutionTemplate as it was when this Execution started.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               tombstonedAt:
                 description: When polling ended. Present only while the object is tombstoned.
                 format: date-time
@@ -596,6 +1040,695 @@ spec:
     selectableFields:
     - jsonPath: .status.phase
     - jsonPath: .status.reason
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: executiontemplates.redrive.dev
+spec:
+  group: redrive.dev
+  names:
+    categories:
+    - redrive
+    kind: ExecutionTemplate
+    plural: executiontemplates
+    singular: executiontemplate
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.reason
+      name: Reason
+      type: string
+    - jsonPath: .spec.schedule.cron
+      name: Schedule
+      type: string
+    - jsonPath: .status.lastScheduledAt
+      name: Last
+      type: date
+    - jsonPath: .status.nextScheduledAt
+      name: Next
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Steps that many Executions share, optionally on a schedule. Editing it changes
+          no run that has started.
+        properties:
+          spec:
+            description: >-
+              What each Execution that names this template does. An Execution's own values
+              win.
+            properties:
+              backoff:
+                description: How often blocked steps are polled.
+                properties:
+                  maxBackoff:
+                    description: "The longest wait. Default: 2m for an Execution, 30s for a PackReconcile."
+                    maxLength: 64
+                    maximum: 0.0
+                    minimum: 0.0
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$
+                    x-kubernetes-int-or-string: true
+                  pollInterval:
+                    description: "The first wait; above zero. Default: 8s for an Execution, 500ms for a PackReconcile."
+                    maxLength: 64
+                    pattern: >-
+                      ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                    type: string
+                type: object
+              deadline:
+                description: >-
+                  This long after an Execution's creation, its running steps are stopped, and it
+                  fails.
+                maxLength: 64
+                pattern: >-
+                  ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                type: string
+              finally:
+                description: >-
+                  Steps that run afterwards, whether the others succeeded, failed or were
+                  cancelled.
+                items:
+                  description: One thing to do. It has exactly one of http, job, event and sleep.
+                  properties:
+                    continueOnError:
+                      description: If this step fails, the Execution goes on, and the steps that need it start.
+                      type: boolean
+                    deadline:
+                      description: The step fails this long after its first start, and is not given up on before.
+                      maxLength: 64
+                      pattern: >-
+                        ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                      type: string
+                    event:
+                      description: >-
+                        Takes one of spec.events, waiting for it if need be. The event is the step's
+                        output.
+                      minProperties: 1
+                      properties:
+                        match:
+                          description: >-
+                            CEL on `event`. An event for which it is false, or cannot be evaluated, is left
+                            alone.
+                          type: string
+                        type:
+                          description: The event's type. May hold `${{ CEL }}`.
+                          minLength: 1
+                          type: string
+                      type: object
+                    failIf:
+                      description: CEL on `output`. If it is true the step fails.
+                      type: string
+                    forEach:
+                      description: >-
+                        Runs the step once for each item of a list. Its output is the list of their
+                        outputs.
+                      properties:
+                        items:
+                          description: CEL that gives a list. An Execution may have 1,000 items in all.
+                          type: string
+                        parallelism:
+                          description: "How many items may be under way at once. Default: 10."
+                          format: int64
+                          maximum: 1000.0
+                          minimum: 1.0
+                          type: integer
+                      required:
+                      - items
+                      type: object
+                    http:
+                      description: Makes an HTTP call.
+                      properties:
+                        body:
+                          description: >-
+                            A string is sent as it is, anything else as JSON. Any string in it may hold
+                            `${{ CEL }}`.
+                          x-kubernetes-preserve-unknown-fields: true
+                        headers:
+                          additionalProperties:
+                            type: string
+                          description: Headers to send. A value may hold `${{ CEL }}`.
+                          type: object
+                        method:
+                          description: "Default: GET, or POST if there is a body."
+                          enum:
+                          - GET
+                          - HEAD
+                          - POST
+                          - PUT
+                          - PATCH
+                          - DELETE
+                          - OPTIONS
+                          type: string
+                        output:
+                          description: "CEL on `response`: what to keep as the step's output, at most 32 KiB. Default: {status, headers, body}."
+                          type: string
+                        resend:
+                          description: |-
+                            Whether a call that a crash cut off is sent again, with the same Idempotency-Key. If false,
+                            the step fails as Interrupted. Default: true.
+                          type: boolean
+                        secretHeaders:
+                          additionalProperties:
+                            description: Where a header's value comes from.
+                            properties:
+                              key:
+                                description: The key in the Secret. White space around its value is dropped.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                              name:
+                                description: The Secret's name.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                type: string
+                              prefix:
+                                description: Text to put before the value, such as "Bearer ".
+                                type: string
+                            required:
+                            - key
+                            - name
+                            type: object
+                          description: >-
+                            Headers whose values come from Secrets of this namespace. The values are never
+                            stored or logged.
+                          maxProperties: 16
+                          type: object
+                        successIf:
+                          description: "CEL on `response`: whether the call succeeded. Default: its status is 2xx."
+                          type: string
+                        until:
+                          description: >-
+                            CEL on `response`. The call is repeated at each poll until it succeeds and this
+                            is true.
+                          type: string
+                        url:
+                          description: >-
+                            An http or https URL. The value of a `${{ CEL }}` is percent-encoded, unless it
+                            begins the URL.
+                          minLength: 1
+                          type: string
+                      required:
+                      - url
+                      type: object
+                    job:
+                      description: >-
+                        Runs a Kubernetes Job. The termination message of its container is the step's
+                        output.
+                      maxProperties: 1
+                      minProperties: 1
+                      properties:
+                        container:
+                          description: A container, as in a pod. Its name may be left out.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        jobSpec:
+                          description: >-
+                            The whole spec of a Job. Its backoffLimit defaults to 0, and its pod's
+                            restartPolicy to Never.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      type: object
+                    name:
+                      description: "Unique in this Execution: lower-case letters, digits and hyphens."
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    needs:
+                      description: The steps that must succeed first. A step that needs none starts at once.
+                      items:
+                        maxLength: 63
+                        type: string
+                      maxItems: 200
+                      type: array
+                    policy:
+                      description: >-
+                        The name of a StepPolicy of this namespace, which the call or the Job is made
+                        under.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    retry:
+                      description: |-
+                        Tries again after a timeout, a connection error, 408, 425, 429, 5xx or a failed Job. Default: its policy's,
+                        or one attempt.
+                      properties:
+                        attempts:
+                          description: "How many attempts to make, the first included. Default: 3."
+                          format: int64
+                          maximum: 10000.0
+                          minimum: 1.0
+                          type: integer
+                        exhausted:
+                          description: "After the last attempt, Fail the step, or Block it so that each poll is one more try. Default: Fail."
+                          enum:
+                          - Fail
+                          - Block
+                          type: string
+                        initialDelay:
+                          description: "The wait after the first failure. It doubles after each. Default: 200ms."
+                          maxLength: 64
+                          pattern: >-
+                            ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                          type: string
+                        jitter:
+                          description: "Waits a random part of each delay, so that callers spread out. Default: true."
+                          type: boolean
+                        maxDelay:
+                          description: "The longest wait, unless Retry-After asks for more. Default: 30s, or initialDelay if that is longer."
+                          maxLength: 64
+                          pattern: >-
+                            ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                          type: string
+                      type: object
+                    sleep:
+                      description: >-
+                        Waits this long, such as 30s or 2d. The wait outlives a restart and spends no
+                        budget.
+                      maxLength: 64
+                      maximum: 0.0
+                      minimum: 0.0
+                      pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$
+                      x-kubernetes-int-or-string: true
+                    timeout:
+                      description: "Bounds one attempt (default: its policy's; failing that, 60s for a call), or the wait for an event."
+                      maxLength: 64
+                      pattern: >-
+                        ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                      type: string
+                    when:
+                      description: >-
+                        CEL. If it is false the step is skipped, and so is each step that needs it and
+                        has no `when` of its own.
+                      type: string
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - message: a step needs exactly one of http, job, event and sleep
+                    rule: "[has(self.http), has(self.job), has(self.event), has(self.sleep)].exists_one(kind, kind)"
+                maxItems: 200
+                type: array
+              giveUp:
+                description: When polling ends and an Execution is tombstoned.
+                properties:
+                  maxNoops:
+                    description: |-
+                      Polls in a row without progress; 0 turns this bound off. Default: the operator's --max-noops (225) for an
+                      Execution; 225 for a PackReconcile, or 0 if its interval is 0.
+                    format: int64
+                    maximum: 1000000000.0
+                    minimum: 0.0
+                    type: integer
+                  maxStall:
+                    description: |-
+                      Time without progress; 0 turns this bound off. Default: the operator's --max-stall (30m) for an
+                      Execution; 0 for a PackReconcile.
+                    maxLength: 64
+                    maximum: 0.0
+                    minimum: 0.0
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$
+                    x-kubernetes-int-or-string: true
+                type: object
+              params:
+                description: Defaults for the params that an Execution does not set.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              schedule:
+                description: >-
+                  Starts one Execution at each of these times. After downtime, only the latest
+                  missed time runs.
+                properties:
+                  concurrencyPolicy:
+                    description: |-
+                      While an earlier run is under way: Allow the next, Forbid it until that one has ended, or Replace that one by
+                      cancelling it. A tombstoned run holds back none. Default: Allow.
+                    enum:
+                    - Allow
+                    - Forbid
+                    - Replace
+                    type: string
+                  cron:
+                    description: >-
+                      Minute, hour, day of the month, month and day of the week, such as "0 3 * * *";
+                      or @hourly, @daily and the like.
+                    maxLength: 256
+                    type: string
+                  historyLimit:
+                    description: "How many ended runs are kept. Default: 10."
+                    format: int64
+                    maximum: 100000.0
+                    minimum: 0.0
+                    type: integer
+                  suspend:
+                    description: While true, times pass without a run.
+                    type: boolean
+                  timeZone:
+                    description: "An IANA name, such as Europe/Berlin. Default: UTC."
+                    maxLength: 64
+                    type: string
+                required:
+                - cron
+                type: object
+              steps:
+                description: What to do. Steps run side by side, unless one `needs` another.
+                items:
+                  description: One thing to do. It has exactly one of http, job, event and sleep.
+                  properties:
+                    continueOnError:
+                      description: If this step fails, the Execution goes on, and the steps that need it start.
+                      type: boolean
+                    deadline:
+                      description: The step fails this long after its first start, and is not given up on before.
+                      maxLength: 64
+                      pattern: >-
+                        ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                      type: string
+                    event:
+                      description: >-
+                        Takes one of spec.events, waiting for it if need be. The event is the step's
+                        output.
+                      minProperties: 1
+                      properties:
+                        match:
+                          description: >-
+                            CEL on `event`. An event for which it is false, or cannot be evaluated, is left
+                            alone.
+                          type: string
+                        type:
+                          description: The event's type. May hold `${{ CEL }}`.
+                          minLength: 1
+                          type: string
+                      type: object
+                    failIf:
+                      description: CEL on `output`. If it is true the step fails.
+                      type: string
+                    forEach:
+                      description: >-
+                        Runs the step once for each item of a list. Its output is the list of their
+                        outputs.
+                      properties:
+                        items:
+                          description: CEL that gives a list. An Execution may have 1,000 items in all.
+                          type: string
+                        parallelism:
+                          description: "How many items may be under way at once. Default: 10."
+                          format: int64
+                          maximum: 1000.0
+                          minimum: 1.0
+                          type: integer
+                      required:
+                      - items
+                      type: object
+                    http:
+                      description: Makes an HTTP call.
+                      properties:
+                        body:
+                          description: >-
+                            A string is sent as it is, anything else as JSON. Any string in it may hold
+                            `${{ CEL }}`.
+                          x-kubernetes-preserve-unknown-fields: true
+                        headers:
+                          additionalProperties:
+                            type: string
+                          description: Headers to send. A value may hold `${{ CEL }}`.
+                          type: object
+                        method:
+                          description: "Default: GET, or POST if there is a body."
+                          enum:
+                          - GET
+                          - HEAD
+                          - POST
+                          - PUT
+                          - PATCH
+                          - DELETE
+                          - OPTIONS
+                          type: string
+                        output:
+                          description: "CEL on `response`: what to keep as the step's output, at most 32 KiB. Default: {status, headers, body}."
+                          type: string
+                        resend:
+                          description: |-
+                            Whether a call that a crash cut off is sent again, with the same Idempotency-Key. If false,
+                            the step fails as Interrupted. Default: true.
+                          type: boolean
+                        secretHeaders:
+                          additionalProperties:
+                            description: Where a header's value comes from.
+                            properties:
+                              key:
+                                description: The key in the Secret. White space around its value is dropped.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                              name:
+                                description: The Secret's name.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                type: string
+                              prefix:
+                                description: Text to put before the value, such as "Bearer ".
+                                type: string
+                            required:
+                            - key
+                            - name
+                            type: object
+                          description: >-
+                            Headers whose values come from Secrets of this namespace. The values are never
+                            stored or logged.
+                          maxProperties: 16
+                          type: object
+                        successIf:
+                          description: "CEL on `response`: whether the call succeeded. Default: its status is 2xx."
+                          type: string
+                        until:
+                          description: >-
+                            CEL on `response`. The call is repeated at each poll until it succeeds and this
+                            is true.
+                          type: string
+                        url:
+                          description: >-
+                            An http or https URL. The value of a `${{ CEL }}` is percent-encoded, unless it
+                            begins the URL.
+                          minLength: 1
+                          type: string
+                      required:
+                      - url
+                      type: object
+                    job:
+                      description: >-
+                        Runs a Kubernetes Job. The termination message of its container is the step's
+                        output.
+                      maxProperties: 1
+                      minProperties: 1
+                      properties:
+                        container:
+                          description: A container, as in a pod. Its name may be left out.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        jobSpec:
+                          description: >-
+                            The whole spec of a Job. Its backoffLimit defaults to 0, and its pod's
+                            restartPolicy to Never.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      type: object
+                    name:
+                      description: "Unique in this Execution: lower-case letters, digits and hyphens."
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    needs:
+                      description: The steps that must succeed first. A step that needs none starts at once.
+                      items:
+                        maxLength: 63
+                        type: string
+                      maxItems: 200
+                      type: array
+                    policy:
+                      description: >-
+                        The name of a StepPolicy of this namespace, which the call or the Job is made
+                        under.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    retry:
+                      description: |-
+                        Tries again after a timeout, a connection error, 408, 425, 429, 5xx or a failed Job. Default: its policy's,
+                        or one attempt.
+                      properties:
+                        attempts:
+                          description: "How many attempts to make, the first included. Default: 3."
+                          format: int64
+                          maximum: 10000.0
+                          minimum: 1.0
+                          type: integer
+                        exhausted:
+                          description: "After the last attempt, Fail the step, or Block it so that each poll is one more try. Default: Fail."
+                          enum:
+                          - Fail
+                          - Block
+                          type: string
+                        initialDelay:
+                          description: "The wait after the first failure. It doubles after each. Default: 200ms."
+                          maxLength: 64
+                          pattern: >-
+                            ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                          type: string
+                        jitter:
+                          description: "Waits a random part of each delay, so that callers spread out. Default: true."
+                          type: boolean
+                        maxDelay:
+                          description: "The longest wait, unless Retry-After asks for more. Default: 30s, or initialDelay if that is longer."
+                          maxLength: 64
+                          pattern: >-
+                            ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                          type: string
+                      type: object
+                    sleep:
+                      description: >-
+                        Waits this long, such as 30s or 2d. The wait outlives a restart and spends no
+                        budget.
+                      maxLength: 64
+                      maximum: 0.0
+                      minimum: 0.0
+                      pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$
+                      x-kubernetes-int-or-string: true
+                    timeout:
+                      description: "Bounds one attempt (default: its policy's; failing that, 60s for a call), or the wait for an event."
+                      maxLength: 64
+                      pattern: >-
+                        ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                      type: string
+                    when:
+                      description: >-
+                        CEL. If it is false the step is skipped, and so is each step that needs it and
+                        has no `when` of its own.
+                      type: string
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - message: a step needs exactly one of http, job, event and sleep
+                    rule: "[has(self.http), has(self.job), has(self.event), has(self.sleep)].exists_one(kind, kind)"
+                maxItems: 200
+                minItems: 1
+                type: array
+              ttl:
+                description: When an Execution is deleted, after it has ended.
+                properties:
+                  failed:
+                    description: After it has failed or been cancelled.
+                    maxLength: 64
+                    maximum: 0.0
+                    minimum: 0.0
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$
+                    x-kubernetes-int-or-string: true
+                  succeeded:
+                    description: After it has succeeded.
+                    maxLength: 64
+                    maximum: 0.0
+                    minimum: 0.0
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$
+                    x-kubernetes-int-or-string: true
+                type: object
+            required:
+            - steps
+            type: object
+          status:
+            default:
+              observedGeneration: -1
+            description: Whether the template can run, and when it does.
+            properties:
+              conditions:
+                description: "Ready: it passed the checks. Stalled: it did not."
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              lastScheduledAt:
+                description: The last scheduled time for which an Execution was started.
+                format: date-time
+                type: string
+              message:
+                description: The reason in words.
+                type: string
+              nextScheduledAt:
+                description: The first scheduled time for which none has been.
+                format: date-time
+                type: string
+              observedGeneration:
+                default: -1
+                description: >-
+                  The generation of the spec that this status answers; -1 until the operator has
+                  seen the object.
+                format: int64
+                type: integer
+              reason:
+                description: "What is wrong, or holds a run back: InvalidSpec, StartFailed, AwaitingRun or Undecodable."
+                type: string
+            type: object
+        required:
+        - spec
+        title: ExecutionTemplate
+        type: object
     served: true
     storage: true
     subresources:
@@ -637,6 +1770,14 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.trigger.pending
+      name: Pending
+      priority: 1
+      type: integer
+    - jsonPath: .status.trigger.reason
+      name: Trigger
+      priority: 1
+      type: string
     - jsonPath: .status.budget.giveUps
       name: GiveUps
       priority: 1
@@ -839,8 +1980,40 @@ spec:
                 - bucket
                 type: object
               suspend:
-                description: Ends the pass under way. No pass starts, and notifications are refused.
+                description: >-
+                  Ends the pass under way. No pass starts, the trigger pauses, and notifications
+                  are refused.
                 type: boolean
+              trigger:
+                description: Starts one Execution for each indexed version of a pack.
+                properties:
+                  maxActive:
+                    description: "How many of its Executions may run at once. Default: 20."
+                    format: int64
+                    maximum: 10000.0
+                    minimum: 1.0
+                    type: integer
+                  maxStuck:
+                    description: "It pauses while this many of its Executions stand failed or tombstoned. Default: 100."
+                    format: int64
+                    maximum: 100000.0
+                    minimum: 1.0
+                    type: integer
+                  since:
+                    description: "Packs last modified before this time, such as 2026-01-31T00:00:00Z, are left out. Default: none is."
+                    format: date-time
+                    type: string
+                  suspend:
+                    description: While true, it starts nothing. Packs are still indexed, and wait their turn.
+                    type: boolean
+                  template:
+                    description: "An ExecutionTemplate of this namespace. It gets `params.pack`: {bucket, key, etag, size, records}."
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    type: string
+                required:
+                - template
+                type: object
             required:
             - catalog
             - format
@@ -1103,6 +2276,10 @@ spec:
                       - Interrupted
                       - NotifyFailed
                       - Rejected
+                      - MaxStuck
+                      - Suspended
+                      - TemplateMissing
+                      - StartFailed
                       - Undecodable
                       type: string
                   required:
@@ -1124,6 +2301,10 @@ spec:
                 - Interrupted
                 - NotifyFailed
                 - Rejected
+                - MaxStuck
+                - Suspended
+                - TemplateMissing
+                - StartFailed
                 - Undecodable
                 type: string
               rejected:
@@ -1135,6 +2316,51 @@ spec:
                 description: When polling ended. Present only while the object is tombstoned.
                 format: date-time
                 type: string
+              trigger:
+                description: How the trigger stands.
+                properties:
+                  active:
+                    description: Its Executions that have not ended, and are not tombstoned.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  message:
+                    description: The reason in words.
+                    type: string
+                  pending:
+                    description: Indexed packs that have had no Execution.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  reason:
+                    description: Why it starts nothing, though there is room under maxActive.
+                    enum:
+                    - LeaseHeld
+                    - SecretMissing
+                    - EgressDenied
+                    - ListFailed
+                    - HeadFailed
+                    - IndexFailed
+                    - CatalogFailed
+                    - Interrupted
+                    - NotifyFailed
+                    - Rejected
+                    - MaxStuck
+                    - Suspended
+                    - TemplateMissing
+                    - StartFailed
+                    - Undecodable
+                    type: string
+                  stuck:
+                    description: Its Executions that stand failed or tombstoned.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                required:
+                - active
+                - pending
+                - stuck
+                type: object
             type: object
         required:
         - spec

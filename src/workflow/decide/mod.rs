@@ -162,16 +162,16 @@ fn check<'p>(plan: Result<&'p Plan, &InvalidSpec>, execution: &Execution, has_gr
     plan.map_err(|invalid| Cause::new(Reason::InvalidSpec, format!("{}{invalid}", place.unwrap_or_default())))
 }
 
-struct Drive<'a, 'o> {
+struct Drive<'a, 'o, 's> {
     graph: Graph<'a, 'o>,
-    standing: &'a mut Standing,
+    standing: &'s mut Standing,
     terms: &'a Terms,
     now: Timestamp,
     stage: Option<Stage>,
     gave_up: Option<GaveUp>,
 }
 
-impl Drive<'_, '_> {
+impl Drive<'_, '_, '_> {
     fn run(&mut self, execution: &Execution) {
         let meta = &execution.metadata;
         let requested = self.standing.has_new_request(meta);

@@ -115,8 +115,8 @@ async fn old_packs_never_exceed_max_active_and_it_pauses_at_max_stuck(database: 
         endpoint.receives(500).await;
         operator.kill().await;
         let _operator = packs.world.operator(&[]).await;
-        for left in (0..PACKS as u64).step_by(500).rev() {
-            packs.trigger(|trigger| trigger.pending <= left).await;
+        for left in (0..PACKS).step_by(500).rev() {
+            packs.trigger(|trigger| trigger.pending <= left as u64).await;
         }
         packs.trigger(|trigger| trigger.active == 0).await;
     };
