@@ -45,7 +45,7 @@ clean_up() {
   if ((status != 0)) && [[ -s $KUBECONFIG ]]; then
     rm -rf e2e/logs
     kind export logs --name "$cluster" e2e/logs || true
-    kubectl get redrive,leases,pods,events --all-namespaces --output yaml >e2e/logs/objects.yaml || true
+    kubectl get redrive,leases,jobs,pods,events --all-namespaces --output yaml >e2e/logs/objects.yaml || true
   fi
   docker rm --force "$stores" >/dev/null 2>&1 || true
   kind delete cluster --quiet --name "$cluster" || true
@@ -58,7 +58,8 @@ create_cluster() {
   docker build --tag "$image" ${BUILD_IMAGE:+--build-arg "BUILD_IMAGE=$BUILD_IMAGE"} ${RUNTIME_IMAGE:+--build-arg "RUNTIME_IMAGE=$RUNTIME_IMAGE"} .
   [[ ${STORES_IMAGE:-} ]] || STORES_IMAGE=$(docker build --quiet - <e2e/stores.Dockerfile)
   kind create cluster --name "$cluster" ${NODE_IMAGE:+--image "$NODE_IMAGE"} --wait 180s
-  kind load docker-image --name "$cluster" "$image" ${BUSYBOX_IMAGE:+"$BUSYBOX_IMAGE"}
+  [[ ${BUSYBOX_IMAGE:-} ]] || docker pull --quiet "$busybox"
+  kind load docker-image --name "$cluster" "$image" "$busybox"
   kubectl --namespace kube-system rollout status deployment/coredns --timeout 120s
 
   # Beside the node, where pods can reach them.
@@ -68,6 +69,8 @@ create_cluster() {
   docker exec "$stores" bash -c 'initdb --pgdata /tmp/postgres --username redrive --pwfile <(echo e2e-secret) --auth scram-sha-256 --encoding UTF8 --no-sync &&
     echo "host all all all scram-sha-256" >>/tmp/postgres/pg_hba.conf' >/dev/null
   postgres start
+  # shellcheck disable=SC2034 # for the tests
+  stores_host=$(docker inspect --format '{{.NetworkSettings.Networks.kind.IPAddress}}' "$stores")
 }
 
 postgres() {
@@ -79,7 +82,8 @@ restricted_namespace() {
   kubectl label namespace "$1" pod-security.kubernetes.io/enforce=restricted >/dev/null
 }
 
-# The user's own service: /cgi-bin/slow notes its query in /tmp/calls, and answers 10s later.
+# The user's own service: /cgi-bin/slow notes its query in /tmp/calls, and answers 10s later. /cgi-bin/note adds
+# its body to /tmp/notes.
 start_endpoint() {
   kubectl --namespace shop apply --filename - >/dev/null <<EOF
 apiVersion: v1
@@ -101,7 +105,8 @@ spec:
         - |
           mkdir -p /tmp/www/cgi-bin && cd /tmp/www && echo '{"ok": true}' >ok.json
           printf '#!/bin/sh\\necho "\$QUERY_STRING" >>/tmp/calls; sleep 10; echo; echo done\\n' >cgi-bin/slow
-          chmod +x cgi-bin/slow && exec httpd -f -p 8000
+          printf '#!/bin/sh\\necho "\$(head -c "\$CONTENT_LENGTH")" >>/tmp/notes; echo; echo noted\\n' >cgi-bin/note
+          chmod +x cgi-bin/* && exec httpd -f -p 8000
 ---
 apiVersion: v1
 kind: Service

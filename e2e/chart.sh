@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154 # cluster.sh sets the variables
-# Sourced by e2e/run. The tests run in its order, on one cluster.
+# Sourced by e2e/run: the chart, failover and upgrades. The tests run in its order, on one cluster.
 
 endpoint=http://endpoint.shop.svc
 values=(--set "image.tag=${image#*:}" --wait --timeout 180s)
@@ -133,14 +133,12 @@ s3() {
 }
 
 a_catalog_recovers_from_an_outage() {
-  local host url
-  host=$(docker inspect --format '{{.NetworkSettings.Networks.kind.IPAddress}}' "$stores")
-  url=postgres://redrive:e2e-secret@$host/postgres
+  local url=postgres://redrive:e2e-secret@$stores_host/postgres
   eventually s3 captures
   s3 captures/v1/monday.csv a
   kubectl --namespace shop create secret generic s3 --from-literal AWS_ACCESS_KEY_ID=redrive --from-literal AWS_SECRET_ACCESS_KEY=e2e-secret >/dev/null
   kubectl --namespace shop create secret generic catalog --from-literal "url=$url" >/dev/null
-  sed "s/minio.data.svc/$host/" examples/packs/captures.yaml | kubectl --namespace shop apply --filename - >/dev/null
+  sed "s/minio.data.svc/$stores_host/" examples/packs/captures.yaml | kubectl --namespace shop apply --filename - >/dev/null
   reaches shop packreconcile/captures packs 1
 
   postgres stop
@@ -197,7 +195,7 @@ a_release_for_one_namespace_works_there_and_reads_nothing_in_another() {
   create team served "{steps: [{name: a, http: {url: '$endpoint/ok.json'}}]}"
   reaches team execution/served phase Succeeded
   expect "an Execution elsewhere" "" "$(status shop execution/unserved phase)"
-  for resource in executions packreconciles steppolicies secrets leases pods; do
+  for resource in executions executiontemplates packreconciles steppolicies secrets leases jobs pods events; do
     for verb in get list watch; do
       expect "$verb $resource elsewhere" no "$(can shop "$verb" "$resource" "$operator")"
     done
