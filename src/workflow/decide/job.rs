@@ -98,7 +98,7 @@ impl Graph<'_, '_> {
             return self.stop(key, Cause::new(Reason::TimedOut, message));
         }
         let is_tombstoned = self.execution.status.as_ref().is_some_and(|status| status.standing.is_tombstoned());
-        let (is_poll, step) = (self.observed.poll_turn, &mut self[key]);
+        let (is_poll, step) = (self.observed.poll_turn && !is_tombstoned, &mut self[key]);
         match &sight.state {
             State::Stuck(cause) => {
                 // Kubernetes rewords a cause all the time. Only a poll takes that in, so a tombstone costs no write.

@@ -29,12 +29,12 @@ fn a_value_takes_the_type_of_its_place_and_is_safe_from_expansion() {
         json!({"n": 3, "text": "$(X) ${{ 1 }}", "words": ["$(X)", 2]}),
         "{jobSpec: {parallelism: '${{ params.n }}', template: {spec: {containers: [{name: c, image: 'i:${{ params.n }}',
           args: '${{ params.words }}', workingDir: '${{ params.text }}',
-          env: [{name: N, value: '${{ params.n }}'}, {name: T, value: '$(N) $${{ params.text }}'}]}]}}}}",
+          env: [{name: A, value: '${{ params.n }}'}, {name: T, value: '$(A) $${{ params.text }}'}]}]}}}}",
     );
     let spec = &job.unwrap()["spec"];
     let expected = json!({
         "name": "c", "image": "i:3", "args": ["$$(X)", "2"], "workingDir": "$(X) ${{ 1 }}",
-        "env": [{"name": "N", "value": "3"}, {"name": "T", "value": "$(N) $$$$(X) $${{ 1 }}"}],
+        "env": [{"name": "A", "value": "3"}, {"name": "T", "value": "$(A) $$$$(X) $${{ 1 }}"}],
     });
     assert_eq!((&spec["parallelism"], &spec["template"]["spec"]["containers"][0]), (&json!(3), &expected));
 }
@@ -65,7 +65,7 @@ fn an_expression_in_a_shells_script_is_refused_and_one_beside_it_is_not() {
 fn what_can_be_seen_to_be_wrong_is_refused_with_its_field() {
     for (job, words) in [
         ("{container: {image: i, comand: [x]}}", "job.container.comand: unknown field; did you mean \"command\"?"),
-        ("{container: {image: i, env: [{name: N, value: 3}]}}", "env[0].value: this must be a string"),
+        ("{container: {image: i, env: [{name: A, value: 3}]}}", "env[0].value: this must be a string"),
         ("{container: {image: i, command: 'ls -l'}}", "container.command: this must be a list"),
         ("{container: {name: c}}", "image is missing"),
         ("{jobSpec: {ttlSecondsAfterFinished: 5}}", "use spec.ttl"),
