@@ -5,9 +5,9 @@ FROM ${BUILD_IMAGE} AS build
 WORKDIR /src
 # The dependencies are a layer of their own, which only a change of these two files rebuilds.
 COPY Cargo.toml Cargo.lock ./
-RUN mkdir src && echo 'fn main() {}' >src/main.rs && cargo build --locked --release --target-dir /target
+RUN mkdir src && echo 'fn main() {}' >src/main.rs && cargo build --locked --release --bin redrive --target-dir /target
 COPY src src
-RUN touch src/main.rs && cargo build --locked --release --target-dir /target
+RUN touch src/main.rs && cargo build --locked --release --bin redrive --target-dir /target
 
 FROM ${RUNTIME_IMAGE}
 COPY --from=build /target/release/redrive /usr/local/bin/redrive

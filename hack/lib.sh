@@ -136,7 +136,7 @@ install_crds() {
 # Builds the operator, and starts it against the cluster of start_kube. Sets $events_url and $metrics_url.
 start_operator() {
   local binary listen metrics
-  binary=$(cd "$root" && cargo build --locked --message-format json-render-diagnostics |
+  binary=$(cd "$root" && cargo build --locked --bin redrive --message-format json-render-diagnostics |
     sed -n 's/.*"executable":"\([^"]*\)".*/\1/p')
   listen=127.0.0.1:$(free_port) metrics=127.0.0.1:$(free_port)
   start operator "$binary" operator --listen "$listen" --metrics-listen "$metrics" --allow-egress 127.0.0.0/8
