@@ -13,7 +13,7 @@ pub struct Config {
     #[arg(long, env = "REDRIVE_LISTEN", value_name = "ADDRESS", default_value = "0.0.0.0:8080")]
     pub listen: SocketAddr,
 
-    /// The URL at which others reach --listen; callbackUrl() needs it
+    /// The URL at which others reach the --listen address, which callbackUrl() needs
     #[arg(long, env = "REDRIVE_PUBLIC_URL", value_name = "URL", value_parser = public_url)]
     pub public_url: Option<Url>,
 

@@ -79,9 +79,17 @@ impl<K: Driven> History<K> {
         let by_name = Arc::new(Mutex::new(HashMap::<_, Vec<_>>::new()));
         let written = by_name.clone();
         let watch = tokio::spawn(async move {
+            let mut uids = HashMap::new();
             while let Some(event) = events.next().await {
                 let Ok(Event::Apply(object) | Event::InitApply(object)) = event else { continue };
                 let mut by_name = written.lock();
+                if let Some(earlier) = uids.insert(object.name_any(), object.uid().unwrap())
+                    && Some(&earlier) != object.meta().uid.as_ref()
+                {
+                    // The name now belongs to another object. The earlier one is still checked, under its UID.
+                    let statuses = by_name.remove(&object.name_any()).unwrap();
+                    by_name.insert(earlier, statuses);
+                }
                 let statuses = by_name.entry(object.name_any()).or_default();
                 let status = object.into_status().filter(|status| statuses.last() != Some(status));
                 statuses.extend(status);
