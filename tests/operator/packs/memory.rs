@@ -34,6 +34,4 @@ async fn ten_times_the_objects_take_at_most_20_mib_more() {
     let large = peak(&mut packs, 200_000).await;
     println!("peak resident memory: {small:.1} MiB at 20,000 objects, {large:.1} MiB at 200,000");
     assert!(large - small <= 20.0);
-    // It holds two objects of one name.
-    std::mem::forget(packs.history);
 }
