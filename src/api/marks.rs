@@ -15,6 +15,8 @@ pub const SCHEDULED_AT: &str = "redrive.dev/scheduledAt";
 pub const UNRECORDED: &str = "redrive.dev/unrecorded";
 /// The annotation through which a replica that has carried out a notification tells the leader's trigger.
 pub const INDEXED_AT: &str = "redrive.dev/indexedAt";
+/// The annotation that names the Execution of which this one is a rerun.
+pub const RERUN_OF: &str = "redrive.dev/rerunOf";
 
 /// The labels of a Job and its pods.
 pub const EXECUTION_UID: &str = "redrive.dev/execution-uid";

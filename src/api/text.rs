@@ -23,6 +23,11 @@ pub fn nearest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<&
     distances.min().filter(|(distance, _)| *distance <= (word.len() / 3).clamp(1, 2)).map(|(_, known)| known)
 }
 
+/// A question to end a message with, or nothing.
+pub fn did_you_mean<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> String {
+    nearest(word, known).map(|meant| format!("; did you mean {meant:?}?")).unwrap_or_default()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,7 +1,6 @@
 //! `redrive operator`.
 
 use crate::{
-    net,
     operator::{self, Config, Error},
     telemetry::{logs, traces},
     workflow,
@@ -9,7 +8,6 @@ use crate::{
 
 pub fn run(config: Config) -> Result<(), Error> {
     logs::init(config.log_format);
-    net::tls::install_provider();
     let tracer = traces::init()?;
     let runtime =
         tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(workflow::STACK_BYTES).build()?;

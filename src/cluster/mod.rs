@@ -1,5 +1,6 @@
 //! What the controllers share: the loop, the status writer, the poll lane and the API client.
 
+mod append;
 mod cache;
 pub mod client;
 mod controller;
@@ -24,6 +25,7 @@ use kube::{Api, Client, Resource, core::NamespaceResourceScope};
 use serde::{Serialize, de::DeserializeOwned};
 
 pub use self::{
+    append::{AppendError, append},
     cache::Attachment,
     controller::{Controller, Driver},
     drive::Drive,

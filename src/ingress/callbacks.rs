@@ -10,7 +10,7 @@ use http::StatusCode;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::{Ingress, Refusal, Target, cloud_event, events};
+use super::{Ingress, Refusal, Target, events};
 use crate::{
     api::Event,
     workflow::{Callback, limits},
@@ -32,6 +32,5 @@ pub async fn append(
     let data = if body.trim_ascii().is_empty() { None } else { super::json(&body)? };
     let digest = Sha256::new().chain_update(&type_).chain_update([0]).chain_update(&body).finalize();
     let event = Event { id: format!("callback-{}", hex::encode(&digest[..16])), type_, prev: None, data };
-    cloud_event::check(&event)?;
     events::store(&ingress, &target, Some(&uid), event).await
 }

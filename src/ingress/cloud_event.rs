@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Refusal, json};
-use crate::{api::Event, workflow::limits};
+use crate::api::Event;
 
 /// Unknown fields are refused, since a payload that was meant for `data` would be lost.
 #[derive(Deserialize)]
@@ -45,7 +45,6 @@ pub fn read(headers: &HeaderMap, body: &[u8]) -> Result<Event, Refusal> {
             Event { id, type_, prev, data }
         }
     };
-    check(&event)?;
     Ok(event)
 }
 
@@ -85,23 +84,4 @@ fn payload(content_type: Option<&str>, bytes: &[u8]) -> Result<Option<Value>, Re
     }
     let not_text = |_| Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "data: it must be JSON or UTF-8 text");
     Ok(Some(str::from_utf8(bytes).map_err(not_text)?.into()))
-}
-
-pub fn check(event: &Event) -> Result<(), Refusal> {
-    for (field, value) in [("id", Some(&event.id)), ("type", Some(&event.type_)), ("prev", event.prev.as_ref())] {
-        if value.is_some_and(|value| !(1..=Event::MAX_NAME_CHARS).contains(&value.chars().count())) {
-            return Err(Refusal::bad_request(format!(
-                "{field}: it must have 1 to {} characters",
-                Event::MAX_NAME_CHARS
-            )));
-        }
-    }
-    // The event itself is one level more when it becomes a step's output.
-    if event.data.as_ref().is_some_and(|data| limits::depth(data) >= limits::JSON_DEPTH) {
-        return Err(Refusal::bad_request(format!(
-            "data: it must be nested fewer than {} levels deep",
-            limits::JSON_DEPTH
-        )));
-    }
-    Ok(())
 }

@@ -127,7 +127,7 @@ impl Packs {
     }
 }
 
-fn terms(spec: &PackReconcileSpec) -> Terms {
+pub fn terms(spec: &PackReconcileSpec) -> Terms {
     let defaults = Terms {
         poll_interval: Duration::from_millis(500),
         max_backoff: Duration::from_secs(30),

@@ -17,7 +17,8 @@ mod retry;
 pub mod simulation;
 
 pub use callback::{Callback, Callbacks};
-pub use decide::{Admission, Decision, Dispatch, Effect, Flight, Note, Observed, PolicyView, decide};
+pub use decide::{Admission, Awaited, Decision, Dispatch, Effect, Flight, Note, Observed, PolicyView, awaited, decide};
+pub use expr::{Expr, Scope};
 pub use job::{JobFacts, PodFacts, Sight};
 pub use plan::{InvalidSpec, Plan};
 pub use request::Request;

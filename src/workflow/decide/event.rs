@@ -1,16 +1,48 @@
 //! The `event` step: takes its event from the chain, or says what is missing.
 
+use std::collections::HashMap;
+
+use jiff::Timestamp;
 use serde_json::json;
 
-use super::graph::Graph;
+use super::{Admission, Observed, graph::Graph};
 use crate::{
-    api::{Event, Key, Reason, StepPhase},
+    api::{Event, Execution, Key, Reason, StepPhase},
     workflow::{
-        Cause,
+        Cause, Plan,
         chain::{self, Gap},
-        plan::Wanted,
+        plan::{Action, Wanted},
     },
 };
+
+/// What would let a blocked `event` step go on.
+#[derive(Debug, PartialEq)]
+pub enum Awaited {
+    /// An event: of this type, if the step names one.
+    Type(Option<String>),
+    /// The event with this id, which the chain lacks.
+    Id(String),
+    /// The removal of an event whose `prev` leads back to it.
+    NoLoop,
+}
+
+/// What this step or item of a stored Execution waits for, if it is an `event` step.
+pub fn awaited(execution: &Execution, key: Key) -> Option<Awaited> {
+    let (plan, steps) = (Plan::compile(execution.sections()).ok()?, execution.status.as_ref()?.steps.clone());
+    let observed = Observed {
+        flights: HashMap::new(),
+        jobs: &HashMap::new(),
+        callbacks: None,
+        poll_turn: false,
+        is_released: false,
+        probes: Vec::new(),
+        policy: &|_| None,
+        admit: &mut |_, _| Admission::Go { is_probe: false },
+    };
+    let Action::Event(wanted) = &plan.steps.get(key.step)?.action else { return None };
+    let graph = Graph::new(&plan, execution, steps, false, observed, Timestamp::UNIX_EPOCH);
+    graph.find_event(key, wanted).ok()?.err().map(|(_, awaited)| awaited)
+}
 
 impl<'a> Graph<'a, '_> {
     pub fn take_event(&mut self, key: Key, wanted: &Wanted) -> Result<(), Cause> {
@@ -19,7 +51,7 @@ impl<'a> Graph<'a, '_> {
                 self[key].event_id = Some(event.id.clone());
                 self.finish(key, json!(event))
             }
-            Err(missing) => {
+            Err((missing, _)) => {
                 let (spec, step) = (self.spec(key), &mut self[key]);
                 step.wake_at = spec.timeout.zip(step.started_at).map(|(timeout, start)| timeout.after(start));
                 // A timeout or a deadline gives the wait a known end. A gap still needs someone to see it.
@@ -41,7 +73,7 @@ impl<'a> Graph<'a, '_> {
     }
 
     /// The event to take, or why there is none. The outer error fails the step.
-    fn find_event(&self, key: Key, wanted: &Wanted) -> Result<Result<&'a Event, Cause>, Cause> {
+    fn find_event(&self, key: Key, wanted: &Wanted) -> Result<Result<&'a Event, (Cause, Awaited)>, Cause> {
         let mut scope = self.scope(key)?;
         let type_ = wanted.type_.as_ref().map(|type_| type_.text(&scope)).transpose()?;
         let taken = Key::all(&self.steps).filter_map(|(_, step)| step.event_id.as_deref()).collect();
@@ -62,13 +94,14 @@ impl<'a> Graph<'a, '_> {
                 Err(error) => note = format!(" (on event {:?}, {error})", event.id),
             }
         }
-        let of_type = type_.map(|type_| format!(" of type {type_:?}")).unwrap_or_default();
+        let of_type = type_.as_ref().map(|type_| format!(" of type {type_:?}")).unwrap_or_default();
         let matching = if wanted.match_.is_some() { " for which match holds" } else { "" };
-        Ok(Err(Cause::new(Reason::AwaitingEvent, format!("no event{of_type}{matching} has arrived{note}"))))
+        let cause = Cause::new(Reason::AwaitingEvent, format!("no event{of_type}{matching} has arrived{note}"));
+        Ok(Err((cause, Awaited::Type(type_))))
     }
 }
 
-fn chain_gap(event: &Event, gap: Gap) -> Cause {
+fn chain_gap(event: &Event, gap: Gap) -> (Cause, Awaited) {
     let id = &event.id;
     let message = match gap {
         Gap::Missing { follower, missing } if follower == id => {
@@ -83,5 +116,7 @@ fn chain_gap(event: &Event, gap: Gap) -> Cause {
             )
         }
     };
-    Cause::new(Reason::ChainGap, message)
+    let awaited =
+        if let Gap::Missing { missing, .. } = gap { Awaited::Id(missing.to_owned()) } else { Awaited::NoLoop };
+    (Cause::new(Reason::ChainGap, message), awaited)
 }

@@ -21,6 +21,7 @@ use std::{collections::HashMap, sync::Arc};
 use jiff::Timestamp;
 use serde_json::Value;
 
+pub use self::event::{Awaited, awaited};
 use self::graph::Graph;
 use super::{Callbacks, Cause, ErrorCode, InvalidSpec, Outcome, Plan, Request, Sight, limits};
 use crate::api::{

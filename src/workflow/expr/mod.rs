@@ -118,8 +118,9 @@ impl Scope {
         name: &'static str,
         function: impl Fn(&str) -> Result<String, String> + Send + Sync + 'static,
     ) {
-        let call =
-            move |text: Arc<String>| function(&text).map(Arc::new).map_err(|problem| ExecutionError::function_error(name, problem));
+        let call = move |text: Arc<String>| {
+            function(&text).map(Arc::new).map_err(|problem| ExecutionError::function_error(name, problem))
+        };
         self.context.add_function(name, call).expect("CEL has no function of this name");
     }
 

@@ -50,11 +50,7 @@ impl<'a> Needs<'a> {
 
     pub fn position(&self, name: &str) -> Result<usize, String> {
         self.positions.get(name).copied().ok_or_else(|| {
-            let meant = text::nearest(name, self.positions.keys().copied());
-            format!(
-                "no step is named {name:?}{}",
-                meant.map(|meant| format!("; did you mean {meant:?}?")).unwrap_or_default()
-            )
+            format!("no step is named {name:?}{}", text::did_you_mean(name, self.positions.keys().copied()))
         })
     }
 

@@ -1,0 +1,159 @@
+//! Manifests as people write them: each object of a file, the line of each field, and all that is wrong with it.
+
+mod lines;
+mod schema;
+
+use std::{fmt, path::Path, sync::LazyLock};
+
+use jiff::Timestamp;
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+use serde_saphyr::Spanned;
+
+use self::lines::Lines;
+use super::output::{self, Error};
+use crate::{
+    api::{self, Execution, ExecutionTemplate, PackReconcile, StepPolicy, text},
+    schedule,
+    workflow::{InvalidSpec, Plan, limits},
+};
+
+const API_VERSION: &str = "redrive.dev/v1alpha1";
+
+/// By kind.
+static SCHEMAS: LazyLock<Vec<(String, Value)>> = LazyLock::new(|| {
+    let crds = api::crds().into_iter().map(|crd| crd.spec);
+    crds.map(|crd| (crd.names.kind, json!(crd.versions[0].schema)["openAPIV3Schema"].take())).collect()
+});
+
+pub struct Document {
+    pub value: Value,
+    lines: Spanned<Lines>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+#[derive(Serialize)]
+pub struct Finding {
+    pub line: u64,
+    pub severity: Severity,
+    field: String,
+    message: String,
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.field, self.message)
+    }
+}
+
+/// The objects of a file, with those of a `List` in its place.
+pub fn read(path: &Path) -> Result<Vec<Document>, Error> {
+    let text = output::read(path)?;
+    let not_yaml =
+        |error: serde_saphyr::Error| Error::of(format!("{} is not YAML: {}", path.display(), error.without_snippet()));
+    let values: Vec<Value> = serde_saphyr::from_multiple(&text).map_err(not_yaml)?;
+    let mut documents = Vec::new();
+    for (mut value, lines) in
+        values.into_iter().zip(serde_saphyr::from_multiple::<Spanned<Lines>>(&text).map_err(not_yaml)?)
+    {
+        match value["kind"].as_str() {
+            Some("List") => {
+                let items = value["items"].as_array_mut().map(std::mem::take).unwrap_or_default();
+                documents
+                    .extend(items.into_iter().zip(lines.value.items()).map(|(value, lines)| Document { value, lines }));
+            }
+            Some(_) => documents.push(Document { value, lines }),
+            None => {
+                let line = lines.referenced.line();
+                return Err(Error::of(format!(
+                    "{}:{line}: this is not a Kubernetes object: it has no kind",
+                    path.display()
+                )));
+            }
+        }
+    }
+    Ok(documents)
+}
+
+impl Document {
+    /// Whether it is of our API group, or was clearly meant to be.
+    pub fn is_ours(&self) -> bool {
+        let version = self.value["apiVersion"].as_str().unwrap_or_default();
+        let has_our_kind = SCHEMAS.iter().any(|(kind, _)| self.value["kind"] == *kind);
+        let group = version.split('/').next().unwrap_or_default();
+        let is_slip = !group.contains('.') || text::nearest(group, ["redrive.dev"].into_iter()).is_some();
+        group == "redrive.dev" || (has_our_kind && is_slip)
+    }
+
+    /// Its kind, if it is ours.
+    pub fn kind(&self) -> Option<&str> {
+        self.value["kind"].as_str().filter(|_| self.is_ours())
+    }
+
+    pub fn check(&self) -> Vec<Finding> {
+        let Some(kind) = self.kind() else { return Vec::new() };
+        let errors = self.errors(kind).into_iter().map(|error| (Severity::Error, error));
+        let warnings = self.warnings().map(|warning| (Severity::Warning, warning));
+        let finding = |(severity, InvalidSpec { path, problem })| Finding {
+            line: self.lines.value.of(&path).unwrap_or(self.lines.referenced.line()),
+            severity,
+            field: path,
+            message: problem,
+        };
+        let mut findings: Vec<_> = errors.chain(warnings).map(finding).collect();
+        findings.sort_by_key(|finding| finding.line);
+        findings
+    }
+
+    fn errors(&self, kind: &str) -> Vec<InvalidSpec> {
+        if self.value["apiVersion"] != API_VERSION {
+            return vec![InvalidSpec::new("apiVersion", format!("this must be {API_VERSION}"))];
+        }
+        let Some((_, schema)) = SCHEMAS.iter().find(|(known, _)| known == kind) else {
+            let meant = text::did_you_mean(kind, SCHEMAS.iter().map(|(known, _)| known.as_str()));
+            return vec![InvalidSpec::new("kind", format!("there is no kind {kind:?}{meant}"))];
+        };
+        let errors = schema::check(&self.value, schema);
+        if errors.is_empty() { self.compile(kind).err().into_iter().collect() } else { errors }
+    }
+
+    /// The operator's own checks.
+    fn compile(&self, kind: &str) -> Result<(), InvalidSpec> {
+        match kind {
+            "Execution" => {
+                let execution: Execution = self.decode()?;
+                limits::check_bytes(limits::spec_bytes(&execution))?;
+                Plan::compile(execution.sections()).map(drop)
+            }
+            "ExecutionTemplate" => {
+                schedule::check(&self.decode::<ExecutionTemplate>()?.spec, Timestamp::now()).map(drop)
+            }
+            "PackReconcile" => self.decode::<PackReconcile>().map(drop),
+            _ => self.decode::<StepPolicy>().map(drop),
+        }
+    }
+
+    fn decode<T: DeserializeOwned>(&self) -> Result<T, InvalidSpec> {
+        let mut object = json!({"metadata": self.value["metadata"], "spec": self.value["spec"]});
+        schema::drop_nulls(&mut object);
+        serde_path_to_error::deserialize(object)
+            .map_err(|error| InvalidSpec::new(&error.path().to_string(), error.inner().to_string()))
+    }
+
+    /// An Execution with a fixed name can be applied, and so is likely to be applied again.
+    fn warnings(&self) -> impl Iterator<Item = InvalidSpec> {
+        let is_applied = self.kind() == Some("Execution") && self.value["metadata"]["name"].is_string();
+        let warnings = [
+            ("events", "applying this again erases the events that have arrived since; leave it out, and send them"),
+            ("ttl", "a tool that syncs this from Git would run it again after each deletion; leave it out there"),
+        ];
+        let present = warnings.into_iter().filter(move |(field, _)| is_applied && !self.value["spec"][field].is_null());
+        present.map(|(field, problem)| InvalidSpec::new(&format!("spec.{field}"), problem))
+    }
+}

@@ -1,0 +1,185 @@
+//! Holds an object against its CRD's schema. It knows the keywords that our CRDs use, and words each fault for a person.
+
+use std::collections::{HashMap, HashSet};
+
+use kube::core::ObjectMeta;
+use regex_lite::Regex;
+use serde_json::{Map, Value, json};
+
+use crate::{
+    api::text,
+    cli::access,
+    workflow::{Expr, InvalidSpec, Scope},
+};
+
+pub fn check(object: &Value, schema: &Value) -> Vec<InvalidSpec> {
+    let (mut object, mut schema, mut walk) = (object.clone(), schema.clone(), Walk::default());
+    drop_nulls(&mut object);
+    // The API server ignores a manifest's status, and checks its metadata by rules of its own.
+    let metadata = schemars::schema_for!(ObjectMeta).to_value();
+    let fields = metadata["properties"].as_object().into_iter().flatten().map(|(name, field)| match &field["type"] {
+        Value::Null => (name.clone(), json!({})),
+        type_ => (name.clone(), json!({"type": type_, "additionalProperties": field["additionalProperties"]})),
+    });
+    schema["properties"]["metadata"] = json!({"type": "object", "properties": Map::from_iter(fields)});
+    ["apiVersion", "kind", "status"].into_iter().for_each(|field| schema["properties"][field] = json!({}));
+    walk.value(&object, &schema, "");
+    match object["metadata"]["name"].as_str().map(access::name) {
+        Some(Err(problem)) => walk.fault("metadata.name", problem),
+        None if object["metadata"]["generateName"].is_null() => walk.fault("metadata", "name is missing"),
+        _ => {}
+    }
+    walk.faults
+}
+
+/// The API server reads a field that is null as one that is left out.
+pub fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
+#[derive(Default)]
+struct Walk {
+    faults: Vec<InvalidSpec>,
+    patterns: HashMap<String, Option<Regex>>,
+}
+
+impl Walk {
+    fn fault(&mut self, path: &str, problem: impl Into<String>) {
+        let path = path.trim_start_matches('.');
+        self.faults.push(InvalidSpec::new(if path.is_empty() { "the object" } else { path }, problem));
+    }
+
+    fn value(&mut self, value: &Value, schema: &Value, path: &str) {
+        let before = self.faults.len();
+        if let Some(problem) = wrong_type(value, schema)
+            .or_else(|| self.wrong_form(value, schema))
+            .or_else(|| out_of_bounds(value, schema))
+        {
+            return self.fault(path, problem);
+        }
+        match value {
+            Value::Object(fields) => self.fields(fields, schema, path),
+            Value::Array(items) => self.items(items, schema, path),
+            _ => {}
+        }
+        // A field that is misspelt would otherwise be reported twice.
+        if self.faults.len() == before {
+            let rules = schema["x-kubernetes-validations"].as_array().into_iter().flatten();
+            let broken = rules
+                .filter(|rule| breaks(value, rule))
+                .map(|rule| rule["message"].as_str().unwrap_or_default().to_owned());
+            broken.chain(missing(value, schema)).for_each(|problem| self.fault(path, problem));
+        }
+    }
+
+    fn fields(&mut self, fields: &Map<String, Value>, schema: &Value, path: &str) {
+        for (name, field) in fields {
+            let path = format!("{path}.{name}");
+            match schema["properties"].as_object().map(|known| (known, known.get(name))) {
+                Some((_, Some(schema))) => self.value(field, schema, &path),
+                Some((known, None)) => {
+                    self.fault(
+                        &path,
+                        format!("unknown field{}", text::did_you_mean(name, known.keys().map(String::as_str))),
+                    );
+                }
+                None if schema["additionalProperties"].is_object() => {
+                    self.value(field, &schema["additionalProperties"], &path)
+                }
+                None => {}
+            }
+        }
+    }
+
+    fn items(&mut self, items: &[Value], schema: &Value, path: &str) {
+        let (key, mut seen) = (schema["x-kubernetes-list-map-keys"][0].as_str(), HashSet::new());
+        for (index, item) in items.iter().enumerate().filter(|_| schema["items"].is_object()) {
+            self.value(item, &schema["items"], &format!("{path}[{index}]"));
+            if let Some(key) = key.filter(|key| !seen.insert(&item[key])) {
+                self.fault(&format!("{path}[{index}].{key}"), "an earlier entry has the same");
+            }
+        }
+    }
+
+    fn wrong_form(&mut self, value: &Value, schema: &Value) -> Option<String> {
+        if let Some(words) = schema["enum"].as_array().filter(|words| !words.contains(value)) {
+            return Some(format!(
+                "this must be one of {}",
+                Vec::from_iter(words.iter().filter_map(Value::as_str)).join(", ")
+            ));
+        }
+        let pattern = schema["pattern"].as_str()?;
+        let regex = self.patterns.entry(pattern.to_owned()).or_insert_with(|| Regex::new(pattern).ok()).as_ref()?;
+        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        (!regex.is_match(&text)).then(|| match (pattern.contains("|ms|"), regex.is_match("0")) {
+            (true, true) => format!("{value} is not a duration: write it like 500ms, 1h30m, 2d or 0"),
+            (true, false) => format!("{value} is not a duration above zero: write it like 500ms, 1h30m or 2d"),
+            (false, _) => format!("{value} must match {pattern}"),
+        })
+    }
+}
+
+fn wrong_type(value: &Value, schema: &Value) -> Option<String> {
+    let (fits, wanted) = match schema["type"].as_str()? {
+        // Its pattern has more to say.
+        "string" if value.is_number() && schema["pattern"].as_str().is_some_and(|pattern| pattern.contains("|ms|")) => {
+            return None;
+        }
+        "string" => (
+            value.is_string(),
+            if value.is_array() || value.is_object() { "a string" } else { "a string; put it in quotes" },
+        ),
+        "integer" => (value.as_f64().is_some_and(|number| number.fract() == 0.0), "a whole number"),
+        "number" => (value.is_number(), "a number"),
+        "boolean" => (value.is_boolean(), "true or false"),
+        "array" => (value.is_array(), "a list"),
+        _ => (value.is_object(), "an object"),
+    };
+    (!fits).then(|| format!("this must be {wanted}"))
+}
+
+fn out_of_bounds(value: &Value, schema: &Value) -> Option<String> {
+    let (size, least, most, verb, unit) = match value {
+        Value::Number(number) => (number.as_f64()?, "minimum", "maximum", "be", ""),
+        Value::String(text) => (text.chars().count() as f64, "minLength", "maxLength", "have", " characters"),
+        Value::Array(items) => (items.len() as f64, "minItems", "maxItems", "have", " entries"),
+        Value::Object(fields) => (fields.len() as f64, "minProperties", "maxProperties", "have", " of its fields"),
+        _ => return None,
+    };
+    match (schema[least].as_f64(), schema[most].as_f64()) {
+        (Some(least), _) if schema["exclusiveMinimum"] == true && size <= least => {
+            Some(format!("this must be above {least}"))
+        }
+        (Some(least), _) if size < least => Some(format!("this must {verb} at least {least}{unit}")),
+        (_, Some(most)) if size > most => Some(format!("this must {verb} at most {most}{unit}")),
+        _ => None,
+    }
+}
+
+fn missing(value: &Value, schema: &Value) -> Vec<String> {
+    fn required(schema: &Value) -> impl Iterator<Item = &str> {
+        schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str)
+    }
+    let mut problems: Vec<_> =
+        required(schema).filter(|name| value[name].is_null()).map(|name| format!("{name} is missing")).collect();
+    let choices: Vec<_> = schema["oneOf"].as_array().into_iter().flatten().flat_map(required).collect();
+    if !choices.is_empty() && choices.iter().filter(|name| !value[name].is_null()).count() != 1 {
+        problems.push(format!("this needs exactly one of {}", choices.join(" and ")));
+    }
+    problems
+}
+
+/// A rule about edits names `oldSelf`, so here it cannot be evaluated, and is not broken.
+fn breaks(value: &Value, rule: &Value) -> bool {
+    let Ok(rule) = Expr::compile(rule["rule"].as_str().unwrap_or_default(), "") else { return false };
+    let mut scope = Scope::new();
+    scope.bind("self", value);
+    matches!(scope.holds(&rule), Ok(false))
+}

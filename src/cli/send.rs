@@ -1,0 +1,62 @@
+//! `redrive send`: appends an event, straight at the API server.
+
+use std::{path::Path, process::ExitCode};
+
+use serde_json::{Value, json};
+
+use super::{
+    access::{self, Access},
+    output::{self, Error, Output, clean},
+};
+use crate::{
+    api::Event,
+    cluster::{self, AppendError},
+};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// The Execution
+    #[arg(value_parser = |text: &str| access::name(text.strip_prefix("execution/").unwrap_or(text)))]
+    name: String,
+    /// What happened, such as payment.settled
+    #[arg(long = "type", value_name = "TYPE", allow_hyphen_values = true)]
+    type_: String,
+    /// The same id again changes nothing [default: a random one]
+    #[arg(long, allow_hyphen_values = true)]
+    id: Option<String>,
+    /// The id of the event before this one
+    #[arg(long, value_name = "ID", allow_hyphen_values = true)]
+    prev: Option<String>,
+    /// Any JSON, @FILE, or - for standard input
+    #[arg(long, value_name = "JSON", allow_hyphen_values = true)]
+    data: Option<String>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    access: Access,
+}
+
+pub async fn run(Args { name, type_, id, prev, data, output, access }: Args, outer: Access) -> Result<ExitCode, Error> {
+    let id = id.map_or_else(|| getrandom::u64().map(|random| format!("sent-{random:016x}")), Ok).map_err(Error::of)?;
+    let event = Event { id, type_, prev, data: data.as_deref().map(read_data).transpose()?.flatten() };
+    let session = access.connect(outer).await?;
+    let is_new = cluster::append(&session.api(), &name, None, &event).await.map_err(|error| match error {
+        AppendError::Request(error) => session.explain(error),
+        other => Error::of(other),
+    })?;
+    if output.is_json() {
+        output::print_json(&json!({"id": event.id, "duplicate": !is_new}))?;
+    } else {
+        let outcome = if is_new { "appended" } else { "was there already" };
+        output::print(&format!("execution/{name}: event {} {outcome}", clean(&event.id)))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn read_data(argument: &str) -> Result<Option<Value>, Error> {
+    let path = argument.strip_prefix('@').or((argument == "-").then_some(argument));
+    let text = path.map_or(Ok(argument.to_owned()), |path| output::read(Path::new(path)))?;
+    serde_json::from_str(&text)
+        .map_err(|error| Error::of(format!("--data is not JSON ({error}); text needs its quotes, as in '\"ok\"'")))
+}
