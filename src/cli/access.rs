@@ -8,7 +8,7 @@ use kube::{
     core::NamespaceResourceScope,
 };
 
-use super::output::{Error, clean};
+use super::output::Error;
 use crate::cluster::client;
 
 #[derive(Default, PartialEq, clap::Args)]
@@ -78,14 +78,22 @@ impl Access {
         let kubeconfig = self.kubeconfig.as_ref().map(|path| path.to_string_lossy());
         let flags = [("--context", self.context.as_deref()), ("--kubeconfig", kubeconfig.as_deref())];
         let flags = flags.into_iter().filter_map(|(flag, value)| Some([flag, value?])).flatten();
-        let words: Vec<_> = words.iter().copied().chain(scope).chain(flags).map(clean).collect();
-        format!("{program} {}", shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default())
+        let words: Vec<_> = words.iter().copied().chain(scope).chain(flags).map(quoted).collect();
+        format!("{program} {}", words.join(" "))
     }
 
     /// The same, for this program by the name that it was started under.
     pub fn own_command(&self, words: &[&str], namespace: Option<&str>) -> String {
         let is_plugin = env::args_os().next().is_some_and(|path| PathBuf::from(path).ends_with("kubectl-redrive"));
         self.command(if is_plugin { "kubectl redrive" } else { "redrive" }, words, namespace)
+    }
+}
+
+/// One word for a shell. Control characters are spelt out, so that they reach the command and not the terminal.
+fn quoted(word: &str) -> String {
+    match shlex::try_quote(word) {
+        Ok(quoted) if !word.contains(char::is_control) => quoted.into_owned(),
+        _ => format!("$'{}'", word.as_bytes().escape_ascii()),
     }
 }
 

@@ -23,10 +23,12 @@ const DELETIONS: usize = 20;
 
 pub struct Templates(pub Arc<Runs>);
 
+type Verdict = Result<Option<Clock>, InvalidSpec>;
+
 #[derive(Default)]
 pub struct Memory {
     /// With the generation that was checked.
-    checked: Option<(Option<i64>, Result<Option<Clock>, InvalidSpec>)>,
+    checked: Option<(Option<i64>, Verdict)>,
     watch: Option<Entry<Arc<Run>>>,
     /// Drives in a row in which a request failed.
     failures: u32,

@@ -34,10 +34,12 @@ pub struct Jobs {
     permits: Mutex<HashMap<String, Weak<Permit>>>,
 }
 
+type Watched<F> = Entry<Arc<F>>;
+
 /// What this process holds for one Execution's Jobs.
 #[derive(Default)]
 pub struct Following {
-    watches: Option<(Entry<Arc<JobFacts>>, Entry<Arc<PodFacts>>)>,
+    watches: Option<(Watched<JobFacts>, Watched<PodFacts>)>,
     places: HashMap<Key, (Option<Arc<Permit>>, Option<Passage>)>,
 }
 
