@@ -138,8 +138,9 @@ start_operator() {
   local binary listen metrics
   binary=$(cd "$root" && cargo build --locked --bin redrive --message-format json-render-diagnostics |
     sed -n 's/.*"executable":"\([^"]*\)".*/\1/p')
+  PATH=$(dirname "$binary"):$PATH
   listen=127.0.0.1:$(free_port) metrics=127.0.0.1:$(free_port)
-  start operator "$binary" operator --listen "$listen" --metrics-listen "$metrics" --allow-egress 127.0.0.0/8
+  start operator redrive operator --listen "$listen" --metrics-listen "$metrics" --allow-egress 127.0.0.0/8
   # shellcheck disable=SC2034 # for the script that sources this file
   events_url=http://$listen metrics_url=http://$metrics
   await operator curl --fail "$metrics_url/readyz"

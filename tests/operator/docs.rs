@@ -18,7 +18,7 @@ fn manual() -> String {
     files("docs").concat() + include_str!("../../README.md")
 }
 
-fn manifests() -> Vec<Value> {
+pub fn manifests() -> Vec<Value> {
     let manual = manual();
     let blocks = manual.split("```yaml\n").skip(1).map(|rest| rest.split_once("```").unwrap().0.to_owned());
     blocks

@@ -7,6 +7,7 @@ mod budget_guards;
 mod callbacks;
 mod calls;
 mod chart;
+mod cli;
 mod cost;
 mod crds;
 mod docs;

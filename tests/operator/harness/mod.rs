@@ -7,6 +7,7 @@ mod endpoint;
 mod history;
 mod operator;
 mod proxy;
+mod shell;
 
 use std::{
     fmt::Debug,
@@ -32,6 +33,7 @@ pub use self::{
     history::History,
     operator::{Operator, redrive},
     proxy::Proxy,
+    shell::Shell,
 };
 
 /// Far longer than anything takes, so that a busy machine fails no test.

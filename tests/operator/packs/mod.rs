@@ -18,6 +18,7 @@ macro_rules! on_both {
 }
 
 mod access;
+mod cli;
 mod corpus;
 mod guards;
 mod indexing;

@@ -1,0 +1,47 @@
+//! The command line, as typed at a shell. Each snapshot is the transcript of one test.
+
+mod bulk;
+mod errors;
+mod run;
+mod stuck;
+mod terminal;
+mod validate;
+mod why;
+
+use insta::assert_snapshot;
+use redrive::api::Phase;
+use serde_json::json;
+
+use crate::harness::*;
+
+const HASTY: &str = "backoff: {pollInterval: 50ms}\ngiveUp: {maxNoops: 1}";
+const WAITING: &str = "steps: [{name: review, event: {type: review}}]";
+
+async fn begin() -> (World, Shell) {
+    let world = World::new().await;
+    let shell = Shell::of(&world);
+    (world, shell)
+}
+
+#[tokio::test]
+async fn it_is_a_kubectl_plugin_that_offers_commands_under_that_name() {
+    let (world, mut shell) = begin().await;
+    let _operator = world.operator(&[]).await;
+    world.create("release", &format!("{HASTY}\n{WAITING}")).await;
+    world.reaches("release", Phase::Tombstoned).await;
+    assert!(shell.run("kubectl redrive why release").await.stdout.contains("  kubectl redrive send release"));
+}
+
+#[tokio::test]
+async fn bash_completes_commands_and_flags() {
+    let (_world, shell) = begin().await;
+    let complete = async |words: &str, last: &str| {
+        let script = format!(
+            "source <(redrive completion bash); COMP_WORDS=({words} {last}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)); \
+             _redrive redrive {last} x; echo ${{COMPREPLY[@]}}"
+        );
+        shell.quietly(&format!("bash -c '{script}'")).await.stdout
+    };
+    assert_eq!(complete("redrive", "re").await, "rerun resume\n");
+    assert_eq!(complete("redrive wake", "--dr").await, "--dry-run\n");
+}

@@ -1,0 +1,126 @@
+//! `validate`.
+
+use super::*;
+
+const FAULTY: &str = "\
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: other}
+---
+apiVersion: redrive.dev/v1alpha1
+kind: Execution
+metadata: {name: misspelt}
+spec:
+  giveUp: {maxStall: 30}
+  steps:
+    - name: a
+      sleep: 1s
+    - name: b
+      need: [a]
+      http:
+        url: http://host
+        method: get
+---
+apiVersion: redrive.dev/v1alpha1
+kind: ExecutionTemplate
+metadata: {name: dangling}
+spec:
+  steps:
+    - name: charge
+      sleep: 1s
+    - name: ship
+      needs: [chrage]
+      sleep: 1s
+---
+apiVersion: redrive.dev/v1alpha1
+kind: Execution
+metadata: {name: in-git}
+spec:
+  template: dangling
+  ttl: {succeeded: 1h}
+  events: []
+---
+apiVersion: redrive.dev/v1alpha1
+kind: StepPolicies
+metadata: {name: plural}
+";
+
+#[tokio::test]
+async fn each_fault_has_its_file_line_and_field() {
+    let (_world, mut shell) = begin().await;
+    shell.write("faulty.yaml", FAULTY);
+    shell.write("photo.yaml", b"\x89PNG\r\n");
+    shell.run("KUBECONFIG=absent redrive validate faulty.yaml").await;
+    shell.run("redrive validate examples examples/packs examples/workloads").await;
+    shell.run("redrive validate - -o json < examples/lost-event.yaml").await;
+    shell.run("redrive validate photo.yaml absent.yaml examples/hello.yaml").await;
+    shell.run("printf 'a: 1\\n\\tb: [' | redrive validate -").await;
+    shell.run("echo some words | redrive validate -").await;
+    shell.run("yes | redrive validate -").await;
+    assert_snapshot!(shell.transcript());
+}
+
+#[tokio::test]
+async fn a_file_as_people_save_it_reads_like_a_clean_one() {
+    let (_world, shell) = begin().await;
+    let findings = async |text: &str| {
+        shell.write("saved.yaml", text);
+        shell.json("redrive validate saved.yaml").await
+    };
+    let clean = findings(FAULTY).await;
+    assert_eq!(clean["findings"].as_array().unwrap().len(), 7);
+    for saved in [
+        FAULTY.replace('\n', "\r\n"),
+        format!("\u{feff}{FAULTY}"),
+        FAULTY.replace('\n', "   # größe: [\n"),
+        FAULTY.trim_end().to_owned(),
+        format!("{FAULTY}---\n# nothing\n---\n...\n"),
+    ] {
+        assert_eq!(findings(&saved).await, clean, "{saved:?}");
+    }
+    let mut later = findings(&format!("# Source: chart\n---\n---\n{FAULTY}")).await;
+    for finding in later["findings"].as_array_mut().unwrap() {
+        finding["line"] = (finding["line"].as_u64().unwrap() - 3).into();
+    }
+    assert_eq!(later, clean);
+}
+
+#[tokio::test]
+async fn it_refuses_what_the_api_server_refuses() {
+    let (world, shell) = begin().await;
+    let (mut accepted, mut refused) = (0, 0);
+    // Each field of each manifest in turn is taken out, and given values of other types.
+    for (number, mut manifest) in crate::docs::manifests().into_iter().enumerate().filter(|(number, _)| number % 2 == 0)
+    {
+        manifest["metadata"] = json!({"generateName": format!("m{number}-")});
+        let mut mutants = Vec::new();
+        for pointer in pointers(&manifest["spec"], "/spec") {
+            for value in [json!(null), json!(-1), json!(""), json!([])] {
+                let mut mutant = manifest.clone();
+                *mutant.pointer_mut(&pointer).unwrap() = value;
+                mutants.push(mutant);
+            }
+        }
+        shell.write("mutants.yaml", String::from_iter(mutants.iter().map(|mutant| format!("--- {mutant}\n"))));
+        let report = shell.json("redrive validate mutants.yaml").await;
+        for (line, mutant) in (1..).zip(mutants) {
+            let findings = report["findings"].as_array().unwrap();
+            let is_found = findings.iter().any(|found| found["line"] == line && found["severity"] == "error");
+            match world.try_apply(mutant.clone()).await {
+                Ok(_) => accepted += usize::from(!is_found),
+                Err(refusal) => {
+                    assert!(is_found, "{refusal} in {mutant}");
+                    refused += 1;
+                }
+            }
+        }
+    }
+    assert!(accepted > 100 && refused > 100, "{accepted} and {refused}");
+}
+
+fn pointers(value: &serde_json::Value, own: &str) -> Vec<String> {
+    let fields = value.as_object().into_iter().flatten().map(|(name, field)| (name.replace('/', "~1"), field));
+    let items = value.as_array().into_iter().flatten().enumerate().map(|(at, item)| (at.to_string(), item));
+    let inner = fields.chain(items).flat_map(|(part, inner)| pointers(inner, &format!("{own}/{part}")));
+    inner.chain([own.to_owned()]).collect()
+}
