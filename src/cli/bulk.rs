@@ -181,7 +181,7 @@ pub async fn run(change: Change, mut args: Args, outer: Access) -> Result<ExitCo
     if args.output.is_json() {
         output::print_json(&json!({"dryRun": args.dry_run, "changed": changed, "failed": failed}))?;
     } else if changed.len() + failed.len() > 1 && !args.dry_run {
-        output::note(&format!("{} {}, {} not", changed.len(), change.done(), failed.len()));
+        output::note(&format!("{} of {} {}", changed.len(), changed.len() + failed.len(), change.done()));
     }
     Ok(if failed.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -57,7 +57,7 @@ pub async fn run(args: Args, outer: Access) -> Result<ExitCode, Error> {
         session.namespace = access::name(own).map_err(|problem| Error::of(format!("metadata.namespace: {problem}")))?;
     }
     if let Some(name) = args.name {
-        object["metadata"]["name"] = name.into();
+        (object["metadata"]["name"], object["metadata"]["generateName"]) = (name.into(), Value::Null);
     }
     let shared = match object["spec"]["template"].as_str() {
         Some(name) => {

@@ -90,8 +90,8 @@ async fn it_refuses_what_the_api_server_refuses() {
     let (world, shell) = begin().await;
     let (mut accepted, mut refused) = (0, 0);
     // Each field of each manifest in turn is taken out, and given values of other types.
-    for (number, mut manifest) in crate::docs::manifests().into_iter().enumerate().filter(|(number, _)| number % 2 == 0)
-    {
+    let ours = crate::docs::manifests().into_iter().filter(|manifest| manifest["apiVersion"] == "redrive.dev/v1alpha1");
+    for (number, mut manifest) in ours.enumerate().step_by(2) {
         manifest["metadata"] = json!({"generateName": format!("m{number}-")});
         let mut mutants = Vec::new();
         for pointer in pointers(&manifest["spec"], "/spec") {
@@ -103,6 +103,7 @@ async fn it_refuses_what_the_api_server_refuses() {
         }
         shell.write("mutants.yaml", String::from_iter(mutants.iter().map(|mutant| format!("--- {mutant}\n"))));
         let report = shell.json("redrive validate mutants.yaml").await;
+        assert_eq!(report["unreadable"], json!([]));
         for (line, mutant) in (1..).zip(mutants) {
             let findings = report["findings"].as_array().unwrap();
             let is_found = findings.iter().any(|found| found["line"] == line && found["severity"] == "error");

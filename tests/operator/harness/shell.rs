@@ -97,6 +97,7 @@ impl Shell {
         let masks = [
             (r" +\d+(ms|s)\b( ?) *", " [time]$2"),
             (r" in \d+m\b", " in [time]"),
+            (r"\d{4}-\d\d-\d\dT[\d:.]+Z", "[moment]"),
             (r"127\.0\.0\.1:\d+", "[address]"),
             (r"sent-[0-9a-f]{16}", "sent-[random]"),
             (r"\b(greet|broken)-[a-z0-9]{5}\b", "$1-[random]"),
