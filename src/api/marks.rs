@@ -17,6 +17,8 @@ pub const UNRECORDED: &str = "redrive.dev/unrecorded";
 pub const INDEXED_AT: &str = "redrive.dev/indexedAt";
 /// The annotation that names the Execution of which this one is a rerun.
 pub const RERUN_OF: &str = "redrive.dev/rerunOf";
+/// The annotation that names the Execution which has taken this one's place.
+pub const RERUN_AS: &str = "redrive.dev/rerunAs";
 
 /// The labels of a Job and its pods.
 pub const EXECUTION_UID: &str = "redrive.dev/execution-uid";

@@ -11,7 +11,8 @@ pub fn message(text: &str) -> String {
 /// The start of `text` as one line of at most `max_bytes` and an ellipsis.
 pub fn excerpt(text: &str, max_bytes: usize) -> String {
     let kept = &text[..text.floor_char_boundary(max_bytes)];
-    let line = kept.replace(char::is_control, " ");
+    let turns_text_round = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let line = kept.replace(|c: char| c.is_control() || turns_text_round(c), " ");
     if kept.len() < text.len() { line + "…" } else { line }
 }
 
@@ -34,7 +35,7 @@ mod tests {
 
     #[test]
     fn terminal_escapes_and_line_breaks_become_spaces() {
-        assert_eq!(message("a\x1b[2Jb\r\nc"), "a [2Jb  c");
+        assert_eq!(message("a\x1b[2Jb\r\nc\u{202e}d"), "a [2Jb  c d");
     }
 
     #[test]

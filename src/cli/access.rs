@@ -4,7 +4,7 @@ use std::{env, path::PathBuf};
 
 use kube::{
     Api, Client, Config, Resource,
-    config::{KubeConfigOptions, Kubeconfig},
+    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
     core::NamespaceResourceScope,
 };
 
@@ -27,11 +27,12 @@ pub struct Access {
 
 /// A name goes into the path of a request, so nothing else gets that far.
 pub fn name(text: &str) -> Result<String, String> {
-    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c);
-    if text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text.chars().all(is_allowed) {
+    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    let is_label = |part: &str| !part.is_empty() && part.trim_matches('-') == part && part.chars().all(is_allowed);
+    if text.len() <= 253 && text.split('.').all(is_label) {
         return Ok(text.to_owned());
     }
-    Err("a name has lower-case letters, digits, hyphens and dots".to_owned())
+    Err("a name has up to 253 lower-case letters and digits, with hyphens and dots between them".to_owned())
 }
 
 pub struct Session {
@@ -60,7 +61,7 @@ impl Access {
 
     async fn config(&self) -> Result<Config, String> {
         let is_told = self.kubeconfig.is_some() || self.context.is_some() || env::var_os("KUBECONFIG").is_some();
-        let kubeconfig = match self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from) {
+        let kubeconfig = match self.kubeconfig.as_ref().map_or_else(usual_kubeconfig, Kubeconfig::read_from) {
             Err(error) if !is_told => return Config::incluster().map_err(|_| error.to_string()),
             read => read.map_err(|error| error.to_string())?,
         };
@@ -87,6 +88,14 @@ impl Access {
         let is_plugin = env::args_os().next().is_some_and(|path| PathBuf::from(path).ends_with("kubectl-redrive"));
         self.command(if is_plugin { "kubectl redrive" } else { "redrive" }, words, namespace)
     }
+}
+
+/// As kubectl does, this passes over the files of `KUBECONFIG` that do not exist.
+fn usual_kubeconfig() -> Result<Kubeconfig, KubeconfigError> {
+    let paths = env::var_os("KUBECONFIG").unwrap_or_default();
+    let mut files = env::split_paths(&paths).filter(|path| path.exists()).map(Kubeconfig::read_from);
+    let first = files.next().unwrap_or_else(Kubeconfig::read)?;
+    files.try_fold(first, |merged, next| merged.merge(next?))
 }
 
 /// One word for a shell. Control characters are spelt out, so that they reach the command and not the terminal.

@@ -4,35 +4,26 @@ use std::{process::ExitCode, time::Duration};
 
 use futures::{StreamExt, stream};
 use indicatif::{ProgressBar, ProgressStyle};
-use jiff::Timestamp;
-use kube::{
-    Api, ResourceExt,
-    api::{Patch, PatchParams, PostParams},
-};
-use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::time::{MissedTickBehavior, interval};
 
 use super::{
     access::{Access, Session},
-    listing::{Kind, Name, Row, Selection},
+    change::Change,
+    listing::{Name, Row, Selection},
     output::{self, Error, Output},
 };
-use crate::api::{Execution, ExecutionSpec, REQUESTED_AT, marks};
 
 const REQUESTS_AT_ONCE: usize = 8;
 
 #[derive(clap::Args)]
 #[group(skip)]
+#[command(group = clap::ArgGroup::new("which").args(["names", "all", "selector", "reason", "step"]).required(true).multiple(true))]
 pub struct Args {
     /// Each as NAME or KIND/NAME
-    #[arg(
-        value_name = "NAME",
-        conflicts_with_all = ["all", "all_namespaces", "selector", "reason"],
-        required_unless_present_any = ["all", "selector", "reason"],
-    )]
+    #[arg(value_name = "NAME", conflicts_with_all = ["all", "all_namespaces", "selector", "reason", "step"])]
     names: Vec<Name>,
-    /// Every object that this applies to
+    /// Every object that this would change; --dry-run lists them
     #[arg(long)]
     all: bool,
     #[command(flatten)]
@@ -49,89 +40,6 @@ pub struct Args {
     access: Access,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Change {
-    Wake,
-    Rerun,
-    Suspend,
-    Resume,
-    Cancel,
-}
-
-impl Change {
-    fn kinds(self) -> &'static [Kind] {
-        if matches!(self, Self::Rerun | Self::Cancel) { &[Kind::Execution] } else { Kind::BOTH }
-    }
-
-    fn done(self) -> &'static str {
-        match self {
-            Self::Wake => "woken",
-            Self::Rerun => "rerun",
-            Self::Suspend => "suspended",
-            Self::Resume => "resumed",
-            Self::Cancel => "cancelled",
-        }
-    }
-
-    fn obstacle(self, row: &Row) -> Option<&'static str> {
-        let has_ended = row.status.finished_at.is_some();
-        match self {
-            _ if !self.kinds().contains(&row.kind) => Some("this is for Executions only"),
-            Self::Rerun => {
-                (!has_ended && row.status.phase != "Tombstoned").then_some("it is under way; cancel it first")
-            }
-            _ if has_ended => Some("it has ended; rerun starts it anew"),
-            Self::Wake if row.spec.suspend => Some("it is suspended; resume it"),
-            _ => None,
-        }
-    }
-
-    /// A selector leaves out what the change would do nothing for.
-    fn selects(self, row: &Row) -> bool {
-        let is_wanted = match self {
-            Self::Wake => row.is_stuck(),
-            Self::Suspend => !row.spec.suspend,
-            Self::Resume => row.spec.suspend,
-            Self::Rerun | Self::Cancel => true,
-        };
-        is_wanted && self.obstacle(row).is_none()
-    }
-
-    /// Gives the name of the Execution that it has started, if any.
-    async fn apply(self, session: &Session, Row { kind, metadata, .. }: &Row) -> kube::Result<Option<String>> {
-        let field_manager = Some("redrive-cli".to_owned());
-        let mut patch = match self {
-            Self::Wake => json!({"metadata": {"annotations": {REQUESTED_AT: Timestamp::now()}}}),
-            Self::Suspend | Self::Resume => json!({"spec": {"suspend": self == Self::Suspend}}),
-            Self::Cancel => json!({"spec": {"cancel": true}}),
-            Self::Rerun => {
-                let api = Api::<Execution>::namespaced(session.client.clone(), &metadata.namespace);
-                let again = rerun_of(api.get(&metadata.name).await?);
-                return Ok(api.create(&PostParams { field_manager, dry_run: false }, &again).await?.metadata.name);
-            }
-        };
-        // Not a later object of the same name.
-        patch["metadata"]["uid"] = metadata.uid.as_str().into();
-        let (params, patch) = (PatchParams { field_manager, ..PatchParams::default() }, Patch::Merge(patch));
-        let request = kind.request(Some(&metadata.namespace)).patch_metadata(&metadata.name, &params, &patch);
-        session.client.request::<IgnoredAny>(request.map_err(kube::Error::BuildRequest)?).await.map(|_| None)
-    }
-}
-
-/// It keeps its scheduled time, but no schedule or trigger counts it as its own.
-fn rerun_of(earlier: Execution) -> Execution {
-    let mut again =
-        Execution::new("", ExecutionSpec { events: Vec::new(), suspend: false, cancel: false, ..earlier.spec.clone() });
-    let first = earlier.annotations().get(marks::RERUN_OF).cloned().unwrap_or_else(|| earlier.name_any());
-    (again.metadata.name, again.metadata.generate_name) = (None, Some(super::run::prefix(&first)));
-    *again.labels_mut() = earlier.labels().clone();
-    again.labels_mut().retain(|label, _| ![marks::SCHEDULE, marks::TRIGGER].contains(&label.as_str()));
-    let scheduled_at = earlier.annotations().get_key_value(marks::SCHEDULED_AT);
-    again.annotations_mut().extend(scheduled_at.map(|(name, at)| (name.clone(), at.clone())));
-    again.annotations_mut().insert(marks::RERUN_OF.to_owned(), first);
-    again
-}
-
 pub async fn run(change: Change, mut args: Args, outer: Access) -> Result<ExitCode, Error> {
     let session = std::mem::take(&mut args.access).connect(outer).await?;
     // All are listed before any is changed: a paced run outlasts a list's continuation, and must not meet its own reruns.
@@ -144,7 +52,7 @@ pub async fn run(change: Change, mut args: Args, outer: Access) -> Result<ExitCo
             Ok(row) => rows.push(row),
             Err(error) => {
                 output::error(&error);
-                failed.push(json!({"error": error.to_string()}));
+                failed.push(json!({"namespace": session.namespace, "name": name.as_str(), "error": error.to_string()}));
             }
         }
     }
@@ -178,6 +86,9 @@ pub async fn run(change: Change, mut args: Args, outer: Access) -> Result<ExitCo
         }
     }
     bar.finish_and_clear();
+    if change == Change::Rerun && !changed.is_empty() && rows.iter().any(|row| row.status.phase == "Tombstoned") {
+        output::warn(&"a tombstoned Execution can still resume beside its rerun; cancel it if it must not");
+    }
     if args.output.is_json() {
         output::print_json(&json!({"dryRun": args.dry_run, "changed": changed, "failed": failed}))?;
     } else if changed.len() + failed.len() > 1 && !args.dry_run {
@@ -188,7 +99,7 @@ pub async fn run(change: Change, mut args: Args, outer: Access) -> Result<ExitCo
 
 fn paced<'a>(
     change: Change,
-    args: &Args,
+    args: &'a Args,
     session: &'a Session,
     rows: &'a [Row],
 ) -> impl futures::Stream<Item = (&'a Row, Result<Option<String>, Error>)> + use<'a> {
@@ -197,11 +108,18 @@ fn paced<'a>(
     let turns = stream::poll_fn(
         move |context| if is_dry_run { Some(()).into() } else { ticks.poll_tick(context).map(|_| Some(())) },
     );
+    let is_wanted = move |row: &Row| {
+        if args.names.is_empty() {
+            args.selection.fits(row) && change.selects(row)
+        } else {
+            change.obstacle(row).is_none()
+        }
+    };
     let apply = move |(row, ())| async move {
         let result = match change.obstacle(row) {
             Some(obstacle) => Err(Error::of(obstacle)),
             None if is_dry_run => Ok(None),
-            None => change.apply(session, row).await.map_err(|error| session.explain(error)),
+            None => change.apply(session, row, is_wanted).await,
         };
         (row, result)
     };

@@ -14,7 +14,7 @@ use super::{
     access::{self, Session},
     output::{self, Error},
 };
-use crate::api::{Budget, Execution, PackReconcile};
+use crate::api::{Budget, Execution, PackReason, PackReconcile, Reason, text};
 
 /// A page is held whole, and one object may take a megabyte.
 const PAGE: u32 = 250;
@@ -62,6 +62,16 @@ impl FromStr for Name {
 }
 
 impl Name {
+    pub fn as_str(&self) -> &str {
+        &self.name
+    }
+
+    /// For a command that takes no other kind.
+    pub fn of_execution(text: &str) -> Result<String, String> {
+        let Self { kind, name } = text.parse()?;
+        if kind == Some(Kind::PackReconcile) { Err("this is for Executions only".to_owned()) } else { Ok(name) }
+    }
+
     /// A bare name is an Execution's, and failing that a PackReconcile's.
     pub async fn get<T: serde::de::DeserializeOwned>(&self, session: &Session) -> Result<T, Error> {
         let get = async |kind: Kind| {
@@ -88,16 +98,28 @@ pub struct Row {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Metadata {
     pub name: String,
     pub namespace: String,
     pub uid: String,
+    pub resource_version: String,
+    #[serde(default)]
+    pub annotations: Annotations,
+}
+
+#[derive(Default, Deserialize)]
+pub struct Annotations {
+    #[serde(rename = "redrive.dev/rerunAs")]
+    pub rerun_as: Option<String>,
 }
 
 #[derive(Deserialize)]
 pub struct Spec {
     #[serde(default)]
     pub suspend: bool,
+    #[serde(default)]
+    pub cancel: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -139,11 +161,26 @@ pub struct Selection {
     #[arg(short = 'A', long)]
     pub all_namespaces: bool,
     /// Only objects with these labels, such as team=shop
-    #[arg(short = 'l', long, value_name = "LABELS")]
+    #[arg(short = 'l', long, value_name = "LABELS", value_parser = labels)]
     pub selector: Option<String>,
     /// Only objects with this reason in their status, such as ChainGap
-    #[arg(long)]
-    pub reason: Option<String>,
+    #[arg(long, value_parser = reason)]
+    pub reason: Option<&'static str>,
+    /// Only Executions that stand at this step
+    #[arg(long, value_name = "NAME")]
+    pub step: Option<String>,
+}
+
+/// An unset variable in a script must not select everything.
+fn labels(text: &str) -> Result<String, &'static str> {
+    if text.trim().is_empty() { Err("it is empty, and would select everything") } else { Ok(text.to_owned()) }
+}
+
+fn reason(text: &str) -> Result<&'static str, String> {
+    let mut known = Reason::WORDS.iter().chain(PackReason::WORDS).copied();
+    let meant = text::did_you_mean(text, known.clone());
+    let cure = if meant.is_empty() { "; see the REASON column of redrive stuck" } else { &meant };
+    known.find(|word| word.eq_ignore_ascii_case(text)).ok_or_else(|| format!("there is no such reason{cure}"))
 }
 
 #[derive(Deserialize)]
@@ -155,6 +192,16 @@ struct Page {
 impl Selection {
     pub fn namespace<'a>(&self, session: &'a Session) -> Option<&'a str> {
         Some(session.namespace.as_str()).filter(|_| !self.all_namespaces)
+    }
+
+    pub fn is_narrowed(&self) -> bool {
+        self.selector.is_some() || self.reason.is_some() || self.step.is_some()
+    }
+
+    /// Whether its status is as wanted. The API server judges its labels.
+    pub fn fits(&self, Row { status, .. }: &Row) -> bool {
+        self.reason.is_none_or(|reason| status.reason == reason)
+            && self.step.as_ref().is_none_or(|step| status.step == *step)
     }
 
     /// Gives each selected object that has not succeeded to `visit`.
@@ -174,12 +221,10 @@ impl Selection {
     async fn each_of(&self, session: &Session, kind: Kind, visit: &mut impl FnMut(Row)) -> kube::Result<()> {
         let mut params = ListParams::default().limit(PAGE).fields("status.phase!=Succeeded");
         params.label_selector = self.selector.clone();
-        let has_reason =
-            |row: &Row| self.reason.as_ref().is_none_or(|reason| row.status.reason.eq_ignore_ascii_case(reason));
         loop {
             let request = kind.request(self.namespace(session)).list(&params).map_err(kube::Error::BuildRequest)?;
             let page: Page = session.client.request(request).await?;
-            page.items.into_iter().map(Row::with_trigger).filter(has_reason).for_each(&mut *visit);
+            page.items.into_iter().map(Row::with_trigger).filter(|row| self.fits(row)).for_each(&mut *visit);
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 return Ok(());

@@ -2,6 +2,7 @@
 
 mod access;
 mod bulk;
+mod change;
 mod explain;
 mod listing;
 mod manifest;
@@ -18,7 +19,7 @@ use std::{panic, process::ExitCode, thread};
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use self::{access::Access, bulk::Change, output::Error};
+use self::{access::Access, change::Change, output::Error};
 use crate::{api, net, workflow};
 
 /// A Kubernetes operator for work that must finish, or else stop costing anything and say why

@@ -130,12 +130,13 @@ fn param(name: &str, given: Given, specs: [&Value; 2]) -> Result<Value, Error> {
         .flatten()
         .map(|(name, value)| (name.clone(), value.clone()))
         .collect();
-    // A param needs no default, so only one that no expression names can be a slip.
+    // A param needs no default, so only one that no expression names either is a slip.
     let is_named =
         |spec: &&Value| spec.to_string().split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word == name);
-    let meant = text::did_you_mean(name, defaults.keys().map(String::as_str));
-    if !defaults.contains_key(name) && !specs.iter().any(is_named) && !meant.is_empty() {
-        return Err(Error::of(format!("-p {name}: there is no such param{meant}")));
+    if !defaults.contains_key(name) && !specs.iter().any(is_named) {
+        let meant = text::did_you_mean(name, defaults.keys().map(String::as_str));
+        let cure = if meant.is_empty() { "; if it is meant, give it a default in spec.params" } else { &meant };
+        return Err(Error::of(format!("-p {name}: no step names this param{cure}")));
     }
     match (given, defaults.get(name)) {
         (Given::Text(text), None | Some(Value::String(_) | Value::Null)) => Ok(text.into()),

@@ -5,7 +5,8 @@ use std::{path::Path, process::ExitCode};
 use serde_json::{Value, json};
 
 use super::{
-    access::{self, Access},
+    access::Access,
+    listing::Name,
     output::{self, Error, Output, clean},
 };
 use crate::{
@@ -17,7 +18,7 @@ use crate::{
 #[group(skip)]
 pub struct Args {
     /// The Execution
-    #[arg(value_parser = |text: &str| access::name(text.strip_prefix("execution/").unwrap_or(text)))]
+    #[arg(value_parser = Name::of_execution)]
     name: String,
     /// What happened, such as payment.settled
     #[arg(long = "type", value_name = "TYPE", allow_hyphen_values = true)]
@@ -48,7 +49,7 @@ pub async fn run(Args { name, type_, id, prev, data, output, access }: Args, out
     if output.is_json() {
         output::print_json(&json!({"id": event.id, "duplicate": !is_new}))?;
     } else {
-        let outcome = if is_new { "appended" } else { "was there already" };
+        let outcome = if is_new { "appended" } else { "was there already, and stays as it was" };
         output::print(&format!("execution/{name}: event {} {outcome}", clean(&event.id)))?;
     }
     Ok(ExitCode::SUCCESS)

@@ -36,8 +36,10 @@ struct Group {
     tombstoned: usize,
     /// When the one that has been longest in its phase was blocked or tombstoned.
     oldest_since: Option<Timestamp>,
-    /// That of the first object.
+    /// The commonest, which the first object has.
     message: String,
+    /// How many objects have that message.
+    message_count: usize,
     objects: Vec<Object>,
 }
 
@@ -45,12 +47,27 @@ struct Group {
 struct Object {
     namespace: String,
     name: String,
+    #[serde(skip)]
+    message: String,
+}
+
+impl Group {
+    fn lead_with_commonest_message(&mut self) {
+        let mut counts = BTreeMap::<_, (usize, Reverse<usize>)>::new();
+        for (at, object) in self.objects.iter().enumerate() {
+            counts.entry(&object.message).or_insert((0, Reverse(at))).0 += 1;
+        }
+        let Some((count, Reverse(first))) = counts.into_values().max() else { return };
+        self.objects[..=first].rotate_right(1);
+        (self.message, self.message_count) = (self.objects[0].message.clone(), count);
+    }
 }
 
 pub async fn run(args: Args, outer: Access) -> Result<ExitCode, Error> {
     let (session, mut groups) = (args.access.connect(outer).await?, BTreeMap::new());
     args.selection.each(&session, Kind::BOTH, |row| add(&mut groups, row)).await?;
     let mut groups: Vec<_> = groups.into_values().collect();
+    groups.iter_mut().for_each(Group::lead_with_commonest_message);
     groups.sort_by_key(|group| Reverse(group.count));
     if args.output.is_json() {
         output::print_json(&serde_json::json!({"groups": groups}))?;
@@ -59,7 +76,8 @@ pub async fn run(args: Args, outer: Access) -> Result<ExitCode, Error> {
             .selection
             .namespace(&session)
             .map_or("any namespace".to_owned(), |name| format!("the namespace {name}"));
-        output::note(&format!("Nothing is stuck in {}.", clean(&place)));
+        let which = if args.selection.is_narrowed() { " that is selected" } else { "" };
+        output::note(&format!("Nothing{which} is stuck in {}.", clean(&place)));
     } else {
         output::print(&describe(&groups, &args.selection, &session))?;
     }
@@ -73,11 +91,11 @@ fn add(groups: &mut BTreeMap<(Kind, String, String), Group>, row: Row) {
     let Row { kind, metadata, status, .. } = row;
     let (reason, step, message) = (status.reason, status.step, status.message);
     let key = (kind, reason.clone(), step.clone());
-    let group = groups.entry(key).or_insert(Group { kind, reason, step, message, ..Group::default() });
+    let group = groups.entry(key).or_insert(Group { kind, reason, step, ..Group::default() });
     group.count += 1;
     group.tombstoned += usize::from(status.tombstoned_at.is_some());
     group.oldest_since = group.oldest_since.into_iter().chain(status.tombstoned_at.or(status.budget.since())).min();
-    group.objects.push(Object { namespace: metadata.namespace, name: metadata.name });
+    group.objects.push(Object { namespace: metadata.namespace, name: metadata.name, message });
 }
 
 fn describe(groups: &[Group], selection: &Selection, session: &Session) -> String {
@@ -85,19 +103,23 @@ fn describe(groups: &[Group], selection: &Selection, session: &Session) -> Strin
     let row = |group: &Group| {
         let (Group { kind, reason, step, count, tombstoned, .. }, example) = (group, &group.objects[0]);
         let oldest = group.oldest_since.map(|since| output::span(since, now)).unwrap_or_default();
-        let namespace = if selection.all_namespaces { format!("{}/", example.namespace) } else { String::new() };
-        let (count, tombstoned, example) = (count.to_string(), tombstoned.to_string(), namespace + &example.name);
+        let place = if selection.all_namespaces { format!(" -n {}", example.namespace) } else { String::new() };
+        let (count, tombstoned, example) = (count.to_string(), tombstoned.to_string(), example.name.clone() + &place);
         vec![count, tombstoned, format!("{kind:?}"), reason.clone(), step.clone(), oldest, example]
     };
     let mut text =
         output::table(&["COUNT", "TOMBSTONED", "KIND", "REASON", "STEP", "OLDEST", "EXAMPLE"], groups.iter().map(row));
-    for Group { kind, reason, message, objects, .. } in groups.iter().take(EXAMPLES) {
+    for Group { kind, reason, step, count, message, message_count, objects, .. } in groups.iter().take(EXAMPLES) {
         let (name, access) = (format!("{}/{}", kind.word(), objects[0].name), &session.access);
-        text += &format!("\n\n{}: {}", style(clean(reason)).bold(), clean(message));
+        let share =
+            if message_count < count { format!(" ({message_count} of {count} say this)") } else { String::new() };
+        text += &format!("\n\n{}{share}: {}", style(clean(reason)).bold(), clean(message));
         text += &format!("\n  look:        {}", access.own_command(&["why", &name], Some(&objects[0].namespace)));
         if super::explain::waking_helps(reason) {
             let labels = selection.selector.iter().flat_map(|labels| ["-l", labels]);
-            let words: Vec<_> = ["wake", "--reason", reason].into_iter().chain(labels).collect();
+            let is_shared = selection.step.is_some() || groups.iter().filter(|it| it.reason == *reason).count() > 1;
+            let step = (is_shared && !step.is_empty()).then_some(["--step", step]).into_iter().flatten();
+            let words: Vec<_> = ["wake", "--reason", reason].into_iter().chain(step).chain(labels).collect();
             text += &format!("\n  once mended: {}", access.own_command(&words, selection.namespace(session)));
         }
     }

@@ -45,10 +45,13 @@ pub fn run(args: &Args) -> Result<ExitCode, Error> {
             report.findings.extend(document.check().into_iter().map(|finding| InFile { file: file.clone(), finding }));
         }
     }
+    if report.checked + report.skipped + report.unreadable.len() == 0 {
+        return Err(Error::of("there is no object to check; folders within a folder are not read"));
+    }
     let errors = report.findings.iter().filter(|found| found.finding.severity == Severity::Error).count();
     if args.output.is_json() {
         output::print_json(&report)?;
-    } else if report.checked + report.skipped > 0 || report.unreadable.is_empty() {
+    } else if report.checked + report.skipped > 0 {
         for InFile { file, finding } in &report.findings {
             let severity =
                 if finding.severity == Severity::Error { style("error").red() } else { style("warning").yellow() };

@@ -1,7 +1,11 @@
 //! What to do about an object, as commands to paste.
 
+use std::collections::BTreeSet;
+
 use kube::ResourceExt;
+use regex_lite::Regex;
 use serde::Serialize;
+use serde_json::json;
 
 use crate::{
     api::{Execution, Key, PackReason, PackReconcile, Phase, Reason, StepPhase, StepStatus, marks},
@@ -52,11 +56,16 @@ impl Adviser<'_> {
         self.own("Once the cause is mended, try it again now:", "wake", &[])
     }
 
-    fn event(&self, awaited: Awaited) -> Advice {
+    /// `data` is what the steps read of the event.
+    fn event(&self, awaited: Awaited, data: &[String]) -> Advice {
         match awaited {
             Awaited::Type(type_) => {
-                let text = "Send the event, with --data if the steps read any:";
-                self.own(text, "send", &["--type", type_.as_deref().unwrap_or("TYPE")])
+                let type_ = type_.as_deref().unwrap_or("TYPE");
+                if data.is_empty() {
+                    return self.own("Send the event:", "send", &["--type", type_]);
+                }
+                let text = format!("Send the event, with your own JSON. The steps read {}:", data.join(", "));
+                self.own(&text, "send", &["--type", type_, "--data", "JSON"])
             }
             Awaited::Id(id) => {
                 let text = format!(
@@ -76,7 +85,7 @@ impl Adviser<'_> {
                 self.kubectl("Read its logs:", &["logs", "-l", &pods?, "--tail", "100"])
             }
             (StepPhase::Blocked | StepPhase::Waiting, Reason::AwaitingEvent | Reason::ChainGap) => {
-                self.event(awaited(execution, key)?)
+                self.event(awaited(execution, key)?, &data_read(execution, key))
             }
             (StepPhase::Blocked, Reason::PolicyMissing) => Advice {
                 text: format!("Apply the StepPolicy {:?}. It then resumes by itself.", policy()),
@@ -93,6 +102,18 @@ impl Adviser<'_> {
             _ => return None,
         })
     }
+}
+
+/// The paths into an `event` step's data that its own expressions and those of other steps spell out.
+fn data_read(execution: &Execution, key: Key) -> Vec<String> {
+    let own = execution.step(key.step);
+    let by_name = format!(r"\bsteps\W+{}\W+output(?:\[\w+\])?", regex_lite::escape(&own.name));
+    let places = [(json!(own), r"(?:^|[^.\w])(?:event|output)"), (json!(execution.sections()), &by_name)];
+    let paths = places.iter().flat_map(|(text, owner)| {
+        let (text, path) = (text.to_string(), Regex::new(&format!(r"{owner}\.(data\b(?:\.\w+\b)*)")).ok());
+        Vec::from_iter(path.iter().flat_map(|path| path.captures_iter(&text)).map(|found| found[1].to_owned()))
+    });
+    Vec::from_iter(BTreeSet::from_iter(paths))
 }
 
 pub fn execution(execution: &Execution, access: &Access) -> Vec<Advice> {

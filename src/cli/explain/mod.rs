@@ -112,13 +112,13 @@ fn account(standing: &Standing, terms: &Terms, is_assumed: bool, now: Timestamp)
     let budget = &standing.budget;
     if let Some(at) = standing.tombstoned_at {
         let bound = standing.condition("Tombstoned").map_or("", |condition| &condition.reason);
-        let again = if budget.give_ups() > 1 { format!(", for time {}", budget.give_ups()) } else { String::new() };
+        let again = if budget.give_ups() > 1 { format!(", {} times in all", budget.give_ups()) } else { String::new() };
         return vec![("Budget", format!("ran out {} ago ({bound}){again}; it is no longer polled", span(at, now)))];
     }
     let Some(since) = budget.since() else { return Vec::new() };
     let of = |bound: String| if bound == "0" { String::new() } else { format!(" of {bound}") };
     let (polls, stall) = (of(terms.max_noops.to_string()), of(terms.max_stall.to_string()));
-    let caveat = if is_assumed { " (at the operator's default flags)" } else { "" };
+    let caveat = if is_assumed { " (unset bounds at the operator's defaults)" } else { "" };
     let next = match budget.next_poll_at() {
         Some(at) if at > now => format!("in {}", span(now, at)),
         Some(at) => format!("due for {}", span(at, now)),

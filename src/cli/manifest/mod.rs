@@ -55,13 +55,9 @@ impl fmt::Display for Finding {
 /// The objects of a file, with those of a `List` in its place.
 pub fn read(path: &Path) -> Result<Vec<Document>, Error> {
     let text = output::read(path)?;
-    let not_yaml =
-        |error: serde_saphyr::Error| Error::of(format!("{} is not YAML: {}", path.display(), error.without_snippet()));
-    let values: Vec<Value> = serde_saphyr::from_multiple(&text).map_err(not_yaml)?;
+    let (values, lines) = (parse::<Value>(&text, path)?, parse::<Spanned<Lines>>(&text, path)?);
     let mut documents = Vec::new();
-    for (mut value, lines) in
-        values.into_iter().zip(serde_saphyr::from_multiple::<Spanned<Lines>>(&text).map_err(not_yaml)?)
-    {
+    for (mut value, lines) in values.into_iter().zip(lines) {
         match value["kind"].as_str() {
             Some("List") => {
                 let items = value["items"].as_array_mut().map(std::mem::take).unwrap_or_default();
@@ -79,6 +75,16 @@ pub fn read(path: &Path) -> Result<Vec<Document>, Error> {
         }
     }
     Ok(documents)
+}
+
+/// As kubectl reads YAML: `0644` is octal. The size of the text bounds all but what aliases can repeat.
+fn parse<T: DeserializeOwned>(text: &str, path: &Path) -> Result<Vec<T>, Error> {
+    let budget = serde_saphyr::budget! { max_documents: usize::MAX, max_nodes: usize::MAX, max_events: usize::MAX };
+    let options = serde_saphyr::options! { legacy_octal_numbers: true, with_snippet: false, budget: budget };
+    serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
+        let problem = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+        Error::of(format!("{} is not YAML: {problem}", path.display()))
+    })
 }
 
 impl Document {

@@ -13,8 +13,7 @@ use crate::{
 };
 
 pub fn check(object: &Value, schema: &Value) -> Vec<InvalidSpec> {
-    let (mut object, mut schema, mut walk) = (object.clone(), schema.clone(), Walk::default());
-    drop_nulls(&mut object);
+    let (mut schema, mut walk) = (schema.clone(), Walk::default());
     // The API server ignores a manifest's status, and checks its metadata by rules of its own.
     let metadata = schemars::schema_for!(ObjectMeta).to_value();
     let fields = metadata["properties"].as_object().into_iter().flatten().map(|(name, field)| match &field["type"] {
@@ -23,13 +22,29 @@ pub fn check(object: &Value, schema: &Value) -> Vec<InvalidSpec> {
     });
     schema["properties"]["metadata"] = json!({"type": "object", "properties": Map::from_iter(fields)});
     ["apiVersion", "kind", "status"].into_iter().for_each(|field| schema["properties"][field] = json!({}));
-    walk.value(&object, &schema, "");
+    walk.value(object, &schema, "");
     match object["metadata"]["name"].as_str().map(access::name) {
         Some(Err(problem)) => walk.fault("metadata.name", problem),
         None if object["metadata"]["generateName"].is_null() => walk.fault("metadata", "name is missing"),
         _ => {}
     }
+    for (name, value) in object["metadata"]["labels"].as_object().into_iter().flatten() {
+        if !is_label(name, value.as_str().unwrap_or_default()) {
+            let rule = "a label's name and value each have up to 63 letters and digits, with - _ and . between them";
+            walk.fault(&format!("metadata.labels.{name}"), rule);
+        }
+    }
     walk.faults
+}
+
+fn is_label(name: &str, value: &str) -> bool {
+    let is_word = |text: &str| {
+        let is_joint = |c: char| "-_.".contains(c);
+        let has_its_letters = text.chars().all(|c| c.is_ascii_alphanumeric() || is_joint(c));
+        has_its_letters && text.len() <= 63 && text.trim_matches(is_joint) == text
+    };
+    let (prefix, name) = name.split_once('/').map_or((None, name), |(prefix, name)| (Some(prefix), name));
+    prefix.is_none_or(|prefix| access::name(prefix).is_ok()) && !name.is_empty() && is_word(name) && is_word(value)
 }
 
 /// The API server reads a field that is null as one that is left out.
@@ -83,6 +98,7 @@ impl Walk {
         for (name, field) in fields {
             let path = format!("{path}.{name}");
             match schema["properties"].as_object().map(|known| (known, known.get(name))) {
+                Some((_, Some(_))) | None if field.is_null() => {}
                 Some((_, Some(schema))) => self.value(field, schema, &path),
                 Some((known, None)) => {
                     self.fault(
@@ -142,7 +158,8 @@ fn wrong_type(value: &Value, schema: &Value) -> Option<String> {
         "array" => (value.is_array(), "a list"),
         _ => (value.is_object(), "an object"),
     };
-    (!fits).then(|| format!("this must be {wanted}"))
+    let fields = Vec::from_iter(required(schema)).join(" and ");
+    (!fits).then(|| format!("this must be {wanted}{}{fields}", if fields.is_empty() { "" } else { " with " }))
 }
 
 fn out_of_bounds(value: &Value, schema: &Value) -> Option<String> {
@@ -150,7 +167,13 @@ fn out_of_bounds(value: &Value, schema: &Value) -> Option<String> {
         Value::Number(number) => (number.as_f64()?, "minimum", "maximum", "be", ""),
         Value::String(text) => (text.chars().count() as f64, "minLength", "maxLength", "have", " characters"),
         Value::Array(items) => (items.len() as f64, "minItems", "maxItems", "have", " entries"),
-        Value::Object(fields) => (fields.len() as f64, "minProperties", "maxProperties", "have", " of its fields"),
+        Value::Object(fields) => (
+            fields.values().filter(|field| !field.is_null()).count() as f64,
+            "minProperties",
+            "maxProperties",
+            "have",
+            " of its fields",
+        ),
         _ => return None,
     };
     match (schema[least].as_f64(), schema[most].as_f64()) {
@@ -163,10 +186,11 @@ fn out_of_bounds(value: &Value, schema: &Value) -> Option<String> {
     }
 }
 
+fn required(schema: &Value) -> impl Iterator<Item = &str> {
+    schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str)
+}
+
 fn missing(value: &Value, schema: &Value) -> Vec<String> {
-    fn required(schema: &Value) -> impl Iterator<Item = &str> {
-        schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str)
-    }
     let mut problems: Vec<_> =
         required(schema).filter(|name| value[name].is_null()).map(|name| format!("{name} is missing")).collect();
     let choices: Vec<_> = schema["oneOf"].as_array().into_iter().flatten().flat_map(required).collect();
@@ -179,7 +203,8 @@ fn missing(value: &Value, schema: &Value) -> Vec<String> {
 /// A rule about edits names `oldSelf`, so here it cannot be evaluated, and is not broken.
 fn breaks(value: &Value, rule: &Value) -> bool {
     let Ok(rule) = Expr::compile(rule["rule"].as_str().unwrap_or_default(), "") else { return false };
-    let mut scope = Scope::new();
-    scope.bind("self", value);
+    let (mut scope, mut value) = (Scope::new(), value.clone());
+    drop_nulls(&mut value);
+    scope.bind("self", &value);
     matches!(scope.holds(&rule), Ok(false))
 }

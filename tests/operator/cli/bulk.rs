@@ -82,3 +82,49 @@ async fn changes_come_no_faster_than_the_rate() {
     let at: jiff::Timestamp = last.annotations()[redrive::api::REQUESTED_AT].parse().unwrap();
     assert!(at.duration_since(start).as_millis() >= 1000);
 }
+
+#[tokio::test]
+async fn work_that_recovers_before_its_turn_is_not_cancelled() {
+    let (world, shell) = begin().await;
+    let (_operator, proxy) = (world.operator(&[]).await, world.cluster.proxy().await);
+    let spec = "steps: [{name: a, event: {type: t}}, {name: b, needs: [a], sleep: 1h}]";
+    for name in world.create_many("run", 2, spec).await {
+        world.reaches(&name, Phase::Blocked).await;
+    }
+    // The list is answered as it was before the event.
+    let list = world.executions.list(&Default::default()).await.unwrap();
+    proxy.inject(move |request| request.contains("limit=250").then(|| reply(200, json!(list))));
+    shell.reach(&proxy.url);
+    world.append("run-1", "{id: e1, type: t}").await;
+    world.reaches("run-1", Phase::Waiting).await;
+
+    let report = shell.json("redrive cancel --reason AwaitingEvent").await;
+    assert_eq!((&report["changed"][0]["name"], &report["failed"][0]["name"]), (&json!("run-0"), &json!("run-1")));
+    assert!(!world.executions.get("run-1").await.unwrap().spec.cancel);
+}
+
+#[tokio::test]
+async fn a_selector_passes_over_what_has_been_rerun() {
+    let (world, mut shell) = begin().await;
+    let _operator = world.operator(&[]).await;
+    world.template("t", &format!("{HASTY}\n{WAITING}")).await;
+    world.create("broken", "template: t").await;
+    world.reaches("broken", Phase::Tombstoned).await;
+    let mended = r#"--patch={"spec": {"steps": [{"name": "mended", "sleep": 0}]}}"#;
+    world.kubectl(&["patch", "executiontemplate", "t", "--type=merge", mended]).await.unwrap();
+    crate::templates::checked(&world, "t").await;
+    for command in ["rerun --all", "rerun --all", "wake --all"] {
+        shell.run(&format!("redrive {command}")).await;
+    }
+    assert_eq!(world.names().await.len(), 2);
+    assert_snapshot!(shell.transcript());
+}
+
+#[tokio::test]
+async fn a_slip_selects_nothing() {
+    let (_world, mut shell) = begin().await;
+    for command in ["wake", "cancel -l ''", "stuck --reason ChainGapp", "wake --reason Tombstoned"] {
+        assert_eq!(shell.run(&format!("redrive {command}")).await.code, 2);
+    }
+    assert_snapshot!(shell.transcript());
+}

@@ -4,8 +4,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::*;
 
-const GREET: &str =
-    "{params: {who: world, times: 1, tags: []}, steps: [{name: say, sleep: 0, when: params.times > 0}]}";
+const GREET: &str = "{params: {who: world, times: 1, tags: []}, steps: [{name: say, sleep: 0, when: params.times > params.more.a && params.eq != 1}]}";
 
 #[tokio::test]
 async fn watching_ends_with_the_outcome_as_the_exit_code() {
@@ -55,12 +54,25 @@ async fn params_take_the_type_of_their_defaults() {
     let line = r#"redrive run --template greet -p who=007 -p times=2 -p 'tags=["a"]' -p 'more:={"a": 1}' -p eq=a=b"#;
     let params = json!({"who": "007", "times": 2, "tags": ["a"], "more": {"a": 1}, "eq": "a=b"});
     assert_eq!(shell.json(line).await["spec"]["params"], params);
-    for rest in ["", "--name mine", "--name mine", "-p who", "-p times=often", "-p tims=2", "-p 'who:={'"] {
+    for rest in ["", "--name mine", "--name mine", "-p who", "-p times=often", "-p tims=2", "-p zone=us", "-p 'who:={'"]
+    {
         shell.run(format!("redrive run --template greet {rest}").trim_end()).await;
     }
     shell.run("redrive run --template absent").await;
     assert_eq!(world.names().await.len(), 3);
     assert_snapshot!(shell.transcript());
+}
+
+#[tokio::test]
+async fn a_file_means_what_it_means_to_kubectl() {
+    let (_world, shell) = begin().await;
+    let spec = "{params: {mode: 0644, flag: yes, text: '007'}, steps: [{name: a, sleep: 0}]}";
+    shell.write(
+        "a.yaml",
+        format!("apiVersion: redrive.dev/v1alpha1\nkind: Execution\nmetadata: {{generateName: a-}}\nspec: {spec}"),
+    );
+    let params = async |line| shell.json(line).await["spec"]["params"].take();
+    assert_eq!(params("redrive run a.yaml").await, params("kubectl create -f a.yaml").await);
 }
 
 #[tokio::test]

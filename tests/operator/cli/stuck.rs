@@ -25,6 +25,23 @@ async fn the_commonest_cause_comes_first_and_one_pasted_command_recovers_it() {
     assert_snapshot!(shell.transcript());
 }
 
+#[tokio::test]
+async fn a_group_shows_its_commonest_message_and_a_command_for_itself_alone() {
+    let (world, mut shell) = begin().await;
+    let _operator = world.operator(&[]).await;
+    for (name, step, secret) in
+        [("a", "pay", "rare"), ("b", "pay", "usual"), ("c", "pay", "usual"), ("d", "ship", "usual")]
+    {
+        let call =
+            format!("{{url: 'http://127.0.0.1:1', secretHeaders: {{Authorization: {{name: {secret}, key: k}}}}}}");
+        world.create(name, &format!("steps: [{{name: {step}, http: {call}}}]")).await;
+        world.reaches(name, Phase::Blocked).await;
+    }
+    let offer = shell.run("KUBECONFIG=absent:kubeconfig redrive stuck").await;
+    shell.paste(&offer, "wake").await;
+    assert_snapshot!(shell.transcript());
+}
+
 /// On a cluster of its own, so that `-A` finds only these.
 async fn two_namespaces(each: usize, spec: &str) -> [World; 2] {
     let cluster = Cluster::private().await;

@@ -56,6 +56,10 @@ async fn each_fault_has_its_file_line_and_field() {
     shell.run("redrive validate photo.yaml absent.yaml examples/hello.yaml").await;
     shell.run("printf 'a: 1\\n\\tb: [' | redrive validate -").await;
     shell.run("echo some words | redrive validate -").await;
+    shell.run("printf 'kind: a\\nkind: b' | redrive validate -").await;
+    shell.run("true | redrive validate -").await;
+    shell.run("sed 's/name: hello/{name: a-, labels: {a b: c}}/; s/needs: .*/retyr:/' examples/hello.yaml | redrive validate -").await;
+    shell.run("yes -- '--- {kind: ConfigMap}' | head -n 2000 | redrive validate -").await;
     shell.run("yes | redrive validate -").await;
     assert_snapshot!(shell.transcript());
 }

@@ -63,3 +63,18 @@ async fn what_is_missing_or_refused_is_named() {
     }
     assert_snapshot!(shell.transcript());
 }
+
+#[tokio::test]
+async fn an_event_whose_data_is_read_is_not_offered_without_it() {
+    let (world, mut shell) = begin().await;
+    let _operator = world.operator(&[]).await;
+    let steps = "
+steps:
+  - {name: the-review, event: {type: review, match: event.data.by != ''}}
+  - {name: ship, needs: [the-review], when: \"steps['the-review'].output.data.verdict.ok\", sleep: 0}";
+    world.create("release", &format!("{HASTY}{steps}")).await;
+    world.reaches("release", Phase::Tombstoned).await;
+    let offer = shell.run("redrive why release | tail -n 2").await;
+    shell.paste(&offer, "send").await;
+    assert_snapshot!(shell.transcript());
+}
