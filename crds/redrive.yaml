@@ -2279,6 +2279,7 @@ spec:
                       - MaxStuck
                       - Suspended
                       - TemplateMissing
+                      - TemplateInvalid
                       - StartFailed
                       - Undecodable
                       type: string
@@ -2304,6 +2305,7 @@ spec:
                 - MaxStuck
                 - Suspended
                 - TemplateMissing
+                - TemplateInvalid
                 - StartFailed
                 - Undecodable
                 type: string
@@ -2348,6 +2350,7 @@ spec:
                     - MaxStuck
                     - Suspended
                     - TemplateMissing
+                    - TemplateInvalid
                     - StartFailed
                     - Undecodable
                     type: string

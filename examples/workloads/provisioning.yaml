@@ -46,6 +46,7 @@ spec:
         until: response.body.state != 'starting'
         output: response.body.state
   finally:
+    # A cancel during the reserve call leaves no id to roll back by, so the API should expire what is never started.
     - name: roll-back
       when: execution.outcome != 'Succeeded' && steps.reserve.phase == 'Succeeded'
       retry: {exhausted: Block}

@@ -146,6 +146,7 @@ words! {
         MaxStuck,
         Suspended,
         TemplateMissing,
+        TemplateInvalid,
         StartFailed,
         Undecodable,
     }

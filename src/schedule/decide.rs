@@ -72,16 +72,15 @@ pub fn decide(
         return decision.conclude(template, Health::Ready, None, now);
     };
     let due = clock.at_or_before(now).unwrap_or(missed).max(missed);
-    let mut earlier = runs.iter().filter(|(_, run)| run.is_active() && run.scheduled_at != Some(due));
-    match (schedule.concurrency_policy, earlier.clone().next()) {
+    let earlier = runs.iter().filter(|(_, run)| !run.has_ended() && run.scheduled_at != Some(due));
+    match (schedule.concurrency_policy, earlier.clone().find(|(_, run)| run.is_active())) {
         (Some(ConcurrencyPolicy::Forbid), Some((name, _))) => {
             decision.status.next_scheduled_at = Some(missed);
             let message = format!("the next run waits for Execution {name} to end");
             return decision.conclude(template, Health::Ready, Some(("AwaitingRun", message)), now);
         }
         (Some(ConcurrencyPolicy::Replace), _) => {
-            decision.cancel =
-                earlier.by_ref().filter(|(_, run)| !run.is_cancelled).map(|(name, _)| name.clone()).collect();
+            decision.cancel = earlier.filter(|(_, run)| !run.is_cancelled).map(|(name, _)| name.clone()).collect();
         }
         _ => {}
     }

@@ -120,6 +120,8 @@ fn replace_cancels_the_earlier_run_and_never_the_new_one() {
     let mut simulation = Simulation::new("cron: '@hourly', concurrencyPolicy: Replace", "2026-01-01T00:30Z");
     assert!(simulation.wait(30).cancel.is_empty());
     assert_eq!(simulation.wait(60).cancel, ["t-20260101-0100"]);
+    simulation.put_runs_in(Phase::Tombstoned);
+    assert!(simulation.wait(60).cancel.contains(&"t-20260101-0200".to_owned()));
 }
 
 #[test]

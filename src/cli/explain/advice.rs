@@ -25,7 +25,8 @@ pub struct Advice {
 /// Whether a cause is one that may have been mended where the operator cannot see it.
 pub fn waking_helps(reason: &str) -> bool {
     let needs_more = ["AwaitingEvent", "ChainGap", "Undecodable", "MaxStuck"];
-    !needs_more.contains(&reason) && !["CircuitOpen", "PolicyMissing", "TemplateMissing"].contains(&reason)
+    let resumes_by_itself = ["CircuitOpen", "PolicyMissing", "TemplateMissing", "TemplateInvalid"];
+    !needs_more.contains(&reason) && !resumes_by_itself.contains(&reason)
 }
 
 struct Adviser<'a> {
@@ -159,6 +160,7 @@ pub fn pack(pack: &PackReconcile, access: &Access) -> Vec<Advice> {
     let runs = format!("{}={}", marks::TRIGGER, marks::label(&pack.name_any()));
     let is_full = status.trigger.as_ref().is_some_and(|trigger| trigger.reason == Some(PackReason::MaxStuck));
     let words = ["get", "executions", "-l", &runs, "--field-selector", "status.phase!=Succeeded"];
-    let look = is_full.then(|| adviser.kubectl("The trigger goes on once these are woken or deleted:", &words));
+    let look = is_full
+        .then(|| adviser.kubectl("The trigger goes on once these are woken, or rerun and then deleted:", &words));
     status.reason.map(|_| adviser.wake()).into_iter().chain(look).collect()
 }

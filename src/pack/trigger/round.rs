@@ -12,12 +12,15 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use crate::{
-    api::{self, Execution, PackReason, PackReconcile, Phase, Trigger, TriggerStatus, marks, text},
+    api::{
+        self, Execution, ExecutionTemplateSpec, PackReason, PackReconcile, Phase, Trigger, TriggerStatus, marks, text,
+    },
     cluster::{Run, Runs, Starter},
     pack::{
         Failure, Indexer,
         catalog::{Catalog, Started, Unstarted, Wanted},
     },
+    workflow::{InvalidSpec, Plan},
 };
 
 const MAX_ACTIVE: u32 = 20;
@@ -36,6 +39,8 @@ pub struct Rounds {
     namespace: String,
     label: String,
     catalog: Option<Box<dyn Catalog>>,
+    /// The template as it was last compiled, and what was wrong with it.
+    checked: Option<(Arc<ExecutionTemplateSpec>, Option<InvalidSpec>)>,
     /// The newest of the pending packs, when they were read, and whether rows may have come since.
     queue: VecDeque<Unstarted>,
     read_at: Instant,
@@ -69,6 +74,7 @@ impl Rounds {
             trigger,
             object,
             catalog: None,
+            checked: None,
             queue: VecDeque::new(),
             read_at: Instant::now(),
             may_have_grown: true,
@@ -140,25 +146,33 @@ impl Rounds {
         Ok(runs)
     }
 
-    fn pause(&self) -> Option<Failure> {
-        let (Trigger { template, suspend, max_stuck, .. }, stuck) = (&self.trigger, self.status.stuck);
+    fn pause(&mut self) -> Option<Failure> {
+        let (Trigger { suspend, max_stuck, .. }, stuck) = (&self.trigger, self.status.stuck);
         if *suspend {
             Some(Failure::new(PackReason::Suspended, "spec.trigger.suspend is true"))
         } else if stuck >= max_stuck.unwrap_or(MAX_STUCK).into() {
             let selector = format!("{}={}", marks::TRIGGER, self.label);
             let message = format!(
-                "{stuck} of its Executions (-l {selector}) stand failed or tombstoned; wake or delete them, or raise maxStuck"
+                "{stuck} of its Executions (-l {selector}) stand failed or tombstoned; \
+                 wake them, or rerun and then delete them, or raise maxStuck"
             );
             Some(Failure::new(PackReason::MaxStuck, message))
         } else {
-            let missing = || {
-                Failure::new(
-                    PackReason::TemplateMissing,
-                    format!("ExecutionTemplate {template:?} does not exist in this namespace"),
-                )
-            };
-            self.runs.template(&self.namespace, template).is_none().then(missing)
+            self.template_fault()
         }
+    }
+
+    /// A run that could only fail would use its pack up.
+    fn template_fault(&mut self) -> Option<Failure> {
+        let name = &self.trigger.template;
+        let Some(template) = self.runs.template(&self.namespace, name) else {
+            let message = format!("ExecutionTemplate {name:?} does not exist in this namespace");
+            return Some(Failure::new(PackReason::TemplateMissing, message));
+        };
+        self.checked.take_if(|(checked, _)| !Arc::ptr_eq(checked, &template));
+        let check = || (template.clone(), Plan::compile((&template.steps, &template.finally)).err());
+        let invalid = self.checked.get_or_insert_with(check).1.as_ref()?;
+        Some(Failure::new(PackReason::TemplateInvalid, format!("ExecutionTemplate {name:?}: {invalid}")))
     }
 
     async fn catalog(&mut self) -> Result<&dyn Catalog, Failure> {

@@ -105,8 +105,9 @@ impl Graph<'_, '_> {
             Action::Job(job) => {
                 let item = key.item.map(|index| format!("-{index}")).unwrap_or_default();
                 let name = self.execution.name_any();
-                let stem = format!("{}-{step_name}{item}", &name[..name.floor_char_boundary(26)]);
-                let name = marks::derived(&stem, &format!("{identity}/{attempt}"));
+                let stem = format!("{}-{step_name}{item}", &name[..name.floor_char_boundary(20)]);
+                // An Indexed Job's pods add a hyphen and up to six digits to its name, in one DNS label.
+                let name = marks::derived(&stem[..stem.floor_char_boundary(39)], &format!("{identity}/{attempt}"));
                 let manifest = job.manifest(&scope, &name, self.execution, step_name)?;
                 self[key].job = Some(Box::new(JobStatus { name, probe, ..JobStatus::default() }));
                 Effect::Job(manifest)

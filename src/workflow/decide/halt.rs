@@ -69,7 +69,7 @@ impl Graph<'_, '_> {
             let is_under_way = match step.open_job() {
                 Some(job) => {
                     job.created_at.is_some()
-                        && step.phase == StepPhase::Running
+                        && (step.phase == StepPhase::Running || step.is_polled_job())
                         && step.pod_started_at >= job.created_at
                 }
                 None => step.in_flight_since().is_some(),

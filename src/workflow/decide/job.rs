@@ -7,13 +7,10 @@ use crate::{
     api::{Duration, JobStatus, Key, Reason, StepPhase},
     workflow::{
         Cause, ErrorCode, Sight,
-        job::State,
+        job::{STOPPING, State},
         response::{Verdict, transient},
     },
 };
-
-/// How long a step waits for the pods of a Job that it has stopped. Those on a lost node never go.
-const STOPPING: Duration = Duration::from_secs(300);
 
 impl Graph<'_, '_> {
     /// Takes in what the cluster shows of each Job that is not in the middle of being created.
@@ -95,7 +92,13 @@ impl Graph<'_, '_> {
             let held_up =
                 self[key].cause().filter(|_| self[key].is_held_by_pod()).map(|cause| format!("; {}", cause.message));
             let message = format!("Job {} did not end in {timeout}{}", job.name, held_up.unwrap_or_default());
-            return self.stop(key, Cause::new(Reason::TimedOut, message));
+            let blocked_as = self[key].reason.filter(|_| self[key].is_polled_job());
+            self.stop(key, Cause::new(Reason::TimedOut, &message));
+            // A poll lasts until its Job has stopped, and only then is it paid for.
+            if let Some(reason) = blocked_as {
+                self[key].enter(StepPhase::Blocked, Some(Cause::new(reason, message)));
+            }
+            return;
         }
         let is_tombstoned = self.execution.status.as_ref().is_some_and(|status| status.standing.is_tombstoned());
         let (is_poll, step) = (self.observed.poll_turn && !is_tombstoned, &mut self[key]);
@@ -119,12 +122,12 @@ impl Graph<'_, '_> {
 
     fn record_stop(&mut self, key: Key, job: &JobStatus) -> Result<(), Cause> {
         let cause = self[key].cause().unwrap_or(Cause::new(Reason::ExecutionFailed, ""));
-        if cause.reason != Reason::TimedOut {
+        if cause.reason != Reason::TimedOut && !self[key].is_polled_job() {
             self.end_early(key, cause);
             return Ok(());
         }
         self.notes.push((key, Note::InTime(false)));
-        self.record_end(key, job, transient(cause.reason, &cause.message, ErrorCode::Timeout))
+        self.record_end(key, job, transient(Reason::TimedOut, &cause.message, ErrorCode::Timeout))
     }
 
     fn record_end(&mut self, key: Key, job: &JobStatus, verdict: Verdict) -> Result<(), Cause> {

@@ -87,8 +87,8 @@ impl Form {
             let path = format!("{path}.{}", text::excerpt(name, 64));
             let place = match name.as_str() {
                 "command" | "args" | "env" if is_container => Place::Expanded,
-                "value" => outer,
-                "subPathExpr" => Place::Expanded,
+                "value" | "exec" | "command" => outer,
+                "subPathExpr" | "livenessProbe" | "readinessProbe" | "startupProbe" => Place::Expanded,
                 _ => Place::Plain,
             };
             Ok((name.clone(), Self::compile(value, schema.field(name, &path)?, place, &path)?))
@@ -100,12 +100,30 @@ impl Form {
             None => &[],
         };
         let script = script(words("command").iter().chain(words("args")), words("command").is_empty());
-        if let Some(expr) = script.and_then(|script| script.exprs().pop()) {
+        let Some(script) = script else { return Ok(Self::Object(fields)) };
+        if let Some(expr) = script.exprs().pop() {
+            let other =
+                if words("command").is_empty() { ". If the image's entrypoint is no shell, set command" } else { "" };
             let problem =
                 "a value inside a shell's script would be run as code; pass it through env, and read \"$NAME\"";
-            return Err(expr.invalid(problem.to_owned()));
+            return Err(expr.invalid(format!("{problem}{other}")));
+        }
+        let text = script.literal().unwrap_or_default().replace("$$", "");
+        for variable in words("env") {
+            let name =
+                variable.field("name").and_then(Self::literal).filter(|name| text.contains(&format!("$({name})")));
+            if let Some((name, expr)) = name.zip(variable.field("value").and_then(|value| value.exprs().pop())) {
+                let problem =
+                    format!("$({name}) would paste this into the shell's script as code; read \"${name}\" there");
+                return Err(expr.invalid(problem));
+            }
         }
         Ok(Self::Object(fields))
+    }
+
+    fn field(&self, wanted: &str) -> Option<&Self> {
+        let Self::Object(fields) = self else { return None };
+        fields.iter().find_map(|(name, value)| (name == wanted).then_some(value))
     }
 
     fn literal(&self) -> Option<&str> {

@@ -12,7 +12,7 @@ use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 
 use self::form::{Form, Place, Schema};
-pub use self::sight::{JobFacts, PodFacts, Sight, State};
+pub use self::sight::{JobFacts, PodFacts, STOPPING, Sight, State};
 use super::{
     Cause, InvalidSpec,
     expr::{Expr, Scope},

@@ -20,6 +20,8 @@ const POD_DUE: Duration = Duration::from_secs(3);
 const SETTLING: Duration = Duration::from_secs(60);
 /// A little over Kubernetes' longest wait before it replaces a failed pod.
 const BETWEEN_PODS: Duration = Duration::from_secs(660);
+/// How long pods that were told to stop are waited for. Those on a lost node never go.
+pub const STOPPING: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct JobFacts {
@@ -29,8 +31,10 @@ pub struct JobFacts {
     pub owner: String,
     created_at: Timestamp,
     is_suspended: bool,
-    /// With Kubernetes' words if it failed.
-    end: Option<Result<(), String>>,
+    /// With Kubernetes' words if it failed, unless they only count its failed pods.
+    end: Option<Result<(), Option<String>>>,
+    /// Since when it has only waited for its pods to stop, before it fails.
+    doomed_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -40,7 +44,8 @@ pub struct PodFacts {
     /// The name of the Job that controls it.
     pub job: String,
     created_at: Timestamp,
-    ended_at: Timestamp,
+    /// When a container last exited, if one has.
+    exited_at: Option<Timestamp>,
     has_crashed: bool,
     stage: PodStage,
 }
@@ -84,11 +89,11 @@ pub enum State {
 
 impl JobFacts {
     pub fn of(job: &Job) -> Self {
-        let conditions = job.status.iter().flat_map(|status| status.conditions.iter().flatten());
-        let end = conditions.filter(|condition| condition.status == "True").find_map(|condition| {
-            let words = || condition.message.clone().or(condition.reason.clone()).unwrap_or_default();
-            matches!(condition.type_.as_str(), "Complete" | "Failed")
-                .then(|| if condition.type_ == "Complete" { Ok(()) } else { Err(words()) })
+        let conditions = || job.status.iter().flat_map(|status| status.conditions.iter().flatten());
+        let holding = |type_: &str| conditions().find(|it| it.type_ == type_ && it.status == "True");
+        let failed = holding("Failed").map(|it| {
+            let is_a_count = it.reason.as_deref() == Some("BackoffLimitExceeded");
+            Err(it.message.clone().or(it.reason.clone()).filter(|_| !is_a_count))
         });
         let owner = job.owner_references().iter().find(|owner| owner.controller == Some(true));
         Self {
@@ -97,7 +102,8 @@ impl JobFacts {
             owner: owner.map(|owner| owner.uid.clone()).unwrap_or_default(),
             created_at: job.creation_timestamp().map(|time| time.0).unwrap_or_default(),
             is_suspended: job.spec.as_ref().is_some_and(|spec| spec.suspend == Some(true)),
-            end,
+            end: holding("Complete").map(|_| Ok(())).or(failed),
+            doomed_at: holding("FailureTarget").and_then(|it| Some(it.last_transition_time.as_ref()?.0)),
         }
     }
 
@@ -133,6 +139,10 @@ impl PodFacts {
             _ if let Some(cause) = containers.iter().find_map(stuck) => PodStage::Stuck(cause),
             _ => match states().filter_map(|state| state.running.as_ref()?.started_at.as_ref()).map(|at| at.0).max() {
                 Some(since) => PodStage::RunningSince(since),
+                // The kubelet holds the last phase back until the pod's sandbox has stopped.
+                None if status.phase.as_deref() == Some("Running") && states().all(|state| state.waiting.is_none()) => {
+                    PodStage::Starting("stopping".to_owned())
+                }
                 None => PodStage::Starting(
                     states().find_map(|state| state.waiting.as_ref()?.reason.clone()).unwrap_or("Pending".to_owned()),
                 ),
@@ -146,7 +156,7 @@ impl PodFacts {
             uid: pod.uid().unwrap_or_default(),
             job: owner.map(|owner| owner.name.clone()).unwrap_or_default(),
             created_at,
-            ended_at: ends.map(|at| at.0).max().unwrap_or(created_at),
+            exited_at: ends.map(|at| at.0).max(),
             has_crashed: containers.iter().any(|container| container.restart_count > 0),
             stage,
         }
@@ -154,6 +164,17 @@ impl PodFacts {
 
     pub fn has_ended(&self) -> bool {
         matches!(self.stage, PodStage::Succeeded(_) | PodStage::Failed(_))
+    }
+
+    fn has_run(&self) -> bool {
+        self.has_crashed
+            || self.exited_at.is_some()
+            || !matches!(self.stage, PodStage::Starting(_) | PodStage::Stuck(_))
+    }
+
+    /// Since when none of its containers has run, if none does now.
+    fn idle_since(&self) -> Timestamp {
+        self.exited_at.unwrap_or(self.created_at)
     }
 }
 
@@ -184,8 +205,7 @@ fn stuck(container: &ContainerStatus) -> Option<Cause> {
 
 impl Sight {
     pub fn new(job: Option<&JobFacts>, pods: &[&PodFacts], now: Timestamp) -> Self {
-        let has_run =
-            pods.iter().any(|pod| pod.has_crashed || !matches!(pod.stage, PodStage::Starting(_) | PodStage::Stuck(_)));
+        let has_run = pods.iter().any(|pod| pod.has_run());
         let mut sight = Self { state: State::Starting, has_run, changes_at: None, ask: None };
         let newest_first = {
             let mut pods = pods.to_vec();
@@ -202,7 +222,13 @@ impl Sight {
                 State::Succeeded(message.map_or(Value::Null, |message| output(message)))
             }
             Some(JobFacts { end: Some(Err(words)), .. }) => {
-                State::Failed(failure.filter(|why| !why.is_empty()).unwrap_or(words).clone())
+                let causes =
+                    Vec::from_iter(words.iter().chain(failure).map(String::as_str).filter(|it| !it.is_empty()));
+                let unknown = "its pod was deleted with its exit code, as in a drain or under restartPolicy: OnFailure";
+                State::Failed(if causes.is_empty() { unknown.to_owned() } else { causes.join("; ") })
+            }
+            Some(JobFacts { doomed_at: Some(at), .. }) if STOPPING.after(*at) <= now => {
+                State::Failed(format!("its pods have not stopped in {STOPPING}, as when their node is lost"))
             }
             Some(JobFacts { is_suspended: true, .. }) => State::Queued,
             Some(job) => sight.under_way(job, &newest_first, failure, now),
@@ -211,6 +237,7 @@ impl Sight {
     }
 
     fn under_way(&mut self, job: &JobFacts, pods: &[&PodFacts], failure: Option<&String>, now: Timestamp) -> State {
+        self.changes_at = job.doomed_at.map(|at| STOPPING.after(at));
         let mut has_passed = |moment: Timestamp| {
             self.changes_at = self.changes_at.into_iter().chain((moment > now).then_some(moment)).min();
             moment <= now
@@ -233,14 +260,16 @@ impl Sight {
         }
         // Of the pods that have not ended, the oldest. Between two pods, it is the Job that has something to explain.
         let (due, uid, message) = match pods.iter().rfind(|pod| !pod.has_ended()) {
-            Some(PodFacts { stage: PodStage::Starting(word), name, uid, created_at, .. }) => {
-                (SETTLING.after(*created_at), uid, format!("pod {name} is still {word}"))
+            Some(pod @ PodFacts { stage: PodStage::Starting(word), name, uid, .. }) => {
+                (SETTLING.after(pod.idle_since()), uid, format!("pod {name} is still {word}"))
             }
             Some(_) => return State::Starting,
             None if pods.is_empty() => {
                 (POD_DUE.after(job.created_at), &job.uid, format!("Job {} has no pod", job.name))
             }
-            None => (BETWEEN_PODS.after(pods[0].ended_at), &job.uid, format!("Job {} has no further pod", job.name)),
+            None => {
+                (BETWEEN_PODS.after(pods[0].idle_since()), &job.uid, format!("Job {} has no further pod", job.name))
+            }
         };
         if !has_passed(due) {
             return State::Starting;

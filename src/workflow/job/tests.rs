@@ -29,11 +29,13 @@ fn a_value_takes_the_type_of_its_place_and_is_safe_from_expansion() {
         json!({"n": 3, "text": "$(X) ${{ 1 }}", "words": ["$(X)", 2]}),
         "{jobSpec: {parallelism: '${{ params.n }}', template: {spec: {containers: [{name: c, image: 'i:${{ params.n }}',
           args: '${{ params.words }}', workingDir: '${{ params.text }}',
+          startupProbe: {exec: {command: '${{ params.words }}'}},
           env: [{name: A, value: '${{ params.n }}'}, {name: T, value: '$(A) $${{ params.text }}'}]}]}}}}",
     );
     let spec = &job.unwrap()["spec"];
     let expected = json!({
         "name": "c", "image": "i:3", "args": ["$$(X)", "2"], "workingDir": "$(X) ${{ 1 }}",
+        "startupProbe": {"exec": {"command": ["$$(X)", "2"]}},
         "env": [{"name": "A", "value": "3"}, {"name": "T", "value": "$(A) $$$$(X) $${{ 1 }}"}],
     });
     assert_eq!((&spec["parallelism"], &spec["template"]["spec"]["containers"][0]), (&json!(3), &expected));
@@ -67,6 +69,7 @@ fn what_can_be_seen_to_be_wrong_is_refused_with_its_field() {
         ("{container: {image: i, comand: [x]}}", "job.container.comand: unknown field; did you mean \"command\"?"),
         ("{container: {image: i, env: [{name: A, value: 3}]}}", "env[0].value: this must be a string"),
         ("{container: {image: i, command: 'ls -l'}}", "container.command: this must be a list"),
+        ("{container: {image: i, command: [sh, -c, 'cat $(F)'], env: [{name: F, value: '${{ 1 }}'}]}}", "read \"$F\""),
         ("{container: {name: c}}", "image is missing"),
         ("{jobSpec: {ttlSecondsAfterFinished: 5}}", "use spec.ttl"),
     ] {
@@ -124,4 +127,32 @@ fn an_end_gives_the_termination_message_or_the_exit_code() {
     let killed = pod("Failed", 0, "{terminated: {exitCode: 137, reason: OOMKilled}}");
     let why = "container \"main\" exited with code 137 (OOMKilled)".to_owned();
     assert_eq!(state("{type: Failed, status: 'True'}", &killed, 0), State::Failed(why));
+}
+
+#[test]
+fn a_failure_keeps_what_the_job_knows_beyond_its_pod() {
+    let why = |reason: &str, pod: &str| {
+        format!("{:?}", state(&format!("{{type: Failed, status: 'True', reason: {reason}, message: words}}"), pod, 0))
+    };
+    let stopped = pod("Failed", 0, "{terminated: {exitCode: 143}}");
+    assert!(why("DeadlineExceeded", &stopped).contains("words; container"));
+    assert!(!why("BackoffLimitExceeded", &stopped).contains("words"));
+    assert!(why("BackoffLimitExceeded", "").contains("its pod was deleted"));
+}
+
+#[test]
+fn an_old_pod_whose_container_has_just_exited_is_not_stuck() {
+    for phase in ["Running", "Pending"] {
+        let exited = pod(phase, 0, "{terminated: {exitCode: 0, finishedAt: '1970-01-01T01:00:00Z'}}");
+        assert_eq!(state("", &exited, 3659), State::Starting);
+        assert!(matches!(state("", &exited, 3660), State::Stuck(_)));
+    }
+}
+
+#[test]
+fn a_failing_job_whose_pod_never_stops_has_failed_after_five_minutes() {
+    let doomed = "{type: FailureTarget, status: 'True', lastTransitionTime: '1970-01-01T00:00:00Z'}";
+    let lost = pod("Running", 0, "{running: {startedAt: '1970-01-01T00:00:00Z'}}");
+    assert_eq!(state(doomed, &lost, 299), State::Running);
+    assert!(matches!(state(doomed, &lost, 300), State::Failed(why) if why.contains("node is lost")));
 }

@@ -44,6 +44,9 @@ async fn each_version_runs_once_newest_first_through_a_lost_record(database: Dat
     let proxy = packs.world.cluster.proxy().await;
     let operator = packs.world.operator_behind(&proxy, &[]).await;
     packs.trigger(|trigger| (trigger.pending, trigger.reason) == (2, Some(PackReason::TemplateMissing))).await;
+    packs.world.template("t", "steps: [{name: a, needs: [typo], sleep: 0}]").await;
+    packs.trigger(|trigger| (trigger.pending, trigger.reason) == (2, Some(PackReason::TemplateInvalid))).await;
+    packs.world.kubectl(&["delete", "executiontemplate", "t"]).await.unwrap();
 
     // The first Execution is created, and has ended, while its mark stays on; and then its record is lost too.
     proxy.inject(|request| {

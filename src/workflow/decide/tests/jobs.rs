@@ -90,6 +90,29 @@ fn after_a_timeout_the_next_attempt_waits_for_the_pods_to_stop() {
 }
 
 #[test]
+fn jobs_that_each_time_out_spend_the_budget() {
+    let mut run = job("timeout: 1m, retry: {attempts: 1, exhausted: Block}");
+    for attempt in 0..4 {
+        if attempt > 0 {
+            run.poll();
+        }
+        run.show("a", State::Running);
+        run.wait(60);
+        run.show("a", State::Absent { has_pods: false });
+    }
+    assert_eq!(
+        (run.phase(), run.status().reason, run.launched.len()),
+        (Phase::Tombstoned, Some(Reason::RetriesExhausted), 4)
+    );
+}
+
+#[test]
+fn a_jobs_name_leaves_room_for_its_pods_indexes() {
+    let run = Simulation::start(&format!("steps: [{{name: {}, job: {{container: {{image: i}}}}}}]", "a".repeat(40)));
+    assert!(format!("{}-999999", names(&run)[0]).len() <= 63);
+}
+
+#[test]
 fn after_a_failure_a_running_pod_ends_by_itself_and_a_stuck_one_is_stopped() {
     let mut run = Simulation::start(
         "steps:
