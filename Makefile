@@ -17,9 +17,9 @@ e2e: ## Build the image, and test the chart on a kind cluster of its own
 test-install: ## Install from git and from the packaged crate, and run each binary outside the checkout
 	@hack/test-install
 
-bench-memory: ## Measure the memory of a pass, and of `redrive stuck`
+bench-memory: ## Show that a pass's memory does not grow with the bucket
 	cargo test --locked --release --test operator --no-run
-	hack/with-servers cargo test --locked --release --test operator -- --ignored --nocapture packs::memory cli::stuck
+	hack/with-servers cargo test --locked --release --test operator -- --ignored --nocapture packs::memory
 
 lint: ## Check formatting and lints
 	@hack/lint
