@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    Backoff, Duration, Event, ExecutionStatus, ExecutionTemplateSpec, GiveUp, Phase, Step, Terms, is_unset, marks,
-    schema,
+    Backoff, Duration, Event, ExecutionStatus, ExecutionTemplateSpec, GiveUp, Phase, Step, StepStatus, Terms, is_unset,
+    marks, schema,
 };
 
 /// The steps to run, and how long to keep trying when they are blocked.
@@ -143,6 +143,10 @@ impl Execution {
     pub(crate) fn step(&self, position: usize) -> &Step {
         let (steps, finally) = self.sections();
         steps.get(position).unwrap_or_else(|| &finally[position - steps.len()])
+    }
+
+    pub(crate) fn stored_steps(&self) -> &[StepStatus] {
+        self.status.as_ref().map_or(&[], |status| &status.steps)
     }
 
     pub(crate) fn params(&self) -> Map<String, Value> {

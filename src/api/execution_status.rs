@@ -62,6 +62,12 @@ words! {
     Phase { Running, Waiting, Blocked, Tombstoned, Suspended, Succeeded, Failed, Cancelled }
 }
 
+impl Phase {
+    pub(crate) fn is_final(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed | Self::Cancelled)
+    }
+}
+
 words! {
     /// Why an Execution or a step is in its phase.
     #[allow(missing_docs, reason = "docs/executions.md has the table, and a test holds it complete")]

@@ -11,6 +11,8 @@ use kube::{
 use super::output::Error;
 use crate::cluster::client;
 
+pub const FIELD_MANAGER: &str = "redrive-cli";
+
 #[derive(Default, PartialEq, clap::Args)]
 #[command(next_help_heading = "Cluster")]
 pub struct Access {

@@ -3,19 +3,18 @@
 use jiff::Timestamp;
 use kube::{
     Api, ResourceExt,
-    api::{GetParams, Patch, PatchParams, PostParams},
+    api::{Patch, PatchParams, PostParams},
 };
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
 use super::{
-    access::Session,
+    access::{FIELD_MANAGER, Session},
     listing::{Kind, Row},
     output::{self, Error},
 };
 use crate::api::{Execution, ExecutionSpec, REQUESTED_AT, marks};
 
-const FIELD_MANAGER: &str = "redrive-cli";
 /// How often a status write may come between our read and our own write.
 const TRIES: usize = 5;
 
@@ -79,11 +78,10 @@ impl Change {
     ) -> Result<Option<String>, Error> {
         let explain = |error| session.explain(error);
         let afresh = async || {
-            let request = listed.kind.request(Some(&listed.metadata.namespace));
-            let request = request.get(&listed.metadata.name, &GetParams::default()).map_err(Error::of)?;
-            let object: Value = session.client.request(request).await.map_err(explain)?;
+            let Row { kind, metadata, .. } = listed;
+            let object: Value = kind.get(session, &metadata.namespace, &metadata.name).await.map_err(explain)?;
             match Row::deserialize(&object).map_err(Error::of)? {
-                row if row.metadata.uid == listed.metadata.uid && is_wanted(&row) => Ok((row, object)),
+                row if row.metadata.uid == metadata.uid && is_wanted(&row) => Ok((row, object)),
                 _ => Err(Error::of("it has moved on since it was listed")),
             }
         };

@@ -8,7 +8,7 @@ use kube::{
     api::{GetParams, ListParams},
     core::{ListMeta, Request},
 };
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
     access::{self, Session},
@@ -36,6 +36,11 @@ impl Kind {
     pub fn request(self, namespace: Option<&str>) -> Request {
         let path = if self == Self::Execution { Execution::url_path } else { PackReconcile::url_path };
         Request::new(path(&(), namespace))
+    }
+
+    pub async fn get<T: DeserializeOwned>(self, session: &Session, namespace: &str, name: &str) -> kube::Result<T> {
+        let request = self.request(Some(namespace)).get(name, &GetParams::default());
+        session.client.request(request.map_err(kube::Error::BuildRequest)?).await
     }
 }
 
@@ -73,11 +78,8 @@ impl Name {
     }
 
     /// A bare name is an Execution's, and failing that a PackReconcile's.
-    pub async fn get<T: serde::de::DeserializeOwned>(&self, session: &Session) -> Result<T, Error> {
-        let get = async |kind: Kind| {
-            let request = kind.request(Some(&session.namespace)).get(&self.name, &GetParams::default());
-            session.client.request(request.map_err(kube::Error::BuildRequest)?).await
-        };
+    pub async fn get<T: DeserializeOwned>(&self, session: &Session) -> Result<T, Error> {
+        let get = |kind: Kind| kind.get(session, &session.namespace, &self.name);
         let found = match get(self.kind.unwrap_or_default()).await {
             Err(error) if self.kind.is_none() && access::is_absent(&error) => {
                 get(Kind::PackReconcile).await.or(Err(error))

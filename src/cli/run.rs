@@ -9,7 +9,7 @@ use kube::ResourceExt;
 use serde_json::{Map, Value, json};
 
 use super::{
-    access::{self, Access, Session},
+    access::{self, Access, FIELD_MANAGER, Session},
     listing::Kind,
     manifest::{self, Severity},
     output::{self, Error, Output},
@@ -160,7 +160,7 @@ fn param(name: &str, given: Given, specs: [&Value; 2]) -> Result<Value, Error> {
 /// The manifest goes out as it was written, so that the API server judges all of it.
 async fn create(session: &Session, object: &Value) -> Result<Execution, Error> {
     let path = Kind::Execution.request(Some(&session.namespace)).url_path;
-    let request = http::Request::post(format!("{path}?fieldValidation=Strict&fieldManager=redrive-cli"));
+    let request = http::Request::post(format!("{path}?fieldValidation=Strict&fieldManager={FIELD_MANAGER}"));
     let request = request.header(http::header::CONTENT_TYPE, "application/json").body(object.to_string().into_bytes());
     session.client.request(request.map_err(Error::of)?).await.map_err(|error| match error {
         kube::Error::Api(status) if status.is_already_exists() => {

@@ -51,13 +51,20 @@ pub trait Kind:
 
     fn status(&self) -> Option<&Self::Status>;
 
-    fn standing(&self) -> Option<&Standing>;
+    /// Its budget and conditions, if it is of a kind that is polled.
+    fn standing(&self) -> Option<&Standing> {
+        None
+    }
 
     /// Its phase and reason, once it has a phase.
-    fn census(&self) -> Option<(&'static str, &'static str)>;
+    fn census(&self) -> Option<(&'static str, &'static str)> {
+        None
+    }
 
     /// Whether it has ended, and its status is up to date.
-    fn is_final(&self) -> bool;
+    fn is_final(&self) -> bool {
+        false
+    }
 }
 
 /// The cluster, as one operator process holds it.

@@ -41,7 +41,7 @@ pub struct Run {
 
 impl Run {
     pub fn has_ended(&self) -> bool {
-        matches!(self.phase, Some(Phase::Succeeded | Phase::Failed | Phase::Cancelled))
+        self.phase.is_some_and(Phase::is_final)
     }
 
     pub fn is_active(&self) -> bool {

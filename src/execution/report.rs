@@ -23,9 +23,7 @@ impl Reporter {
 
     /// Of the steps that have ended in this drive, and of the Execution if it has.
     pub fn report(&self, drive: &Drive<Execution>, before: &Execution, status: &ExecutionStatus) {
-        let had_ended = |index: usize| {
-            before.status.as_ref().and_then(|status| status.steps.get(index)).is_some_and(|step| step.phase.is_final())
-        };
+        let had_ended = |index: usize| before.stored_steps().get(index).is_some_and(|step| step.phase.is_final());
         for (index, step) in status.steps.iter().enumerate() {
             let Some((start, end)) = step.started_at.zip(step.finished_at).filter(|_| !had_ended(index)) else {
                 continue;

@@ -5,7 +5,10 @@ use std::net::{IpAddr, SocketAddr};
 use ipnet::IpNet;
 use url::Url;
 
-use crate::{api::Duration, telemetry::logs};
+use crate::{
+    api::{Duration, Terms},
+    telemetry::logs,
+};
 
 #[derive(Debug, clap::Args)]
 pub struct Config {
@@ -26,11 +29,11 @@ pub struct Config {
     pub metrics_listen: SocketAddr,
 
     /// Polls without progress before an Execution that sets no giveUp.maxNoops is tombstoned; 0 is no bound
-    #[arg(long, env = "REDRIVE_MAX_NOOPS", value_name = "COUNT", default_value_t = 225)]
+    #[arg(long, env = "REDRIVE_MAX_NOOPS", value_name = "COUNT", default_value_t = Terms::EXECUTION.max_noops)]
     pub max_noops: u32,
 
     /// Time without progress before an Execution that sets no giveUp.maxStall is tombstoned; 0 is no bound
-    #[arg(long, env = "REDRIVE_MAX_STALL", value_name = "DURATION", default_value = "30m")]
+    #[arg(long, env = "REDRIVE_MAX_STALL", value_name = "DURATION", default_value_t = Terms::EXECUTION.max_stall)]
     pub max_stall: Duration,
 
     /// Polls that may start each second; 0 is no limit

@@ -153,8 +153,4 @@ impl Kind for PackReconcile {
         let status = self.status.as_ref()?;
         Some((status.phase?.as_str(), status.reason.map_or("", PackReason::as_str)))
     }
-
-    fn is_final(&self) -> bool {
-        false
-    }
 }

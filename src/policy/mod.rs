@@ -24,7 +24,7 @@ pub use self::{
     metrics::{Decided, Series},
 };
 use crate::{
-    api::{Stage, Standing, StepPolicy, StepPolicyStatus, Terms},
+    api::{Stage, StepPolicy, StepPolicyStatus, Terms},
     cluster::{Attachment, Drive, Driver, Kind, WriteError},
     telemetry::Metrics,
 };
@@ -141,17 +141,5 @@ impl Kind for StepPolicy {
 
     fn status(&self) -> Option<&StepPolicyStatus> {
         self.status.as_ref()
-    }
-
-    fn standing(&self) -> Option<&Standing> {
-        None
-    }
-
-    fn census(&self) -> Option<(&'static str, &'static str)> {
-        None
-    }
-
-    fn is_final(&self) -> bool {
-        false
     }
 }

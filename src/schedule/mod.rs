@@ -13,7 +13,7 @@ use kube::ResourceExt;
 pub use self::decide::check;
 use self::{clock::Clock, decide::decide};
 use crate::{
-    api::{Duration, ExecutionTemplate, ExecutionTemplateSpec, ExecutionTemplateStatus, Stage, Standing, Terms, marks},
+    api::{Duration, ExecutionTemplate, ExecutionTemplateSpec, ExecutionTemplateStatus, Stage, Terms, marks},
     cluster::{Attachment, Drive, Driver, Entry, Kind, Run, Runs, Severity, Starter, WriteError},
     workflow::InvalidSpec,
 };
@@ -102,17 +102,5 @@ impl Kind for ExecutionTemplate {
 
     fn status(&self) -> Option<&ExecutionTemplateStatus> {
         self.status.as_ref()
-    }
-
-    fn standing(&self) -> Option<&Standing> {
-        None
-    }
-
-    fn census(&self) -> Option<(&'static str, &'static str)> {
-        None
-    }
-
-    fn is_final(&self) -> bool {
-        false
     }
 }

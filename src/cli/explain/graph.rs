@@ -23,7 +23,7 @@ struct Node<'a> {
 /// An Execution that was refused may name steps that do not exist, or need itself.
 fn nodes(execution: &Execution) -> Vec<Node<'_>> {
     let (steps, finally) = execution.sections();
-    let stored = execution.status.as_ref().map_or(&[][..], |status| &status.steps);
+    let stored = execution.stored_steps();
     let position = |name: &String| steps.iter().chain(finally).position(|step| step.name == *name);
     let node = |(at, spec): (usize, _)| {
         let spec: &Step = spec;
@@ -110,7 +110,7 @@ pub fn live(execution: &Execution, rows: usize, now: Timestamp) -> Vec<String> {
 
 /// The name of each step that is not pending, and a line that changes only when the step does.
 pub fn changes(execution: &Execution) -> impl Iterator<Item = (String, String)> {
-    let steps = execution.status.iter().flat_map(|status| &status.steps);
+    let steps = execution.stored_steps().iter();
     steps.filter(|step| step.phase != StepPhase::Pending).map(|step| {
         let details = clean(&Vec::from_iter(details(step)).join("; "));
         (step.name.clone(), format!("{}  {}  {details}", label(step), step.phase.as_str()).trim_end().to_owned())

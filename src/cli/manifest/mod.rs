@@ -23,7 +23,8 @@ const API_VERSION: &str = "redrive.dev/v1alpha1";
 /// By kind.
 static SCHEMAS: LazyLock<Vec<(String, Value)>> = LazyLock::new(|| {
     let crds = api::crds().into_iter().map(|crd| crd.spec);
-    crds.map(|crd| (crd.names.kind, json!(crd.versions[0].schema)["openAPIV3Schema"].take())).collect()
+    crds.map(|crd| (crd.names.kind, schema::for_manifests(json!(crd.versions[0].schema)["openAPIV3Schema"].take())))
+        .collect()
 });
 
 pub struct Document {

@@ -12,9 +12,8 @@ use crate::{
     workflow::{Expr, InvalidSpec, Scope},
 };
 
-pub fn check(object: &Value, schema: &Value) -> Vec<InvalidSpec> {
-    let (mut schema, mut walk) = (schema.clone(), Walk::default());
-    // The API server ignores a manifest's status, and checks its metadata by rules of its own.
+/// A CRD's schema as it holds for a manifest: the API server ignores its status, and has its own rules for metadata.
+pub fn for_manifests(mut schema: Value) -> Value {
     let metadata = schemars::schema_for!(ObjectMeta).to_value();
     let fields = metadata["properties"].as_object().into_iter().flatten().map(|(name, field)| match &field["type"] {
         Value::Null => (name.clone(), json!({})),
@@ -22,7 +21,12 @@ pub fn check(object: &Value, schema: &Value) -> Vec<InvalidSpec> {
     });
     schema["properties"]["metadata"] = json!({"type": "object", "properties": Map::from_iter(fields)});
     ["apiVersion", "kind", "status"].into_iter().for_each(|field| schema["properties"][field] = json!({}));
-    walk.value(object, &schema, "");
+    schema
+}
+
+pub fn check(object: &Value, schema: &Value) -> Vec<InvalidSpec> {
+    let mut walk = Walk::default();
+    walk.value(object, schema, "");
     match object["metadata"]["name"].as_str().map(access::name) {
         Some(Err(problem)) => walk.fault("metadata.name", problem),
         None if object["metadata"]["generateName"].is_null() => walk.fault("metadata", "name is missing"),

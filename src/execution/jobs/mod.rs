@@ -189,7 +189,7 @@ impl Seen {
 
     /// Deletes the Jobs that a stored status has as stopped.
     pub async fn stop_jobs(&mut self, drive: &Drive<'_, Execution>) {
-        let steps = drive.object.status.as_ref().map_or(&[][..], |status| &status.steps);
+        let steps = drive.object.stored_steps();
         let is_stopped =
             |key: &Key| key.find(steps).and_then(StepStatus::open_job).is_none_or(|job| job.stopped_at.is_some());
         let stopped: Vec<_> = self.unfinished.drain().filter(|(key, _)| is_stopped(key)).map(|(_, job)| job).collect();

@@ -170,7 +170,8 @@ impl Rounds {
             return Some(Failure::new(PackReason::TemplateMissing, message));
         };
         self.checked.take_if(|(checked, _)| !Arc::ptr_eq(checked, &template));
-        let check = || (template.clone(), Plan::compile((&template.steps, &template.finally)).err());
+        let compile = || Plan::compile((&template.steps, &template.finally)).err();
+        let check = || (template.clone(), tokio::task::block_in_place(compile));
         let invalid = self.checked.get_or_insert_with(check).1.as_ref()?;
         Some(Failure::new(PackReason::TemplateInvalid, format!("ExecutionTemplate {name:?}: {invalid}")))
     }

@@ -126,7 +126,7 @@ impl<'a, 'o> Graph<'a, 'o> {
     /// Whether giving up is put off: a step that is not blocked has a call or a Job under way or in a queue, or one
     /// that is blocked has a deadline, or was not tried because its endpoint had asked for time.
     pub fn must_go_on(&self) -> bool {
-        let stored = self.execution.status.as_ref().map_or(&[][..], |status| &status.steps);
+        let stored = self.execution.stored_steps();
         let was_spared = |step: &StepStatus| step.retry_after > Some(self.now) && step.parks_at().is_none();
         Key::all(&self.steps).any(|(key, step)| match step.phase {
             StepPhase::Running => true,

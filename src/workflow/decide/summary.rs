@@ -93,7 +93,7 @@ fn conclude(status: &mut ExecutionStatus, phase: Phase, cause: Option<Cause>, no
     };
     status.phase = Some(phase);
     status.reason = cause.as_ref().map(|cause| cause.reason);
-    status.finished_at = matches!(phase, Phase::Succeeded | Phase::Failed | Phase::Cancelled).then_some(now);
+    status.finished_at = phase.is_final().then_some(now);
     let reason = status.reason.map_or(phase.as_str(), Reason::as_str);
     status.standing.conclude(health, reason, &cause.map(|cause| cause.message).unwrap_or_default(), now);
 }

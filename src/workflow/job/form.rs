@@ -48,9 +48,12 @@ impl<'a> Schema<'a> {
         let Some(known) = self.own["properties"].as_object() else {
             return Ok(self.inner(&self.own["additionalProperties"]));
         };
-        match (known.get(name), text::nearest(name, known.keys().map(String::as_str))) {
-            (None, Some(meant)) => Err(InvalidSpec::new(path, format!("unknown field; did you mean {meant:?}?"))),
-            (field, _) => Ok(self.inner(field.unwrap_or(&Value::Null))),
+        if let Some(field) = known.get(name) {
+            return Ok(self.inner(field));
+        }
+        match text::nearest(name, known.keys().map(String::as_str)) {
+            Some(meant) => Err(InvalidSpec::new(path, format!("unknown field; did you mean {meant:?}?"))),
+            None => Ok(self.inner(&Value::Null)),
         }
     }
 }
