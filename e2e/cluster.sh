@@ -45,6 +45,7 @@ clean_up() {
   if ((status != 0)) && [[ -s $KUBECONFIG ]]; then
     rm -rf e2e/logs
     kind export logs --name "$cluster" e2e/logs || true
+    rm -rf "$KUBECACHEDIR" # it may be older than the CRDs
     kubectl get redrive,leases,jobs,pods,events --all-namespaces --output yaml >e2e/logs/objects.yaml || true
   fi
   docker rm --force "$stores" >/dev/null 2>&1 || true
@@ -114,5 +115,5 @@ metadata: {name: endpoint}
 spec: {selector: {app: endpoint}, ports: [{port: 80, targetPort: 8000}]}
 EOF
   kubectl --namespace shop wait --for condition=Ready pod/endpoint --timeout 120s >/dev/null
-  eventually kubectl --namespace shop exec endpoint -- timeout 5 wget -qO- http://endpoint/ok.json
+  eventually kubectl --namespace shop exec endpoint -- timeout 5 wget -qO- http://endpoint.shop.svc/ok.json
 }

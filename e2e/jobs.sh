@@ -66,6 +66,12 @@ a_failure_names_the_exit_code_or_the_oom_kill() {
   says bloats 'code 137 (OOMKilled)'
 }
 
+a_job_may_take_longer_than_the_60s_that_a_call_has() {
+  run_job long "$(container 'sleep 65; echo done >/dev/termination-log')" '' "$impatient"
+  reaches shop execution/long phase Succeeded
+  expect "the output, and attempts" done/1 "$(status shop execution/long 'steps[0].output')/$(status shop execution/long 'steps[0].attempts')"
+}
+
 a_timeout_and_a_cancel_stop_the_pod() {
   local waits
   waits=$(container 'trap exit TERM; sleep 999 & wait')
