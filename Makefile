@@ -1,4 +1,4 @@
-.PHONY: demo dev test e2e test-install bench-memory lint crds
+.PHONY: demo dev test e2e chaos fuzz mutants test-install bench lint crds
 
 demo: ## Watch Executions succeed, get stuck, be tombstoned and resume
 	@hack/demo
@@ -14,12 +14,20 @@ test: ## Run the tests against real servers; ARGS=budget picks some
 e2e: ## Build the image, and test the chart on a kind cluster of its own
 	@e2e/run
 
+chaos: ## Run two replicas under 1,000 faults, and check every guarantee; ARGS='--faults 60 --seed 2'
+	@hack/chaos $(ARGS)
+
+fuzz: ## Fuzz each of our parsers; ARGS='60 dmi' picks the seconds and the parsers
+	@hack/fuzz $(ARGS)
+
+mutants: ## List the changes to the rules that no test notices; needs cargo-mutants
+	cargo mutants $(ARGS)
+
 test-install: ## Install from git and from the packaged crate, and run each binary outside the checkout
 	@hack/test-install
 
-bench-memory: ## Show that a pass's memory does not grow with the bucket
-	cargo test --locked --release --test operator --no-run
-	hack/with-servers cargo test --locked --release --test operator -- --ignored --nocapture packs::memory
+bench: ## Measure it beside the API server's own cost and its peers; ARGS=floor picks a part
+	@hack/bench $(ARGS)
 
 lint: ## Check formatting and lints
 	@hack/lint

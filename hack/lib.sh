@@ -24,6 +24,18 @@ install() {
   PATH=$prefix/bin:$PATH
 }
 
+# install_python NAME PACKAGE...: makes a Python environment with these packages, in a folder of its own.
+install_python() {
+  local prefix=$tools/$1
+  shift
+  if [[ $(cat "$prefix/.installed" 2>/dev/null) != "$*" ]]; then
+    echo "Installing $* into $prefix" >&2
+    python3 -m venv --clear "$prefix"
+    "$prefix/bin/pip" install --quiet --disable-pip-version-check "$@" >&2
+    echo "$*" >"$prefix/.installed"
+  fi
+}
+
 # unpack PACKAGE CURE: unpacks a Debian package, with what it needs and this machine lacks, into a folder of its own.
 unpack() {
   local prefix=$tools/$1 packages
@@ -98,17 +110,18 @@ random_word() {
   od -An -N16 -tx1 /dev/urandom | tr -d ' \n'
 }
 
-# Starts etcd and kube-apiserver, and points KUBECONFIG and kubectl's cache at $state.
+# start_kube [WRAPPER...]: starts etcd and kube-apiserver, and points KUBECONFIG and kubectl's cache at $state. Sets $etcd_url.
+# shellcheck disable=SC2120
 start_kube() {
   install kube etcd=3.4.16 kubernetes-server=1.34.3 kubernetes-client=1.34.3 'openssl=3.*' 'curl=8.*'
-  local etcd peer port token
-  etcd=http://127.0.0.1:$(free_port) peer=http://127.0.0.1:$(free_port) port=$(free_port) token=$(random_word)
-  start etcd etcd --data-dir "$state/etcd" --listen-client-urls "$etcd" --advertise-client-urls "$etcd" \
+  local peer port token
+  etcd_url=http://127.0.0.1:$(free_port) peer=http://127.0.0.1:$(free_port) port=$(free_port) token=$(random_word)
+  start etcd etcd --data-dir "$state/etcd" --listen-client-urls "$etcd_url" --advertise-client-urls "$etcd_url" \
     --listen-peer-urls "$peer" --initial-advertise-peer-urls "$peer" --initial-cluster "default=$peer"
 
   openssl genrsa -out "$state/accounts.key" 2048 2>/dev/null
   echo "$token,admin,admin,system:masters" >"$state/tokens.csv"
-  start kube-apiserver kube-apiserver --etcd-servers "$etcd" --cert-dir "$state/certs" --secure-port "$port" \
+  start kube-apiserver "$@" kube-apiserver --etcd-servers "$etcd_url" --cert-dir "$state/certs" --secure-port "$port" \
     --bind-address 127.0.0.1 --advertise-address 127.0.0.1 --endpoint-reconciler-type none \
     --service-account-issuer https://kubernetes.default.svc --service-account-key-file "$state/accounts.key" \
     --service-account-signing-key-file "$state/accounts.key" --token-auth-file "$state/tokens.csv" \
@@ -124,6 +137,7 @@ users: [{name: admin, user: {token: "$token"}}]
 contexts: [{name: local, context: {cluster: local, user: admin}}]
 current-context: local
 EOF
+  export REDRIVE_TEST_KUBECONFIG=$KUBECONFIG
   await kube-apiserver kubectl get namespace default
   await kube-apiserver kubectl get --raw /readyz
 }
@@ -133,11 +147,17 @@ install_crds() {
   await kube-apiserver kubectl wait --for condition=Established --filename "$root/crds"
 }
 
+# Prints the path of its binary. REDRIVE_BINARY names one that is built already.
+build_operator() {
+  [[ ${REDRIVE_BINARY:-} ]] && echo "$REDRIVE_BINARY" && return
+  (cd "$root" && cargo build --locked --bin redrive --message-format json-render-diagnostics) |
+    sed -n 's/.*"executable":"\([^"]*\)".*/\1/p'
+}
+
 # Builds the operator, and starts it against the cluster of start_kube. Sets $events_url and $metrics_url.
 start_operator() {
   local binary listen metrics
-  binary=$(cd "$root" && cargo build --locked --bin redrive --message-format json-render-diagnostics |
-    sed -n 's/.*"executable":"\([^"]*\)".*/\1/p')
+  binary=$(build_operator)
   PATH=$(dirname "$binary"):$PATH
   listen=127.0.0.1:$(free_port) metrics=127.0.0.1:$(free_port)
   start operator redrive operator --listen "$listen" --metrics-listen "$metrics" --allow-egress 127.0.0.0/8

@@ -15,6 +15,9 @@
 #![warn(missing_docs)]
 
 mod cli;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzz;
 
 mod operator;
 

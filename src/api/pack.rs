@@ -5,7 +5,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Backoff, Duration, GiveUp, PackReconcileStatus, is_unset, schema, words};
+use super::{Backoff, Duration, GiveUp, PackReconcileStatus, Terms, is_unset, schema, words};
 
 /// Which files to index, and where.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -179,6 +179,17 @@ impl Catalog {
 }
 
 impl PackReconcileSpec {
+    pub(crate) fn terms(&self) -> Terms {
+        let defaults = Terms {
+            poll_interval: Duration::from_millis(500),
+            max_backoff: Duration::from_secs(30),
+            // With no interval, nothing else would ever run the owed pass.
+            max_noops: if self.interval().is_zero() { 0 } else { 225 },
+            max_stall: Duration::default(),
+        };
+        defaults.overridden_by(&self.backoff, &self.give_up)
+    }
+
     pub(crate) fn interval(&self) -> Duration {
         self.interval.unwrap_or(Duration::from_secs(600))
     }

@@ -28,6 +28,9 @@ pub struct StepStatus {
     /// How many attempts have been made. A call that is sent again after a crash is the same attempt.
     #[serde(default, skip_serializing_if = "is_unset")]
     pub attempts: u32,
+    /// How many of its calls or Jobs were a breaker's probe, and failed. They are no attempts.
+    #[serde(default, skip_serializing_if = "is_unset")]
+    pub failed_probes: u32,
     /// When the step first started.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub started_at: Option<Timestamp>,
@@ -162,6 +165,7 @@ impl StepStatus {
             reason: None,
             message: String::new(),
             attempts: 0,
+            failed_probes: 0,
             started_at: None,
             finished_at: None,
             wake_at: None,

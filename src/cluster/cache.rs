@@ -38,12 +38,12 @@ pub struct Cache<K: Kind, S> {
 }
 
 struct Entry<S> {
-    slot: Arc<tokio::sync::Mutex<S>>,
+    slot: Arc<S>,
     _counted: Option<Counted>,
     _attachment: Option<Attachment>,
 }
 
-impl<K: Kind, S: Default + Send + 'static> Cache<K, S> {
+impl<K: Kind, S: Default + Send + Sync + 'static> Cache<K, S> {
     /// The cache, and the stream that keeps it current and names each object that is to be driven.
     pub fn watch(
         api: Api<Stored<K>>,
@@ -65,52 +65,56 @@ impl<K: Kind, S: Default + Send + 'static> Cache<K, S> {
         });
         let changed = events.flat_map({
             let cache = cache.clone();
-            move |event| {
-                writer.apply_watcher_event(&event);
-                stream::iter(cache.follow(&event))
-            }
+            move |event| stream::iter(cache.follow(&mut writer, event))
         });
         (cache, changed)
     }
 
-    pub fn slot(&self, object: &Stored<K>) -> Option<Arc<tokio::sync::Mutex<S>>> {
+    pub fn slot(&self, object: &Stored<K>) -> Option<Arc<S>> {
         self.entries.lock().get(uid(object)).map(|entry| entry.slot.clone())
     }
 
-    fn follow(&self, event: &Event<Stored<K>>) -> Vec<ObjectRef<Stored<K>>> {
+    fn follow(&self, store: &mut Writer<Stored<K>>, event: Event<Stored<K>>) -> Vec<ObjectRef<Stored<K>>> {
         match event {
-            Event::Apply(object) => vec![self.admit(object)],
-            Event::Delete(object) => {
+            Event::Apply(object) => {
+                let key = self.admit(&object);
+                store.apply_watcher_event(&Event::Apply(object.packed()));
+                return vec![key];
+            }
+            Event::Delete(ref object) => {
+                store.apply_watcher_event(&event);
                 self.entries.lock().remove(uid(object));
-                Vec::new()
             }
             // During a relist the store still holds the old objects, so nothing is driven until it ends.
-            Event::Init | Event::InitApply(_) => Vec::new(),
+            Event::Init => store.apply_watcher_event(&event),
+            Event::InitApply(object) => store.apply_watcher_event(&Event::InitApply(object.packed())),
             Event::InitDone => {
+                store.apply_watcher_event(&event);
                 let objects = self.store.state();
                 let present: HashSet<_> = objects.iter().map(|object| uid(object)).collect();
                 self.entries.lock().retain(|uid, _| present.contains(uid.as_str()));
                 let all = objects.iter().map(|object| self.admit(object)).collect();
                 self.listed.cancel();
-                all
+                return all;
             }
         }
+        Vec::new()
     }
 
     fn admit(&self, object: &Stored<K>) -> ObjectRef<Stored<K>> {
-        let (census, attachment) = match object {
-            Stored::Decoded(object) => (object.census(), (self.attach)(object)),
-            Stored::Undecodable(_) => (Some(("", "Undecodable")), None),
+        let (census, attachment, is_deleted) = match object.open() {
+            Ok(object) => (object.census(), (self.attach)(&object), object.meta().deletion_timestamp.is_some()),
+            Err(_) => (Some(("", "Undecodable")), None, false),
         };
         let namespace = object.namespace().unwrap_or_default();
         let counted = census.map(|(phase, reason)| self.metrics.count(&namespace, phase, reason));
         let mut entries = self.entries.lock();
         let slot = entries.remove(uid(object)).map(|entry| entry.slot).unwrap_or_default();
         // Someone else's finalizer may keep a deleted object around, but its work ends now.
-        if object.meta().deletion_timestamp.is_none() {
+        if !is_deleted {
             entries.insert(uid(object).to_owned(), Entry { slot, _counted: counted, _attachment: attachment });
         }
-        ObjectRef::new(&object.name_any()).within(&namespace)
+        object.key()
     }
 }
 

@@ -10,6 +10,8 @@ use hyper_util::{
 use kube::{Client, Config, client::ConfigExt};
 use tower::{BoxError, ServiceBuilder};
 
+use super::Tenure;
+
 /// How long the API server may take to begin its answer. A watch begins at once.
 pub(super) const TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -30,6 +32,23 @@ pub fn connect(mut config: Config) -> Result<Client, kube::Error> {
         .map_err(BoxError::from)
         .service(http);
     Ok(Client::new(service, config.default_namespace))
+}
+
+/// A client that sends nothing and hears nothing once the tenure has run out. A leader that was frozen past its Lease
+/// would otherwise wake to the answer to its last write, and make a call that its successor has long since recorded.
+/// One that is frozen between that answer and the call still makes it, with the same Idempotency-Key.
+pub fn fenced(client: Client, tenure: Tenure) -> Client {
+    let namespace = client.default_namespace().to_owned();
+    let send = move |request| {
+        let (client, tenure) = (client.clone(), tenure.clone());
+        async move {
+            let check = || if tenure.has_run_out() { Err(BoxError::from("the Lease has run out")) } else { Ok(()) };
+            check()?;
+            let response = client.send(request).await?;
+            check().map(|()| response)
+        }
+    };
+    Client::new(tower::service_fn(send), namespace)
 }
 
 /// What went wrong with a request, in one line.

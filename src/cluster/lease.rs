@@ -1,6 +1,6 @@
 //! A `coordination.k8s.io` Lease, taken and renewed by compare-and-swap.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::{
@@ -11,6 +11,7 @@ use kube::{
     Api, Client,
     api::{DeleteParams, PostParams, Preconditions},
 };
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::client;
@@ -32,6 +33,21 @@ pub enum LeaseError {
     Lost(String),
     #[error("the Lease {0} cannot be taken: {1}")]
     Unavailable(String, String),
+}
+
+/// Until when the holder of a Lease may act. Before one is taken, there is no bound.
+#[derive(Clone, Default)]
+pub struct Tenure(Arc<Mutex<Option<Instant>>>);
+
+impl Tenure {
+    /// For when nothing acts any more, and only the routes have yet to end.
+    pub fn lift(&self) {
+        *self.0.lock() = None;
+    }
+
+    pub fn has_run_out(&self) -> bool {
+        self.0.lock().is_some_and(|end| end <= Instant::now())
+    }
 }
 
 /// A Lease that is ours.
@@ -106,12 +122,13 @@ impl Lease {
     }
 
     /// Renews the Lease until it is lost. That is known before anyone else may take it.
-    pub async fn keep(&mut self) -> LeaseError {
-        while let Ok(Ok(true) | Err(_)) =
-            timeout_at(self.renewed + RENEW_DEADLINE, timeout(RENEW_EVERY + RENEW_TIMEOUT, self.renew())).await
-        {
+    pub async fn keep(&mut self, tenure: &Tenure) -> LeaseError {
+        loop {
+            let end = *tenure.0.lock().insert(self.renewed + RENEW_DEADLINE);
+            if let Err(_) | Ok(Ok(false)) = timeout_at(end, timeout(RENEW_EVERY + RENEW_TIMEOUT, self.renew())).await {
+                return LeaseError::Lost(self.name.clone());
+            }
         }
-        LeaseError::Lost(self.name.clone())
     }
 
     /// False if it has become someone else's. A failure to reach the API server is not that.

@@ -32,7 +32,7 @@ pub use self::{
     events::Severity,
     index::{Entry, Index},
     lane::PollLane,
-    lease::{Lease, LeaseError},
+    lease::{Lease, LeaseError, Tenure},
     redact::Redactor,
     runs::{Run, Runs, Starter},
     secrets::{Secret, SecretError},
@@ -43,13 +43,25 @@ pub use self::{
 };
 use crate::api::Standing;
 
+/// The name under which the API server records what the operator has written.
+pub const FIELD_MANAGER: &str = "redrive";
+
 /// One of our custom resources.
 pub trait Kind:
-    Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned + Send + Sync + 'static
+    Resource<DynamicType = (), Scope = NamespaceResourceScope>
+    + Clone
+    + Debug
+    + Serialize
+    + DeserializeOwned
+    + Send
+    + Sync
+    + 'static
 {
-    type Status: Serialize + PartialEq + Send + Sync;
+    type Status: Clone + Serialize + PartialEq + Send + Sync;
 
     fn status(&self) -> Option<&Self::Status>;
+
+    fn status_mut(&mut self) -> &mut Option<Self::Status>;
 
     /// Its budget and conditions, if it is of a kind that is polled.
     fn standing(&self) -> Option<&Standing> {
@@ -59,6 +71,11 @@ pub trait Kind:
     /// Its phase and reason, once it has a phase.
     fn census(&self) -> Option<(&'static str, &'static str)> {
         None
+    }
+
+    /// Whether it may well stay as it is for long.
+    fn is_at_rest(&self) -> bool {
+        false
     }
 
     /// Whether it has ended, and its status is up to date.

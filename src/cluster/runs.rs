@@ -14,7 +14,7 @@ use kube::{
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::{Entry, Index, client};
+use super::{Entry, FIELD_MANAGER, Index, client};
 use crate::api::{Execution, ExecutionTemplateSpec, Phase, marks};
 
 #[derive(Default)]
@@ -93,7 +93,7 @@ impl Starter {
     /// One that exists already counts as started.
     pub async fn start(&self, mut execution: Execution) -> Result<(), String> {
         execution.annotations_mut().insert(marks::UNRECORDED.to_owned(), "true".to_owned());
-        let params = PostParams { field_manager: Some("redrive".to_owned()), ..PostParams::default() };
+        let params = PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PostParams::default() };
         unless(409, self.0.create(&params, &execution).await).map(drop)
     }
 
@@ -115,7 +115,7 @@ impl Starter {
     }
 
     async fn patch(&self, name: &str, patch: Value) -> Result<(), String> {
-        let params = PatchParams { field_manager: Some("redrive".to_owned()), ..PatchParams::default() };
+        let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
         unless(404, self.0.patch_metadata(name, &params, &Patch::Merge(patch)).await).map(drop)
     }
 }

@@ -1,15 +1,14 @@
 //! The one status writer. It writes only what changed, only on top of the version that was decided
 //! on, and it never lets a drive see a version that one of its own writes has replaced.
 
-use std::sync::Arc;
+use std::{iter, sync::Arc};
 
-use kube::{
-    Api, Client, ResourceExt,
-    api::{Patch, PatchParams},
-};
-use serde_json::{Value, json};
+use http::header::{ACCEPT, CONTENT_TYPE};
+use kube::{Client, Resource, ResourceExt, core::ObjectMeta};
+use serde::{Deserialize, Serialize};
+use serde_json::value::to_raw_value;
 
-use super::{Kind, client};
+use super::{FIELD_MANAGER, Kind, client};
 
 #[derive(Debug, thiserror::Error)]
 pub enum WriteError {
@@ -53,14 +52,12 @@ impl<K> Default for StatusWriter<K> {
 }
 
 impl<K: Kind> StatusWriter<K> {
-    /// The newer of the cached object and our last write.
-    pub fn newest(&mut self, cached: &Arc<K>) -> Arc<K> {
-        let is_replaced =
-            cached.meta().resource_version.as_ref().is_some_and(|version| self.replaced.contains(version));
-        if !is_replaced {
+    /// Our last write, if it is newer than the cached object.
+    pub fn ahead_of(&mut self, cached: &ObjectMeta) -> Option<Arc<K>> {
+        if !cached.resource_version.as_ref().is_some_and(|version| self.replaced.contains(version)) {
             *self = Self::default();
         }
-        self.latest.as_ref().unwrap_or(cached).clone()
+        self.latest.clone()
     }
 
     /// Gives the object as it is stored afterwards.
@@ -68,28 +65,56 @@ impl<K: Kind> StatusWriter<K> {
         if object.status() == Some(status) {
             return Ok(object.clone());
         }
-        let version = object.resource_version().unwrap_or_default();
-        let operations = json!([
-            {"op": "replace", "path": "/metadata/resourceVersion", "value": version},
-            {"op": "add", "path": "/status", "value": status},
-        ]);
-        let written: Arc<K> = Arc::new(patch(client, object.as_ref(), operations).await?);
-        if written.meta().resource_version.as_ref() != Some(&version) {
-            self.replaced.push(version);
-        }
-        self.latest = Some(written.clone());
-        Ok(written)
+        let version = patch(client, object.as_ref(), &[("/status", status)]).await?;
+        let mut written = K::clone(object);
+        *written.status_mut() = Some(status.clone());
+        let before = written.meta_mut().resource_version.replace(version.clone());
+        self.replaced.extend(before.filter(|before| *before != version));
+        Ok(self.latest.insert(Arc::new(written)).clone())
     }
 }
 
-pub(super) async fn patch<R>(client: &Client, object: &R, operations: Value) -> Result<R, WriteError>
-where
-    R: kube::Resource<DynamicType = (), Scope = kube::core::NamespaceResourceScope> + serde::de::DeserializeOwned,
-{
-    let operations = serde_json::from_value(operations).map_err(|error| WriteError::Failed(error.to_string()))?;
-    let (name, patch) = (object.name_any(), Patch::<()>::Json(operations));
-    let params = PatchParams { field_manager: Some("redrive".to_owned()), ..PatchParams::default() };
-    let api = Api::<R>::namespaced(client.clone(), &object.namespace().unwrap_or_default());
-    let written = tokio::time::timeout(client::TIMEOUT, api.patch_status(&name, &params, &patch)).await;
-    Ok(written.map_err(|_| WriteError::Failed("the API server did not answer in time".to_owned()))??)
+#[derive(Serialize)]
+struct Operation<'a, T> {
+    op: &'a str,
+    path: &'a str,
+    value: T,
+}
+
+#[derive(Deserialize)]
+struct Written {
+    metadata: Version,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Version {
+    resource_version: String,
+}
+
+/// Sets these fields of status on top of this version of the object, and gives the new version.
+///
+/// A PUT without the spec would cost the API server less, but takes the labels from whoever manages them.
+pub(super) async fn patch<R: Resource<DynamicType = ()>>(
+    client: &Client,
+    object: &R,
+    fields: &[(&str, &impl Serialize)],
+) -> Result<String, WriteError> {
+    let precondition = Operation { op: "replace", path: "/metadata/resourceVersion", value: object.resource_version() };
+    let changes = fields.iter().map(|(path, value)| Operation { op: "add", path, value });
+    let operations: Vec<_> = iter::once(to_raw_value(&precondition))
+        .chain(changes.map(|change| to_raw_value(&change)))
+        .collect::<Result<_, _>>()
+        .map_err(kube::Error::SerdeError)?;
+    let collection = R::url_path(&(), object.meta().namespace.as_deref());
+    let request =
+        http::Request::patch(format!("{collection}/{}/status?fieldManager={FIELD_MANAGER}", object.name_any()))
+            .header(CONTENT_TYPE, "application/json-patch+json")
+            // We know the rest.
+            .header(ACCEPT, "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1")
+            .body(serde_json::to_vec(&operations).map_err(kube::Error::SerdeError)?)
+            .map_err(kube::Error::HttpError)?;
+    let written = tokio::time::timeout(client::TIMEOUT, client.request::<Written>(request)).await;
+    let written = written.map_err(|_| WriteError::Failed("the API server did not answer in time".to_owned()))??;
+    Ok(written.metadata.resource_version)
 }

@@ -4,19 +4,37 @@
 use std::{borrow::Cow, sync::Arc};
 
 use kube::{
-    Resource,
+    Resource, ResourceExt,
     core::{NamespaceResourceScope, ObjectMeta},
+    runtime::reflector::ObjectRef,
 };
 use serde::{Deserialize, Deserializer, de};
 use serde_json::value::RawValue;
 
 use super::Kind;
-use crate::api::text;
+use crate::api::{Standing, text};
 
 #[derive(Clone, Debug)]
 pub enum Stored<K> {
     Decoded(Arc<K>),
+    /// As the cache keeps an object that is at rest: its JSON takes a sixth of the memory.
+    Packed(Arc<Packed>),
     Undecodable(Arc<Undecodable>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Packed {
+    meta: ObjectMeta,
+    need: Need,
+    json: Box<str>,
+}
+
+/// Whether an object is to be driven, and in which queue. Stuck is blocked or tombstoned, with no real event to answer.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Need {
+    Fresh,
+    Stuck,
+    None,
 }
 
 #[derive(Clone, Debug)]
@@ -27,6 +45,42 @@ pub struct Undecodable {
     pub has_ended: bool,
     /// What its status says now.
     pub message: Option<String>,
+}
+
+impl<K: Kind> Stored<K> {
+    /// The same object, in the form in which to keep it.
+    pub fn packed(self) -> Self {
+        let Self::Decoded(object) = &self else { return self };
+        let Some(Ok(json)) = object.is_at_rest().then(|| serde_json::to_string(object)) else { return self };
+        let ObjectMeta { name, namespace, uid, resource_version, generation, .. } = object.meta().clone();
+        let meta = ObjectMeta { name, namespace, uid, resource_version, generation, ..ObjectMeta::default() };
+        Self::Packed(Arc::new(Packed { meta, need: self.need(), json: json.as_str().into() }))
+    }
+
+    pub fn key(&self) -> ObjectRef<Self> {
+        ObjectRef::new(&self.name_any()).within(&self.namespace().unwrap_or_default())
+    }
+
+    pub fn need(&self) -> Need {
+        let is_stuck = |standing: &Standing| {
+            let has_real_event = standing.has_new_spec(self.meta()) || standing.has_new_request(self.meta());
+            (standing.is_tombstoned() || standing.budget.since().is_some()) && !has_real_event
+        };
+        match self {
+            Self::Packed(packed) => packed.need,
+            Self::Decoded(object) if object.is_final() => Need::None,
+            Self::Decoded(object) if object.standing().is_some_and(is_stuck) => Need::Stuck,
+            _ => Need::Fresh,
+        }
+    }
+
+    pub fn open(&self) -> Result<Arc<K>, Arc<Undecodable>> {
+        match self {
+            Self::Decoded(object) => Ok(object.clone()),
+            Self::Packed(packed) => serde_json::from_str::<Self>(&packed.json).expect("it has an outline").open(),
+            Self::Undecodable(undecodable) => Err(undecodable.clone()),
+        }
+    }
 }
 
 /// What can be read of any object. Fields that are left out are skipped without recursion, however deep.
@@ -109,6 +163,7 @@ impl<K: Kind> Resource for Stored<K> {
     fn meta(&self) -> &ObjectMeta {
         match self {
             Self::Decoded(object) => object.meta(),
+            Self::Packed(packed) => &packed.meta,
             Self::Undecodable(object) => &object.meta,
         }
     }
@@ -116,6 +171,7 @@ impl<K: Kind> Resource for Stored<K> {
     fn meta_mut(&mut self) -> &mut ObjectMeta {
         match self {
             Self::Decoded(object) => Arc::make_mut(object).meta_mut(),
+            Self::Packed(packed) => &mut Arc::make_mut(packed).meta,
             Self::Undecodable(object) => &mut Arc::make_mut(object).meta,
         }
     }

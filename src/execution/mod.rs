@@ -256,6 +256,10 @@ impl Kind for Execution {
         self.status.as_ref()
     }
 
+    fn status_mut(&mut self) -> &mut Option<ExecutionStatus> {
+        &mut self.status
+    }
+
     fn standing(&self) -> Option<&Standing> {
         self.status.as_ref().map(|status| &status.standing)
     }
@@ -263,6 +267,10 @@ impl Kind for Execution {
     fn census(&self) -> Option<(&'static str, &'static str)> {
         let status = self.status.as_ref()?;
         Some((status.phase?.as_str(), status.reason.map_or("", Reason::as_str)))
+    }
+
+    fn is_at_rest(&self) -> bool {
+        self.status.as_ref().and_then(|status| status.phase).is_some_and(|phase| phase != Phase::Running)
     }
 
     fn is_final(&self) -> bool {

@@ -3,8 +3,9 @@
 
 mod auth;
 mod callbacks;
-mod cloud_event;
+pub(crate) mod cloud_event;
 mod events;
+pub(crate) mod notification;
 mod notify;
 mod refusal;
 mod server;

@@ -11,53 +11,18 @@ use kube::{
     Api,
     api::{Patch, PatchParams},
 };
-use serde::Deserialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{Ingress, Refusal, Target, auth};
+use super::{Ingress, Refusal, Target, auth, notification};
 use crate::{
-    api::{OWED_AT, PackReconcile, PackReconcileSpec, Tally, marks},
-    cluster::Secret,
-    pack::form_decode,
+    api::{OWED_AT, PackReconcile, Tally, marks},
+    cluster::{FIELD_MANAGER, Secret},
 };
 
 const MAX_BODY_BYTES: usize = 1 << 20;
-const MAX_KEYS: usize = 1000;
-const MAX_KEY_BYTES: usize = 1024;
 /// Short of the server's own timeout, so that there is time to record the failure and to say so.
 const TIMEOUT: Duration = Duration::from_secs(20);
-
-/// Our own shape, S3's and MinIO's, or EventBridge's.
-#[derive(Deserialize)]
-struct Notification {
-    keys: Option<Vec<String>>,
-    #[serde(rename = "Records")]
-    records: Option<Vec<Record>>,
-    detail: Option<Change>,
-}
-
-#[derive(Deserialize)]
-struct Record {
-    s3: Change,
-}
-
-#[derive(Deserialize)]
-struct Change {
-    bucket: Bucket,
-    object: Object,
-}
-
-#[derive(Deserialize)]
-struct Bucket {
-    name: String,
-}
-
-#[derive(Deserialize)]
-struct Object {
-    #[serde(default)]
-    key: String,
-}
 
 pub async fn notify(
     State(ingress): State<Arc<Ingress>>,
@@ -70,13 +35,13 @@ pub async fn notify(
     let api = Api::<PackReconcile>::namespaced(ingress.client.clone(), &target.namespace);
     let is_fixed_token = is_fixed_token(&ingress, &api, &target, &token);
     ingress.gatekeeper.admit::<PackReconcile>(peer, &token, &target, is_fixed_token).await?;
-    let notification = super::json(&super::body(request, MAX_BODY_BYTES).await?)?;
+    let body = super::body(request, MAX_BODY_BYTES).await?;
 
     let object = api.get(&target.name).await?;
     if object.spec.suspend {
         return Err(Refusal::new(StatusCode::CONFLICT, "the PackReconcile is suspended; a pass runs when that ends"));
     }
-    let keys = keys(notification, &object.spec)?;
+    let keys = notification::keys(&body, &object.spec)?;
     let count = keys.len();
     // In a task of its own, so that a failure is recorded even if the sender has hung up.
     let work = tokio::spawn(carry_out(ingress, api, object, keys));
@@ -107,7 +72,12 @@ async fn carry_out(
     let name = object.metadata.name.as_deref().unwrap_or_default();
     let mark = async |annotation: &str, value: String| {
         let patch = Patch::Merge(json!({"metadata": {"annotations": {annotation: value}}}));
-        api.patch_metadata(name, &PatchParams::default(), &patch).await
+        api.patch_metadata(
+            name,
+            &PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() },
+            &patch,
+        )
+        .await
     };
     let problem = match tokio::time::timeout(TIMEOUT, ingress.indexer.look_at(&object, keys)).await {
         Ok(Ok(tally)) => {
@@ -126,33 +96,4 @@ async fn carry_out(
         mark(OWED_AT, jiff::Timestamp::now().to_string()).await?;
     }
     Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, format!("not indexed, so a pass is owed: {problem}")))
-}
-
-/// The keys to look at, each once. Those of other buckets, prefixes and suffixes are dropped.
-fn keys(notification: Notification, spec: &PackReconcileSpec) -> Result<Vec<String>, Refusal> {
-    let ours = |change: Change| (change.bucket.name == spec.source.bucket).then_some(change.object.key);
-    let mut keys: Vec<_> = match notification {
-        Notification { keys: Some(keys), .. } => keys,
-        Notification { records: Some(records), .. } => {
-            records.into_iter().filter_map(|record| form_decode(&ours(record.s3)?)).collect()
-        }
-        // Looking at a key that does not exist is harmless, so it need not be known whether this one is encoded.
-        Notification { detail: Some(change), .. } => {
-            ours(change).into_iter().flat_map(|key| [form_decode(&key), Some(key)]).flatten().collect()
-        }
-        _ => return Err(Refusal::bad_request("the body must have keys, Records or detail")),
-    };
-    if keys.len() > MAX_KEYS {
-        return Err(Refusal::new(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            format!("a notification may name at most {MAX_KEYS} keys"),
-        ));
-    }
-    keys.retain(|key| !key.is_empty() && spec.covers(key));
-    if keys.iter().any(|key| key.len() > MAX_KEY_BYTES || key.contains('\0')) {
-        return Err(Refusal::bad_request(format!("keys: a key has at most {MAX_KEY_BYTES} bytes, and no U+0000")));
-    }
-    keys.sort();
-    keys.dedup();
-    Ok(keys)
 }

@@ -25,7 +25,7 @@ use tokio::{
 pub use self::config::Config;
 use self::{controllers::Controllers, probes::Probes};
 use crate::{
-    cluster::{self, Cluster, Lease, LeaseError, PollLane, Shutdown, client},
+    cluster::{self, Cluster, Lease, LeaseError, PollLane, Shutdown, Tenure, client},
     ingress,
     telemetry::Metrics,
     workflow::Callbacks,
@@ -62,7 +62,8 @@ pub async fn run(mut config: Config) -> Result<(), Error> {
     let stop = stop_signal()?;
     config.namespaces.sort();
     config.namespaces.dedup();
-    let cluster = connect(&config).await?;
+    let tenure = Tenure::default();
+    let cluster = connect(&config, &tenure).await?;
     preflight::check_crds(&cluster.client).await?;
 
     let probes = Arc::new(Probes { metrics: Metrics::new(), is_ready: false.into() });
@@ -86,9 +87,10 @@ pub async fn run(mut config: Config) -> Result<(), Error> {
         // Returning ends the process, so a leader that cannot renew acts no more.
         tokio::select! {
             acted = act(&mut controllers, &probes, &shutdown, stop) => acted?,
-            lost = async { if let Some(lease) = &mut lease { lease.keep().await } else { pending().await } } => return Err(Error::Deposed(lost)),
+            lost = async { if let Some(lease) = &mut lease { lease.keep(&tenure).await } else { pending().await } } => return Err(Error::Deposed(lost)),
         }
         is_leader.set(0);
+        tenure.lift();
     }
     probes.is_ready.store(false, Ordering::Relaxed);
     shutdown.drain(Duration::ZERO).await;
@@ -172,10 +174,11 @@ async fn serve(
     })))
 }
 
-async fn connect(config: &Config) -> Result<Cluster, Error> {
+async fn connect(config: &Config, tenure: &Tenure) -> Result<Cluster, Error> {
     let found = kube::Config::infer().await.map_err(|error| Error::FindCluster(error.to_string()))?;
+    let client = client::connect(found).map_err(|error| Error::BuildClient(client::describe(&error)))?;
     Ok(Cluster {
-        client: client::connect(found).map_err(|error| Error::BuildClient(client::describe(&error)))?,
+        client: if config.leader_elect { client::fenced(client, tenure.clone()) } else { client },
         lane: PollLane::start(config.poll_rate),
         shutdown: Shutdown::default(),
         identity: std::env::var("HOSTNAME").unwrap_or_else(|_| "redrive".to_owned()),

@@ -3,11 +3,11 @@
 mod catalog;
 mod decide;
 mod failure;
-mod format;
+pub(crate) mod format;
 mod indexer;
 mod metrics;
 mod pass;
-mod store;
+pub(crate) mod store;
 mod trigger;
 
 use std::{
@@ -28,7 +28,7 @@ use self::{
 };
 pub use self::{failure::Failure, indexer::Indexer, store::form_decode};
 use crate::{
-    api::{Duration, PackReason, PackReconcile, PackReconcileSpec, PackReconcileStatus, Standing, Terms},
+    api::{PackReason, PackReconcile, PackReconcileSpec, PackReconcileStatus, Standing, Terms},
     cluster::{Drive, Driver, Kind, Runs, WriteError},
 };
 
@@ -60,7 +60,7 @@ impl Driver for Packs {
     type Memory = Memory;
 
     fn terms(&self, object: &PackReconcile) -> Terms {
-        terms(&object.spec)
+        object.spec.terms()
     }
 
     async fn drive(
@@ -127,22 +127,15 @@ impl Packs {
     }
 }
 
-pub fn terms(spec: &PackReconcileSpec) -> Terms {
-    let defaults = Terms {
-        poll_interval: Duration::from_millis(500),
-        max_backoff: Duration::from_secs(30),
-        // With no interval, nothing else would ever run the owed pass.
-        max_noops: if spec.interval().is_zero() { 0 } else { 225 },
-        max_stall: Duration::default(),
-    };
-    defaults.overridden_by(&spec.backoff, &spec.give_up)
-}
-
 impl Kind for PackReconcile {
     type Status = PackReconcileStatus;
 
     fn status(&self) -> Option<&PackReconcileStatus> {
         self.status.as_ref()
+    }
+
+    fn status_mut(&mut self) -> &mut Option<PackReconcileStatus> {
+        &mut self.status
     }
 
     fn standing(&self) -> Option<&Standing> {

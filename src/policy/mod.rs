@@ -142,4 +142,8 @@ impl Kind for StepPolicy {
     fn status(&self) -> Option<&StepPolicyStatus> {
         self.status.as_ref()
     }
+
+    fn status_mut(&mut self) -> &mut Option<StepPolicyStatus> {
+        &mut self.status
+    }
 }

@@ -103,4 +103,8 @@ impl Kind for ExecutionTemplate {
     fn status(&self) -> Option<&ExecutionTemplateStatus> {
         self.status.as_ref()
     }
+
+    fn status_mut(&mut self) -> &mut Option<ExecutionTemplateStatus> {
+        &mut self.status
+    }
 }

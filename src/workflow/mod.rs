@@ -6,7 +6,7 @@
 mod callback;
 mod chain;
 mod decide;
-mod expr;
+pub(crate) mod expr;
 mod job;
 pub mod limits;
 mod plan;

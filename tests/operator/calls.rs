@@ -111,3 +111,17 @@ async fn a_secret_is_waited_for_and_its_value_goes_nowhere_but_to_its_endpoint()
     assert!(status.steps[2].message.contains("answered 401"));
     assert!(!format!("{:?}{}", world.history.of("run"), operator.log()).contains("hunter"));
 }
+
+#[tokio::test]
+async fn a_recorded_number_keeps_its_last_digit() {
+    // A fast parser reads this one as its neighbour.
+    const NUMBER: &str = "0.9452706955539223";
+    let endpoint = Endpoint::start(async |_| axum::response::IntoResponse::into_response(NUMBER)).await;
+    let world = World::new().await;
+    let _operator = world.operator(&[]).await;
+    let call = format!("{{name: a, http: {{url: '{}', output: response.body}}}}", endpoint.url);
+    world.create("run", &format!("steps: [{call}, {{name: b, needs: [a], sleep: 10ms}}]")).await;
+    world.reaches("run", Phase::Succeeded).await;
+    let stored = world.kubectl(&["get", "execution", "run", "-o=jsonpath={.status.steps[0].output}"]).await;
+    assert_eq!(stored.unwrap(), NUMBER);
+}

@@ -48,6 +48,37 @@ async fn a_standby_answers_the_routes_acts_on_nothing_and_takes_over_at_a_clean_
 }
 
 #[tokio::test]
+async fn a_leader_that_wakes_after_its_lease_makes_no_call_that_its_successor_has_recorded() {
+    let (world, endpoint, frozen) = (World::new().await, Endpoint::never_done().await, Gate::default());
+    let proxy = world.cluster.proxy().await;
+    let mut leader = world.operator_behind(&proxy, &["--leader-elect", "--leader-elect-lease", &world.namespace]).await;
+    let _standby = standby(&world).await;
+    let gate = frozen.clone();
+    proxy.inject_async(move |line| {
+        let gate = gate.clone();
+        async move {
+            if line.contains("/status") {
+                gate.opened().await;
+            }
+            None
+        }
+    });
+    // The answers to these writes wait in its sockets while it is frozen.
+    let names = world.create_many("run", 16, &format!("steps: [{{name: a, http: {{url: '{}'}}}}]", endpoint.url)).await;
+    eventually_equals(16, async || proxy.status_writes()).await;
+    leader.signal("STOP").await;
+    frozen.open();
+    for name in names {
+        world.reaches(&name, Phase::Succeeded).await;
+    }
+    leader.signal("CONT").await;
+    assert!(!leader.exit().await.success());
+    world.create("later", "steps: [{name: a, sleep: 200ms}]").await;
+    world.reaches("later", Phase::Succeeded).await;
+    assert_eq!(endpoint.all().len(), 16);
+}
+
+#[tokio::test]
 async fn a_leader_that_is_cut_off_stops_before_the_other_starts() {
     let world = World::new().await;
     let endpoint = Endpoint::gated(&Gate::default(), |request| request.earlier == 0).await;

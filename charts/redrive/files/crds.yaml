@@ -863,6 +863,13 @@ spec:
                     eventId:
                       description: The id of the event that the step took.
                       type: string
+                    failedProbes:
+                      description: >-
+                        How many of its calls or Jobs were a breaker's probe, and failed. They are no
+                        attempts.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
                     finishedAt:
                       description: When it reached a final phase.
                       format: date-time

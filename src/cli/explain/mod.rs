@@ -69,7 +69,7 @@ pub fn execution(execution: &Execution, access: &Access, now: Timestamp) -> Expl
 
 pub fn pack(pack: &PackReconcile, access: &Access, now: Timestamp) -> Explanation {
     let status = pack.status.clone().unwrap_or_default();
-    let mut facts = account(&status.standing, &crate::pack::terms(&pack.spec), false, now);
+    let mut facts = account(&status.standing, &pack.spec.terms(), false, now);
     let (packs, rejected) = (status.packs.unwrap_or_default(), status.rejected.unwrap_or_default());
     let finished = |at| format!("{packs} packs and {rejected} rejected; a pass last finished {} ago", span(at, now));
     facts.push(("Catalog", status.last_finished_at.map_or("no pass has finished".to_owned(), finished)));

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::{
     api::{Reason, marks},
-    cluster::client,
+    cluster::{FIELD_MANAGER, client},
     workflow::{Cause, JobFacts, Outcome, PodFacts},
 };
 
@@ -31,7 +31,10 @@ impl JobApi {
     /// The manifest goes out as JSON, so that fields newer than our types arrive, and misspelt ones are refused.
     pub async fn create(&self, manifest: Value) -> Outcome {
         let name = manifest["metadata"]["name"].as_str().unwrap_or_default();
-        let path = format!("{}?fieldValidation=Strict&fieldManager=redrive", Job::url_path(&(), Some(&self.namespace)));
+        let path = format!(
+            "{}?fieldValidation=Strict&fieldManager={FIELD_MANAGER}",
+            Job::url_path(&(), Some(&self.namespace))
+        );
         let request = http::Request::post(path).header(http::header::CONTENT_TYPE, "application/json");
         let created = match request.body(manifest.to_string().into_bytes()) {
             Ok(request) => self.client.request_text(request).await,

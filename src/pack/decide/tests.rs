@@ -30,7 +30,7 @@ impl Simulation {
         let flight =
             self.running.map(|started_at| Flight { started_at, is_outdated: false, tally, report: report.as_ref() });
         let observed = Observed { trigger: None, flight, is_taking_charge, poll_turn: true, may_start: true };
-        let decision = decide(&self.object, &crate::pack::terms(&self.object.spec), &observed, self.now);
+        let decision = decide(&self.object, &self.object.spec.terms(), &observed, self.now);
         self.passes += usize::from(decision.starts_pass);
         self.running = decision.status.current_pass.as_ref().map(|pass| pass.started_at);
         self.object.status = Some(serde_json::from_value(json!(decision.status)).unwrap());

@@ -18,7 +18,7 @@ use crate::pack::{
     store::Listed,
 };
 
-const MAX_RANGES: usize = 8;
+const MAX_RANGES: usize = 16;
 /// Each range reads one page past its end, so smaller ones would not pay.
 const MIN_PAGES_PER_RANGE: usize = 2;
 const PASSES_IN_RANGES: u32 = 9;

@@ -101,20 +101,22 @@ impl Graph<'_, '_> {
 
     fn dispatch(&mut self, key: Key, attempt: u32, probe: bool, rules: &Rules) -> Result<(), Cause> {
         let (scope, identity, step_name) = (self.scope(key)?, self.identity(key), &self.spec(key).name);
+        // What gives each Job its own name, and each poll of an `until` its own key.
+        let serial = attempt.saturating_add(self[key].failed_probes);
         let effect = match self.action(key) {
             Action::Job(job) => {
                 let item = key.item.map(|index| format!("-{index}")).unwrap_or_default();
                 let name = self.execution.name_any();
                 let stem = format!("{}-{step_name}{item}", &name[..name.floor_char_boundary(20)]);
                 // An Indexed Job's pods add a hyphen and up to six digits to its name, in one DNS label.
-                let name = marks::derived(&stem[..stem.floor_char_boundary(39)], &format!("{identity}/{attempt}"));
+                let name = marks::derived(&stem[..stem.floor_char_boundary(39)], &format!("{identity}/{serial}"));
                 let manifest = job.manifest(&scope, &name, self.execution, step_name)?;
                 self[key].job = Some(Box::new(JobStatus { name, probe, ..JobStatus::default() }));
                 Effect::Job(manifest)
             }
             Action::Http(http) => {
                 // One key for all of a step's attempts. Each poll of an `until` asks anew, so it has its own.
-                let poll = if http.until.is_some() { attempt } else { 0 };
+                let poll = if http.until.is_some() { serial } else { 0 };
                 let idempotency_key = hex::encode(&Sha256::digest(format!("{identity}/{poll}"))[..16]);
                 Effect::Http(Box::new(http.request(&scope, &idempotency_key)?))
             }

@@ -52,7 +52,7 @@ impl Graph<'_, '_> {
         if matches!(verdict, Verdict::Done(_) | Verdict::Failed(_)) && is_within_retry {
             self.notes.push((key, Note::RetrySufficed));
         }
-        let (is_http, has_until) = (self.action(key).http().is_some(), self.action(key).has_until());
+        let is_http = self.action(key).http().is_some();
         let (now, step) = (self.now, &mut self[key]);
         let call = step.call.take().unwrap_or_default();
         match verdict {
@@ -61,8 +61,8 @@ impl Graph<'_, '_> {
             Verdict::Failed(cause) => return Err(cause),
             Verdict::Transient(cause, transient) if is_probe => {
                 step.retry_after = transient.asked_for(now);
-                // Each Job, and each poll of an `until`, keeps its number: that is what gives it its own name or key.
-                step.attempts = step.attempts.saturating_sub(u32::from(is_http && !has_until));
+                (step.attempts, step.failed_probes) =
+                    (step.attempts.saturating_sub(1), step.failed_probes.saturating_add(1));
                 let message = format!("the breaker's probe failed: {}", cause.message);
                 step.enter(StepPhase::Blocked, Some(Cause::new(Reason::CircuitOpen, message)));
             }

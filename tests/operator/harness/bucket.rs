@@ -61,7 +61,7 @@ impl S3 {
         json!({"AWS_ACCESS_KEY_ID": "redrive", "AWS_SECRET_ACCESS_KEY": server("S3_SECRET")})
     }
 
-    pub async fn bucket(self, name: &str) -> Bucket {
+    pub fn client(url: &str) -> Client {
         let tls = TlsContext::builder()
             .with_trust_store(TrustStore::empty().with_pem_certificate(Self::authority()))
             .build()
@@ -77,9 +77,13 @@ impl S3 {
             .credentials_provider(Credentials::new("redrive", server("S3_SECRET"), None, None, "test"))
             .request_checksum_calculation(RequestChecksumCalculation::WhenRequired)
             .region(Region::new("us-east-1"))
-            .endpoint_url(&self.url)
+            .endpoint_url(url)
             .force_path_style(true);
-        let client = Client::from_conf(config.build());
+        Client::from_conf(config.build())
+    }
+
+    pub async fn bucket(self, name: &str) -> Bucket {
+        let client = Self::client(&self.url);
         eventually(async || client.create_bucket().bucket(name).send().await).await;
         Bucket { server: self, client, name: name.to_owned() }
     }

@@ -1,10 +1,6 @@
 //! A real kube-apiserver: the one that `hack/with-servers` started for all tests, or a test's own.
 
-use std::{
-    path::{Path, PathBuf},
-    process::Stdio,
-    sync::Arc,
-};
+use std::{path::PathBuf, process::Stdio, sync::Arc};
 
 use kube::{
     Client, Config,
@@ -55,10 +51,15 @@ impl Cluster {
         self.config()["users"][0]["user"]["token"].as_str().unwrap().to_owned()
     }
 
-    pub async fn proxy(&self) -> Proxy {
+    /// Its URL, and the file of its authority.
+    pub fn address(&self) -> (String, PathBuf) {
         let cluster = &self.config()["clusters"][0]["cluster"];
-        Proxy::start(cluster["server"].as_str().unwrap(), cluster["certificate-authority"].as_str().map(Path::new))
-            .await
+        (cluster["server"].as_str().unwrap().to_owned(), cluster["certificate-authority"].as_str().unwrap().into())
+    }
+
+    pub async fn proxy(&self) -> Proxy {
+        let (url, authority) = self.address();
+        Proxy::start(&url, Some(&authority)).await
     }
 
     pub fn kubeconfig_for(&self, proxy: &Proxy) -> PathBuf {

@@ -6,6 +6,7 @@ use axum::{
     Router,
     extract::Request,
     response::{IntoResponse, Response},
+    serve::ListenerExt,
 };
 use http::{HeaderMap, StatusCode};
 use parking_lot::Mutex;
@@ -40,6 +41,7 @@ pub fn reply(status: u16, body: Value) -> Response {
 pub async fn serve(router: Router) -> (String, AbortOnDropHandle<()>) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
+    let listener = listener.tap_io(|connection| _ = connection.set_nodelay(true));
     (url, AbortOnDropHandle::new(tokio::spawn(async { axum::serve(listener, router).await.unwrap() })))
 }
 

@@ -4,6 +4,7 @@ mod bucket;
 mod cluster;
 mod database;
 mod endpoint;
+mod fixtures;
 mod history;
 mod operator;
 mod proxy;
@@ -30,6 +31,7 @@ pub use self::{
     cluster::Cluster,
     database::Database,
     endpoint::{Endpoint, Gate, Received, reply, serve},
+    fixtures::of_each_release,
     history::History,
     operator::{Operator, redrive},
     proxy::Proxy,

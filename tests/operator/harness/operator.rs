@@ -79,6 +79,11 @@ impl Operator {
         self.process.id().unwrap()
     }
 
+    /// The most that has been resident since it started, its own code included.
+    pub fn peak_mib(&self) -> f64 {
+        procfs::process::Process::new(self.pid() as i32).unwrap().status().unwrap().vmhwm.unwrap() as f64 / 1024.0
+    }
+
     pub async fn kill(mut self) {
         self.process.kill().await.unwrap();
     }

@@ -23,9 +23,9 @@ mod corpus;
 mod guards;
 mod indexing;
 mod listing;
-mod memory;
 mod notify;
 mod property;
+mod releases;
 mod samples;
 mod trigger;
 

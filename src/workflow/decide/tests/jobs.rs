@@ -142,3 +142,27 @@ fn a_pod_that_never_goes_holds_up_a_cancel_for_five_minutes_only() {
     run.wait(1);
     assert_eq!(run.phase(), Phase::Cancelled);
 }
+
+#[test]
+fn a_failed_probe_spends_no_attempt_and_each_has_its_own_job() {
+    let mut run = job("retry: {attempts: 3, initialDelay: 1s}");
+    run.show("a", State::Failed("down".to_owned()));
+    run.admission = crate::workflow::Admission::Go { is_probe: true };
+    for _ in 0..3 {
+        run.probes = vec![0.into()];
+        run.wait(1);
+        run.show("a", State::Failed("down".to_owned()));
+    }
+    assert_eq!((run.step("a").attempts, run.step("a").reason), (1, Some(Reason::CircuitOpen)));
+    assert_eq!(std::collections::HashSet::<_>::from_iter(names(&run)).len(), 4);
+}
+
+/// An upgrade may come in the middle of an attempt.
+#[test]
+fn names_and_keys_are_derived_as_in_every_release() {
+    assert_eq!(names(&job("")), ["run-a-f8d448b67b631e19"]);
+    assert_eq!(
+        Simulation::start("steps: [{name: a, http: {url: 'http://host'}}]").keys(),
+        ["e91a09755cf329999f93a2ae0efc8d64"]
+    );
+}

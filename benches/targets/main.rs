@@ -1,0 +1,46 @@
+//! Measures the operator beside the API server's own cost and beside its peers. Run it with `make bench`.
+//!
+//! Each part alternates between the two sides of a ratio for several rounds, so that both meet the same machine.
+
+#[allow(dead_code, unused_imports, reason = "the tests use the rest")]
+#[path = "../../tests/operator/harness/mod.rs"]
+mod harness;
+
+mod chart;
+mod figures;
+mod floor;
+mod namespace;
+mod packs;
+mod resting;
+mod service;
+mod steps;
+mod stuck;
+mod synthetic;
+mod temporal;
+mod usage;
+
+use futures::FutureExt;
+
+#[tokio::main]
+async fn main() {
+    let parts = [
+        ("floor", floor::measure().boxed_local()),
+        ("steps", steps::measure().boxed_local()),
+        ("stuck", stuck::measure().boxed_local()),
+        ("resting", resting::measure().boxed_local()),
+        ("bucket", packs::measure_bucket().boxed_local()),
+        ("synthetic", packs::measure_synthetic().boxed_local()),
+    ];
+    let names = parts.each_ref().map(|(name, _)| *name);
+    let wanted: Vec<_> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    if let Some(unknown) = wanted.iter().find(|name| !names.contains(&name.as_str())) {
+        eprintln!("error: {unknown:?} is no part; choose from {}", names.join(", "));
+        std::process::exit(2);
+    }
+    println!("| measure | figures | result | target |\n| --- | --- | --- | --- |");
+    for (name, part) in parts {
+        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
+            part.await;
+        }
+    }
+}

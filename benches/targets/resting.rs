@@ -1,0 +1,62 @@
+//! What 10,000 Executions cost once they are tombstoned, or have succeeded.
+
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use crate::{
+    figures::{Target, print},
+    harness::Operator,
+    namespace::Namespace,
+    service::Service,
+    usage,
+};
+
+const COUNT: usize = 10_000;
+const MINUTE: Duration = Duration::from_secs(60);
+
+/// By the API server's own count: the writes to our kinds, and of Events.
+async fn writes(namespace: &Namespace) -> f64 {
+    let metrics = namespace.client.read("/metrics").await;
+    let has_any = |line: &str, values: &[&str]| values.iter().any(|value| line.contains(&format!("=\"{value}\"")));
+    let counts = metrics.lines().filter(|line| {
+        line.starts_with("apiserver_request_total")
+            && has_any(line, &["redrive.dev", "events.k8s.io"])
+            && !has_any(line, &["GET", "LIST", "WATCH"])
+    });
+    counts.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+}
+
+async fn percent_of_a_core(operator: &Operator) -> f64 {
+    let before = usage::cpu_ms(operator);
+    sleep(MINUTE).await;
+    (usage::cpu_ms(operator) - before) / MINUTE.as_millis() as f64 * 100.0
+}
+
+pub async fn measure() {
+    let (namespace, service) = (Namespace::new("Execution").await, Service::start().await);
+    let at_first = writes(&namespace).await;
+    let operator = namespace.operator(&["--poll-rate", "0"]).await;
+    namespace.fill(COUNT, &service.blocked("/", 1), "Tombstoned").await;
+    // The last tombstones' Events are still on their way.
+    sleep(Duration::from_secs(2)).await;
+
+    let before = (writes(&namespace).await, service.count());
+    assert!(before.0 - at_first > COUNT as f64, "writes are not counted");
+    let (cpu, peak) = (percent_of_a_core(&operator).await, operator.peak_mib());
+    operator.kill().await;
+    let operator = namespace.operator(&[]).await;
+    let (cpu, peak) = (cpu.max(percent_of_a_core(&operator).await), peak.max(operator.peak_mib()));
+    let spent = writes(&namespace).await - before.0 + (service.count() - before.1) as f64;
+    print("10,000 tombstoned: writes and calls in a minute, a restart and a minute", spent, "", Target::AtMost(0.0));
+    print("10,000 tombstoned: CPU in the busier minute", cpu, "% of a core", Target::AtMost(1.0));
+    print("memory, 10,000 tombstoned", peak, " MiB", Target::AtMost(100.0));
+
+    let namespace = Namespace::new("Execution").await;
+    let operator = namespace.operator(&[]).await;
+    namespace.fill(COUNT, &service.chain(3), "Succeeded").await;
+    let peak = operator.peak_mib();
+    operator.kill().await;
+    let peak = peak.max(namespace.operator(&[]).await.peak_mib());
+    print("memory, 10,000 succeeded", peak, " MiB", Target::AtMost(100.0));
+}

@@ -1,0 +1,28 @@
+//! Whether a step costs the operator more in a long Execution, whose every write holds all of its steps.
+
+use crate::{
+    figures::{Rounds, Target},
+    namespace::Namespace,
+    service::Service,
+    usage,
+};
+
+/// Enough that the kernel's 10 ms ticks do not matter.
+const STEPS_A_ROUND: usize = 600;
+
+pub async fn measure() {
+    let (namespace, service) = (Namespace::new("Execution").await, Service::start().await);
+    let operator = namespace.operator(&[]).await;
+    let cpu_a_step = async |length: usize| {
+        let (spec, before) = (service.chain(length), usage::cpu_ms(&operator));
+        for _ in 0..STEPS_A_ROUND / length {
+            namespace.run(&spec).await;
+        }
+        (usage::cpu_ms(&operator) - before) / STEPS_A_ROUND as f64
+    };
+    let mut rounds = Rounds::default();
+    for _ in 0..3 {
+        rounds.0.push((cpu_a_step(200).await, cpu_a_step(20).await));
+    }
+    rounds.print("the operator's CPU a step, of 200 steps beside 20", "ms", Target::AtMost(3.0));
+}

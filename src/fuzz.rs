@@ -1,0 +1,95 @@
+//! What `make fuzz` feeds: our parsers, each with what must hold for any bytes. Each says whether it took them.
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+use serde_json::{Value, json};
+
+use crate::{
+    api::{Duration, Format},
+    ingress::{cloud_event, notification},
+    pack::{format, store::Head},
+    workflow::expr::{Scope, Template},
+};
+
+/// A parser's name, which is also that of its folder of seeds.
+pub type Target = (&'static str, fn(&[u8]) -> bool);
+
+/// All of them.
+pub const TARGETS: [Target; 6] = [
+    ("duration", duration),
+    ("template", template),
+    ("dmi", dmi),
+    ("parquet", |bytes| pack(Format::Parquet, bytes)),
+    ("notification", notified),
+    ("event", event),
+];
+
+fn duration(bytes: &[u8]) -> bool {
+    let Ok(duration) = String::from_utf8_lossy(bytes).parse::<Duration>() else { return false };
+    assert_eq!(duration.to_string().parse().ok(), Some(duration));
+    true
+}
+
+fn template(bytes: &[u8]) -> bool {
+    let source = String::from_utf8_lossy(bytes);
+    let Ok(template) = Template::compile(&source, "field") else { return false };
+    let mut scope = Scope::new();
+    scope.bind("params", &json!({"n": 1, "l": [1, "${{ 1 }}", null]}));
+    let text = template.text(&scope).ok();
+    assert!(source.contains("${{") || text.as_deref() == Some(&source));
+    text.is_some()
+}
+
+/// The bytes as a whole pack, and as the footer of a pack whose checksum is right.
+fn dmi(bytes: &[u8]) -> bool {
+    let (place, checksum) = ([192, bytes.len() as u64].map(u64::to_le_bytes).concat(), crc32fast::hash(bytes));
+    let whole = [&[0; 192], bytes, b"DMIFTR\0\0\x01\0\0\0", &place, &checksum.to_le_bytes(), &[0; 32]].concat();
+    pack(Format::DmiPack, bytes) | pack(Format::DmiPack, &whole)
+}
+
+fn pack(format: Format, bytes: &[u8]) -> bool {
+    let hash = "0".repeat(64);
+    let user = [("dmi-format", "dmi-pack-v1"), ("dmi-pack-id", "p"), ("dmi-record-count", "1"), ("dmi-sha256", &hash)];
+    let user_metadata = user.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
+    let head = Head { key: "p".to_owned(), size: bytes.len() as u64, user_metadata, ..Head::default() };
+    let reader = format::reader(format).expect("both formats have one");
+    let Ok(place) = format::locate(reader, &head, bytes) else { return false };
+    let Ok(index) = reader.decode(&head, &bytes[place.start as usize..place.end as usize], bytes) else { return false };
+    for entry in index.entries {
+        assert!(entry.byte_offset + entry.byte_length <= place.start);
+        assert!(serde_json::from_str::<Value>(&entry.attributes).is_ok());
+    }
+    true
+}
+
+fn notified(bytes: &[u8]) -> bool {
+    let catalog = json!({"postgres": {"secretRef": {"name": "c"}}});
+    let spec = json!({"source": {"bucket": "b", "prefix": "v1/"}, "format": "Parquet", "catalog": catalog});
+    let spec = serde_json::from_value(spec).expect("it is a spec");
+    let keys = notification::keys(bytes, &spec).unwrap_or_default();
+    assert!(keys.is_sorted_by(|a, b| a < b));
+    assert!(keys.iter().all(|key| key.starts_with("v1/") && key.ends_with(".parquet") && !key.contains('\0')));
+    !keys.is_empty()
+}
+
+/// In our own shape, and as a CloudEvent in both modes.
+fn event(bytes: &[u8]) -> bool {
+    let binary = [("ce-specversion", "1.0"), ("ce-id", "e"), ("ce-type", "t"), ("content-type", "application/json")];
+    let is_taken = |headers: &[(&'static str, &'static str)]| {
+        let typed = |&(name, value)| (HeaderName::from_static(name), HeaderValue::from_static(value));
+        cloud_event::read(&HeaderMap::from_iter(headers.iter().map(typed)), bytes).is_ok()
+    };
+    is_taken(&[]) | is_taken(&[("content-type", "application/cloudevents+json")]) | is_taken(&binary)
+}
+
+#[test]
+fn each_parser_takes_its_seeds() {
+    for (name, target) in TARGETS {
+        for seed in std::fs::read_dir(format!("{}/fuzz/seeds/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap() {
+            let path = seed.unwrap().path();
+            assert!(
+                crate::workflow::simulation::on_operator_stack(|| target(&std::fs::read(&path).unwrap())),
+                "{path:?}"
+            );
+        }
+    }
+}
