@@ -13,11 +13,13 @@ jobs:
       - run: |
           git config --global --add safe.directory "$PWD"
           apt-get update
+          apt-get install --yes python3-venv
           rustup component add clippy rustfmt
       - uses: mamba-org/setup-micromamba@v2
         with: {init-shell: none}
       - uses: Swatinem/rust-cache@v2
       - run: make lint test demo test-install
+      - run: make chaos ARGS='--faults 60'
   e2e:
     runs-on: ubuntu-24.04
     steps:

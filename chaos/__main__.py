@@ -1,0 +1,108 @@
+"""One run: work and faults side by side, then calm until the work has settled, then the checks."""
+
+import argparse
+import asyncio
+import json
+import secrets
+import sys
+import time
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+
+import aiohttp
+from yarl import URL
+
+from . import check
+from .cluster import Cluster
+from .faults import Faults
+from .forgery import inert_rules
+from .lake import CATALOGS, Lake, output, server
+from .proxies import ApiProxy, Wire, serve
+from .record import Record
+from .replica import Replica
+from .service import Service
+from .work import Work
+
+# With the faults over, nothing nudges the operator: it has this long to finish by itself.
+CALM = 120
+SETTLED = (
+    check.stuck_work_is_tombstoned_and_advancing_work_is_not,
+    check.the_catalog_ends_equal_to_the_bucket,
+    check.each_pack_has_one_run,
+)
+
+
+async def run(options: argparse.Namespace, http: aiohttp.ClientSession, record: Record) -> Counter[str]:
+    cluster = Cluster(http, json.loads(await output("kubectl", "config", "view", "--raw", "-o", "json")), options.etcd)
+    proxy, service = ApiProxy(cluster), Service(record)
+    api_url, service.url = await serve(proxy.handle), await serve(service.handle)
+    replicas = [Replica(name, api_url, record.texts) for name in "ab"]
+    wires = {name: Wire(server(f"{name}_url")) for name in ("s3", *CATALOGS)}
+    faults = Faults(cluster, proxy, replicas, wires, options.state / "kube-apiserver.pid")
+    work, lake = Work(cluster, replicas, service, record), Lake(cluster, replicas)
+    await work.prepare()
+    await lake.prepare(service, {name: await wire.start() for name, wire in wires.items()})
+
+    async with asyncio.TaskGroup() as tasks:
+        endless = [tasks.create_task(replica.run(options.binary, options.state)) for replica in replicas]
+        endless.append(tasks.create_task(cluster.record(record)))
+        await faults.leader()
+        storm = tasks.create_task(faults.inject(options.faults, options.seed))
+        await asyncio.gather(*(it.run(options.seed, lambda: not storm.done()) for it in (work, lake)))
+
+        service.has_outages, deadline = False, time.monotonic() + CALM
+        while time.monotonic() < deadline:
+            await asyncio.sleep(3)
+            await lake.read(record)
+            if not any(any(rule(record)) for rule in SETTLED):
+                break
+        events = json.loads(await cluster.request("GET", "/api/v1/namespaces/default/events"))
+        record.texts.extend(map(json.dumps, events["items"]))
+        for task in endless:
+            task.cancel()
+    return faults.injected
+
+
+def judge(record: Record) -> bool:
+    is_clean = True
+    for rule in check.RULES:
+        breaches = list(rule(record))
+        print("FAILED" if breaches else "ok", rule.__name__.replace("_", " "))
+        print(*(f"    {breach}\n" for breach in breaches[:10]), sep="", end="")
+        is_clean &= not breaches
+    if is_clean and (inert := inert_rules(record)):
+        print("FAILED: these rules accept a forged record:", *inert)
+        return False
+    return is_clean
+
+
+async def main() -> bool:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--faults", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--binary", required=True)
+    parser.add_argument("--etcd", required=True)
+    parser.add_argument("--state", type=Path, required=True)
+    options, is_clean = parser.parse_args(), False
+    passwords = [URL(server(f"{name}_url")).password or "" for name in CATALOGS]
+    record = Record([secrets.token_hex(), server("s3_secret"), *filter(None, passwords)])
+    try:
+        async with (
+            asyncio.timeout(600 + 3 * options.faults),
+            aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout()) as http,
+        ):
+            injected = await run(options, http, record)
+        print(*(f"{count:5} {name}" for name, count in injected.most_common()), sep="\n")
+        print(
+            f"seed {options.seed}: {injected.total()} faults, {len(record.history)} objects, {len(record.calls)} calls"
+        )
+        is_clean = judge(record)
+    finally:
+        if not is_clean:
+            Path("chaos-record.json").write_text(json.dumps(asdict(record)))
+            print("The record is in chaos-record.json", file=sys.stderr)
+    return is_clean
+
+
+sys.exit(0 if asyncio.run(main()) else 1)

@@ -1,0 +1,180 @@
+"""The guarantees, as rules on a record. Each yields a line for every breach. Nothing here comes from the operator's code."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+
+from .record import Call, Json, Record, Version
+
+FINAL = ("Succeeded", "Failed", "Skipped", "Cancelled")
+ENDS = {"failing": "Failed", "stuck": "Tombstoned", "stalled": "Tombstoned"}
+MAY_BE_TOMBSTONED = ("evented", "stuck", "stalled")
+
+Breaches = Iterator[str]
+
+
+def objects(record: Record, *kinds: str) -> Iterator[tuple[Json, list[Version]]]:
+    """Each object as it ended, and all its versions."""
+    return (
+        (versions[-1].object, versions) for versions in record.history.values() if versions[0].object["kind"] in kinds
+    )
+
+
+def name(stored: Json) -> str:
+    return str(stored["metadata"]["name"])
+
+
+def label(stored: Json) -> str:
+    return str(stored["metadata"].get("labels", {}).get("kind", "triggered"))
+
+
+def status(version: Version) -> Json:
+    return version.object.get("status") or {}
+
+
+def work(state: Json) -> dict[str, Json]:
+    """The steps and their items, by name. An item that has started and is no longer listed has succeeded."""
+    found = {}
+    for step in state.get("steps", []):
+        items = step.get("forEach", {})
+        found[step["name"]] = step
+        found |= {f"{step['name']}[{index}]": {"phase": "Succeeded"} for index in range(items.get("started", 0))}
+        found |= {item["name"]: item for item in items.get("items", [])}
+    return found
+
+
+def calls_by_step(record: Record) -> dict[tuple[str, str], list[Call]]:
+    grouped = defaultdict(list)
+    for call in record.calls:
+        grouped[call.uid, call.step].append(call)
+    return grouped
+
+
+def no_acknowledged_event_is_lost(record: Record) -> Breaches:
+    ended = {name(last): last for last, _ in objects(record, "Execution")}
+    for execution, event in record.acknowledged:
+        if [step.get("eventId") for step in ended[execution]["status"].get("steps", [])].count(event) != 1:
+            yield f"{execution} did not take event {event} exactly once"
+
+
+def no_recorded_step_runs_again(record: Record) -> Breaches:
+    calls = calls_by_step(record)
+    for last, versions in objects(record, "Execution"):
+        recorded: dict[str, Json] = {}
+        for version in versions:
+            steps = work(status(version))
+            yield from (
+                f"{name(last)}: {step} changed after its end" for step in recorded if steps.get(step) != recorded[step]
+            )
+            for step in steps.keys() - recorded.keys():
+                if steps[step]["phase"] in FINAL:
+                    recorded[step] = steps[step]
+                    if any(call.at > version.seen_at for call in calls[last["metadata"]["uid"], step]):
+                        yield f"{name(last)}: {step} was called after its end"
+
+
+def each_call_was_stored_first(record: Record) -> Breaches:
+    for (uid, step), calls in calls_by_step(record).items():
+        versions = record.history[uid]
+        stored = {work(status(version)).get(step, {}).get("call", {}).get("sentAt") for version in versions} - {None}
+        allowed = 1 if label(versions[0].object) == "once" else len(stored)
+        if len(calls) > min(allowed, len(stored)):
+            yield f"{name(versions[0].object)}: {step} had {len(calls)} calls, and {len(stored)} were stored"
+
+
+def a_step_has_one_idempotency_key(record: Record) -> Breaches:
+    owners: dict[str, tuple[str, str]] = {}
+    for (uid, step), calls in calls_by_step(record).items():
+        stored, keys = record.history[uid][0].object, {call.key for call in calls}
+        # Each poll of an `until` has a key of its own.
+        if len(keys) > 1 and label(stored) not in ("advancing", "stuck", "stalled"):
+            yield f"{name(stored)}: {step} had {len(keys)} keys"
+        if any(owners.setdefault(key, (uid, step)) != (uid, step) for key in keys):
+            yield f"{name(stored)}: {step} had another step's key"
+
+
+def a_budget_shrinks_only_by_progress_or_a_give_up(record: Record) -> Breaches:
+    def milestones(state: Json) -> object:
+        steps = [(step, "startedAt" in it, it["phase"] in FINAL) for step, it in work(state).items()]
+        return steps, state.get("lastFinishedAt")
+
+    for last, versions in objects(record, "Execution", "PackReconcile"):
+        for before, after in pairwise(map(status, versions)):
+            was, now = before.get("budget", {}), after.get("budget", {})
+            give_ups = now.get("giveUps", 0) - was.get("giveUps", 0)
+            has_shrunk = now.get("noops", 0) < was.get("noops", 0) or now.get("since", "~") > was.get("since", "~")
+            if give_ups < 0 or (has_shrunk and not give_ups and milestones(before) == milestones(after)):
+                yield f"{name(last)} went from {was} to {now}"
+
+
+def stuck_work_is_tombstoned_and_advancing_work_is_not(record: Record) -> Breaches:
+    calls = calls_by_step(record)
+    for last, versions in objects(record, "Execution"):
+        kind, end = label(last), status(versions[-1])
+        phases = [status(version).get("phase") for version in versions]
+        was_cut_off = kind == "once" and end.get("reason") == "Interrupted"
+        if phases[-1] != ENDS.get(kind, "Succeeded") and not was_cut_off:
+            yield f"{name(last)} ended {phases[-1]}: {end.get('message')}"
+        if "Tombstoned" in phases and kind not in MAY_BE_TOMBSTONED:
+            yield f"{name(last)} was tombstoned"
+        if kind in ("stuck", "stalled") and "Tombstoned" in phases[:-1]:
+            yield f"{name(last)} was written to under its tombstone"
+        # Its first call, one resend of that, and its polls.
+        if kind == "stuck" and len(calls[last["metadata"]["uid"], "a"]) > 2 + last["spec"]["giveUp"]["maxNoops"]:
+            yield f"{name(last)} made more calls than its budget allows"
+
+
+def conditions_agree(record: Record) -> Breaches:
+    for last, versions in objects(record, "Execution", "PackReconcile"):
+        for state in filter(lambda state: "phase" in state, map(status, versions)):
+            phase, holding = state["phase"], {it["type"] for it in state["conditions"] if it["status"] == "True"}
+            expected = {
+                "Succeeded": {"Ready"},
+                "Synced": {"Ready"},
+                "Failed": {"Stalled"},
+                "Tombstoned": {"Stalled", "Tombstoned"},
+            }.get(phase, {"Reconciling"} | (holding & {"Ready"} if last["kind"] == "PackReconcile" else set()))
+            if holding != expected or not any(it["type"] == "Ready" for it in state["conditions"]):
+                yield f"{name(last)} was {phase} with {sorted(holding)}"
+
+
+def the_catalog_ends_equal_to_the_bucket(record: Record) -> Breaches:
+    expected = {
+        key: (etag, "indexed", 1) if key.startswith("good") else (etag, "rejected", 0)
+        for key, etag in record.bucket.items()
+    }
+    for catalog, rows in record.catalogs.items():
+        for key in expected.keys() | rows.keys():
+            if rows.get(key) != expected.get(key):
+                yield f"{catalog} has {rows.get(key)} for {key}, and the bucket {expected.get(key)}"
+
+
+def each_pack_has_one_run(record: Record) -> Breaches:
+    specs = [last["spec"] for last, _ in objects(record, "Execution") if "template" in last["spec"]]
+    runs = Counter((spec["template"], spec["params"]["pack"]["key"], spec["params"]["pack"]["etag"]) for spec in specs)
+    due = {
+        (catalog, *pack) for catalog in record.catalogs for pack in record.bucket.items() if pack[0].startswith("good")
+    }
+    yield from (f"{pack} had {runs[pack]} runs" for pack in due | runs.keys() if runs[pack] != 1)
+
+
+def no_secret_is_shown_and_nothing_panics(record: Record) -> Breaches:
+    stored = (json.dumps(version.object) for versions in record.history.values() for version in versions)
+    for text in (*record.texts, *stored):
+        if any(word in text for word in (*record.secrets, "panicked")):
+            yield text[:300]
+
+
+RULES: list[Callable[[Record], Breaches]] = [
+    no_acknowledged_event_is_lost,
+    no_recorded_step_runs_again,
+    each_call_was_stored_first,
+    a_step_has_one_idempotency_key,
+    a_budget_shrinks_only_by_progress_or_a_give_up,
+    stuck_work_is_tombstoned_and_advancing_work_is_not,
+    conditions_agree,
+    the_catalog_ends_equal_to_the_bucket,
+    each_pack_has_one_run,
+    no_secret_is_shown_and_nothing_panics,
+]

@@ -1,0 +1,50 @@
+"""Shows that no rule is inert: each must object to a clean record that has been altered to break it."""
+
+from copy import deepcopy
+from dataclasses import replace
+from math import inf
+
+from . import check
+from .record import Json, Record, Version
+
+
+def inert_rules(record: Record) -> list[str]:
+    def first(kind: str) -> tuple[str, list[Version]]:
+        return next(it for it in record.history.items() if it[1][0].object["kind"] == "Execution" and is_a(kind, it[1]))
+
+    def is_a(kind: str, versions: list[Version]) -> bool:
+        return check.label(versions[0].object) == kind
+
+    def followed_by(kind: str, *changes: Json) -> Record:
+        """With more versions of an Execution, each with these fields in its status."""
+        uid, versions = first(kind)
+        more = [deepcopy(versions[-1]) for _ in changes]
+        for version, change in zip(more, changes, strict=True):
+            check.status(version).update(change)
+        return replace(record, history=record.history | {uid: versions + more})
+
+    call = next(call for call in record.calls if call.uid == first("healthy")[0])
+    forgeries = [
+        (check.no_acknowledged_event_is_lost, followed_by("evented", {"steps": []})),
+        (check.no_recorded_step_runs_again, replace(record, calls=[replace(call, at=inf)])),
+        (check.no_recorded_step_runs_again, followed_by("healthy", {"steps": []})),
+        (check.each_call_was_stored_first, replace(record, calls=[call] * 99)),
+        (check.a_step_has_one_idempotency_key, replace(record, calls=[call, replace(call, key="other")])),
+        (check.a_step_has_one_idempotency_key, replace(record, calls=[call, replace(call, step="other")])),
+        (
+            check.a_budget_shrinks_only_by_progress_or_a_give_up,
+            followed_by("healthy", {"budget": {"noops": 2}}, {"budget": {"noops": 1}}),
+        ),
+        (check.stuck_work_is_tombstoned_and_advancing_work_is_not, followed_by("stuck", {"phase": "Blocked"})),
+        (
+            check.stuck_work_is_tombstoned_and_advancing_work_is_not,
+            followed_by("advancing", {"phase": "Tombstoned"}, {"phase": "Succeeded"}),
+        ),
+        (check.conditions_agree, followed_by("healthy", {"phase": "Running"})),
+        (check.the_catalog_ends_equal_to_the_bucket, replace(record, bucket=record.bucket | {"good": "lost"})),
+        (check.each_pack_has_one_run, replace(record, bucket=record.bucket | {"good": "lost"})),
+        (check.each_pack_has_one_run, replace(record, history=record.history | {"twin": first("triggered")[1]})),
+        (check.no_secret_is_shown_and_nothing_panics, followed_by("healthy", {"message": record.secrets[0]})),
+    ]
+    untried = set(check.RULES) - {rule for rule, _ in forgeries}
+    return [rule.__name__ for rule in (*untried, *(rule for rule, forged in forgeries if not any(rule(forged))))]

@@ -1,0 +1,108 @@
+"""A bucket whose Parquet files come, change and go, with a PackReconcile and a trigger on each kind of catalog."""
+
+import asyncio
+import os
+import subprocess
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from random import Random
+from xml.etree import ElementTree
+
+from yarl import URL
+
+from .cluster import Cluster
+from .record import Record
+from .replica import Replica, post
+from .service import Service
+from .work import QUICK
+
+SAMPLE = (Path(__file__).parent.parent / "e2e/three-rows.parquet").read_bytes()
+CATALOGS = ("postgres", "clickhouse")
+
+
+def server(name: str) -> str:
+    return os.environ[f"REDRIVE_TEST_{name.upper()}"]
+
+
+def parquet(serial: int) -> bytes:
+    """The sample, made unlike any other by bytes between its data and its footer."""
+    footer = 8 + int.from_bytes(SAMPLE[-8:-4], "little")
+    return SAMPLE[:-footer] + str(serial).encode() + SAMPLE[-footer:]
+
+
+async def output(*command: str, stdin: bytes = b"") -> str:
+    done = await asyncio.to_thread(subprocess.run, command, input=stdin, stdout=subprocess.PIPE, check=True)
+    return done.stdout.decode()
+
+
+async def s3(method: str, target: str, body: bytes = b"") -> str:
+    signed = ["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", f"redrive:{server('s3_secret')}"]
+    data = ["--data-binary", "@-"] if method == "PUT" else []
+    return await output("curl", "-fsS", "-X", method, *signed, *data, f"{server('s3_url')}/lake{target}", stdin=body)
+
+
+async def sql(catalog: str, query: str) -> list[list[str]]:
+    url = server(f"{catalog}_url")
+    command = (
+        ["psql", "-XAtF", "\t", url, "-c"] if catalog == "postgres" else ["curl", "-fsS", str(URL(url) / ".."), "-d"]
+    )
+    return [line.split("\t") for line in (await output(*command, query)).splitlines()]
+
+
+@dataclass
+class Lake:
+    cluster: Cluster
+    replicas: list[Replica]
+
+    async def prepare(self, service: Service, urls: dict[str, str]) -> None:
+        await s3("PUT", "")
+        await self.cluster.secret("s3", {"AWS_ACCESS_KEY_ID": "redrive", "AWS_SECRET_ACCESS_KEY": server("s3_secret")})
+        for name in CATALOGS:
+            await self.cluster.secret(name, {"url": urls[name]})
+            # A run is soon deleted, and then only the catalog knows of it.
+            template = {"steps": [service.step("a")], "ttl": {"succeeded": "1s"}}
+            await self.cluster.create("ExecutionTemplate", name, QUICK | template)
+            spec = {
+                "source": {"bucket": "lake", "endpoint": urls["s3"], "secretRef": {"name": "s3"}},
+                "format": "Parquet",
+                "catalog": {name: {"secretRef": {"name": name}, "table": name}},
+                "interval": "5s",
+                "backoff": {"maxBackoff": "2s"},
+                "giveUp": {"maxNoops": 3},
+                "trigger": {"template": name},
+            }
+            await self.cluster.create("PackReconcile", name, spec)
+
+    async def run(self, seed: int, goes_on: Callable[[], bool]) -> None:
+        """Half of the notifications are lost, and none is sent again."""
+        dice = Random(seed)
+        async with asyncio.TaskGroup() as senders:
+            for serial in count():
+                if not goes_on():
+                    return
+                change = dice.choices(["new", "corrupt", "overwrite", "delete"], [6, 1, 2, 1])[0]
+                number = serial if change in ("new", "corrupt") else dice.randint(max(0, serial - 20), serial)
+                key = f"{'corrupt' if change == 'corrupt' else 'good'}-{number}.parquet"
+                body = parquet(serial)[:-1] if change == "corrupt" else parquet(serial)
+                await s3("DELETE" if change == "delete" else "PUT", f"/{key}", body)
+                for name in CATALOGS:
+                    if dice.random() < 0.5:
+                        route = f"packreconciles/{name}/notify"
+                        senders.create_task(post(self.cluster, self.replicas, route, {"keys": [key]}))
+                await asyncio.sleep(1.5)
+
+    async def read(self, record: Record) -> None:
+        record.bucket, after = {}, ""
+        while page := ElementTree.fromstring(await s3("GET", f"?list-type=2&start-after={after}")).findall(
+            "{*}Contents"
+        ):
+            for listed in page:
+                after = listed.findtext("{*}Key", "")
+                record.bucket[after] = listed.findtext("{*}ETag", "").strip('"')
+        for name in CATALOGS:
+            counts = await sql(name, f"SELECT key, count(*) FROM {name}_entries GROUP BY key")
+            entries = {key: int(number) for key, number in counts}
+            rows = await sql(name, f"SELECT key, etag, state FROM {name} WHERE state != 'missing'")
+            record.catalogs[name] = {key: (etag, state, entries.get(key, 0)) for key, etag, state in rows}

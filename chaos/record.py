@@ -1,0 +1,39 @@
+"""All that a run leaves behind for the checker. Times are seconds on one monotonic clock."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+Json = dict[str, Any]
+
+
+@dataclass
+class Version:
+    """One revision of one of our objects, as etcd stored it."""
+
+    seen_at: float
+    object: Json
+
+
+@dataclass
+class Call:
+    """A request to the user's service. `step` is named as in status: `a`, or `a[2]` for an item."""
+
+    at: float
+    uid: str
+    step: str
+    key: str
+
+
+@dataclass
+class Record:
+    secrets: list[str]
+    # By UID, oldest first.
+    history: dict[str, list[Version]] = field(default_factory=dict)
+    calls: list[Call] = field(default_factory=list)
+    # The Execution's name and the id of each event that a route answered with 2xx.
+    acknowledged: list[tuple[str, str]] = field(default_factory=list)
+    # The operators' logs and the Kubernetes Events.
+    texts: list[str] = field(default_factory=list)
+    # At the end: each key's ETag, and by PackReconcile each key's ETag, state and number of entries.
+    bucket: dict[str, str] = field(default_factory=dict)
+    catalogs: dict[str, dict[str, tuple[str, str, int]]] = field(default_factory=dict)

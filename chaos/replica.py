@@ -1,0 +1,68 @@
+"""One of the operator's replicas, started again whenever it ends, as by a kubelet."""
+
+import asyncio
+import json
+import os
+import random
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+import aiohttp
+
+from .cluster import Cluster
+from .proxies import Wire
+from .record import Json
+
+
+class Replica:
+    def __init__(self, name: str, api_url: str, log: list[str]) -> None:
+        self.name, self.wire, self.log = name, Wire(api_url), log
+        self.process: asyncio.subprocess.Process | None = None
+        self.url = ""
+        self.is_leader = False
+
+    async def run(self, binary: str, state: Path) -> None:
+        kubeconfig = state / f"{self.name}.json"
+        config = {
+            "clusters": [{"name": "it", "cluster": {"server": await self.wire.start()}}],
+            "contexts": [{"name": "it", "context": {"cluster": "it"}}],
+            "current-context": "it",
+        }
+        kubeconfig.write_text(json.dumps(config))
+        flags = "--leader-elect --listen 127.0.0.1:0 --metrics-listen 127.0.0.1:0 --allow-egress 127.0.0.0/8"
+        env = {"KUBECONFIG": str(kubeconfig), "HOSTNAME": self.name, "REDRIVE_LOG_FORMAT": "json"}
+        while True:
+            self.process = await asyncio.create_subprocess_exec(
+                binary, "operator", *flags.split(), env=env, stderr=asyncio.subprocess.PIPE
+            )
+            try:
+                assert self.process.stderr
+                async for line in self.process.stderr:
+                    self.hear(line.decode().rstrip())
+            finally:
+                self.send(signal.SIGKILL)
+                await self.process.wait()
+            self.url, self.is_leader = "", False
+            await asyncio.sleep(0.5)
+
+    def hear(self, line: str) -> None:
+        self.log.append(f"{self.name} {line}")
+        entry = json.loads(line) if line.startswith("{") else {}
+        if entry.get("message") == "started":
+            self.url = f"http://{entry['listen']}"
+        self.is_leader |= entry.get("message") == "leading"
+
+    def send(self, number: signal.Signals) -> None:
+        with suppress(ProcessLookupError):
+            if self.process and self.process.returncode is None:
+                os.kill(self.process.pid, number)
+
+
+async def post(cluster: Cluster, replicas: list[Replica], path: str, body: Json) -> int:
+    """Sends a request to a route of either replica, as through a Service. Gives its status, or 0 for no answer."""
+    url = f"{random.choice(replicas).url}/v1/namespaces/default/{path}"
+    with suppress(aiohttp.ClientError, TimeoutError):
+        async with asyncio.timeout(5), cluster.http.post(url, json=body, headers=cluster.authorization) as reply:
+            return reply.status
+    return 0

@@ -1,0 +1,81 @@
+"""A steady mix of Executions. Each has a label that tells the checker how it must end."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import count
+from random import Random
+
+from .cluster import Cluster
+from .record import Json, Record
+from .replica import Replica, post
+from .service import Service
+
+QUICK: Json = {"backoff": {"pollInterval": "200ms", "maxBackoff": "1s"}, "giveUp": {"maxNoops": 10, "maxStall": 0}}
+KEY: Json = {"X-Key": {"name": "service", "key": "token"}}
+RETRY: Json = {"retry": {"attempts": 5, "initialDelay": "100ms"}}
+
+
+def mix(service: Service) -> dict[str, Json]:
+    step, until = service.step, "response.body.done"
+    events = [{"name": f"e{n}", "needs": [f"e{n - 1}"][:n], "event": {"type": f"t{n}"}} for n in range(3)]
+    return {
+        "healthy": {"steps": [step("a", secretHeaders=KEY), step("b", needs="a"), step("c", needs="a")]},
+        "retried": {"steps": [step("a", "failures=2") | RETRY, {"name": "b", "needs": ["a"], "sleep": "1s"}]},
+        "items": {
+            "steps": [step("a", "item=${{ index }}") | {"forEach": {"items": "[1, 2, 3, 4, 5]", "parallelism": 2}}]
+        },
+        # More polls in all than its budget has.
+        "advancing": {
+            "steps": [step(b, "doneAt=4", a, until=until) for a, b in zip(["", *"abcd"], "abcde", strict=True)]
+        },
+        "parked": {"steps": [step("a", "outages") | {"policy": "shaky"}], "giveUp": {"maxNoops": 0, "maxStall": 0}},
+        "once": {"steps": [step("a", resend=False), step("b", needs="a", resend=False)]},
+        "failing": {
+            "steps": [step("a", "status=400", secretHeaders=KEY), step("b", needs="a")],
+            "finally": [step("c")],
+        },
+        "evented": {"steps": [*events, step("a", needs="e2")], "giveUp": {"maxNoops": 2}},
+        "stuck": {"steps": [step("a", until=until)], "giveUp": {"maxNoops": 4}},
+        "stalled": {"steps": [step("a", until=until)], "giveUp": {"maxNoops": 0, "maxStall": "3s"}},
+    }
+
+
+@dataclass
+class Work:
+    cluster: Cluster
+    replicas: list[Replica]
+    service: Service
+    record: Record
+
+    async def prepare(self) -> None:
+        await self.cluster.secret("service", {"token": self.record.secrets[0]})
+        policy = {
+            "retry": {"attempts": 2, "initialDelay": "100ms", "exhausted": "Block"},
+            "circuitBreaker": {"minimumCalls": 3, "window": "10s", "breakDuration": "2s"},
+            "bulkhead": {"maxConcurrency": 2},
+        }
+        await self.cluster.create("StepPolicy", "shaky", policy)
+
+    async def run(self, seed: int, goes_on: Callable[[], bool]) -> None:
+        dice, specs = Random(seed), list(mix(self.service).items())
+        async with asyncio.TaskGroup() as senders:
+            for number in count():
+                if not goes_on():
+                    return
+                kind, spec = specs[number % len(specs)]
+                name = f"{kind}-{number}"
+                await self.cluster.create("Execution", name, QUICK | spec, {"kind": kind})
+                if kind == "evented":
+                    # In any order, one of them twice, and some after the tombstone.
+                    for index in [0, 1, 2, dice.randrange(3)]:
+                        senders.create_task(self.send(name, index, dice.uniform(0, 4)))
+                await asyncio.sleep(0.4)
+
+    async def send(self, name: str, index: int, delay: float) -> None:
+        """As a webhook does: again until it is acknowledged, and then never."""
+        await asyncio.sleep(delay)
+        event = {"id": str(index), "type": f"t{index}"} | ({"prev": str(index - 1)} if index else {})
+        while await post(self.cluster, self.replicas, f"executions/{name}/events", event) not in (200, 201):
+            await asyncio.sleep(0.5)
+        self.record.acknowledged.append((name, str(index)))
