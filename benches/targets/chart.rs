@@ -21,7 +21,7 @@ pub fn draw(crowds: &[(usize, Samples)]) {
         _ => String::new(),
     };
     let mut mesh = chart.configure_mesh();
-    mesh.disable_x_mesh().max_light_lines(0).y_labels(6).label_style(("sans-serif", 16));
+    mesh.disable_x_mesh().y_max_light_lines(0).y_labels(6).label_style(("sans-serif", 16));
     mesh.x_desc("stuck Executions in the same namespace").y_desc("a healthy run, in ms");
     mesh.x_label_formatter(&size).y_label_formatter(&|ms| format!("{ms:.0}")).draw().unwrap();
     for (name, share, colour) in [("p99", 0.99, RGBColor(213, 94, 0)), ("p50", 0.5, RGBColor(0, 114, 178))] {

@@ -15,8 +15,9 @@ use crate::{
 
 const ROUNDS: usize = 5;
 const ONE_AT_A_TIME: usize = 200;
-const SIDE_BY_SIDE: usize = 500;
-const RESUMED: usize = 50;
+/// Runs side by side come in bursts, the two sides taking turns, so that both meet the API server's garbage collections.
+const BURSTS: usize = 5;
+const BURST: usize = 128;
 
 struct Floor {
     namespace: Namespace,
@@ -56,9 +57,13 @@ impl Floor {
     }
 }
 
-async fn per_second(run: impl AsyncFn()) -> f64 {
-    let all = stream::iter(0..SIDE_BY_SIDE).for_each_concurrent(16, |_| run());
-    SIDE_BY_SIDE as f64 * 1000.0 / time(all).await
+/// Gives its milliseconds.
+async fn burst(run: impl AsyncFn()) -> f64 {
+    time(stream::iter(0..BURST).for_each_concurrent(16, |_| run())).await
+}
+
+fn per_second(bursts: &[f64]) -> f64 {
+    (BURST * bursts.len()) as f64 * 1000.0 / bursts.iter().sum::<f64>()
 }
 
 /// The milliseconds from the start of an event's write to the arrival of the call that it leads to, for a tombstone.
@@ -86,28 +91,35 @@ pub async fn measure() {
     let [mut latency, mut rate, mut resumed, mut beside_temporal]: [Rounds; 4] = Default::default();
     for _ in 0..ROUNDS {
         let [mut ours, mut bare, mut writes, mut resumes]: [Samples; 4] = Default::default();
-        for _ in 0..ONE_AT_A_TIME {
+        for number in 0..ONE_AT_A_TIME {
             ours.0.push(served.run(&spec).await);
             let (whole, each) = floor.run().await;
             bare.0.push(whole);
             writes.0.extend(each);
-        }
-        for _ in 0..RESUMED {
-            resumes.0.push(resume(&served, &service).await);
+            if number % 4 == 0 {
+                resumes.0.push(resume(&served, &service).await);
+            }
         }
         latency.0.push((ours.median(), bare.median()));
         resumed.0.push((resumes.median(), writes.median()));
-        let ours = per_second(async || _ = served.run(&spec).await).await;
-        rate.0.push((ours, per_second(async || _ = floor.run().await).await));
+        let (mut ours, mut bare) = (Vec::new(), Vec::new());
+        for _ in 0..BURSTS {
+            ours.push(burst(async || _ = served.run(&spec).await).await);
+            bare.push(burst(async || _ = floor.run().await).await);
+        }
+        rate.0.push((per_second(&ours), per_second(&bare)));
     }
     latency.print("p50 one at a time, beside the floor", "ms", Target::AtMost(1.25));
     rate.print("runs a second, 16 at a time, beside the floor", "a second", Target::AtLeast(0.8));
     resumed.print("p50 from an event's write to the resumed call, beside a status write", "ms", Target::AtMost(3.0));
 
     for _ in 0..3 {
-        let ours = per_second(async || _ = served.run(&spec).await).await;
+        let mut ours = Vec::new();
+        for _ in 0..BURSTS {
+            ours.push(burst(async || _ = served.run(&spec).await).await);
+        }
         // It is not left running, since it is busy even when it has no work.
-        beside_temporal.0.push((ours, Temporal::start().await.per_second(&service).await));
+        beside_temporal.0.push((per_second(&ours), Temporal::start().await.per_second(&service).await));
     }
     beside_temporal.print(
         "runs a second, 16 at a time, beside Temporal's dev server",

@@ -49,7 +49,13 @@ pub async fn measure() {
     let (cpu, peak) = (cpu.max(percent_of_a_core(&operator).await), peak.max(operator.peak_mib()));
     let spent = writes(&namespace).await - before.0 + (service.count() - before.1) as f64;
     print("10,000 tombstoned: writes and calls in a minute, a restart and a minute", spent, "", Target::AtMost(0.0));
-    print("10,000 tombstoned: CPU in the busier minute", cpu, "% of a core", Target::AtMost(1.0));
+    print("10,000 tombstoned: CPU in the busier minute, after the listing", cpu, "% of a core", Target::AtMost(1.0));
+    print(
+        "10,000 tombstoned: CPU of the restart, its listing and a minute",
+        usage::cpu_ms(&operator),
+        " ms",
+        Target::None,
+    );
     print("memory, 10,000 tombstoned", peak, " MiB", Target::AtMost(100.0));
 
     let namespace = Namespace::new("Execution").await;

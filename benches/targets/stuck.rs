@@ -15,6 +15,8 @@ const ROUNDS: usize = 5;
 /// Long enough for each hanging call to end and be made again.
 const WINDOW: Duration = HANG.saturating_add(Duration::from_secs(1));
 const HANGING: usize = 53;
+/// Nine tenths of the polls that the lane lets start in a window.
+const FULL_LANE: usize = 18 * WINDOW.as_secs() as usize;
 
 struct Crowd {
     size: usize,
@@ -43,7 +45,7 @@ impl Crowd {
         while start.elapsed() < WINDOW {
             samples.0.push(self.namespace.run(healthy).await);
         }
-        assert!(self.service.count() - before >= self.size.min(HANGING), "the stuck ones were not polled");
+        assert!(self.service.count() - before >= self.size.min(FULL_LANE), "the stuck ones were not polled");
         self.rounds.push(samples);
     }
 
@@ -65,14 +67,20 @@ pub async fn measure() {
         Crowd::gather(500, "/").await,
         Crowd::gather(5000, "/").await,
     ];
-    for _ in 0..ROUNDS {
-        for crowd in &mut crowds {
-            crowd.round(&service.chain(3)).await;
+    for round in 0..ROUNDS {
+        // Each round begins with another.
+        for turn in round..round + crowds.len() {
+            crowds[turn % crowds.len()].round(&service.chain(3)).await;
         }
     }
     let [alone, hanging, _, polled] = &crowds;
     hanging.beside(alone, 0.5).print("p50 beside 53 whose every call hangs 11 s, and alone", "ms", Target::AtMost(1.1));
-    figures::print("the slowest run beside those 53", hanging.all().quantile(1.0), " ms", Target::None);
+    figures::print(
+        "the slowest run beside those 53; one that timed out would end the benchmark",
+        hanging.all().quantile(1.0),
+        " ms",
+        Target::None,
+    );
     polled.beside(alone, 0.5).print("p50 beside 5,000 that are polled, and alone", "ms", Target::AtMost(1.15));
     polled.beside(alone, 0.99).print("p99 beside 5,000 that are polled, and alone", "ms", Target::AtMost(1.5));
     chart::draw(&crowds.each_ref().map(|crowd| (crowd.size, crowd.all())));
