@@ -114,6 +114,9 @@ def stuck_work_is_tombstoned_and_advancing_work_is_not(record: Record) -> Breach
         kind, end = label(last), status(versions[-1])
         phases = [status(version).get("phase") for version in versions]
         was_cut_off = kind == "once" and end.get("reason") == "Interrupted"
+        # Each crash after the first is a no-op, so one call that crashes keep cutting off does spend its budget.
+        crashes = max((step.get("call", {}).get("interruptions", 0) for step in end.get("steps", [])), default=0)
+        was_cut_off |= kind == "evented" and phases[-1] == "Tombstoned" and crashes > last["spec"]["giveUp"]["maxNoops"]
         if phases[-1] != ENDS.get(kind, "Succeeded") and not was_cut_off:
             yield f"{name(last)} ended {phases[-1]}: {end.get('message')}"
         if "Tombstoned" in phases and kind not in MAY_BE_TOMBSTONED:

@@ -27,10 +27,10 @@ async fn writes(namespace: &Namespace) -> f64 {
     counts.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
 }
 
-async fn percent_of_a_core(operator: &Operator) -> f64 {
-    let before = usage::cpu_ms(operator);
+/// What it has used a minute from now, beyond so many milliseconds, as a share of that minute.
+async fn percent_of_a_core(operator: &Operator, beyond: f64) -> f64 {
     sleep(MINUTE).await;
-    (usage::cpu_ms(operator) - before) / MINUTE.as_millis() as f64 * 100.0
+    (usage::cpu_ms(operator) - beyond) / MINUTE.as_millis() as f64 * 100.0
 }
 
 pub async fn measure() {
@@ -43,19 +43,15 @@ pub async fn measure() {
 
     let before = (writes(&namespace).await, service.count());
     assert!(before.0 - at_first > COUNT as f64, "writes are not counted");
-    let (cpu, peak) = (percent_of_a_core(&operator).await, operator.peak_mib());
+    let (at_rest, peak) = (percent_of_a_core(&operator, usage::cpu_ms(&operator)).await, operator.peak_mib());
     operator.kill().await;
     let operator = namespace.operator(&[]).await;
-    let (cpu, peak) = (cpu.max(percent_of_a_core(&operator).await), peak.max(operator.peak_mib()));
+    let (restarted, peak) = (percent_of_a_core(&operator, 0.0).await, peak.max(operator.peak_mib()));
+    operator.kill().await;
     let spent = writes(&namespace).await - before.0 + (service.count() - before.1) as f64;
     print("10,000 tombstoned: writes and calls in a minute, a restart and a minute", spent, "", Target::AtMost(0.0));
-    print("10,000 tombstoned: CPU in the busier minute, after the listing", cpu, "% of a core", Target::AtMost(1.0));
-    print(
-        "10,000 tombstoned: CPU of the restart, its listing and a minute",
-        usage::cpu_ms(&operator),
-        " ms",
-        Target::None,
-    );
+    print("10,000 tombstoned: CPU in a minute at rest", at_rest, "% of a core", Target::AtMost(1.0));
+    print("10,000 tombstoned: CPU in the minute of a restart", restarted, "% of a core", Target::AtMost(1.0));
     print("memory, 10,000 tombstoned", peak, " MiB", Target::AtMost(100.0));
 
     let namespace = Namespace::new("Execution").await;

@@ -168,3 +168,16 @@ fn a_poll_cut_off_before_long_downtime_is_not_the_last() {
     run.restart();
     assert_eq!(run.phase(), Phase::Tombstoned, "this one began after the stall had ended");
 }
+
+#[test]
+fn progress_keeps_the_count_of_give_ups_and_a_blocked_steps_next_poll() {
+    let steps = "[{name: a, event: {type: a}}, {name: b, event: {type: b}}]";
+    let mut run = Simulation::start(&format!("{{giveUp: {{maxNoops: 1}}, steps: {steps}}}"));
+    run.poll();
+    run.request().drive();
+    let due = run.budget().next_poll_at();
+    run.wait(5);
+    run.append("{id: e, type: a}").drive();
+    assert_eq!((run.step("a").phase, run.budget().give_ups()), (StepPhase::Succeeded, 1));
+    assert!(due.is_some() && run.budget().next_poll_at() == due);
+}
