@@ -37,9 +37,9 @@ async def run(options: argparse.Namespace, http: aiohttp.ClientSession, record: 
     cluster = Cluster(http, json.loads(await output("kubectl", "config", "view", "--raw", "-o", "json")), options.etcd)
     proxy, service = ApiProxy(cluster), Service(record)
     api_url, service.url = await serve(proxy.handle), await serve(service.handle)
-    replicas = [Replica(name, api_url, record.texts) for name in "ab"]
+    replicas = [Replica(name, api_url, record) for name in "ab"]
     wires = {name: Wire(server(f"{name}_url")) for name in ("s3", *CATALOGS)}
-    faults = Faults(cluster, proxy, replicas, wires, options.state / "kube-apiserver.pid")
+    faults = Faults(cluster, proxy, replicas, wires, options.state / "kube-apiserver.pid", record)
     work, lake = Work(cluster, replicas, service, record), Lake(cluster, replicas)
     await work.prepare()
     await lake.prepare(service, {name: await wire.start() for name, wire in wires.items()})
@@ -89,11 +89,12 @@ async def main() -> bool:
     record = Record([secrets.token_hex(), server("s3_secret"), *filter(None, passwords)])
     try:
         async with (
-            asyncio.timeout(600 + 3 * options.faults),
+            asyncio.timeout(900 + 3 * options.faults),
             aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout()) as http,
         ):
             injected = await run(options, http, record)
-        print(*(f"{count:5} {name}" for name, count in injected.most_common()), sep="\n")
+        totals = Counter(name.split(" (")[0] for name in injected.elements())
+        print(*(f"{count:5} {name}" for name, count in totals.most_common()), sep="\n")
         print(
             f"seed {options.seed}: {injected.total()} faults, {len(record.history)} objects, {len(record.calls)} calls"
         )

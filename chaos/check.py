@@ -1,6 +1,8 @@
 """The guarantees, as rules on a record. Each yields a line for every breach. Nothing here comes from the operator's code."""
 
 import json
+import re
+import signal
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from itertools import pairwise
@@ -83,12 +85,34 @@ def each_call_was_stored_first(record: Record) -> Breaches:
             yield f"{name(versions[0].object)}: {step} had {len(calls)} calls, and {len(stored)} were stored"
 
 
+def no_step_succeeds_without_its_calls(record: Record) -> Breaches:
+    calls = calls_by_step(record)
+    for last, versions in objects(record, "Execution"):
+        end = status(versions[-1])
+        spec: Json = end.get("template") or last["spec"]
+        steps = work(end)
+        urls = {it["name"]: it["http"]["url"] for it in spec.get("steps", []) + spec.get("finally", []) if "http" in it}
+        for step, state in steps.items():
+            url = urls.get(step.split("[")[0])
+            if url and state["phase"] == "Succeeded" and "forEach" not in state:
+                asked = dict(re.findall(r"(failures|doneAt)=(\d+)", url))
+                needed = int(asked.get("failures", 0)) + int(asked.get("doneAt", 1))
+                if (made := len(calls[last["metadata"]["uid"], step])) < needed:
+                    yield f"{name(last)}: {step} succeeded after {made} calls of {needed}"
+        if end.get("phase") == "Failed" and any(
+            steps[it["name"]]["phase"] != "Succeeded" for it in spec.get("finally", [])
+        ):
+            yield f"{name(last)} ended without its finally"
+
+
 def a_step_has_one_idempotency_key(record: Record) -> Breaches:
     owners: dict[str, tuple[str, str]] = {}
     for (uid, step), calls in calls_by_step(record).items():
         stored, keys = record.history[uid][0].object, {call.key for call in calls}
-        # Each poll of an `until` has a key of its own.
-        if len(keys) > 1 and label(stored) not in ("advancing", "stuck", "stalled"):
+        end = work(status(record.history[uid][-1])).get(step, {})
+        # Each poll of an `until` has a key of its own. The last may have been cut off before it went out.
+        polls = end.get("attempts", 0) if label(stored) in ("advancing", "stuck", "stalled") else 1
+        if len(keys) not in (polls, polls - ("call" in end)):
             yield f"{name(stored)}: {step} had {len(keys)} keys"
         if any(owners.setdefault(key, (uid, step)) != (uid, step) for key in keys):
             yield f"{name(stored)}: {step} had another step's key"
@@ -142,6 +166,18 @@ def conditions_agree(record: Record) -> Breaches:
                 yield f"{name(last)} was {phase} with {sorted(holding)}"
 
 
+def a_pass_that_does_not_finish_stays_owed(record: Record) -> Breaches:
+    for last, versions in objects(record, "PackReconcile"):
+        for before, after in pairwise(map(status, versions)):
+            ended, finished_at = after.get("lastPass", {}), after.get("lastFinishedAt")
+            has_failed = ended.get("failed") or ended.get("finishedAt") != finished_at
+            is_ready = any(it["type"] == "Ready" and it["status"] == "True" for it in after.get("conditions", []))
+            if has_failed and (is_ready or not after.get("owed")):
+                yield f"{name(last)} made nothing of the pass {ended}"
+            if before.get("owed") and not after.get("owed") and before.get("lastFinishedAt") == finished_at:
+                yield f"{name(last)} ceased to owe a pass, though none had finished since {finished_at}"
+
+
 def the_catalog_ends_equal_to_the_bucket(record: Record) -> Breaches:
     expected = {
         key: (etag, "indexed", 1) if key.startswith("good") else (etag, "rejected", 0)
@@ -169,15 +205,24 @@ def no_secret_is_shown_and_nothing_panics(record: Record) -> Breaches:
             yield text[:300]
 
 
+def no_replica_ends_without_a_cause(record: Record) -> Breaches:
+    for code, words in record.exits:
+        if code not in (0, -signal.SIGKILL) and not re.search("no longer the leader|cannot read the CRD", words):
+            yield f"one ended with {code}: {words}"
+
+
 RULES: list[Callable[[Record], Breaches]] = [
     no_acknowledged_event_is_lost,
     no_recorded_step_runs_again,
     each_call_was_stored_first,
+    no_step_succeeds_without_its_calls,
     a_step_has_one_idempotency_key,
     a_budget_shrinks_only_by_progress_or_a_give_up,
     stuck_work_is_tombstoned_and_advancing_work_is_not,
     conditions_agree,
+    a_pass_that_does_not_finish_stays_owed,
     the_catalog_ends_equal_to_the_bucket,
     each_pack_has_one_run,
     no_secret_is_shown_and_nothing_panics,
+    no_replica_ends_without_a_cause,
 ]

@@ -10,13 +10,13 @@ from .record import Json, Record, Version
 
 def inert_rules(record: Record) -> list[str]:
     def first(kind: str) -> tuple[str, list[Version]]:
-        return next(it for it in record.history.items() if it[1][0].object["kind"] == "Execution" and is_a(kind, it[1]))
+        return next(it for it in record.history.items() if kind_of(it[1][0].object) == kind)
 
-    def is_a(kind: str, versions: list[Version]) -> bool:
-        return check.label(versions[0].object) == kind
+    def kind_of(stored: Json) -> str:
+        return check.label(stored) if stored["kind"] == "Execution" else str(stored["kind"])
 
     def followed_by(kind: str, *changes: Json) -> Record:
-        """With more versions of an Execution, each with these fields in its status."""
+        """With more versions of an object, each with these fields in its status."""
         uid, versions = first(kind)
         more = [deepcopy(versions[-1]) for _ in changes]
         for version, change in zip(more, changes, strict=True):
@@ -24,11 +24,18 @@ def inert_rules(record: Record) -> list[str]:
         return replace(record, history=record.history | {uid: versions + more})
 
     call = next(call for call in record.calls if call.uid == first("healthy")[0])
+    advancing = first("advancing")[0]
+    polls = [it for it in record.calls if (it.uid, it.step) == (advancing, "a")]
     forgeries = [
         (check.no_acknowledged_event_is_lost, followed_by("evented", {"steps": []})),
         (check.no_recorded_step_runs_again, replace(record, calls=[replace(call, at=inf)])),
         (check.no_recorded_step_runs_again, followed_by("healthy", {"steps": []})),
         (check.each_call_was_stored_first, replace(record, calls=[call] * 99)),
+        (
+            check.no_step_succeeds_without_its_calls,
+            replace(record, calls=[it for it in record.calls if it.uid != call.uid]),
+        ),
+        (check.a_step_has_one_idempotency_key, replace(record, calls=[replace(it, key="one") for it in polls])),
         (check.a_step_has_one_idempotency_key, replace(record, calls=[call, replace(call, key="other")])),
         (check.a_step_has_one_idempotency_key, replace(record, calls=[call, replace(call, step="other")])),
         (
@@ -41,10 +48,13 @@ def inert_rules(record: Record) -> list[str]:
             followed_by("advancing", {"phase": "Tombstoned"}, {"phase": "Succeeded"}),
         ),
         (check.conditions_agree, followed_by("healthy", {"phase": "Running"})),
+        (check.a_pass_that_does_not_finish_stays_owed, followed_by("PackReconcile", {"owed": True}, {"owed": False})),
+        (check.a_pass_that_does_not_finish_stays_owed, followed_by("PackReconcile", {"lastPass": {"failed": 1}})),
         (check.the_catalog_ends_equal_to_the_bucket, replace(record, bucket=record.bucket | {"good": "lost"})),
         (check.each_pack_has_one_run, replace(record, bucket=record.bucket | {"good": "lost"})),
         (check.each_pack_has_one_run, replace(record, history=record.history | {"twin": first("triggered")[1]})),
         (check.no_secret_is_shown_and_nothing_panics, followed_by("healthy", {"message": record.secrets[0]})),
+        (check.no_replica_ends_without_a_cause, replace(record, exits=[(-6, "")])),
     ]
     untried = set(check.RULES) - {rule for rule, _ in forgeries}
     return [rule.__name__ for rule in (*untried, *(rule for rule, forged in forgeries if not any(rule(forged))))]

@@ -102,7 +102,9 @@ class Lake:
                 after = listed.findtext("{*}Key", "")
                 record.bucket[after] = listed.findtext("{*}ETag", "").strip('"')
         for name in CATALOGS:
-            counts = await sql(name, f"SELECT key, count(*) FROM {name}_entries GROUP BY key")
-            entries = {key: int(number) for key, number in counts}
-            rows = await sql(name, f"SELECT key, etag, state FROM {name} WHERE state != 'missing'")
-            record.catalogs[name] = {key: (etag, state, entries.get(key, 0)) for key, etag, state in rows}
+            counts = await sql(name, f"SELECT key, etag, count(*) FROM {name}_entries GROUP BY key, etag")
+            entries = {(key, etag): int(number) for key, etag, number in counts}
+            rows = await sql(name, f"SELECT key, etag, state FROM {name}")
+            found = {key: (etag, state, entries.pop((key, etag), 0)) for key, etag, state in rows}
+            found |= {f"{key}@{etag}": (etag, "no row", number) for (key, etag), number in entries.items()}
+            record.catalogs[name] = {key: row for key, row in found.items() if row[1] != "missing"}

@@ -1,18 +1,30 @@
 """What stands between an operator and a real server, so that faults can be put there."""
 
 import asyncio
-from collections import deque
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+import json
+import re
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 
 import aiohttp
 from aiohttp import web
 from yarl import URL
 
 from .cluster import Cluster
+from .record import Json
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
-REASONS = {409: "Conflict", 429: "TooManyRequests", 500: "InternalError"}
+REASONS = {409: "Conflict", 410: "Expired", 429: "TooManyRequests", 500: "InternalError"}
+# The writes that a trap may lie in wait for.
+WRITES = {
+    "status": r"PATCH .*/status",
+    "event": r"PATCH .*/executions/evented-\d+",
+    "run": r"POST .*/executions",
+    "annotation": r"PATCH .*/(packreconciles/\w+|executions/(?!evented)[^/]+)",
+    "Lease": r"(POST|PUT|DELETE) .*/leases(/.*)?",
+}
 
 
 async def serve(handler: Handler) -> str:
@@ -26,7 +38,8 @@ class Wire:
     def __init__(self, url: str) -> None:
         self.upstream = URL(url)
         self.writers: set[asyncio.StreamWriter] = set()
-        self.is_reset = False
+        # How many cuts are in force, by whether they hang.
+        self.cuts: Counter[bool] = Counter()
         self.flowing = asyncio.Event()
         self.flowing.set()
 
@@ -36,7 +49,7 @@ class Wire:
         return str(self.upstream.with_port(server.sockets[0].getsockname()[1]))
 
     async def connect(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        if self.is_reset:
+        if self.cuts[False]:
             return writer.close()
         answers, requests = await asyncio.open_connection(self.upstream.host, self.upstream.port)
         await asyncio.gather(self.copy(reader, requests), self.copy(answers, writer))
@@ -46,37 +59,73 @@ class Wire:
         with suppress(OSError):
             while data := await reader.read(1 << 16):
                 await self.flowing.wait()
+                if writer.is_closing():
+                    break
                 writer.write(data)
                 await writer.drain()
         self.writers.discard(writer)
         writer.close()
 
-    async def cut(self, seconds: float, hangs: bool) -> None:
+    def reset(self) -> None:
+        """Ends its connections, and loses what they hold."""
+        for writer in self.writers:
+            writer.transport.abort()
+
+    @contextmanager
+    def severed(self, hangs: bool) -> Iterator[None]:
+        self.cuts[hangs] += 1
         if hangs:
             self.flowing.clear()
         else:
-            self.is_reset = True
-            for writer in self.writers:
-                writer.transport.abort()
-        await asyncio.sleep(seconds)
-        self.is_reset = False
-        self.flowing.set()
+            self.reset()
+        yield
+        self.cuts[hangs] -= 1
+        if not self.cuts[True]:
+            self.flowing.set()
+
+    async def cut(self, seconds: float, hangs: bool) -> None:
+        with self.severed(hangs):
+            await asyncio.sleep(seconds)
+
+
+@dataclass
+class Trap:
+    """A status to answer with in the API server's place, or what to do once a write has succeeded and before its
+    reply goes out. That says whether it does go out."""
+
+    write: str
+    effect: int | Callable[[], bool]
+    sprung: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class ApiProxy:
-    """Passes requests to the API server, except for the next few writes."""
+    """Passes requests to the API server, except for the writes that meet a trap."""
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
-        # Each is a status to answer with in the API server's place, or what to do once a write has succeeded and
-        # before its reply goes out. That says whether it does go out.
-        self.traps: deque[tuple[int | Callable[[], bool], asyncio.Event]] = deque()
+        self.traps: list[Trap] = []
+        self.watches: set[asyncio.Timeout] = set()
 
-    async def spring(self, trap: int | Callable[[], bool]) -> None:
-        """Returns once a write has met it."""
-        sprung = asyncio.Event()
-        self.traps.append((trap, sprung))
-        await sprung.wait()
+    async def spring(self, write: str, effect: int | Callable[[], bool]) -> None:
+        """Returns once such a write has met it."""
+        trap = Trap(write, effect)
+        self.traps.append(trap)
+        await trap.sprung.wait()
+
+    def meet(self, request: web.BaseRequest, is_stored: bool) -> int | Callable[[], bool] | None:
+        """The effect of the first trap for this write, if now is its time."""
+        line = f"{request.method} {request.path}"
+        trap = next((trap for trap in self.traps if re.fullmatch(WRITES[trap.write], line)), None)
+        if not trap or callable(trap.effect) != is_stored:
+            return None
+        self.traps.remove(trap)
+        trap.sprung.set()
+        return trap.effect
+
+    def expire_watches(self) -> None:
+        """As the API server does to a watch that has fallen behind a compaction, so that its client must list again."""
+        while self.watches:
+            self.watches.pop().reschedule(0)
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         with suppress(aiohttp.ClientError, OSError):
@@ -84,25 +133,38 @@ class ApiProxy:
         return hang_up(request)
 
     async def forward(self, request: web.BaseRequest) -> web.StreamResponse:
-        is_write, body = request.method != "GET", await request.read()
-        if is_write and self.traps and isinstance(code := self.traps[0][0], int):
-            self.traps.popleft()[1].set()
-            status = {"kind": "Status", "status": "Failure", "code": code, "reason": REASONS[code], "message": "chaos"}
-            return web.json_response(status, status=code)
+        body = await request.read()
+        if isinstance(code := self.meet(request, is_stored=False), int):
+            return web.json_response(failure(code), status=code)
         headers = {name: request.headers[name] for name in ("Accept", "Content-Type") if name in request.headers}
         url, headers = URL(self.cluster.url + request.raw_path, encoded=True), headers | self.cluster.authorization
         async with self.cluster.http.request(
-            request.method, url, data=body, headers=headers, ssl=self.cluster.tls
+            request.method, url, data=body, headers=headers, ssl=self.cluster.tls, read_bufsize=1 << 24
         ) as reply:
-            if is_write and reply.ok and self.traps and not isinstance(act := self.traps[0][0], int):
-                self.traps.popleft()[1].set()
-                if not act():
-                    return hang_up(request)
+            if reply.ok and callable(act := self.meet(request, is_stored=True)) and not act():
+                return hang_up(request)
             response = web.StreamResponse(status=reply.status, headers={"Content-Type": reply.content_type})
             await response.prepare(request)
-            async for chunk in reply.content.iter_any():
-                await response.write(chunk)
+            if "watch" in request.query:
+                await self.relay_watch(reply, response)
+            else:
+                await response.write(await reply.read())
             return response
+
+    async def relay_watch(self, reply: aiohttp.ClientResponse, response: web.StreamResponse) -> None:
+        try:
+            async with asyncio.timeout(None) as watch:
+                self.watches.add(watch)
+                async for line in reply.content:
+                    await response.write(line)
+        except TimeoutError:
+            await response.write(json.dumps({"type": "ERROR", "object": failure(410)}).encode() + b"\n")
+        finally:
+            self.watches.discard(watch)
+
+
+def failure(code: int) -> Json:
+    return {"kind": "Status", "status": "Failure", "code": code, "reason": REASONS[code], "message": "chaos"}
 
 
 def hang_up(request: web.BaseRequest) -> web.Response:

@@ -32,8 +32,10 @@ class Record:
     calls: list[Call] = field(default_factory=list)
     # The Execution's name and the id of each event that a route answered with 2xx.
     acknowledged: list[tuple[str, str]] = field(default_factory=list)
-    # The operators' logs and the Kubernetes Events.
+    # The operators' logs, with a line for each fault, and the Kubernetes Events.
     texts: list[str] = field(default_factory=list)
+    # Each time that a replica ended: its exit status, or minus the signal, and what it wrote beside its log.
+    exits: list[tuple[int, str]] = field(default_factory=list)
     # At the end: each key's ETag, and by PackReconcile each key's ETag, state and number of entries.
     bucket: dict[str, str] = field(default_factory=dict)
     catalogs: dict[str, dict[str, tuple[str, str, int]]] = field(default_factory=dict)

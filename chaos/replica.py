@@ -12,12 +12,13 @@ import aiohttp
 
 from .cluster import Cluster
 from .proxies import Wire
-from .record import Json
+from .record import Json, Record
 
 
 class Replica:
-    def __init__(self, name: str, api_url: str, log: list[str]) -> None:
-        self.name, self.wire, self.log = name, Wire(api_url), log
+    def __init__(self, name: str, api_url: str, record: Record) -> None:
+        self.name, self.wire, self.record = name, Wire(api_url), record
+        self.last_words = ""
         self.process: asyncio.subprocess.Process | None = None
         self.url = ""
         self.is_leader = False
@@ -40,15 +41,19 @@ class Replica:
                 assert self.process.stderr
                 async for line in self.process.stderr:
                     self.hear(line.decode().rstrip())
+                self.record.exits.append((await self.process.wait(), self.last_words))
             finally:
                 self.send(signal.SIGKILL)
                 await self.process.wait()
-            self.url, self.is_leader = "", False
+            # Its pod's network goes with it.
+            self.wire.reset()
+            self.url, self.is_leader, self.last_words = "", False, ""
             await asyncio.sleep(0.5)
 
     def hear(self, line: str) -> None:
-        self.log.append(f"{self.name} {line}")
+        self.record.texts.append(f"{self.name} {line}")
         entry = json.loads(line) if line.startswith("{") else {}
+        self.last_words += "" if entry else line
         if entry.get("message") == "started":
             self.url = f"http://{entry['listen']}"
         self.is_leader |= entry.get("message") == "leading"

@@ -76,6 +76,8 @@ class Work:
         """As a webhook does: again until it is acknowledged, and then never."""
         await asyncio.sleep(delay)
         event = {"id": str(index), "type": f"t{index}"} | ({"prev": str(index - 1)} if index else {})
-        while await post(self.cluster, self.replicas, f"executions/{name}/events", event) not in (200, 201):
+        while (status := await post(self.cluster, self.replicas, f"executions/{name}/events", event)) not in (200, 201):
+            if status in (400, 404, 409):
+                raise ValueError(f"{name} answered event {index} with {status}")
             await asyncio.sleep(0.5)
         self.record.acknowledged.append((name, str(index)))
