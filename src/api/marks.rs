@@ -1,7 +1,11 @@
-//! The labels and annotations that the operator puts on what it creates, and the names that it derives.
+//! The labels and annotations that the operator reads and writes, and the names that it derives.
 
 use sha2::{Digest, Sha256};
 
+/// The annotation through which a replica that failed to carry out a notification makes a pass owed.
+pub const OWED_AT: &str = "redrive.dev/owedAt";
+/// The annotation whose every new value has blocked or tombstoned work tried again at once.
+pub const REQUESTED_AT: &str = "redrive.dev/requestedAt";
 /// The label that names the template of an Execution that a schedule, a trigger or the command line started.
 pub const TEMPLATE: &str = "redrive.dev/template";
 /// The label that names the template whose schedule started an Execution.
@@ -26,6 +30,13 @@ pub const EXECUTION: &str = "redrive.dev/execution";
 pub const STEP: &str = "redrive.dev/step";
 
 const MAX_BYTES: usize = 63;
+
+/// Whether an object may have this name. Only such text goes into the path of a request to the API server.
+pub fn is_name(text: &str) -> bool {
+    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    let is_label = |part: &str| !part.is_empty() && part.trim_matches('-') == part && part.chars().all(is_allowed);
+    text.len() <= 253 && text.split('.').all(is_label)
+}
 
 /// An object's name as a label's value: itself if it fits.
 pub fn label(name: &str) -> String {

@@ -26,13 +26,14 @@ pub use duration::{Duration, InvalidDuration};
 pub use event::Event;
 pub use execution::{Execution, ExecutionSpec, Ttl};
 pub use execution_status::{ExecutionStatus, Phase, Reason};
+pub use marks::{OWED_AT, REQUESTED_AT};
 pub use pack::{Catalog, Format, Notifications, PackReconcile, PackReconcileSpec, SecretRef, Source, Table, Trigger};
-pub use pack_status::{OWED_AT, PackPhase, PackReason, PackReconcileStatus, Pass, Problem, Tally, TriggerStatus};
+pub use pack_status::{PackPhase, PackReason, PackReconcileStatus, Pass, Problem, Tally, TriggerStatus};
 pub use policy::{
     Bulkhead, Circuit, CircuitBreaker, Exhausted, RateLimit, Retry, StepPolicy, StepPolicySpec, StepPolicyStatus,
 };
+pub use standing::Standing;
 pub(crate) use standing::{Health, Stage};
-pub use standing::{REQUESTED_AT, Standing};
 pub use step::{EventStep, ForEach, HttpStep, JobStep, Method, SecretHeader, Step};
 pub(crate) use step_status::Key;
 pub use step_status::{Call, Items, JobStatus, StepPhase, StepStatus};

@@ -4,10 +4,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{PackReconcile, Standing, words};
-
-/// The annotation through which a replica that failed to carry out a notification makes a pass owed.
-pub const OWED_AT: &str = "redrive.dev/owedAt";
+use super::{OWED_AT, PackReconcile, Standing, words};
 
 /// How the catalog stands against the bucket.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -6,10 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta, Time
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Bound, Budget, GaveUp, is_unset, text};
-
-/// The annotation whose every new value has blocked or tombstoned work tried again at once.
-pub const REQUESTED_AT: &str = "redrive.dev/requestedAt";
+use super::{Bound, Budget, GaveUp, REQUESTED_AT, is_unset, text};
 
 const TOMBSTONED: &str = "Tombstoned";
 

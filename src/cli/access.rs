@@ -9,7 +9,10 @@ use kube::{
 };
 
 use super::output::Error;
-use crate::cluster::client;
+use crate::{
+    api::marks,
+    cluster::{INSTALL_CRDS, client},
+};
 
 pub const FIELD_MANAGER: &str = "redrive-cli";
 
@@ -27,11 +30,8 @@ pub struct Access {
     kubeconfig: Option<PathBuf>,
 }
 
-/// A name goes into the path of a request, so nothing else gets that far.
 pub fn name(text: &str) -> Result<String, String> {
-    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    let is_label = |part: &str| !part.is_empty() && part.trim_matches('-') == part && part.chars().all(is_allowed);
-    if text.len() <= 253 && text.split('.').all(is_label) {
+    if marks::is_name(text) {
         return Ok(text.to_owned());
     }
     Err("a name has up to 253 lower-case letters and digits, with hyphens and dots between them".to_owned())
@@ -117,8 +117,7 @@ impl Session {
         let server = self.server.trim_end_matches('/');
         Error::of(match &error {
             kube::Error::Api(status) if status.code == 404 && !is_absent(&error) => format!(
-                "redrive's CRDs are not installed in the cluster at {server}; install the chart, or run: \
-                 redrive crds | kubectl apply --server-side -f -"
+                "redrive's CRDs are not installed in the cluster at {server}; install the chart, or run: {INSTALL_CRDS}"
             ),
             kube::Error::Api(status) if status.code == 404 && !status.message.starts_with("namespaces ") => {
                 format!("{} in the namespace {:?}", status.message, self.namespace)

@@ -12,8 +12,8 @@ pub fn run(config: Config) -> Result<(), Error> {
     let runtime =
         tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(workflow::STACK_BYTES).build()?;
     let result = runtime.block_on(operator::run(config));
-    // A name lookup that hangs must not hold up the exit.
-    runtime.shutdown_background();
+    // Waiting for its threads could hang on a name lookup, and stopping it under a drive makes that drive's timers panic.
+    std::mem::forget(runtime);
     tracer.inspect(|tracer| _ = tracer.shutdown());
     result
 }

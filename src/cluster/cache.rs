@@ -8,11 +8,10 @@ use std::{
     sync::Arc,
 };
 
-use futures::{Stream, StreamExt, future, stream};
+use futures::{Stream, StreamExt, stream};
 use kube::{
     Api, Resource, ResourceExt,
     runtime::{
-        WatchStreamExt,
         reflector::{ObjectRef, Store, store::Writer},
         watcher::{self, Event},
     },
@@ -20,7 +19,7 @@ use kube::{
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::{Kind, stored::Stored};
+use super::{Kind, UNDECODABLE, stored::Stored};
 use crate::telemetry::{Counted, KindMetrics};
 
 /// Something that lives exactly as long as one version of an object is the cached one.
@@ -58,12 +57,7 @@ impl<K: Kind, S: Default + Send + Sync + 'static> Cache<K, S> {
             attach,
             listed: CancellationToken::new(),
         });
-        let events = watcher::watcher(api, watcher::Config::default()).default_backoff().filter_map(|event| {
-            let warn =
-                |error: &watcher::Error| tracing::warn!(kind = %K::kind(&()), %error, "the watch failed; trying again");
-            future::ready(event.inspect_err(warn).ok())
-        });
-        let changed = events.flat_map({
+        let changed = super::watch(api, watcher::Config::default()).flat_map({
             let cache = cache.clone();
             move |event| stream::iter(cache.follow(&mut writer, event))
         });
@@ -77,8 +71,8 @@ impl<K: Kind, S: Default + Send + Sync + 'static> Cache<K, S> {
     fn follow(&self, store: &mut Writer<Stored<K>>, event: Event<Stored<K>>) -> Vec<ObjectRef<Stored<K>>> {
         match event {
             Event::Apply(object) => {
-                let key = self.admit(&object);
-                store.apply_watcher_event(&Event::Apply(object.packed()));
+                let key = object.key();
+                store.apply_watcher_event(&Event::Apply(self.admit(object)));
                 return vec![key];
             }
             Event::Delete(ref object) => {
@@ -87,34 +81,35 @@ impl<K: Kind, S: Default + Send + Sync + 'static> Cache<K, S> {
             }
             // During a relist the store still holds the old objects, so nothing is driven until it ends.
             Event::Init => store.apply_watcher_event(&event),
-            Event::InitApply(object) => store.apply_watcher_event(&Event::InitApply(object.packed())),
+            Event::InitApply(object) => store.apply_watcher_event(&Event::InitApply(self.admit(object))),
             Event::InitDone => {
                 store.apply_watcher_event(&event);
                 let objects = self.store.state();
                 let present: HashSet<_> = objects.iter().map(|object| uid(object)).collect();
                 self.entries.lock().retain(|uid, _| present.contains(uid.as_str()));
-                let all = objects.iter().map(|object| self.admit(object)).collect();
                 self.listed.cancel();
-                return all;
+                return objects.iter().map(|object| object.key()).collect();
             }
         }
         Vec::new()
     }
 
-    fn admit(&self, object: &Stored<K>) -> ObjectRef<Stored<K>> {
+    /// Gives the object in the form in which to keep it.
+    fn admit(&self, object: Stored<K>) -> Stored<K> {
         let (census, attachment, is_deleted) = match object.open() {
             Ok(object) => (object.census(), (self.attach)(&object), object.meta().deletion_timestamp.is_some()),
-            Err(_) => (Some(("", "Undecodable")), None, false),
+            Err(_) => (Some(("", UNDECODABLE)), None, false),
         };
         let namespace = object.namespace().unwrap_or_default();
         let counted = census.map(|(phase, reason)| self.metrics.count(&namespace, phase, reason));
         let mut entries = self.entries.lock();
-        let slot = entries.remove(uid(object)).map(|entry| entry.slot).unwrap_or_default();
+        let slot = entries.remove(uid(&object)).map(|entry| entry.slot).unwrap_or_default();
         // Someone else's finalizer may keep a deleted object around, but its work ends now.
         if !is_deleted {
-            entries.insert(uid(object).to_owned(), Entry { slot, _counted: counted, _attachment: attachment });
+            entries.insert(uid(&object).to_owned(), Entry { slot, _counted: counted, _attachment: attachment });
         }
-        object.key()
+        drop(entries);
+        object.packed()
     }
 }
 

@@ -35,17 +35,15 @@ pub fn connect(mut config: Config) -> Result<Client, kube::Error> {
 }
 
 /// A client that sends nothing and hears nothing once the tenure has run out. A leader that was frozen past its Lease
-/// would otherwise wake to the answer to its last write, and make a call that its successor has long since recorded.
-/// One that is frozen between that answer and the call still makes it, with the same Idempotency-Key.
+/// would otherwise wake to the answer to its last write, and create a Job that its successor has long since seen end.
 pub fn fenced(client: Client, tenure: Tenure) -> Client {
     let namespace = client.default_namespace().to_owned();
     let send = move |request| {
         let (client, tenure) = (client.clone(), tenure.clone());
         async move {
-            let check = || if tenure.has_run_out() { Err(BoxError::from("the Lease has run out")) } else { Ok(()) };
-            check()?;
+            tenure.check()?;
             let response = client.send(request).await?;
-            check().map(|()| response)
+            tenure.check().map(|()| response).map_err(BoxError::from)
         }
     };
     Client::new(tower::service_fn(send), namespace)

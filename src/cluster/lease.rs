@@ -14,7 +14,7 @@ use kube::{
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::client;
+use super::{Cluster, client};
 
 /// How long others wait after the last renewal.
 const DURATION: Duration = Duration::from_secs(15);
@@ -45,8 +45,9 @@ impl Tenure {
         *self.0.lock() = None;
     }
 
-    pub fn has_run_out(&self) -> bool {
-        self.0.lock().is_some_and(|end| end <= Instant::now())
+    pub fn check(&self) -> Result<(), &'static str> {
+        let end = *self.0.lock();
+        if end.is_some_and(|end| end <= Instant::now()) { Err("the Lease has run out") } else { Ok(()) }
     }
 }
 
@@ -57,6 +58,7 @@ pub struct Lease {
     stored: v1::Lease,
     /// When the last successful write was sent.
     renewed: Instant,
+    tenure: Tenure,
 }
 
 impl Lease {
@@ -66,17 +68,17 @@ impl Lease {
         Self::take_by(client, namespace, name, holder, age).await
     }
 
-    /// Waits until the Lease can be taken. Its age is the time for which this process has seen it
-    /// unchanged, so it does not matter whether the holder's clock agrees with ours.
-    pub async fn campaign(client: &Client, namespace: &str, name: &str, holder: &str) -> Self {
+    /// Waits until the Lease can be taken, and has it bound the process's tenure. Its age is the time for which this
+    /// process has seen it unchanged, so it does not matter whether the holder's clock agrees with ours.
+    pub async fn campaign(Cluster { client, tenure, .. }: &Cluster, name: &str, holder: &str) -> Self {
         let (mut seen, mut said) = (None, String::new());
         loop {
             let age = |renewed| {
                 seen.take_if(|(before, _)| *before != renewed);
                 seen.get_or_insert((renewed, Instant::now())).1.elapsed()
             };
-            match Self::take_by(client, namespace, name, holder, age).await {
-                Ok(lease) => return lease,
+            match Self::take_by(client, client.default_namespace(), name, holder, age).await {
+                Ok(lease) => return Self { tenure: tenure.clone(), ..lease },
                 Err(error) if error.to_string() == said => {}
                 Err(error) => {
                     said = error.to_string();
@@ -118,13 +120,13 @@ impl Lease {
             Some(_) => api.replace(&name, &PostParams::default(), &lease).await,
             None => api.create(&PostParams::default(), &lease).await,
         };
-        Ok(Self { stored: stored.map_err(refused)?, api, name, renewed })
+        Ok(Self { stored: stored.map_err(refused)?, api, name, renewed, tenure: Tenure::default() })
     }
 
     /// Renews the Lease until it is lost. That is known before anyone else may take it.
-    pub async fn keep(&mut self, tenure: &Tenure) -> LeaseError {
+    pub async fn keep(&mut self) -> LeaseError {
         loop {
-            let end = *tenure.0.lock().insert(self.renewed + RENEW_DEADLINE);
+            let end = *self.tenure.0.lock().insert(self.renewed + RENEW_DEADLINE);
             if let Err(_) | Ok(Ok(false)) = timeout_at(end, timeout(RENEW_EVERY + RENEW_TIMEOUT, self.renew())).await {
                 return LeaseError::Lost(self.name.clone());
             }

@@ -20,8 +20,13 @@ mod ticket;
 
 use std::fmt::Debug;
 
+use futures::{Stream, StreamExt, future};
 use jiff::Timestamp;
-use kube::{Api, Client, Resource, core::NamespaceResourceScope};
+use kube::{
+    Api, Client, Resource,
+    core::NamespaceResourceScope,
+    runtime::{WatchStreamExt, watcher},
+};
 use serde::{Serialize, de::DeserializeOwned};
 
 pub use self::{
@@ -45,6 +50,12 @@ use crate::api::Standing;
 
 /// The name under which the API server records what the operator has written.
 pub const FIELD_MANAGER: &str = "redrive";
+
+/// The command that installs or upgrades the CRDs.
+pub const INSTALL_CRDS: &str = "redrive crds | kubectl apply --server-side --force-conflicts -f -";
+
+/// The reason of an object, of any kind, that cannot be read as that kind.
+pub const UNDECODABLE: &str = "Undecodable";
 
 /// One of our custom resources.
 pub trait Kind:
@@ -88,6 +99,7 @@ pub trait Kind:
 #[derive(Clone)]
 pub struct Cluster {
     pub client: Client,
+    pub tenure: Tenure,
     pub lane: PollLane,
     pub shutdown: Shutdown,
     /// This process's name, in Events.
@@ -100,6 +112,15 @@ pub fn scoped<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(
     namespace: Option<&str>,
 ) -> Api<K> {
     namespace.map_or_else(|| Api::all(client.clone()), |namespace| Api::namespaced(client.clone(), namespace))
+}
+
+/// The events of a watch that never ends: it logs a failure, and tries again.
+pub fn watch<K>(api: Api<K>, config: watcher::Config) -> impl Stream<Item = watcher::Event<K>> + Send
+where
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    let warn = |error: &watcher::Error| tracing::warn!(kind = %K::kind(&()), %error, "the watch failed; trying again");
+    watcher::watcher(api, config).default_backoff().filter_map(move |event| future::ready(event.inspect_err(warn).ok()))
 }
 
 /// The time, to the millisecond that status keeps.

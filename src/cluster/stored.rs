@@ -52,8 +52,9 @@ impl<K: Kind> Stored<K> {
     pub fn packed(self) -> Self {
         let Self::Decoded(object) = &self else { return self };
         let Some(Ok(json)) = object.is_at_rest().then(|| serde_json::to_string(object)) else { return self };
-        let ObjectMeta { name, namespace, uid, resource_version, generation, .. } = object.meta().clone();
-        let meta = ObjectMeta { name, namespace, uid, resource_version, generation, ..ObjectMeta::default() };
+        let (name, namespace, uid) = (object.meta().name.clone(), object.namespace(), object.uid());
+        let (resource_version, generation) = (object.resource_version(), object.meta().generation);
+        let meta = OutlineMeta { name, namespace, uid, resource_version, generation }.into();
         Self::Packed(Arc::new(Packed { meta, need: self.need(), json: json.as_str().into() }))
     }
 
@@ -101,6 +102,12 @@ struct OutlineMeta {
     generation: Option<i64>,
 }
 
+impl From<OutlineMeta> for ObjectMeta {
+    fn from(OutlineMeta { name, namespace, uid, resource_version, generation }: OutlineMeta) -> Self {
+        Self { name, namespace, uid, resource_version, generation, ..Self::default() }
+    }
+}
+
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct OutlineStatus {
@@ -123,9 +130,8 @@ impl<'de, K: Kind> Deserialize<'de> for Stored<K> {
             Err(error) => error,
         };
         let Outline { metadata, status } = serde_json::from_str(raw.get()).map_err(de::Error::custom)?;
-        let OutlineMeta { name, namespace, uid, resource_version, generation } = metadata;
         Ok(Self::Undecodable(Arc::new(Undecodable {
-            meta: ObjectMeta { name, namespace, uid, resource_version, generation, ..ObjectMeta::default() },
+            meta: metadata.into(),
             problem: problem(&error),
             has_ended: status.finished_at.is_some(),
             message: status.message,

@@ -1,11 +1,19 @@
 //! Makes one HTTP call: adds its Secrets, follows redirects under the egress guard, and reads a bounded answer.
 
-use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
-use serde_json::{Map, Value, json};
+use std::error::Error;
 
+use base64::{Engine, prelude::BASE64_STANDARD};
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use percent_encoding::percent_decode_str;
+use serde_json::{Map, Value, json};
+use url::Position;
+
+use super::wire::Wire;
 use crate::{
     api::{Duration, Reason},
-    cluster::{Redactor, Secret},
+    cluster::{Redactor, Secret, Tenure},
     net::{self, EgressDenied, Guard},
     workflow::{Cause, Outcome, Request, Response, limits},
 };
@@ -13,7 +21,7 @@ use crate::{
 const MAX_REDIRECTS: usize = 10;
 
 pub struct Sender {
-    http: reqwest::Client,
+    wire: Wire,
     guard: Guard,
 }
 
@@ -29,24 +37,19 @@ enum SendError {
     Redirects,
 }
 
-impl From<reqwest::Error> for SendError {
-    fn from(error: reqwest::Error) -> Self {
-        let error = error.without_url();
-        EgressDenied::behind(&error)
-            .map_or_else(|| Self::Transport(net::root_cause(&error)), |denied| denied.clone().into())
+impl SendError {
+    fn of(error: &(dyn Error + 'static)) -> Self {
+        match EgressDenied::behind(error) {
+            Some(denied) => denied.clone().into(),
+            None if error.is::<LengthLimitError>() => Self::TooLarge,
+            None => Self::Transport(net::root_cause(error)),
+        }
     }
 }
 
 impl Sender {
-    pub fn new(guard: Guard) -> Result<Self, reqwest::Error> {
-        // A proxy would resolve names itself, and reqwest's own redirects would take our Secrets along.
-        let http = reqwest::Client::builder()
-            .no_proxy()
-            .redirect(reqwest::redirect::Policy::none())
-            .dns_resolver(guard.clone())
-            .user_agent(concat!("redrive/", env!("CARGO_PKG_VERSION")))
-            .build()?;
-        Ok(Self { http, guard })
+    pub fn new(guard: Guard, tenure: Tenure) -> Self {
+        Self { wire: Wire::new(guard.clone(), tenure), guard }
     }
 
     pub async fn send(
@@ -84,21 +87,36 @@ impl Sender {
         }
     }
 
-    async fn exchange(&self, mut request: Request) -> Result<(StatusCode, Value, Vec<u8>), SendError> {
+    async fn exchange(&self, mut request: Request) -> Result<(StatusCode, Value, Bytes), SendError> {
         for _ in 0..=MAX_REDIRECTS {
             self.guard.check_url(&request.url)?;
-            let mut call =
-                self.http.request(request.method.clone(), request.url.clone()).headers(request.headers.clone());
-            if let Some(body) = &request.body {
-                call = call.body(body.clone());
-            }
-            let response = call.send().await?;
-            if !redirect(&mut request, response.status(), response.headers()) {
-                return Ok((response.status(), headers_as_json(response.headers()), read(response).await?));
+            let call = message(&request).map_err(|error| SendError::of(&error))?;
+            let (head, body) = self.wire.send(call).await.map_err(|error| SendError::of(&error))?.into_parts();
+            if !redirect(&mut request, head.status, &head.headers) {
+                let body = Limited::new(body, limits::RESPONSE_BYTES).collect().await;
+                let body = body.map_err(|error| SendError::of(error.as_ref()))?.to_bytes();
+                return Ok((head.status, headers_as_json(&head.headers), body));
             }
         }
         Err(SendError::Redirects)
     }
+}
+
+/// The request as it goes out. The step's own headers take the place of those that are made here.
+fn message(Request { method, url, headers, body, .. }: &Request) -> Result<http::Request<Full<Bytes>>, http::Error> {
+    let mut head = http::Request::builder()
+        .method(method)
+        .uri(format!("{}://{}", url.scheme(), &url[Position::BeforeHost..Position::AfterQuery]))
+        .header(header::ACCEPT, "*/*")
+        .header(header::USER_AGENT, concat!("redrive/", env!("CARGO_PKG_VERSION")));
+    if url.authority().contains('@') {
+        let user = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+        let encoded = BASE64_STANDARD.encode(Vec::from_iter(percent_decode_str(&user)));
+        head = head.header(header::AUTHORIZATION, format!("Basic {encoded}"));
+    }
+    let mut message = head.body(Full::new(body.clone().unwrap_or_default()))?;
+    message.headers_mut().extend(headers.clone());
+    Ok(message)
 }
 
 async fn add_secrets(client: &kube::Client, namespace: &str, request: &mut Request) -> Result<Redactor, String> {
@@ -150,15 +168,4 @@ fn headers_as_json(headers: &HeaderMap) -> Value {
         Value::from(values.join(", "))
     };
     Value::Object(headers.keys().map(|name| (name.to_string(), joined(name))).collect::<Map<_, _>>())
-}
-
-async fn read(mut response: reqwest::Response) -> Result<Vec<u8>, SendError> {
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await? {
-        if body.len() + chunk.len() > limits::RESPONSE_BYTES {
-            return Err(SendError::TooLarge);
-        }
-        body.extend_from_slice(&chunk);
-    }
-    Ok(body)
 }

@@ -6,6 +6,7 @@ mod http;
 mod jobs;
 mod parking;
 mod report;
+mod wire;
 
 use std::sync::Arc;
 
@@ -23,7 +24,7 @@ use self::{
 };
 use crate::{
     api::{Duration, Execution, ExecutionStatus, ExecutionTemplateSpec, Key, Phase, Reason, Standing, Step, Terms},
-    cluster::{Attachment, Drive, Driver, Entry, Kind, Runs, Shares, Starter, WriteError},
+    cluster::{Attachment, Drive, Driver, Entry, Kind, Runs, Shares, Starter, Tenure, WriteError},
     net::Guard,
     policy::{Decided, Policies, Series},
     telemetry::{Metrics, Span},
@@ -124,19 +125,20 @@ async fn expire(drive: &Drive<'_, Execution>) -> Option<Timestamp> {
 
 impl Executions {
     pub fn new(
-        guard: Guard,
+        (guard, tenure): (Guard, Tenure),
         policies: Arc<Policies>,
         context: Context,
         metrics: &Metrics,
         (max_noops, max_stall): (u32, Duration),
-    ) -> Result<Self, reqwest::Error> {
+    ) -> Self {
         let shares = || Shares::each(CALLS_PER_NAMESPACE);
-        Ok(Self {
+        let sender = Sender::new(guard, tenure);
+        Self {
             defaults: Terms { max_noops, max_stall, ..Terms::EXECUTION },
-            caller: Arc::new(Caller { sender: Sender::new(guard)?, policies, first_calls: shares(), polls: shares() }),
+            caller: Arc::new(Caller { sender, policies, first_calls: shares(), polls: shares() }),
             context,
             reporter: Reporter::new(metrics),
-        })
+        }
     }
 
     /// Has the drive see the Execution with a copy of the template that it lacked, or woken when that arrives.

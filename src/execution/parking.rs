@@ -2,20 +2,20 @@
 //!
 //! This is rebuilt from status at each drive, so after a restart they are all waiting again.
 
-use std::{collections::HashMap, sync::Arc, task::Waker};
+use std::collections::HashMap;
 
 use kube::ResourceExt;
 
 use crate::{
     api::{Execution, ExecutionStatus, Key, Reason, Step, StepStatus},
-    cluster::{Drive, Ticket},
+    cluster::{Drive, Entry, Ticket},
     policy::{Parked, Policies},
 };
 
 #[derive(Default)]
 pub struct Parking {
     at_breakers: HashMap<Key, Parked>,
-    arrivals: HashMap<Key, Arc<Waker>>,
+    arrivals: HashMap<Key, Entry<()>>,
     /// A breaker may release thousands at once, so each goes through the poll lane.
     lane_turn: Option<Ticket<()>>,
 }
@@ -67,13 +67,8 @@ impl Parking {
         for (key, (status, step)) in parked_steps(&drive.object) {
             let name = step.policy.as_deref().unwrap_or_default();
             if status.reason == Some(Reason::PolicyMissing) {
-                self.arrivals.insert(
-                    key,
-                    arrivals
-                        .remove(&key)
-                        .filter(|waker| Arc::weak_count(waker) > 0)
-                        .unwrap_or_else(|| policies.await_arrival(&namespace, name, drive.waker)),
-                );
+                let watch = || policies.await_arrival(&namespace, name, drive.waker);
+                self.arrivals.insert(key, arrivals.remove(&key).unwrap_or_else(watch));
             } else if let Some(policy) = policies.get(&namespace, name) {
                 let is_resendable = step.http.as_ref().is_none_or(|http| http.resend != Some(false));
                 let park = || policy.park(is_resendable, drive.waker, drive.now);

@@ -1,6 +1,7 @@
 //! Who may use a route: the bearer of a Kubernetes token whose owner may `patch` the object.
 
 use std::{
+    any::TypeId,
     collections::HashMap,
     net::IpAddr,
     num::NonZeroU32,
@@ -23,7 +24,7 @@ use crate::cluster::Kind;
 /// How long a revoked token or permission may go on working. Refusals are not remembered.
 const REMEMBERED_FOR: Duration = Duration::from_secs(10);
 const MAX_REMEMBERED: usize = 10_000;
-/// Requests a second: unreviewed ones from one address, and allowed ones for one namespace.
+/// Requests a second: unreviewed ones from one address, and allowed ones for one kind in one namespace.
 const RATE: NonZeroU32 = NonZeroU32::new(200).unwrap();
 
 pub struct Gatekeeper {
@@ -31,7 +32,7 @@ pub struct Gatekeeper {
     /// By a hash of the token and the object, when the permission was seen.
     allowed: Mutex<HashMap<[u8; 32], Instant>>,
     reviews: DefaultKeyedRateLimiter<IpAddr>,
-    requests: DefaultKeyedRateLimiter<String>,
+    requests: DefaultKeyedRateLimiter<(TypeId, String)>,
 }
 
 pub fn bearer_token(headers: &HeaderMap) -> Result<&str, Refusal> {
@@ -77,8 +78,8 @@ impl Gatekeeper {
         Ok(())
     }
 
-    pub fn throttle(&self, target: &Target) -> Result<(), Refusal> {
-        self.requests.check_key(&target.namespace).map_err(too_many)
+    pub fn throttle<K: Kind>(&self, target: &Target) -> Result<(), Refusal> {
+        self.requests.check_key(&(TypeId::of::<K>(), target.namespace.clone())).map_err(too_many)
     }
 
     fn forget_old(&self) {

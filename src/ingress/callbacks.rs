@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 
 use super::{Ingress, Refusal, Target, events};
 use crate::{
-    api::Event,
+    api::{Event, Execution},
     workflow::{Callback, limits},
 };
 
@@ -27,7 +27,7 @@ pub async fn append(
     };
     let target = Target { namespace, name };
     ingress.check(&target)?;
-    ingress.gatekeeper.throttle(&target)?;
+    ingress.gatekeeper.throttle::<Execution>(&target)?;
     let body = super::body(request, limits::EVENTS_BYTES).await?;
     let data = if body.trim_ascii().is_empty() { None } else { super::json(&body)? };
     let digest = Sha256::new().chain_update(&type_).chain_update([0]).chain_update(&body).finalize();

@@ -27,7 +27,7 @@ pub async fn append(
     let token = auth::bearer_token(&headers)?;
     ingress.check(&target)?;
     ingress.gatekeeper.admit::<Execution>(peer, token, &target, async { false }).await?;
-    ingress.gatekeeper.throttle(&target)?;
+    ingress.gatekeeper.throttle::<Execution>(&target)?;
     let event = cloud_event::read(&headers, &super::body(request, limits::EVENTS_BYTES).await?)?;
     store(&ingress, &target, None, event).await
 }

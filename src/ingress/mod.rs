@@ -10,16 +10,17 @@ mod notify;
 mod refusal;
 mod server;
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use axum::{Router, extract::Request, routing::post};
 use bytes::Bytes;
 use http::StatusCode;
 use kube::Client;
+use parking_lot::Mutex;
 
 pub use self::server::serve;
 use self::{auth::Gatekeeper, refusal::Refusal};
-use crate::{cluster::Shares, pack::Indexer, workflow::Callbacks};
+use crate::{api::marks, cluster::Shares, pack::Indexer, workflow::Callbacks};
 
 struct Ingress {
     client: Client,
@@ -30,6 +31,8 @@ struct Ingress {
     namespaces: Vec<String>,
     /// Appends to one object take turns, instead of racing each other at the API server.
     appends: Shares,
+    /// The PackReconciles that have had a notification turned away, and are yet to be marked for it.
+    overrun: Mutex<HashSet<Target>>,
 }
 
 pub fn routes(
@@ -45,6 +48,7 @@ pub fn routes(
         callbacks,
         namespaces,
         appends: Shares::each(1),
+        overrun: Mutex::default(),
     };
     Router::new()
         .route("/v1/namespaces/{namespace}/executions/{name}/events", post(events::append))
@@ -55,20 +59,15 @@ pub fn routes(
 }
 
 /// The object that a request is about.
-#[derive(serde::Deserialize)]
+#[derive(Clone, PartialEq, Eq, Hash, serde::Deserialize)]
 struct Target {
     namespace: String,
     name: String,
 }
 
 impl Ingress {
-    /// Both parts go into a path at the API server, so nothing but a valid name gets further.
     fn check(&self, target: &Target) -> Result<(), Refusal> {
-        let is_name = |name: &str| {
-            let is_allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-.".contains(&byte);
-            name.len() <= 253 && name.starts_with(char::is_alphanumeric) && name.bytes().all(is_allowed)
-        };
-        if !is_name(&target.namespace) || !is_name(&target.name) {
+        if !marks::is_name(&target.namespace) || !marks::is_name(&target.name) {
             return Err(Refusal::new(StatusCode::NOT_FOUND, "the path does not hold a valid namespace and name"));
         }
         if !self.namespaces.is_empty() && !self.namespaces.contains(&target.namespace) {

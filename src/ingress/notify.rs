@@ -8,7 +8,7 @@ use axum::{
 };
 use http::StatusCode;
 use kube::{
-    Api,
+    Api, ResourceExt,
     api::{Patch, PatchParams},
 };
 use serde_json::{Value, json};
@@ -16,13 +16,15 @@ use sha2::{Digest, Sha256};
 
 use super::{Ingress, Refusal, Target, auth, notification};
 use crate::{
-    api::{OWED_AT, PackReconcile, Tally, marks},
-    cluster::{FIELD_MANAGER, Secret},
+    api::{PackReconcile, Tally, marks},
+    cluster::{FIELD_MANAGER, Secret, client},
 };
 
 const MAX_BODY_BYTES: usize = 1 << 20;
 /// Short of the server's own timeout, so that there is time to record the failure and to say so.
 const TIMEOUT: Duration = Duration::from_secs(20);
+/// The notifications that are turned away within this time share one write.
+const OVERRUN_WINDOW: Duration = Duration::from_secs(1);
 
 pub async fn notify(
     State(ingress): State<Arc<Ingress>>,
@@ -35,6 +37,12 @@ pub async fn notify(
     let api = Api::<PackReconcile>::namespaced(ingress.client.clone(), &target.namespace);
     let is_fixed_token = is_fixed_token(&ingress, &api, &target, &token);
     ingress.gatekeeper.admit::<PackReconcile>(peer, &token, &target, is_fixed_token).await?;
+    if let Err(refusal) = ingress.gatekeeper.throttle::<PackReconcile>(&target) {
+        if ingress.overrun.lock().insert(target.clone()) {
+            tokio::spawn(owe_for_overrun(ingress, api, target));
+        }
+        return Err(refusal);
+    }
     let body = super::body(request, MAX_BODY_BYTES).await?;
 
     let object = api.get(&target.name).await?;
@@ -69,31 +77,53 @@ async fn carry_out(
     if keys.is_empty() {
         return Ok(Tally::default());
     }
-    let name = object.metadata.name.as_deref().unwrap_or_default();
-    let mark = async |annotation: &str, value: String| {
-        let patch = Patch::Merge(json!({"metadata": {"annotations": {annotation: value}}}));
-        api.patch_metadata(
-            name,
-            &PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() },
-            &patch,
-        )
-        .await
-    };
     let problem = match tokio::time::timeout(TIMEOUT, ingress.indexer.look_at(&object, keys)).await {
         Ok(Ok(tally)) => {
             if object.spec.trigger.is_some() {
                 // In whole seconds, so that a burst changes the object once a second.
-                mark(marks::INDEXED_AT, format!("{:.0}", jiff::Timestamp::now())).await?;
+                mark(&api, &object, marks::INDEXED_AT, format!("{:.0}", jiff::Timestamp::now())).await?;
             }
             return Ok(tally);
         }
         Ok(Err(failure)) => failure.message,
         Err(_) => "it took too long".to_owned(),
     };
-    tracing::warn!(namespace = object.metadata.namespace, name, problem, "a notification failed");
-    // A mark that was new when this request came is for a pass that starts later, and so finds these keys too.
-    if object.new_owed_mark().is_none() {
-        mark(OWED_AT, jiff::Timestamp::now().to_string()).await?;
-    }
+    tracing::warn!(
+        namespace = object.metadata.namespace,
+        name = object.metadata.name,
+        problem,
+        "a notification failed"
+    );
+    owe(&api, &object).await?;
     Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, format!("not indexed, so a pass is owed: {problem}")))
+}
+
+/// Not every sender tries again after a 429.
+async fn owe_for_overrun(ingress: Arc<Ingress>, api: Api<PackReconcile>, target: Target) {
+    tokio::time::sleep(OVERRUN_WINDOW).await;
+    ingress.overrun.lock().remove(&target);
+    if let Err(error) = async { owe(&api, &api.get(&target.name).await?).await }.await {
+        let (Target { namespace, name }, error) = (target, client::describe(&error));
+        tracing::warn!(namespace, name, error, "cannot make a pass owed for notifications that came too fast");
+    }
+}
+
+/// `object` was read after the notification came. A mark that was new then is for a pass that starts later, and so
+/// finds these keys too.
+async fn owe(api: &Api<PackReconcile>, object: &PackReconcile) -> Result<(), kube::Error> {
+    match object.new_owed_mark() {
+        Some(_) => Ok(()),
+        None => mark(api, object, marks::OWED_AT, jiff::Timestamp::now().to_string()).await,
+    }
+}
+
+async fn mark(
+    api: &Api<PackReconcile>,
+    object: &PackReconcile,
+    annotation: &str,
+    value: String,
+) -> Result<(), kube::Error> {
+    let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
+    let patch = Patch::Merge(json!({"metadata": {"annotations": {annotation: value}}}));
+    api.patch_metadata(&object.name_any(), &params, &patch).await.map(drop)
 }

@@ -8,14 +8,17 @@ use std::{
 
 use aws_smithy_runtime_api::client::dns::{DnsFuture, ResolveDns, ResolveDnsError};
 use futures::future::BoxFuture;
-use hyper_util::client::legacy::connect::dns::Name;
+use hyper_util::client::legacy::connect::{HttpConnector, dns::Name};
 
 use super::Guard;
 
-impl reqwest::dns::Resolve for Guard {
-    fn resolve(&self, name: reqwest::dns::Name) -> reqwest::dns::Resolving {
-        let guard = self.clone();
-        Box::pin(async move { Ok(Box::new(guard.resolve(name.as_str(), 0).await?.into_iter()) as reqwest::dns::Addrs) })
+impl Guard {
+    /// Dials what the guard resolves, for `http` and for `https`.
+    pub fn connector(self) -> HttpConnector<Self> {
+        let mut tcp = HttpConnector::new_with_resolver(self);
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp
     }
 }
 

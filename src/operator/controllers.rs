@@ -12,7 +12,7 @@ use super::{Config, Error};
 use crate::{
     cluster::{Cluster, Controller, Runs},
     execution::{Context, Executions, Jobs},
-    net::{self, Guard},
+    net::Guard,
     pack::{Indexer, Packs},
     policy::Policies,
     schedule::Templates,
@@ -35,21 +35,15 @@ pub struct Controllers {
 }
 
 impl Controllers {
-    pub fn new(
-        config: &Config,
-        cluster: &Cluster,
-        callbacks: Option<Arc<Callbacks>>,
-        metrics: &Metrics,
-    ) -> Result<Self, Error> {
+    pub fn new(config: &Config, cluster: &Cluster, callbacks: Option<Arc<Callbacks>>, metrics: &Metrics) -> Self {
         let (guard, policies) = (Guard::new(&config.allow_egress, &config.deny_egress), Policies::new(metrics));
         let indexer = Indexer::new(cluster.client.clone(), guard.clone(), config.ambient_credentials, metrics);
         let (jobs, runs) = (Arc::<Jobs>::default(), Arc::<Runs>::default());
         let context = Context { jobs: jobs.clone(), runs: runs.clone(), callbacks: callbacks.clone() };
         let packs = Packs { indexer: indexer.clone(), runs: runs.clone() };
-        let executions =
-            Executions::new(guard, policies.clone(), context, metrics, (config.max_noops, config.max_stall))
-                .map_err(|error| Error::BuildClient(net::root_cause(&error)))?;
-        Ok(Self {
+        let (bounds, tenure) = ((config.max_noops, config.max_stall), cluster.tenure.clone());
+        let executions = Executions::new((guard, tenure), policies.clone(), context, metrics, bounds);
+        Self {
             policies: Controller::new(policies, cluster.clone(), KindMetrics::unpublished()),
             executions: Controller::new(executions, cluster.clone(), metrics.of_kind("Execution")),
             packs: Controller::new(packs, cluster.clone(), metrics.of_kind("PackReconcile")),
@@ -61,7 +55,7 @@ impl Controllers {
             runs,
             namespaces: config.namespaces.clone(),
             loops: JoinSet::new(),
-        })
+        }
     }
 
     /// Returns once all have listed their objects. A namespace that cannot be listed holds up no other.

@@ -62,13 +62,12 @@ pub async fn run(mut config: Config) -> Result<(), Error> {
     let stop = stop_signal()?;
     config.namespaces.sort();
     config.namespaces.dedup();
-    let tenure = Tenure::default();
-    let cluster = connect(&config, &tenure).await?;
+    let cluster = connect(&config).await?;
     preflight::check_crds(&cluster.client).await?;
 
     let probes = Arc::new(Probes { metrics: Metrics::new(), is_ready: false.into() });
     let is_leader = probes.metrics.register("redrive_leader", "1 on the replica that acts", Gauge::<i64>::default());
-    let mut controllers = Controllers::new(&config, &cluster, callbacks(&config, &cluster).await?, &probes.metrics)?;
+    let mut controllers = Controllers::new(&config, &cluster, callbacks(&config, &cluster).await?, &probes.metrics);
     let routes = serve(&config, &cluster, &controllers, &probes).await?;
     let shutdown = cluster.shutdown.clone();
     tokio::pin!(stop);
@@ -87,10 +86,10 @@ pub async fn run(mut config: Config) -> Result<(), Error> {
         // Returning ends the process, so a leader that cannot renew acts no more.
         tokio::select! {
             acted = act(&mut controllers, &probes, &shutdown, stop) => acted?,
-            lost = async { if let Some(lease) = &mut lease { lease.keep(&tenure).await } else { pending().await } } => return Err(Error::Deposed(lost)),
+            lost = async { if let Some(lease) = &mut lease { lease.keep().await } else { pending().await } } => return Err(Error::Deposed(lost)),
         }
         is_leader.set(0);
-        tenure.lift();
+        cluster.tenure.lift();
     }
     probes.is_ready.store(false, Ordering::Relaxed);
     shutdown.drain(Duration::ZERO).await;
@@ -143,8 +142,7 @@ fn stop_signal() -> io::Result<impl Future<Output = ()>> {
 async fn campaign(config: &Config, cluster: &Cluster) -> Lease {
     // Two processes may share a host name, and must never take each other for themselves.
     let holder = format!("{}_{}-{}", cluster.identity, std::process::id(), cluster::now().as_millisecond());
-    let lease =
-        Lease::campaign(&cluster.client, cluster.client.default_namespace(), &config.leader_elect_lease, &holder).await;
+    let lease = Lease::campaign(cluster, &config.leader_elect_lease, &holder).await;
     tracing::info!(holder, "leading");
     lease
 }
@@ -174,11 +172,13 @@ async fn serve(
     })))
 }
 
-async fn connect(config: &Config, tenure: &Tenure) -> Result<Cluster, Error> {
+async fn connect(config: &Config) -> Result<Cluster, Error> {
     let found = kube::Config::infer().await.map_err(|error| Error::FindCluster(error.to_string()))?;
     let client = client::connect(found).map_err(|error| Error::BuildClient(client::describe(&error)))?;
+    let tenure = Tenure::default();
     Ok(Cluster {
         client: if config.leader_elect { client::fenced(client, tenure.clone()) } else { client },
+        tenure,
         lane: PollLane::start(config.poll_rate),
         shutdown: Shutdown::default(),
         identity: std::env::var("HOSTNAME").unwrap_or_else(|_| "redrive".to_owned()),

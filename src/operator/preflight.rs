@@ -5,17 +5,18 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
-use crate::{api, cluster::client};
-
-const CURE: &str = "redrive crds | kubectl apply --server-side --force-conflicts -f -";
+use crate::{
+    api,
+    cluster::{INSTALL_CRDS, client},
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum PreflightError {
     #[error("cannot read the CRD {0}: {1}")]
     Unreadable(String, String),
-    #[error("the CRD {0} is not installed. Install it with: {CURE}")]
+    #[error("the CRD {0} is not installed. Install it with: {INSTALL_CRDS}")]
     Absent(String),
-    #[error("the installed CRD {0} is too old for this operator: it lacks {1}. Upgrade it with: {CURE}")]
+    #[error("the installed CRD {0} is too old for this operator: it lacks {1}. Upgrade it with: {INSTALL_CRDS}")]
     Outdated(String, String),
 }
 

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     api::{PackReconcile, Tally},
-    cluster::{Lease, Secret, Shares, Tenure},
+    cluster::{Lease, Secret, Shares},
     net::Guard,
     telemetry::Metrics,
 };
@@ -62,10 +62,9 @@ impl Indexer {
         // In the object's name and not this process's, so that a crash need not be waited out.
         let holder = format!("{} ({})", object.name_any(), object.uid().unwrap_or_default());
         let mut lease = Lease::take(&self.client, &namespace, &decide::lease_name(&object.spec), &holder).await?;
-        // Nothing need be fenced by it: the versions of rows make a late writer harmless.
-        let tenure = Tenure::default();
+        // It fences nothing: the versions of rows make a late writer harmless.
         let result = tokio::select! {
-            lost = lease.keep(&tenure) => Err(lost.into()),
+            lost = lease.keep() => Err(lost.into()),
             result = async { self.open(object, ledger).await?.pass(ranges).await } => result,
         };
         lease.release().await;

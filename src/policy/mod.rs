@@ -25,7 +25,7 @@ pub use self::{
 };
 use crate::{
     api::{Stage, StepPolicy, StepPolicyStatus, Terms},
-    cluster::{Attachment, Drive, Driver, Kind, WriteError},
+    cluster::{Attachment, Drive, Driver, Entry, Index, Kind, WriteError},
     telemetry::Metrics,
 };
 
@@ -35,13 +35,13 @@ type Key = (String, String);
 pub struct Policies {
     metrics: PolicyMetrics,
     registry: Mutex<Registry>,
+    /// A group for each name, which the steps that lack that policy watch.
+    arrivals: Index<()>,
 }
 
 #[derive(Default)]
 struct Registry {
     in_force: HashMap<Key, Weak<InForce>>,
-    /// Steps that lack a policy, and want to hear of its arrival.
-    awaited: HashMap<Key, Vec<Weak<Waker>>>,
     /// By namespace, the series of what steps declare for themselves.
     inline: HashMap<String, Arc<Series>>,
 }
@@ -50,6 +50,7 @@ struct Registry {
 struct InForce {
     uid: Option<String>,
     policy: Arc<Policy>,
+    _arrival: Entry<()>,
 }
 
 impl Drop for InForce {
@@ -60,7 +61,7 @@ impl Drop for InForce {
 
 impl Policies {
     pub fn new(metrics: &Metrics) -> Arc<Self> {
-        Arc::new(Self { metrics: PolicyMetrics::new(metrics), registry: Mutex::default() })
+        Arc::new(Self { metrics: PolicyMetrics::new(metrics), registry: Mutex::default(), arrivals: Index::default() })
     }
 
     pub fn get(&self, namespace: &str, name: &str) -> Option<Arc<Policy>> {
@@ -69,14 +70,8 @@ impl Policies {
     }
 
     /// Wakes `waker` when the policy arrives, for as long as the result is held.
-    pub fn await_arrival(&self, namespace: &str, name: &str, waker: &Waker) -> Arc<Waker> {
-        let (mut registry, held) = (self.registry.lock(), Arc::new(waker.clone()));
-        let waiters = registry.awaited.entry((namespace.to_owned(), name.to_owned())).or_default();
-        if waiters.len() == waiters.capacity() {
-            waiters.retain(|waiter| waiter.strong_count() > 0);
-        }
-        waiters.push(Arc::downgrade(&held));
-        held
+    pub fn await_arrival(&self, namespace: &str, name: &str, waker: &Waker) -> Entry<()> {
+        self.arrivals.watch(namespace, name, waker)
     }
 
     pub fn inline(&self, namespace: &str) -> Arc<Series> {
@@ -106,15 +101,8 @@ impl Driver for Arc<Policies> {
             earlier.policy.retire();
         }
         let policy = Policy::new(object, self.metrics.series(&key.0, &key.1));
-        let in_force = Arc::new(InForce { uid: object.uid(), policy });
-        registry
-            .awaited
-            .remove(&key)
-            .into_iter()
-            .flatten()
-            .filter_map(|waiter| waiter.upgrade())
-            .for_each(|waker| waker.wake_by_ref());
-        registry.awaited.retain(|_, waiters| waiters.iter().any(|waiter| waiter.strong_count() > 0));
+        let arrival = self.arrivals.enter(&key.0, &key.1, &object.uid().unwrap_or_default(), ());
+        let in_force = Arc::new(InForce { uid: object.uid(), policy, _arrival: arrival });
         registry.in_force.retain(|_, other| other.strong_count() > 0);
         registry.in_force.insert(key, Arc::downgrade(&in_force));
         Some(in_force)

@@ -1,8 +1,13 @@
 //! What an `http` step sends, and what it keeps.
 
+use std::sync::Arc;
+
 use axum::response::{IntoResponse, Redirect};
 use redrive::api::{Phase, Reason};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use serde_json::json;
+use tokio::net::TcpListener;
+use tokio_rustls::TlsAcceptor;
 
 use crate::harness::*;
 
@@ -33,6 +38,65 @@ async fn values_reach_the_endpoint_as_data_and_outputs_reach_later_steps() {
     );
     assert_ne!(create.header("idempotency-key"), pay.header("idempotency-key"));
     assert_eq!(status.steps[1].output, Some(json!([201, "application/json", null])));
+}
+
+#[tokio::test]
+async fn a_user_in_the_url_becomes_basic_authentication_and_a_steps_own_headers_win() {
+    let (world, endpoint) = (World::new().await, Endpoint::never_done().await);
+    let _operator = world.operator(&[]).await;
+    let url = endpoint.url.replace("//", "//me:p%40ss@");
+    let own = json!({"Authorization": "Bearer t", "Accept": "text/csv", "User-Agent": "mine"});
+    let steps = json!([
+        {"name": "a", "http": {"url": format!("{url}/a?q#fragment")}},
+        {"name": "b", "http": {"url": format!("{url}/b"), "headers": own}},
+    ]);
+    world.try_create("run", json!({"steps": steps})).await.unwrap();
+    world.reaches("run", Phase::Succeeded).await;
+    let sent = |path| {
+        let headers = endpoint.at(path).remove(0).headers;
+        ["authorization", "accept", "user-agent"].map(|name| Vec::from_iter(headers.get_all(name).iter().cloned()))
+    };
+    assert_eq!(sent("/a?q"), [["Basic bWU6cEBzcw=="], ["*/*"], [concat!("redrive/", env!("CARGO_PKG_VERSION"))]]);
+    assert_eq!(sent("/b"), [["Bearer t"], ["text/csv"], ["mine"]]);
+}
+
+#[tokio::test]
+async fn an_https_call_verifies_its_server_and_is_made_again_if_http2_refused_it_unread() {
+    let world = World::new().await;
+    let file = |name: &str| format!("{}/{name}", server("TLS"));
+    let (certificate, key) =
+        (CertificateDer::from_pem_file(file("public.crt")), PrivateKeyDer::from_pem_file(file("private.key")));
+    #[allow(deprecated, reason = "ring is the one provider that is built")]
+    let tls = rustls::ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
+    let tls = tls.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    let mut tls = tls.with_single_cert(vec![certificate.unwrap()], key.unwrap()).unwrap();
+    tls.alpn_protocols = vec![b"h2".to_vec()];
+    let (tls, listener) = (TlsAcceptor::from(Arc::new(tls)), TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let port = listener.local_addr().unwrap().port();
+    tokio::spawn(async move {
+        let stream = loop {
+            if let Ok(stream) = tls.accept(listener.accept().await.unwrap().0).await {
+                break stream;
+            }
+        };
+        let mut connection = h2::server::handshake(stream).await.unwrap();
+        connection.accept().await.unwrap().unwrap().1.send_reset(h2::Reason::REFUSED_STREAM);
+        while let Some(Ok((_, mut answer))) = connection.accept().await {
+            answer.send_response(http::Response::new(()), true).unwrap();
+        }
+    });
+    let mut command = redrive(&world.cluster.kubeconfig);
+    command.env("SSL_CERT_FILE", file("ca.crt"));
+    let _operator = Operator::launch(command, &["--namespace", &world.namespace, "--allow-egress=127.0.0.1"]).await;
+    let spec = |host| {
+        format!("steps: [{{name: a, retry: {{attempts: 1, exhausted: Fail}}, http: {{url: 'https://{host}:{port}'}}}}]")
+    };
+    world.create("other-name", &spec("127.0.0.1")).await;
+    let refused = world.reaches("other-name", Phase::Failed).await.standing.message;
+    assert!(refused.contains("not valid for name"), "{refused}");
+    world.create("run", &spec("localhost")).await;
+    let status = world.history.first("run", |status| status.finished_at.is_some()).await;
+    assert_eq!((status.phase, status.steps[0].attempts), (Some(Phase::Succeeded), 1));
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use axum::response::{IntoResponse, Redirect};
 use redrive::api::Phase;
 
 use crate::harness::*;
@@ -66,7 +67,7 @@ async fn a_leader_that_wakes_after_its_lease_makes_no_call_that_its_successor_ha
     // The answers to these writes wait in its sockets while it is frozen.
     let names = world.create_many("run", 16, &format!("steps: [{{name: a, http: {{url: '{}'}}}}]", endpoint.url)).await;
     eventually_equals(16, async || proxy.status_writes()).await;
-    leader.signal("STOP").await;
+    leader.freeze().await;
     frozen.open();
     for name in names {
         world.reaches(&name, Phase::Succeeded).await;
@@ -76,6 +77,39 @@ async fn a_leader_that_wakes_after_its_lease_makes_no_call_that_its_successor_ha
     world.create("later", "steps: [{name: a, sleep: 200ms}]").await;
     world.reaches("later", Phase::Succeeded).await;
     assert_eq!(endpoint.all().len(), 16);
+}
+
+#[tokio::test]
+async fn a_leader_that_was_frozen_in_the_middle_of_a_call_sends_no_more_of_it() {
+    let (world, frozen) = (World::new().await, Gate::default());
+    let gate = frozen.clone();
+    // Following a redirect is a send that no request to the API server comes before.
+    let endpoint = Endpoint::start(move |request| {
+        let gate = gate.clone();
+        async move {
+            gate.opened().await;
+            match request.path.as_str() {
+                "/" => Redirect::temporary("/moved").into_response(),
+                _ => ().into_response(),
+            }
+        }
+    })
+    .await;
+    let mut leader = world.operator(&["--leader-elect", "--leader-elect-lease", &world.namespace]).await;
+    let _standby = standby(&world).await;
+    let names = world.create_many("run", 64, &format!("steps: [{{name: a, http: {{url: '{}'}}}}]", endpoint.url)).await;
+    endpoint.receives(64).await;
+    leader.freeze().await;
+    frozen.open();
+    for name in names {
+        world.reaches(&name, Phase::Succeeded).await;
+    }
+    assert_eq!(endpoint.at("/moved").len(), 64);
+    leader.signal("CONT").await;
+    assert!(!leader.exit().await.success());
+    world.create("later", "steps: [{name: a, sleep: 200ms}]").await;
+    world.reaches("later", Phase::Succeeded).await;
+    assert_eq!(endpoint.at("/moved").len(), 64);
 }
 
 #[tokio::test]

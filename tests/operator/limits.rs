@@ -1,6 +1,7 @@
-//! Each stated limit from both sides, and clients that are slow or send too much, in bounded memory.
+//! Each stated limit from both sides, and clients that are slow or send too much, under a memory cap.
 
 use axum::response::IntoResponse;
+use futures::{FutureExt, future::join_all};
 use redrive::api::Reason;
 use serde_json::{Value, json};
 use tokio::{
@@ -30,7 +31,7 @@ async fn an_execution_at_each_limit_succeeds_and_one_past_it_says_which() {
         Err(_) => request.body.into_response(),
     })
     .await;
-    let operator = world.operator(&[]).await;
+    let operator = world.capped_operator().await;
     let fetch = |name: usize, bytes: usize, output: &str| json!({"name": format!("s{name}"), "http": {"url": format!("{}/{bytes}", endpoint.url), "output": output}});
     let when = |source: String| json!({"steps": [{"name": "a", "when": source, "sleep": 0}]});
     let padded = |bytes: usize| {
@@ -81,7 +82,7 @@ async fn an_execution_at_each_limit_succeeds_and_one_past_it_says_which() {
 #[tokio::test]
 async fn the_last_step_and_the_last_event_fit_and_one_more_is_refused() {
     let world = World::new().await;
-    let operator = world.operator(&[]).await;
+    let operator = world.capped_operator().await;
     world.try_create("steps", json!({"steps": sleeps(0..200)})).await.unwrap();
     assert!(world.try_create("more", json!({"steps": sleeps(0..201)})).await.unwrap_err().contains("at most 200"));
 
@@ -110,7 +111,7 @@ async fn the_last_step_and_the_last_event_fit_and_one_more_is_refused() {
 #[tokio::test]
 async fn slow_and_oversized_requests_are_ended_and_hold_up_no_other() {
     let world = World::new().await;
-    let operator = world.operator(&[]).await;
+    let operator = world.capped_operator().await;
     world.create("run", "steps: [{name: a, event: {type: go}}]").await;
     let (path, token) =
         (format!("/v1/namespaces/{}/executions/run/events", world.namespace), world.cluster.admin_token());
@@ -140,4 +141,20 @@ async fn slow_and_oversized_requests_are_ended_and_hold_up_no_other() {
         assert_eq!((status(in_its_head).await, status(in_its_body).await), (None, Some("408".to_owned())));
     }
     assert!(operator.peak_mib() < MEMORY_MIB, "{}", operator.peak_mib());
+}
+
+#[tokio::test]
+async fn events_past_the_rate_are_told_to_come_again() {
+    let world = World::new().await;
+    let operator = world.capped_operator().await;
+    let url = format!("{}/v1/namespaces/{}/executions/run/events", operator.url, world.namespace);
+    let token = world.cluster.admin_token();
+    // A bad body costs the API server nothing, and counts all the same.
+    let send = || operator.http.post(&url).bearer_auth(&token).body("{}").send().map(Result::unwrap);
+    assert_eq!(send().await.status(), 400);
+    assert!(join_all((1..200).map(|_| send())).await.iter().all(|answer| answer.status() == 400));
+    let burst = async || join_all((0..400).map(|_| send())).await.into_iter().find(|answer| answer.status() == 429);
+    let refused = eventually(async || burst().await.ok_or("all were let in")).await;
+    assert_eq!(refused.headers()["retry-after"], "1");
+    eventually_equals(400, async || send().await.status().as_u16()).await;
 }

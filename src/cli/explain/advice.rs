@@ -10,6 +10,7 @@ use serde_json::json;
 use crate::{
     api::{Execution, Key, PackReason, PackReconcile, Phase, Reason, StepPhase, StepStatus, marks},
     cli::access::Access,
+    cluster::UNDECODABLE,
     workflow::{Awaited, awaited},
 };
 
@@ -24,8 +25,10 @@ pub struct Advice {
 
 /// Whether a cause is one that may have been mended where the operator cannot see it.
 pub fn waking_helps(reason: &str) -> bool {
-    let needs_more = ["AwaitingEvent", "ChainGap", "Undecodable", "MaxStuck"];
-    let resumes_by_itself = ["CircuitOpen", "PolicyMissing", "TemplateMissing", "TemplateInvalid"];
+    use Reason::{AwaitingEvent, ChainGap, CircuitOpen, PolicyMissing, TemplateMissing};
+    let needs_more = [AwaitingEvent.as_str(), ChainGap.as_str(), PackReason::MaxStuck.as_str(), UNDECODABLE];
+    let resumes_by_itself =
+        [CircuitOpen.as_str(), PolicyMissing.as_str(), TemplateMissing.as_str(), PackReason::TemplateInvalid.as_str()];
     !needs_more.contains(&reason) && !resumes_by_itself.contains(&reason)
 }
 

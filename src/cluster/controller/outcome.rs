@@ -9,7 +9,7 @@ use super::{Controller, Driver, Slot};
 use crate::{
     api::{Budget, Stage, text},
     cluster::{
-        self, Drive, Kind, Severity, WriteError, status,
+        self, Drive, Kind, Severity, UNDECODABLE, WriteError, status,
         stored::{Stored, Undecodable},
         ticket::Place,
     },
@@ -100,9 +100,9 @@ impl<D: Driver> Controller<D> {
             return Ok(None);
         }
         let object = Stored::<D::Object>::Undecodable(undecodable);
-        let fields = [("/status/reason", &"Undecodable"), ("/status/message", &message.as_str())];
+        let fields = [("/status/reason", &UNDECODABLE), ("/status/message", &message.as_str())];
         match status::patch(&self.cluster.client, &object, &fields).await {
-            Ok(_) => self.cluster.publish(object.object_ref(&()), Severity::Warning, "Undecodable", &message),
+            Ok(_) => self.cluster.publish(object.object_ref(&()), Severity::Warning, UNDECODABLE, &message),
             Err(WriteError::Outdated) => {}
             Err(error) => {
                 tracing::warn!(%error, "{message}");

@@ -5,15 +5,15 @@ use std::{collections::HashMap, fmt::Debug, sync::Arc};
 use futures::StreamExt;
 use kube::{
     Api, Resource, ResourceExt,
-    runtime::{
-        WatchStreamExt,
-        watcher::{self, Event},
-    },
+    runtime::watcher::{self, Event},
 };
 use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 
-use crate::{api::marks, cluster::Index};
+use crate::{
+    api::marks,
+    cluster::{self, Index},
+};
 
 /// Never ends. Sets off `listed` once the first list is in.
 pub async fn follow<K, V>(api: Api<K>, index: Index<Arc<V>>, facts: fn(&K) -> V, listed: CancellationToken)
@@ -22,22 +22,21 @@ where
     V: PartialEq,
 {
     let config = watcher::Config::default().labels(marks::EXECUTION_UID);
-    let mut events = watcher::watcher(api, config).default_backoff().boxed();
+    let mut events = cluster::watch(api, config).boxed();
     let (mut entries, mut before_relist) = (HashMap::new(), HashMap::new());
     while let Some(event) = events.next().await {
         match event {
-            Ok(Event::Apply(object) | Event::InitApply(object)) => {
+            Event::Apply(object) | Event::InitApply(object) => {
                 let owner = object.labels().get(marks::EXECUTION_UID).map_or("", String::as_str);
                 let (namespace, name) = (object.namespace().unwrap_or_default(), object.name_any());
                 entries.insert(object.uid(), index.enter(&namespace, owner, &name, Arc::new(facts(&object))));
             }
-            Ok(Event::Delete(object)) => drop(entries.remove(&object.uid())),
-            Ok(Event::Init) => before_relist.extend(entries.drain()),
-            Ok(Event::InitDone) => {
+            Event::Delete(object) => drop(entries.remove(&object.uid())),
+            Event::Init => before_relist.extend(entries.drain()),
+            Event::InitDone => {
                 before_relist = HashMap::new();
                 listed.cancel();
             }
-            Err(error) => tracing::warn!(kind = %K::kind(&()), %error, "the watch failed; trying again"),
         }
     }
 }

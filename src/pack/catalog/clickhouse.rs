@@ -7,10 +7,7 @@ use std::{collections::HashMap, time::Duration};
 
 use async_trait::async_trait;
 use clickhouse::{Client, Compression, query::Query};
-use hyper_util::{
-    client::legacy::{self, connect::HttpConnector},
-    rt::TokioExecutor,
-};
+use hyper_util::{client::legacy, rt::TokioExecutor};
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 use url::Url;
@@ -127,14 +124,11 @@ fn connect(address: &Address) -> Result<(Client, String), Failure> {
     address.guard.check_url(&url)?;
     let tls = tls::client_config(address.authority, tls::Verify::IssuerAndName)
         .map_err(|error| Failure::of_authority("catalog", &error))?;
-    let mut tcp = HttpConnector::new_with_resolver(address.guard.clone());
-    tcp.enforce_http(false);
-    tcp.set_nodelay(true);
     let https = hyper_rustls::HttpsConnectorBuilder::new()
         .with_tls_config(tls)
         .https_or_http()
         .enable_http1()
-        .wrap_connector(tcp);
+        .wrap_connector(address.guard.clone().connector());
     // The server closes an idle connection after 3s, and a request must not race that.
     let http = legacy::Client::builder(TokioExecutor::new()).pool_idle_timeout(Duration::from_secs(2)).build(https);
 

@@ -10,7 +10,10 @@ use std::{collections::HashMap, time::Duration};
 
 use async_trait::async_trait;
 
-use super::{Failure, format::Entry};
+use super::{
+    Failure,
+    format::{Entry, Rejection},
+};
 use crate::{
     api::{self, Format, PackReason},
     net::Guard,
@@ -112,7 +115,7 @@ impl Known {
     pub fn is_settled_for(&self, etag: &str, size: u64, last_modified: i64, format: Format) -> bool {
         let is_same = self.etag == etag && self.size == size && self.format == format.as_str();
         // The same bytes with other user metadata have the same ETag.
-        let may_be_mended = self.reason.starts_with("BadMetadata") && self.last_modified != last_modified;
+        let may_be_mended = Rejection::blames_user_metadata(&self.reason) && self.last_modified != last_modified;
         is_same && !may_be_mended && matches!(self.state, State::Indexed | State::Rejected)
     }
 }
@@ -166,7 +169,8 @@ fn pending<'m, M>(
 ) -> Result<Vec<(usize, &'m M)>, Failure> {
     match (stored, taken) {
         (None, Some(name)) => Err(failed(format!(
-            "a table {name:?} exists that redrive did not create; choose another name in spec.catalog"
+            "a table {name:?} exists that redrive did not create, or that is left of a dropped catalog; \
+             choose another name in spec.catalog, or drop it too"
         ))),
         (Some(version), _) if version > migrations.len() => Err(failed(format!(
             "the table {table:?} has schema version {version}, and this operator knows up to {}; upgrade it",

@@ -92,6 +92,11 @@ impl Rejection {
         Self { fault, problem: text::excerpt(problem.as_ref(), 300) }
     }
 
+    /// `reason` is a rejection as the catalog has it.
+    pub fn blames_user_metadata(reason: &str) -> bool {
+        reason.starts_with(&format!("{:?}:", Fault::BadMetadata))
+    }
+
     pub fn corrupt(problem: impl AsRef<str>) -> Self {
         Self::new(Fault::BadFooter, problem)
     }

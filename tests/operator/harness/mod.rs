@@ -93,7 +93,19 @@ impl World {
         Operator::start(&self.cluster.kubeconfig, &self.flags(flags)).await
     }
 
-    /// The same, reaching the API server through a proxy.
+    /// One that an allocation past the chart's memory limit ends. This cap is stricter than a container's, since
+    /// it counts memory that is never touched, such as most of each thread's stack.
+    pub async fn capped_operator(&self) -> Operator {
+        let mut command = redrive(&self.cluster.kubeconfig);
+        command.env("TOKIO_WORKER_THREADS", "2");
+        let operator = Operator::launch(command, &self.flags(&[])).await;
+        let cap = [format!("--pid={}", operator.pid()), format!("--data={}", 1 << 30)];
+        assert!(tokio::process::Command::new("prlimit").args(cap).status().await.unwrap().success());
+        operator.logs("ready").await;
+        operator
+    }
+
+    /// One that reaches the API server through a proxy.
     pub async fn operator_behind(&self, proxy: &Proxy, flags: &[&str]) -> Operator {
         Operator::start(&self.cluster.kubeconfig_for(proxy), &self.flags(flags)).await
     }

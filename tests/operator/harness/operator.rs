@@ -93,6 +93,14 @@ impl Operator {
         assert!(kill.await.unwrap().success());
     }
 
+    /// Stops it until `CONT`. Its threads run on for a moment after the signal is sent, so this waits for each.
+    pub async fn freeze(&self) {
+        self.signal("STOP").await;
+        let threads = || procfs::process::Process::new(self.pid().try_into().unwrap()).unwrap().tasks().unwrap();
+        super::eventually_equals(true, async || threads().all(|thread| thread.unwrap().stat().unwrap().state == 'T'))
+            .await;
+    }
+
     pub async fn exit(&mut self) -> ExitStatus {
         tokio::time::timeout(super::PATIENCE, self.process.wait()).await.unwrap().unwrap()
     }

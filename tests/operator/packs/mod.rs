@@ -22,6 +22,7 @@ mod cli;
 mod corpus;
 mod guards;
 mod indexing;
+mod limits;
 mod listing;
 mod notify;
 mod property;

@@ -29,7 +29,6 @@ async fn each_shape_is_indexed_by_the_time_of_its_answer_and_none_lists(database
     assert_eq!(packs.states().await, ["v1/bridge a+b|indexed", "v1/plain+a|missing", "v1/record a+b|indexed"]);
     assert_eq!(packs.listings(), 1);
     assert_eq!(packs.notify(&operator, json!({"key": "v1/a"})).await.0, 400);
-    assert_eq!(packs.notify(&operator, json!({"keys": vec!["v1/a"; 1001]})).await.0, 413);
 }
 
 #[tokio::test]
