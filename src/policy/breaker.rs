@@ -122,6 +122,15 @@ mod tests {
     }
 
     #[test]
+    fn the_window_slides_by_tenths_and_keeps_no_more_than_those() {
+        for (second, circuit) in [(2, Circuit::Closed), (3, Circuit::Open)] {
+            let calls = [(0, false), (second, false), (30, false), (30, false), (30, false)];
+            assert_eq!(after(&calls).circuit(), circuit, "{second}");
+        }
+        assert_eq!(after(&Vec::from_iter((0..1000).map(|call| (call / 10, true)))).slices.len(), 10);
+    }
+
+    #[test]
     fn only_the_probe_decides_and_an_abandoned_one_reopens() {
         for (is_healthy, circuit) in
             [(Some(true), Circuit::Closed), (Some(false), Circuit::Open), (None, Circuit::Open)]

@@ -30,15 +30,24 @@ pub fn answer(status: u16, body: Value) -> Outcome {
     Outcome::Answered(Response { to: "GET http://host/".to_owned(), status, value })
 }
 
+pub fn sight(state: State) -> Sight {
+    let has_run = matches!(state, State::Running | State::Succeeded(_) | State::Failed(_));
+    Sight { state, has_run, changes_at: None, ask: None }
+}
+
 pub struct Simulation {
     pub execution: Execution,
     pub now: Timestamp,
     pub admission: Admission,
     pub policy: PolicyView,
+    /// Whether the lane is free, so that a poll that is due has its turn.
+    pub poll_turn: bool,
     /// These two hold for one drive.
     pub is_released: bool,
     pub probes: Vec<Key>,
     pub notes: Vec<Note>,
+    /// The second for which the last drive asked to be woken.
+    pub timer: Option<i64>,
     /// Every call that was made, with the name of its step.
     pub sent: Vec<(String, Request)>,
     /// Every Job that was asked for.
@@ -62,9 +71,11 @@ impl Simulation {
             now,
             admission: Admission::Go { is_probe: false },
             policy: PolicyView::default(),
+            poll_turn: true,
             is_released: false,
             probes: Vec::new(),
             notes: Vec::new(),
+            timer: None,
             sent: Vec::new(),
             launched: Vec::new(),
             jobs: HashMap::new(),
@@ -110,8 +121,12 @@ impl Simulation {
         if self.flights.contains_key(&self.key(name)) {
             self.answer_step(name, &Outcome::Created);
         }
-        let has_run = matches!(state, State::Running | State::Succeeded(_) | State::Failed(_));
-        self.jobs.insert(self.key(name), Sight { state, has_run, changes_at: None, ask: None });
+        self.see(name, sight(state))
+    }
+
+    /// Has the cluster show this of a step's Job, whether or not its creation has been answered.
+    pub fn see(&mut self, name: &str, sight: Sight) -> Option<Stage> {
+        self.jobs.insert(self.key(name), sight);
         self.drive()
     }
 
@@ -122,7 +137,6 @@ impl Simulation {
         self.drive();
     }
 
-    /// One drive. The lane is free, so a poll that is due has its turn.
     pub fn drive(&mut self) -> Option<Stage> {
         if self.execution.has_ended() {
             return None;
@@ -135,7 +149,7 @@ impl Simulation {
             flights: flights.collect(),
             jobs: &self.jobs,
             callbacks: None,
-            poll_turn: true,
+            poll_turn: self.poll_turn,
             is_released: std::mem::take(&mut self.is_released),
             probes: std::mem::take(&mut self.probes),
             policy: &|_| Some(self.policy),
@@ -143,6 +157,7 @@ impl Simulation {
         };
         let decision = decide(self.plan.as_ref(), &self.execution, &self.terms(), observed, self.now);
         self.notes.extend(decision.notes.iter().map(|(_, note)| note));
+        self.timer = decision.wake_at.map(|at| at.as_second());
         for call in decision.calls {
             self.flights.insert(call.key, (self.now, None));
             self.jobs.remove(&call.key);

@@ -9,6 +9,10 @@ struct Simulation {
     now: Timestamp,
     running: Option<Timestamp>,
     passes: usize,
+    /// What a pass says that it did, when it ends.
+    outcome: Tally,
+    /// Of the last drive: how it was told, and the second for which it asked to be woken.
+    last: (Stage, Option<i64>),
 }
 
 impl Simulation {
@@ -18,20 +22,21 @@ impl Simulation {
             format!("source: {{bucket: b}}\nformat: Opaque\ncatalog: {{postgres: {{secretRef: {{name: s}}}}}}\n{more}");
         let mut object = PackReconcile::new("packs", serde_saphyr::from_str(&spec).unwrap());
         object.metadata.generation = Some(1);
-        let mut simulation = Self { object, now: Timestamp::UNIX_EPOCH, running: None, passes: 0 };
+        let (outcome, last) = (Tally::default(), (Stage::Waiting, None));
+        let mut simulation = Self { object, now: Timestamp::UNIX_EPOCH, running: None, passes: 0, outcome, last };
         simulation.restart();
         simulation
     }
 
     fn drive(&mut self, result: Option<Result<String, Failure>>, is_taking_charge: bool) {
-        let report =
-            result.map(|result| Report { tally: Tally::default(), totals: None, problems: Vec::new(), result });
+        let report = result.map(|result| Report { tally: self.outcome, totals: None, problems: Vec::new(), result });
         let tally = Tally { listed: self.now.as_second().unsigned_abs(), ..Tally::default() };
         let flight =
             self.running.map(|started_at| Flight { started_at, is_outdated: false, tally, report: report.as_ref() });
         let observed = Observed { trigger: None, flight, is_taking_charge, poll_turn: true, may_start: true };
         let decision = decide(&self.object, &self.object.spec.terms(), &observed, self.now);
         self.passes += usize::from(decision.starts_pass);
+        self.last = (decision.stage, decision.wake_at.map(|at| at.as_second()));
         self.running = decision.status.current_pass.as_ref().map(|pass| pass.started_at);
         self.object.status = Some(serde_json::from_value(json!(decision.status)).unwrap());
     }
@@ -199,4 +204,68 @@ fn a_long_pass_shows_its_progress_every_five_seconds() {
     let shown: Vec<_> =
         (0..5).map(|_| (run.wait(3), run.status().current_pass.as_ref().unwrap().tally.listed).1).collect();
     assert_eq!(shown, [0, 6, 6, 12, 12]);
+}
+
+#[test]
+fn a_pass_that_ended_shows_its_own_counts() {
+    let mut run = Simulation::start("");
+    run.wait(6);
+    run.outcome = Tally { listed: 9, indexed: 2, ..Tally::default() };
+    run.finish();
+    let (started_at, finished_at) = (Timestamp::UNIX_EPOCH, Some(run.now));
+    assert_eq!(run.status().last_pass, Some(Pass { started_at, updated_at: None, finished_at, tally: run.outcome }));
+}
+
+#[test]
+fn a_failed_notification_gets_its_pass_soon_if_the_last_pass_found_something() {
+    let mut run = Simulation::start("");
+    run.outcome.indexed = 1;
+    run.finish();
+    run.annotate(OWED_AT);
+    assert_eq!(run.poll(), 500);
+}
+
+#[test]
+fn a_new_spec_is_not_ready_until_its_pass_has_finished() {
+    let mut run = Simulation::start("");
+    run.finish();
+    run.annotate(REQUESTED_AT);
+    assert!(run.status().standing.holds("Ready"));
+    run.finish();
+    run.suspend(false);
+    assert_eq!((run.status().phase, run.status().standing.holds("Ready")), (Some(PackPhase::Reconciling), false));
+}
+
+#[test]
+fn a_drive_is_told_by_what_it_did_and_is_woken_for_progress_or_for_the_interval() {
+    let mut run = Simulation::start("giveUp: {maxNoops: 2}");
+    assert_eq!(run.last, (Stage::Waiting, Some(5)));
+    run.finish();
+    assert_eq!(run.last, (Stage::Applied, Some(600)));
+    run.wait(600);
+    run.fail();
+    assert_eq!(run.last, (Stage::Noop, None));
+    run.wait(0);
+    assert_eq!(run.last, (Stage::BackoffSkip, None));
+    run.poll();
+    run.fail();
+    run.wait(0);
+    assert_eq!(run.last, (Stage::TombstoneSkip, Some(1201)));
+    run.annotate(REQUESTED_AT);
+    assert_eq!(run.last.0, Stage::Resumed);
+}
+
+#[test]
+fn an_operator_that_stops_starts_no_pass_and_does_not_spin_on_one_that_is_due() {
+    let mut run = Simulation::start("");
+    run.finish();
+    let observed = Observed { trigger: None, flight: None, is_taking_charge: false, poll_turn: true, may_start: false };
+    let decision = decide(&run.object, &run.object.spec.terms(), &observed, Timestamp::from_second(600).unwrap());
+    assert_eq!((decision.starts_pass, decision.wake_at), (false, None));
+}
+
+/// During an upgrade, the replicas of two releases must ask for the same Lease.
+#[test]
+fn the_lease_is_named_as_in_every_release() {
+    assert_eq!(Simulation::start("").status().lease.as_deref(), Some("redrive-pack-190373aa4b201031a952"));
 }

@@ -181,3 +181,42 @@ fn progress_keeps_the_count_of_give_ups_and_a_blocked_steps_next_poll() {
     assert_eq!((run.step("a").phase, run.budget().give_ups()), (StepPhase::Succeeded, 1));
     assert!(due.is_some() && run.budget().next_poll_at() == due);
 }
+
+#[test]
+fn a_queued_call_puts_giving_up_off() {
+    let mut run = Simulation::start(
+        "giveUp: {maxNoops: 1}
+steps: [{name: a, event: {type: a}}, {name: s, sleep: 1s}, {name: b, needs: [s], http: {url: 'http://host'}}]",
+    );
+    run.admission = Admission::Wait(Cause::new(Reason::Queued, "full"));
+    run.wait(1);
+    run.poll();
+    assert_eq!((run.phase(), run.budget().noops()), (Phase::Blocked, 1));
+}
+
+#[test]
+fn a_poll_lasts_while_its_call_is_queued_and_the_step_keeps_its_cause() {
+    let mut run = blocked("");
+    run.admission = Admission::Wait(Cause::new(Reason::Queued, "full"));
+    run.poll();
+    run.wait(100);
+    let seen = (run.phase(), run.status().reason, run.budget().noops(), run.budget().is_polling());
+    assert_eq!(seen, (Phase::Blocked, Some(Reason::UntilFalse), 0, true));
+}
+
+#[test]
+fn a_poll_that_is_due_waits_for_its_turn_in_the_lane() {
+    let mut run = blocked("");
+    run.poll_turn = false;
+    run.poll();
+    assert_eq!(run.sent.len(), 1);
+    run.poll_turn = true;
+    run.drive();
+    assert_eq!(run.sent.len(), 2);
+}
+
+#[test]
+fn a_change_that_moves_nothing_is_not_told_as_progress() {
+    let mut run = Simulation::start("steps: [{name: a, sleep: 1h}]");
+    assert_eq!([run.wait(1), run.wait(3599)], [Some(Stage::Waiting), Some(Stage::Applied)]);
+}

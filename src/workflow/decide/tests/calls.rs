@@ -1,5 +1,4 @@
 use super::*;
-use crate::workflow::{Admission, Cause};
 
 fn call(http: &str) -> Simulation {
     Simulation::start(&format!("steps: [{{name: a, http: {{url: 'http://host', {http}}}}}]"))
@@ -94,4 +93,14 @@ fn outputs_are_bounded_together() {
     let mut run = Simulation::start(&json!({"steps": steps}).to_string());
     run.answer(&answer(200, json!("x".repeat(32_000))));
     assert_eq!((run.status().done.as_str(), run.status().reason), ("8/9", Some(Reason::OutputTooLarge)));
+}
+
+#[test]
+fn a_resend_that_is_withheld_is_still_the_same_attempt() {
+    let mut run = call("");
+    run.restart();
+    run.answer(&Outcome::Withheld(Cause::new(Reason::SecretMissing, "no Secret")));
+    assert_eq!(run.step("a").attempts, 1);
+    run.poll();
+    assert_eq!((run.step("a").attempts, run.sent.len()), (1, 3));
 }

@@ -1,4 +1,5 @@
 use super::*;
+use crate::workflow::{self, Awaited};
 
 #[test]
 fn an_event_that_arrives_before_its_step_starts_is_taken_then() {
@@ -39,4 +40,30 @@ fn an_event_on_which_match_cannot_be_evaluated_is_passed_over_and_mentioned() {
     );
     run.append("{id: right, type: t, data: {n: 2}}").drive();
     assert_eq!(run.step("a").event_id.as_deref(), Some("right"));
+}
+
+#[test]
+fn what_is_awaited_is_a_type_the_id_that_is_missing_or_the_end_of_a_loop() {
+    for (events, awaited, words) in [
+        (&[][..], Awaited::Type(Some("t".to_owned())), "no event of type"),
+        (
+            &["{id: c, type: t, prev: b}", "{id: b, type: other, prev: a}"],
+            Awaited::Id("a".to_owned()),
+            r#"event "c" comes after "b"; that follows "a""#,
+        ),
+        (&["{id: a, type: t, prev: b}", "{id: b, type: other, prev: a}"], Awaited::NoLoop, "leads into a loop"),
+    ] {
+        let mut run = Simulation::start("steps: [{name: a, event: {type: t}}, {name: b, sleep: 1h}]");
+        events.iter().for_each(|event| _ = run.append(event).drive());
+        assert_eq!([0, 1].map(|step| workflow::awaited(&run.execution, step.into())), [Some(awaited), None]);
+        assert!(run.step("a").message.contains(words), "{}", run.step("a").message);
+    }
+}
+
+#[test]
+fn a_match_that_costs_too_much_fails_its_step() {
+    let costly = "event.data.all(a, event.data.all(b, event.data.all(c, true)))";
+    let mut run = Simulation::start(&format!("steps: [{{name: a, event: {{match: '{costly}'}}}}]"));
+    run.append(&json!({"id": "e", "type": "t", "data": vec![0; 500]}).to_string()).drive();
+    assert_eq!((run.phase(), run.status().reason), (Phase::Failed, Some(Reason::ExpressionFailed)));
 }

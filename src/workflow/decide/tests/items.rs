@@ -71,3 +71,40 @@ fn no_event_is_taken_by_two_items() {
     run.append("{id: e2, type: t}").drive();
     assert_eq!(run.step("a").output, Some(json!([{"id": "e1", "type": "t"}, {"id": "e2", "type": "t"}])));
 }
+
+#[test]
+fn in_finally_the_items_go_on_past_a_failed_one() {
+    let each = "forEach: {items: '[1, 2, 3]', parallelism: 1}, http: {url: 'http://host'}";
+    let mut run = Simulation::start(&format!("{{steps: [{{name: a, sleep: 0}}], finally: [{{name: b, {each}}}]}}"));
+    (0..3).for_each(|_| _ = run.answer(&answer(400, json!(""))));
+    assert_eq!((run.sent.len(), run.status().reason), (3, Some(Reason::FinallyFailed)));
+}
+
+#[test]
+fn a_suspended_step_waits_to_start_its_other_items() {
+    let mut run = each("[1, 2, 3]", "");
+    run.edit(|spec| spec.suspend = true);
+    run.answer(&done());
+    assert_eq!((run.step("a").phase, run.step("a").for_each.as_ref().unwrap().started), (StepPhase::Waiting, 2));
+    run.edit(|spec| spec.suspend = false);
+    run.answer(&done());
+    assert_eq!((run.phase(), run.sent.len()), (Phase::Succeeded, 3));
+}
+
+#[test]
+fn past_its_deadline_a_step_starts_no_more_items() {
+    let mut run = each("[1, 2, 3]", "deadline: 1m, continueOnError: true");
+    run.wait(60);
+    let step = run.step("a");
+    assert_eq!((step.reason, step.for_each.as_ref().unwrap().started), (Some(Reason::DeadlineExceeded), 2));
+}
+
+#[test]
+fn of_many_items_alike_six_are_named_and_twenty_keep_their_message() {
+    for (count, others) in [(1, ""), (6, " (also 1, 2, 3, 4, 5)"), (30, " (also 1, 2, 3, 4, 5, 24 more)")] {
+        let for_each = json!({"items": json!(vec![0; count]).to_string(), "parallelism": 30});
+        let run = Simulation::start(&format!("steps: [{{name: a, forEach: {for_each}, event: {{type: t}}}}]"));
+        assert_eq!(run.step("a").message, format!(r#"item 0 of {count}{others}: no event of type "t" has arrived"#));
+        assert_eq!(run.step("a").work().iter().filter(|item| !item.message.is_empty()).count(), count.min(20));
+    }
+}

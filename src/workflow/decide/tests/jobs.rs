@@ -1,15 +1,4 @@
 use super::*;
-use crate::workflow::job::State;
-
-fn job(more: &str) -> Simulation {
-    Simulation::start(&format!(
-        "{{giveUp: {{maxNoops: 3}}, steps: [{{name: a, job: {{container: {{image: i}}}}, {more}}}]}}"
-    ))
-}
-
-fn stuck(reason: Reason, message: &str) -> State {
-    State::Stuck(Cause::new(reason, message))
-}
 
 fn names(run: &Simulation) -> Vec<&str> {
     run.launched.iter().map(|job| job["metadata"]["name"].as_str().unwrap()).collect()
@@ -107,6 +96,12 @@ fn jobs_that_each_time_out_spend_the_budget() {
 }
 
 #[test]
+fn each_item_has_its_own_job_which_has_its_index_in_its_name() {
+    let run = job("forEach: {items: '[1, 2]'}");
+    assert!(matches!(names(&run)[..], [a, b] if a.starts_with("run-a-0-") && b.starts_with("run-a-1-")));
+}
+
+#[test]
 fn a_jobs_name_leaves_room_for_its_pods_indexes() {
     let run = Simulation::start(&format!("steps: [{{name: {}, job: {{container: {{image: i}}}}}}]", "a".repeat(40)));
     assert!(format!("{}-999999", names(&run)[0]).len() <= 63);
@@ -147,7 +142,7 @@ fn a_pod_that_never_goes_holds_up_a_cancel_for_five_minutes_only() {
 fn a_failed_probe_spends_no_attempt_and_each_has_its_own_job() {
     let mut run = job("retry: {attempts: 3, initialDelay: 1s}");
     run.show("a", State::Failed("down".to_owned()));
-    run.admission = crate::workflow::Admission::Go { is_probe: true };
+    run.admission = Admission::Go { is_probe: true };
     for _ in 0..3 {
         run.probes = vec![0.into()];
         run.wait(1);

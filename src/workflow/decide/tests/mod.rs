@@ -9,14 +9,18 @@ mod items;
 mod jobs;
 mod policies;
 mod properties;
+mod sights;
+mod specs;
+mod timers;
 
 use serde_json::json;
 
 use crate::{
     api::{Phase, Reason, Stage, StepPhase},
     workflow::{
-        Cause, Outcome,
-        simulation::{Simulation, answer},
+        Admission, Cause, ErrorCode, Note, Outcome, Sight,
+        job::State,
+        simulation::{Simulation, answer, sight},
     },
 };
 
@@ -28,4 +32,14 @@ fn not_yet() -> Outcome {
 
 fn done() -> Outcome {
     answer(200, json!({"done": true}))
+}
+
+fn job(more: &str) -> Simulation {
+    Simulation::start(&format!(
+        "{{giveUp: {{maxNoops: 3}}, steps: [{{name: a, job: {{container: {{image: i}}}}, {more}}}]}}"
+    ))
+}
+
+fn stuck(reason: Reason, message: &str) -> State {
+    State::Stuck(Cause::new(reason, message))
 }

@@ -1,5 +1,4 @@
 use super::*;
-use crate::workflow::{Admission, ErrorCode, Note};
 
 const GO: Admission = Admission::Go { is_probe: false };
 
@@ -187,4 +186,105 @@ fn a_failed_probe_keeps_to_retry_after() {
         run.wait(seconds);
         assert_eq!(run.sent.len(), sent + more);
     }
+}
+
+#[test]
+fn a_retry_that_a_deadline_has_no_time_for_is_not_waited_for() {
+    let spec = |executions, own| {
+        let retry = "retry: {attempts: 3, initialDelay: 10s, jitter: false}";
+        format!("{{{executions} steps: [{{name: a, {own} {retry}, http: {{url: 'http://host'}}}}]}}")
+    };
+    for spec in [spec("deadline: 10s,", ""), spec("", "deadline: 10s,"), spec("", "deadline: 9s,")] {
+        let mut run = Simulation::start(&spec);
+        run.answer(&answer(503, json!("")));
+        assert_eq!((run.phase(), &run.notes[..]), (Phase::Failed, &[Note::RetryExhausted][..]));
+        assert!(run.step("a").message.starts_with("attempt 1 was the last that the deadline has time for: "));
+    }
+    let mut run = Simulation::start(&spec("deadline: 11s,", ""));
+    run.answer(&answer(503, json!("")));
+    assert!(run.step("a").message.starts_with("attempt 2 of 3 is due at 1970-01-01T00:00:10Z, because "));
+}
+
+#[test]
+fn the_last_attempt_is_named() {
+    let mut run = call("retry: {attempts: 1}");
+    run.answer(&answer(503, json!("")));
+    assert!(run.step("a").message.starts_with("attempt 1 was the last: "));
+}
+
+#[test]
+fn under_until_a_timeout_blocks_as_a_failed_call_and_a_full_bulkhead_as_itself() {
+    let mut run = Simulation::start(&format!("steps: [{UNTIL}]"));
+    run.answer(&Outcome::TimedOut("slow".to_owned()));
+    assert_eq!((run.phase(), run.status().reason), (Phase::Blocked, Some(Reason::CallFailed)));
+    run.admission = Admission::Refused(Cause::new(Reason::BulkheadFull, "full"));
+    run.poll();
+    assert_eq!((run.phase(), run.status().reason), (Phase::Blocked, Some(Reason::BulkheadFull)));
+}
+
+#[test]
+fn without_retry_a_failure_that_may_pass_fails_the_step() {
+    let mut run = call("");
+    run.answer(&answer(503, json!("")));
+    assert_eq!((run.phase(), &run.notes[..]), (Phase::Failed, &[][..]));
+}
+
+#[test]
+fn a_retry_after_that_has_passed_is_not_kept() {
+    let mut run = Simulation::start(&format!("steps: [{UNTIL}]"));
+    run.answer(&busy("0"));
+    assert_eq!(run.step("poll").retry_after, None);
+}
+
+#[test]
+fn the_poll_at_the_very_end_of_retry_after_is_a_try_and_may_be_the_last() {
+    let mut run = Simulation::start(&format!("{{giveUp: {{maxNoops: 1}}, steps: [{UNTIL}]}}"));
+    run.answer(&busy("8"));
+    run.admission = Admission::Refused(Cause::new(Reason::BulkheadFull, "full"));
+    assert_eq!((run.poll(), run.phase()), (8, Phase::Tombstoned));
+}
+
+#[test]
+fn only_a_further_attempt_under_retry_counts_as_retried() {
+    let retried = Note::Retried(ErrorCode::Status(503));
+    let mut resent = call("retry: {attempts: 3}");
+    resent.answer(&answer(503, json!("")));
+    resent.wait(1);
+    resent.restart();
+    resent.answer(&done());
+    assert_eq!((resent.sent.len(), &resent.notes[..]), (3, &[retried, Note::RetrySufficed][..]));
+
+    let mut polled = Simulation::start(&format!("steps: [{UNTIL}]"));
+    polled.answer(&answer(503, json!("")));
+    polled.poll();
+    assert_eq!((polled.sent.len(), &polled.notes[..]), (2, &[][..]));
+
+    let mut probed = parked();
+    (probed.admission, probed.probes) = (Admission::Go { is_probe: true }, vec![0.into()]);
+    probed.drive();
+    assert_eq!((probed.sent.len(), &probed.notes[..]), (2, &[][..]));
+}
+
+#[test]
+fn a_step_with_no_attempts_left_stays_blocked_when_its_breaker_lets_it_through() {
+    let mut run = call("policy: p, retry: {attempts: 1, exhausted: Block}");
+    run.policy.is_circuit_open = true;
+    run.answer(&answer(503, json!("")));
+    assert_eq!(run.status().reason, Some(Reason::CircuitOpen));
+    (run.policy.is_circuit_open, run.is_released) = (false, true);
+    run.drive();
+    assert_eq!((run.phase(), run.sent.len()), (Phase::Blocked, 2));
+}
+
+#[test]
+fn a_probe_that_finds_the_dependency_well_resumes_its_tombstone_though_the_step_does_not_advance() {
+    let step = UNTIL.replace("poll,", "a, policy: p,");
+    let mut run = Simulation::start(&format!("{{giveUp: {{maxNoops: 1}}, steps: [{step}]}}"));
+    (run.admission, run.policy.is_circuit_open) = (Admission::Blocked(Cause::new(Reason::CircuitOpen, "open")), true);
+    run.answer(&answer(503, json!("")));
+    run.poll();
+    (run.admission, run.probes) = (Admission::Go { is_probe: true }, vec![0.into()]);
+    run.drive();
+    assert_eq!(run.phase(), Phase::Tombstoned);
+    assert_eq!((run.answer(&not_yet()), run.phase()), (Some(Stage::Resumed), Phase::Blocked));
 }
