@@ -6,8 +6,10 @@ image:
 imagePullSecrets: []
 replicas: 2
 leaderElect: true
+leaderElectLease: ""
 namespaces: []
 publicUrl: ""
+callbackSecret: ""
 maxNoops: 225
 maxStall: 30m
 pollRate: 20

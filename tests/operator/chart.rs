@@ -63,6 +63,14 @@ fn bad_values_are_refused_with_their_name() {
 }
 
 #[test]
+fn a_lease_and_a_callback_secret_of_ones_own_reach_the_flags_and_the_role() {
+    let objects = Value::from(render("leaderElectLease=blue,callbackSecret=signing").unwrap()).to_string();
+    for part in ["--leader-elect-lease=blue", "--callback-secret=signing", r#"["blue"]"#, r#"["signing"]"#] {
+        assert!(objects.contains(part), "{part}");
+    }
+}
+
+#[test]
 fn every_flag_is_a_value_and_the_operator_takes_what_the_chart_passes() {
     let objects = render("namespaces={a,b},allowEgress={10.0.0.0/8},denyEgress={::/0,fd00::},ambientCredentials=true,maxStall=0,maxNoops=1000000").unwrap();
     let args = of_kind(&objects, "Deployment")["spec"]["template"]["spec"]["containers"][0]["args"].as_array().unwrap();

@@ -7,6 +7,14 @@
 {{ .Release.Namespace }}:{{ include "redrive.name" . }}
 {{- end }}
 
+{{- define "redrive.lease" -}}
+{{ .Values.leaderElectLease | default (include "redrive.name" .) }}
+{{- end }}
+
+{{- define "redrive.callbackSecret" -}}
+{{ .Values.callbackSecret | default (printf "%s-callbacks" (include "redrive.name" .)) }}
+{{- end }}
+
 {{- define "redrive.url" -}}
 http://{{ include "redrive.name" . }}.{{ .Release.Namespace }}.svc:{{ int .Values.ports.http }}
 {{- end }}

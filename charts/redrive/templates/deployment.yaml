@@ -40,14 +40,14 @@ spec:
             - --listen=0.0.0.0:{{ int .Values.ports.http }}
             - --metrics-listen=0.0.0.0:{{ int .Values.ports.metrics }}
             - {{ printf "--public-url=%s" (.Values.publicUrl | default (include "redrive.url" .)) | quote }}
-            - --callback-secret={{ include "redrive.name" . }}-callbacks
+            - --callback-secret={{ include "redrive.callbackSecret" . }}
             - --max-noops={{ int .Values.maxNoops }}
             - --max-stall={{ .Values.maxStall }}
             - --poll-rate={{ int .Values.pollRate }}
             - --log-format={{ .Values.logFormat }}
             {{- if .Values.leaderElect }}
             - --leader-elect
-            - --leader-elect-lease={{ include "redrive.name" . }}
+            - --leader-elect-lease={{ include "redrive.lease" . }}
             {{- end }}
             {{- if .Values.ambientCredentials }}
             - --ambient-credentials

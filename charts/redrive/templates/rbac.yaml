@@ -44,10 +44,10 @@ subjects:
 
 {{- define "redrive.rules.home" }}
 - {apiGroups: [""], resources: [secrets], verbs: [create]}
-- {apiGroups: [""], resources: [secrets], resourceNames: [{{ include "redrive.name" . }}-callbacks], verbs: [get]}
+- {apiGroups: [""], resources: [secrets], resourceNames: [{{ include "redrive.callbackSecret" . | quote }}], verbs: [get]}
 {{- if .Values.leaderElect }}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
-- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ include "redrive.name" . }}], verbs: [get, update, delete]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ include "redrive.lease" . | quote }}], verbs: [get, update, delete]}
 {{- end }}
 {{- end }}
 apiVersion: v1
