@@ -10,30 +10,36 @@ die() {
   exit 1
 }
 
+# provide INSTALLER NAME PACKAGE...: has INSTALLER make the folder NAME anew, unless it holds just these packages.
+provide() {
+  local installer=$1 prefix=$tools/$2
+  shift 2
+  [[ $(cat "$prefix/.installed" 2>/dev/null) == "$*" ]] && return
+  echo "Installing $* into $prefix" >&2
+  rm -rf "$prefix"
+  "$installer" "$prefix" "$@" >&2
+  echo "$*" >"$prefix/.installed"
+}
+
+from_conda_forge() {
+  command -v micromamba >/dev/null || die "micromamba is needed to install ${*:2}"
+  micromamba create --yes --quiet --no-rc --channel conda-forge --prefix "$@"
+}
+
+from_pip() {
+  python3 -m venv "$1"
+  "$1/bin/pip" install --quiet --disable-pip-version-check "${@:2}"
+}
+
 # install NAME PACKAGE...: puts conda-forge's packages into a folder of their own, and on PATH.
 install() {
-  local prefix=$tools/$1
-  shift
-  if [[ $(cat "$prefix/.installed" 2>/dev/null) != "$*" ]]; then
-    command -v micromamba >/dev/null || die "micromamba is needed to install $*"
-    echo "Installing $* into $prefix" >&2
-    rm -rf "$prefix"
-    micromamba create --yes --quiet --no-rc --prefix "$prefix" --channel conda-forge "$@" >&2
-    echo "$*" >"$prefix/.installed"
-  fi
-  PATH=$prefix/bin:$PATH
+  provide from_conda_forge "$@"
+  PATH=$tools/$1/bin:$PATH
 }
 
 # install_python NAME PACKAGE...: makes a Python environment with these packages, in a folder of its own.
 install_python() {
-  local prefix=$tools/$1
-  shift
-  if [[ $(cat "$prefix/.installed" 2>/dev/null) != "$*" ]]; then
-    echo "Installing $* into $prefix" >&2
-    python3 -m venv --clear "$prefix"
-    "$prefix/bin/pip" install --quiet --disable-pip-version-check "$@" >&2
-    echo "$*" >"$prefix/.installed"
-  fi
+  provide from_pip "$@"
 }
 
 # unpack PACKAGE CURE: unpacks a Debian package, with what it needs and this machine lacks, into a folder of its own.
@@ -160,7 +166,8 @@ start_operator() {
   binary=$(build_operator)
   PATH=$(dirname "$binary"):$PATH
   listen=127.0.0.1:$(free_port) metrics=127.0.0.1:$(free_port)
-  start operator redrive operator --listen "$listen" --metrics-listen "$metrics" --allow-egress 127.0.0.0/8
+  start operator redrive operator --listen "$listen" --metrics-listen "$metrics" --public-url "http://$listen" \
+    --allow-egress 127.0.0.0/8
   # shellcheck disable=SC2034 # for the script that sources this file
   events_url=http://$listen metrics_url=http://$metrics
   await operator curl --fail "$metrics_url/readyz"

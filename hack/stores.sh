@@ -82,11 +82,17 @@ EOF
   await clickhouse curl --fail "http://127.0.0.1:$port/ping"
 }
 
-# Starts MinIO and both databases, and tells the tests where they are.
-start_stores() {
+# Starts MinIO and PostgreSQL, and tells the tests where they are.
+start_lake() {
   start_minio
   start_postgres
-  [[ ${REDRIVE_TEST_CLICKHOUSE_URL:-} ]] || start_clickhouse
   export REDRIVE_TEST_S3_URL=$s3_url REDRIVE_TEST_S3_SECRET=$s3_secret REDRIVE_TEST_TLS=$state/tls
-  export REDRIVE_TEST_POSTGRES_URL=$postgres_url REDRIVE_TEST_CLICKHOUSE_URL=${REDRIVE_TEST_CLICKHOUSE_URL:-$clickhouse_url}
+  export REDRIVE_TEST_POSTGRES_URL=$postgres_url
+}
+
+# The same, with ClickHouse.
+start_stores() {
+  start_lake
+  [[ ${REDRIVE_TEST_CLICKHOUSE_URL:-} ]] || start_clickhouse
+  export REDRIVE_TEST_CLICKHOUSE_URL=${REDRIVE_TEST_CLICKHOUSE_URL:-$clickhouse_url}
 }
