@@ -19,6 +19,7 @@ jobs:
         with: {init-shell: none}
       - uses: Swatinem/rust-cache@v2
       - run: make lint test demo test-install
+      - run: make chaos ARGS='--faults 60'
   e2e:
     runs-on: ubuntu-24.04
     steps:
