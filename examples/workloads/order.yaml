@@ -1,5 +1,6 @@
 # Ships an order once its payment has settled. The payment provider's webhooks go to the events route, each naming the
 # one before it as "prev", so they may come twice or out of order, and a lost one is noticed.
+#   kubectl apply -f examples/workloads/order.yaml
 #   redrive run --template order --name order-1043 -p order=1043
 #   redrive send order-1043 --id e1 --type order.placed --data '{"amount": 120}'
 apiVersion: redrive.dev/v1alpha1

@@ -1,4 +1,6 @@
 # Provisions a database through a slow REST API once a person has approved it, and rolls back unless all goes well.
+# The operator needs a --public-url, which the chart and `make dev` give it.
+#   kubectl apply -f examples/workloads/provisioning.yaml
 #   redrive run --template provision-database -p size=large --watch
 apiVersion: redrive.dev/v1alpha1
 kind: ExecutionTemplate
