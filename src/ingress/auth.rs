@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
 use super::{Refusal, Target};
-use crate::cluster::Kind;
+use crate::cluster::{Kind, Shares};
 
 /// How long a revoked token or permission may go on working. Refusals are not remembered.
 const REMEMBERED_FOR: Duration = Duration::from_secs(10);
@@ -31,6 +31,8 @@ pub struct Gatekeeper {
     client: Client,
     /// By a hash of the token and the object, when the permission was seen.
     allowed: Mutex<HashMap<[u8; 32], Instant>>,
+    /// The requests of a burst wait for the review of the first, instead of each asking for one.
+    reviewing: Shares,
     reviews: DefaultKeyedRateLimiter<IpAddr>,
     requests: DefaultKeyedRateLimiter<(TypeId, String)>,
 }
@@ -53,6 +55,7 @@ impl Gatekeeper {
         Self {
             client,
             allowed: Mutex::default(),
+            reviewing: Shares::each(1),
             reviews: RateLimiter::keyed(quota),
             requests: RateLimiter::keyed(quota),
         }
@@ -66,7 +69,9 @@ impl Gatekeeper {
         target: &Target,
         is_fixed_token: impl Future<Output = bool>,
     ) -> Result<(), Refusal> {
-        let key = Sha256::digest(format!("{}/{}/{}/{token}", K::plural(&()), target.namespace, target.name)).into();
+        let key: [u8; 32] =
+            Sha256::digest(format!("{}/{}/{}/{token}", K::plural(&()), target.namespace, target.name)).into();
+        let _turn = self.reviewing.acquire(&hex::encode(key)).await;
         if self.allowed.lock().get(&key).is_none_or(|seen| seen.elapsed() > REMEMBERED_FOR) {
             self.reviews.check_key(&peer).map_err(too_many)?;
             self.forget_old();

@@ -25,6 +25,7 @@ const MAX_BODY_BYTES: usize = 1 << 20;
 const TIMEOUT: Duration = Duration::from_secs(20);
 /// The notifications that are turned away within this time share one write.
 const OVERRUN_WINDOW: Duration = Duration::from_secs(1);
+const OVERRUN_TRIES: usize = 10;
 
 pub async fn notify(
     State(ingress): State<Arc<Ingress>>,
@@ -39,7 +40,8 @@ pub async fn notify(
     ingress.gatekeeper.admit::<PackReconcile>(peer, &token, &target, is_fixed_token).await?;
     if let Err(refusal) = ingress.gatekeeper.throttle::<PackReconcile>(&target) {
         if ingress.overrun.lock().insert(target.clone()) {
-            tokio::spawn(owe_for_overrun(ingress, api, target));
+            // A shutdown waits for the request, and the task outlives a sender that hangs up.
+            _ = tokio::spawn(owe_for_overrun(ingress, api, target)).await;
         }
         return Err(refusal);
     }
@@ -100,10 +102,14 @@ async fn carry_out(
 
 /// Not every sender tries again after a 429.
 async fn owe_for_overrun(ingress: Arc<Ingress>, api: Api<PackReconcile>, target: Target) {
-    tokio::time::sleep(OVERRUN_WINDOW).await;
-    ingress.overrun.lock().remove(&target);
-    if let Err(error) = async { owe(&api, &api.get(&target.name).await?).await }.await {
-        let (Target { namespace, name }, error) = (target, client::describe(&error));
+    for _ in 0..OVERRUN_TRIES {
+        tokio::time::sleep(OVERRUN_WINDOW).await;
+        ingress.overrun.lock().remove(&target);
+        let error = match async { owe(&api, &api.get(&target.name).await?).await }.await {
+            Ok(()) => return,
+            Err(error) => client::describe(&error),
+        };
+        let Target { namespace, name } = &target;
         tracing::warn!(namespace, name, error, "cannot make a pass owed for notifications that came too fast");
     }
 }

@@ -1,5 +1,7 @@
 //! The limits of footers and notifications, from both sides, under a memory cap.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use futures::future::join_all;
 
 use super::{
@@ -72,15 +74,19 @@ async fn a_notification_at_each_limit_is_carried_out_and_one_past_it_is_refused(
 async fn notifications_past_the_rate_are_turned_away_and_a_pass_finds_what_they_named() {
     let packs = Packs::new(Database::Postgres).await;
     packs.create("{}").await;
-    let operator = packs.world.capped_operator().await;
+    let proxy = packs.world.cluster.proxy().await;
+    let operator = packs.world.operator_behind(&proxy, &[]).await;
     packs.synced().await;
     packs.bucket.put("a", "x").await;
+    let is_mark = |line: &str| line.starts_with("PATCH") && !line.contains("/status");
+    let has_failed = AtomicBool::default();
+    proxy.inject(move |line| {
+        (is_mark(line) && !has_failed.swap(true, Ordering::Relaxed)).then(|| reply(500, json!("")))
+    });
     let notify = async || packs.notify(&operator, json!({"keys": []})).await.0;
-    eventually_equals(true, async || {
-        // After the first, its token is known.
-        notify().await == 200 && join_all((0..400).map(|_| notify())).await.contains(&429)
-    })
-    .await;
+    eventually_equals(true, async || join_all((0..400).map(|_| notify())).await.contains(&429)).await;
     packs.owed(PackReason::NotifyFailed).await;
     packs.history.first("packs", |status| !status.owed && status.packs == Some(1)).await;
+    // A request that is turned away for want of a review could make nothing owed.
+    assert!(proxy.count(|line| line.contains("subjectaccessreviews")) < 10, "a burst shares its review");
 }
