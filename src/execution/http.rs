@@ -112,7 +112,13 @@ fn message(Request { method, url, headers, body, .. }: &Request) -> Result<http:
     if url.authority().contains('@') {
         let user = format!("{}:{}", url.username(), url.password().unwrap_or_default());
         let encoded = BASE64_STANDARD.encode(Vec::from_iter(percent_decode_str(&user)));
-        head = head.header(header::AUTHORIZATION, format!("Basic {encoded}"));
+        let mut credentials = HeaderValue::try_from(format!("Basic {encoded}"))?;
+        credentials.set_sensitive(true);
+        head = head.header(header::AUTHORIZATION, credentials);
+    }
+    // hyper states no length for an empty body, which some servers answer with 411.
+    if body.as_ref().is_none_or(Bytes::is_empty) && [Method::POST, Method::PUT, Method::PATCH].contains(method) {
+        head = head.header(header::CONTENT_LENGTH, 0);
     }
     let mut message = head.body(Full::new(body.clone().unwrap_or_default()))?;
     message.headers_mut().extend(headers.clone());

@@ -57,10 +57,14 @@ impl Wire {
     }
 
     pub async fn send(&self, request: Request<Full<Bytes>>) -> Result<Response<Incoming>, legacy::Error> {
-        match self.0.request(request.clone()).await {
-            Err(error) if net::causes(&error).any(was_not_taken) => self.0.request(request).await,
-            answer => answer,
+        // One connection may be retired, and the next one refused by a server that is going too.
+        for _ in 0..2 {
+            match self.0.request(request.clone()).await {
+                Err(error) if net::causes(&error).any(was_not_taken) => {}
+                answer => return answer,
+            }
         }
+        self.0.request(request).await
     }
 }
 

@@ -16,6 +16,9 @@ use rustls::{
 static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    if roots.is_empty() {
+        tracing::warn!("the system has no CA certificates, so only a ca.crt is trusted; set SSL_CERT_FILE to add some");
+    }
     Arc::new(roots)
 });
 

@@ -48,7 +48,7 @@ async fn a_user_in_the_url_becomes_basic_authentication_and_a_steps_own_headers_
     let own = json!({"Authorization": "Bearer t", "Accept": "text/csv", "User-Agent": "mine"});
     let steps = json!([
         {"name": "a", "http": {"url": format!("{url}/a?q#fragment")}},
-        {"name": "b", "http": {"url": format!("{url}/b"), "headers": own}},
+        {"name": "b", "http": {"method": "POST", "url": format!("{url}/b"), "headers": own}},
     ]);
     world.try_create("run", json!({"steps": steps})).await.unwrap();
     world.reaches("run", Phase::Succeeded).await;
@@ -58,6 +58,7 @@ async fn a_user_in_the_url_becomes_basic_authentication_and_a_steps_own_headers_
     };
     assert_eq!(sent("/a?q"), [["Basic bWU6cEBzcw=="], ["*/*"], [concat!("redrive/", env!("CARGO_PKG_VERSION"))]]);
     assert_eq!(sent("/b"), [["Bearer t"], ["text/csv"], ["mine"]]);
+    assert_eq!(endpoint.at("/b")[0].headers["content-length"], "0");
 }
 
 #[tokio::test]
@@ -80,7 +81,9 @@ async fn an_https_call_verifies_its_server_and_is_made_again_if_http2_refused_it
             }
         };
         let mut connection = h2::server::handshake(stream).await.unwrap();
-        connection.accept().await.unwrap().unwrap().1.send_reset(h2::Reason::REFUSED_STREAM);
+        for _ in 0..2 {
+            connection.accept().await.unwrap().unwrap().1.send_reset(h2::Reason::REFUSED_STREAM);
+        }
         while let Some(Ok((_, mut answer))) = connection.accept().await {
             answer.send_response(http::Response::new(()), true).unwrap();
         }
