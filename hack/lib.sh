@@ -16,18 +16,18 @@ provide() {
   shift 2
   [[ $(cat "$prefix/.installed" 2>/dev/null) == "$*" ]] && return
   echo "Installing $* into $prefix" >&2
-  rm -rf "$prefix"
   "$installer" "$prefix" "$@" >&2
   echo "$*" >"$prefix/.installed"
 }
 
 from_conda_forge() {
   command -v micromamba >/dev/null || die "micromamba is needed to install ${*:2}"
+  rm -rf "$1"
   micromamba create --yes --quiet --no-rc --channel conda-forge --prefix "$@"
 }
 
 from_pip() {
-  python3 -m venv "$1"
+  python3 -m venv --clear "$1"
   "$1/bin/pip" install --quiet --disable-pip-version-check "${@:2}"
 }
 

@@ -34,7 +34,7 @@ pub fn connect(mut config: Config) -> Result<Client, kube::Error> {
     Ok(Client::new(service, config.default_namespace))
 }
 
-/// A client that sends nothing and hears nothing once the tenure has run out. A leader that was frozen past its Lease
+/// A client that begins no request and passes on no answer once the tenure has run out. A leader that was frozen past its Lease
 /// would otherwise wake to the answer to its last write, and create a Job that its successor has long since seen end.
 pub fn fenced(client: Client, tenure: Tenure) -> Client {
     let namespace = client.default_namespace().to_owned();

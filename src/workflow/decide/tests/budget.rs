@@ -216,7 +216,7 @@ fn a_poll_that_is_due_waits_for_its_turn_in_the_lane() {
 }
 
 #[test]
-fn a_change_that_moves_nothing_is_not_told_as_progress() {
+fn a_drive_that_moves_nothing_is_not_told_as_progress() {
     let mut run = Simulation::start("steps: [{name: a, sleep: 1h}]");
     assert_eq!([run.wait(1), run.wait(3599)], [Some(Stage::Waiting), Some(Stage::Applied)]);
 }

@@ -286,5 +286,6 @@ fn a_probe_that_finds_the_dependency_well_resumes_its_tombstone_though_the_step_
     (run.admission, run.probes) = (Admission::Go { is_probe: true }, vec![0.into()]);
     run.drive();
     assert_eq!(run.phase(), Phase::Tombstoned);
+    run.policy.is_circuit_open = false;
     assert_eq!((run.answer(&not_yet()), run.phase()), (Some(Stage::Resumed), Phase::Blocked));
 }
