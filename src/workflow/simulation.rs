@@ -54,6 +54,7 @@ pub struct Simulation {
     pub launched: Vec<Value>,
     jobs: HashMap<Key, Sight>,
     pub writes: usize,
+    drives: usize,
     plan: Result<Plan, InvalidSpec>,
     flights: HashMap<Key, (Timestamp, Option<Outcome>)>,
 }
@@ -80,6 +81,7 @@ impl Simulation {
             launched: Vec::new(),
             jobs: HashMap::new(),
             writes: 0,
+            drives: 0,
             plan,
             flights,
         };
@@ -138,6 +140,8 @@ impl Simulation {
     }
 
     pub fn drive(&mut self) -> Option<Stage> {
+        self.drives += 1;
+        assert!(self.drives < 10_000, "the Execution spins");
         if self.execution.has_ended() {
             return None;
         }

@@ -52,6 +52,7 @@ fn each_attempt_has_its_own_job_and_a_deleted_one_is_a_failed_attempt() {
     assert_eq!((run.phase(), run.status().reason), (Phase::Failed, Some(Reason::JobFailed)));
     assert!(run.status().standing.message.contains("code 137 (OOMKilled)"));
     assert!(matches!(names(&run)[..], [first, second] if first != second));
+    assert_eq!(run.step("a").job.as_ref().unwrap().name, names(&run)[1]);
 }
 
 #[test]
