@@ -87,7 +87,7 @@ impl Admissions {
                 held
             }
             (_, None) => Queued::join(caller, &namespace, phase, None),
-            (_, Some(Some(policy))) => match policy.pass(parking.place(key), drive.now) {
+            (_, Some(Some(policy))) => match policy.pass(parking.place(key), drive.waker, drive.now) {
                 Some(passage) => Queued::join(caller, &namespace, phase, Some((policy, passage))),
                 None => {
                     self.refusals.push((policy.series.clone(), Decided::CircuitBreaker(false)));

@@ -28,6 +28,8 @@ struct State {
     breaker: Breaker,
     /// The steps that the breaker blocks, the next probe first.
     parked: BTreeMap<Turn, Waker>,
+    /// Those who hold a valid passage, by its epoch and turn.
+    passed: BTreeMap<(u64, u64), Waker>,
     turns: u64,
     is_retired: bool,
     /// Has the policy's status brought up to date.
@@ -47,6 +49,7 @@ pub struct Parked {
 pub struct Passage {
     policy: Arc<Policy>,
     epoch: u64,
+    turn: u64,
     is_healthy: Option<bool>,
     pub is_probe: bool,
 }
@@ -64,8 +67,15 @@ impl Policy {
             series.circuit(Some(Circuit::Open));
         }
         let (spec, breaker) = (StepPolicySpec::default(), Breaker::new(opened_at));
-        let state =
-            Mutex::new(State { spec, breaker, parked: BTreeMap::new(), turns: 0, is_retired: false, controller: None });
+        let state = Mutex::new(State {
+            spec,
+            breaker,
+            parked: BTreeMap::new(),
+            passed: BTreeMap::new(),
+            turns: 0,
+            is_retired: false,
+            controller: None,
+        });
         let policy =
             Arc::new(Self { state, bucket: Bucket::default(), compartment: Compartment::new(series.clone()), series });
         policy.edit(&object.spec);
@@ -117,6 +127,9 @@ impl Policy {
                 );
             }
             state.controller.iter().for_each(Waker::wake_by_ref);
+            // All at once: if each woke only the next in its queue, the probe would wait for as many drives in a row.
+            let epoch = state.breaker.epoch();
+            state.passed.extract_if(..(epoch, 0), |_, _| true).for_each(|(_, waker)| waker.wake());
             state.parked.values().filter(|_| circuit == Circuit::Closed).for_each(Waker::wake_by_ref);
         }
         result
@@ -137,7 +150,8 @@ impl Policy {
     }
 
     /// Asks the breaker. After a break it lets one call through: that of the step whose turn it is.
-    pub fn pass(self: &Arc<Self>, parked: Option<&Parked>, now: Timestamp) -> Option<Passage> {
+    /// `waker` is woken if the passage ceases to be valid.
+    pub fn pass(self: &Arc<Self>, parked: Option<&Parked>, waker: &Waker, now: Timestamp) -> Option<Passage> {
         let own_turn = parked.filter(|parked| Arc::ptr_eq(&parked.policy, self)).map(|parked| &parked.turn);
         self.change(|state| {
             let is_probe = state.is_break_over(now) && state.parked.keys().next() == own_turn;
@@ -148,7 +162,10 @@ impl Policy {
             } else if state.spec.circuit_breaker.is_some() {
                 self.series.first_circuit();
             }
-            Some(Passage { policy: self.clone(), epoch: state.breaker.epoch(), is_healthy: None, is_probe })
+            state.turns += 1;
+            let (epoch, turn) = (state.breaker.epoch(), state.turns);
+            state.passed.insert((epoch, turn), waker.clone());
+            Some(Passage { policy: self.clone(), epoch, turn, is_healthy: None, is_probe })
         })
     }
 
@@ -225,9 +242,47 @@ impl Passage {
 impl Drop for Passage {
     fn drop(&mut self) {
         self.policy.change(|state| {
+            state.passed.remove(&(self.epoch, self.turn));
             if let Some(settings) = &state.spec.circuit_breaker {
                 state.breaker.record(settings, self.epoch, self.is_healthy, cluster::now());
             }
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        sync::atomic::{AtomicUsize, Ordering},
+        task::Wake,
+    };
+
+    use super::*;
+    use crate::{policy::metrics::PolicyMetrics, telemetry::Metrics};
+
+    #[derive(Default)]
+    struct Wakes(AtomicUsize);
+
+    impl Wake for Wakes {
+        fn wake(self: Arc<Self>) {
+            self.0.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+
+    #[test]
+    fn opening_wakes_all_who_still_hold_a_passage_at_once_and_only_once() {
+        let spec = serde_saphyr::from_str("circuitBreaker: {minimumCalls: 1, breakDuration: 1s}").unwrap();
+        let policy = Policy::new(&StepPolicy::new("p", spec), PolicyMetrics::new(&Metrics::new()).series("n", "p"));
+        let wakes = Arc::new(Wakes::default());
+        let (waker, count) = (Waker::from(wakes.clone()), || wakes.0.load(Ordering::Relaxed));
+        let pass = |now| policy.pass(None, &waker, now).unwrap();
+
+        let [gone, failing, _queued @ ..] = [cluster::now(); 5].map(pass);
+        drop(gone);
+        failing.report(Some(false));
+        assert_eq!((policy.is_open(), count()), (true, 3));
+
+        let probe = pass(Timestamp::MAX);
+        assert_eq!((probe.is_probe, count()), (true, 3));
     }
 }

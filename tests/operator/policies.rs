@@ -208,6 +208,30 @@ async fn a_probe_that_is_deleted_reopens_the_breaker_and_the_next_takes_its_turn
 }
 
 #[tokio::test]
+async fn a_breaker_that_opens_empties_the_queues_behind_it_at_once() {
+    let (world, gate) = (World::new().await, Gate::default());
+    let held = gate.clone();
+    let endpoint = Endpoint::start(move |_| {
+        let held = held.clone();
+        async move {
+            held.opened().await;
+            reply(503, json!(""))
+        }
+    })
+    .await;
+    world.try_policy("p", "{circuitBreaker: {minimumCalls: 1}, rateLimit: {requests: 1, per: 1h}}").await.unwrap();
+    let _operator = world.operator(&[]).await;
+    world.create("failing", &call(&endpoint, "policy: p")).await;
+    endpoint.receives(1).await;
+    let queued = world.create_many("queued", 3, &call(&endpoint, "policy: p")).await;
+    eventually_equals(3, async || world.history.count(has(Reason::RateLimited))).await;
+    gate.open();
+    for name in queued {
+        world.history.first(&name, has(Reason::CircuitOpen)).await;
+    }
+}
+
+#[tokio::test]
 async fn a_bulkhead_is_never_exceeded_holds_up_nobody_else_and_survives_an_edit() {
     let (world, gate) = (World::new().await, Gate::default());
     let endpoint = Endpoint::gated(&gate, |request| request.path != "/elsewhere").await;
