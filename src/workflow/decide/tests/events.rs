@@ -67,3 +67,13 @@ fn a_match_that_costs_too_much_fails_its_step() {
     run.append(&json!({"id": "e", "type": "t", "data": vec![0; 500]}).to_string()).drive();
     assert_eq!((run.phase(), run.status().reason), (Phase::Failed, Some(Reason::ExpressionFailed)));
 }
+
+#[test]
+fn a_blocked_step_reads_the_chain_again_only_when_the_spec_has_changed() {
+    let mut run = Simulation::start("steps: [{name: ship, event: {type: packed}}]");
+    run.append("{id: e1, type: packed}").execution.metadata.generation = Some(1);
+    run.poll();
+    assert_eq!(run.phase(), Phase::Blocked);
+    run.edit(|_| {});
+    assert_eq!(run.phase(), Phase::Succeeded);
+}

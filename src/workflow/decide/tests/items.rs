@@ -14,6 +14,7 @@ fn items_start_in_order_as_there_is_room_and_their_outputs_keep_that_order() {
     }
     assert_eq!(Vec::from_iter(run.sent.iter().map(|(_, request)| request.url.path())), ["/0/x", "/1/y", "/2/z"]);
     assert_eq!((run.phase(), &run.step("a").output), (Phase::Succeeded, &Some(json!([0, 10, 20]))));
+    assert_eq!((run.step("a").phase, run.step("a").for_each.as_ref().unwrap().succeeded), (StepPhase::Succeeded, 3));
 }
 
 #[test]

@@ -10,6 +10,7 @@ fn a_running_pod_is_never_polled_or_given_up_on_and_its_message_is_the_output() 
     run.show("a", State::Running);
     run.wait(1_000_000);
     assert_eq!((run.phase(), run.budget().since()), (Phase::Running, None));
+    assert_eq!(run.step("a").pod_started_at.map(|at| at.as_second()), Some(0));
     run.show("a", State::Succeeded(json!({"rows": 3})));
     assert_eq!((run.phase(), &run.step("a").output), (Phase::Succeeded, &Some(json!({"rows": 3}))));
 }
@@ -161,4 +162,13 @@ fn names_and_keys_are_derived_as_in_every_release() {
         Simulation::start("steps: [{name: a, http: {url: 'http://host'}}]").keys(),
         ["e91a09755cf329999f93a2ae0efc8d64"]
     );
+}
+
+#[test]
+fn a_job_that_is_created_as_its_step_is_cancelled_is_recorded_as_created() {
+    let mut run = job("");
+    run.edit(|spec| spec.cancel = true);
+    run.answer(&Outcome::Created);
+    let job = run.step("a").job.as_ref().unwrap();
+    assert!(job.created_at.is_some() && job.stopped_at.is_some() && job.ended_at.is_none(), "{job:?}");
 }

@@ -37,6 +37,7 @@ fn a_job_that_was_not_created_is_not_missed_and_is_followed_if_it_turns_up() {
     run.wait(1);
     run.see("a", sight(State::Starting));
     assert_eq!((run.phase(), run.step("a").job.as_ref().unwrap().created_at), (Phase::Running, Some(run.now)));
+    assert_eq!(run.step("a").attempts, 1);
 }
 
 #[test]
