@@ -100,18 +100,25 @@ impl Admissions {
         };
 
         let waited_at = *queued.waits_at.lock();
+        let is_probe = queued.is_probe();
         let admission = match queued.ticket.grant(drive.waker) {
             Some(Some(_)) => {
                 queued.work = Some(work);
-                Admission::Go { is_probe: queued.policy.as_ref().is_some_and(|(_, passage)| passage.is_probe) }
+                Admission::Go { is_probe }
             }
             Some(None) => {
                 self.refusals
                     .extend(queued.policy.map(|(policy, _)| (policy.series.clone(), Decided::Bulkhead(false))));
-                return Admission::Refused(Cause::new(
-                    Reason::BulkheadFull,
-                    format!("the bulkhead of StepPolicy {name:?} and its queue are full"),
-                ));
+                let message = format!("the bulkhead of StepPolicy {name:?} and its queue are full");
+                // A probe spends no attempt.
+                return if is_probe {
+                    Admission::Blocked(Cause::new(
+                        Reason::CircuitOpen,
+                        format!("the breaker's probe failed: {message}"),
+                    ))
+                } else {
+                    Admission::Refused(Cause::new(Reason::BulkheadFull, message))
+                };
             }
             None => {
                 let reason = *queued.waits_at.lock();
@@ -138,8 +145,7 @@ impl Admissions {
 
     /// The steps that a breaker has let through as its probe, and whose call is yet to be stored.
     pub fn probes(&self) -> Vec<Key> {
-        let is_probe = |queued: &Queued| queued.policy.as_ref().is_some_and(|(_, passage)| passage.is_probe);
-        self.queued.iter().filter(|(_, queued)| is_probe(queued)).map(|(key, _)| *key).collect()
+        self.queued.iter().filter(|(_, queued)| queued.is_probe()).map(|(key, _)| *key).collect()
     }
 
     pub fn begin_drive(&mut self) {
@@ -163,6 +169,10 @@ impl Admissions {
 }
 
 impl Queued {
+    fn is_probe(&self) -> bool {
+        self.policy.as_ref().is_some_and(|(_, passage)| passage.is_probe)
+    }
+
     fn join(caller: &Caller, namespace: &str, phase: StepPhase, policy: Option<(Arc<Policy>, Passage)>) -> Self {
         let shares = if phase == StepPhase::Blocked { &caller.polls } else { &caller.first_calls };
         let (share, waits_at) = (shares.acquire(namespace), Arc::new(Mutex::new(Reason::Queued)));

@@ -86,7 +86,9 @@ impl Policy {
     pub(super) fn edit(&self, spec: &StepPolicySpec) {
         self.change(|state| {
             if state.spec.circuit_breaker.is_some() && spec.circuit_breaker.is_none() {
-                state.breaker.close();
+                if state.breaker.circuit() != Circuit::Closed {
+                    state.breaker.close();
+                }
                 self.series.circuit(None);
             }
             state.spec = spec.clone();
@@ -269,11 +271,22 @@ mod tests {
         }
     }
 
+    fn with_breaker() -> Arc<Policy> {
+        let spec = serde_saphyr::from_str("circuitBreaker: {minimumCalls: 1}").unwrap();
+        Policy::new(&StepPolicy::new("p", spec), PolicyMetrics::new(&Metrics::new()).series("n", "p"))
+    }
+
+    #[test]
+    fn removing_a_closed_breaker_costs_nobody_their_place() {
+        let policy = with_breaker();
+        let passage = policy.pass(None, Waker::noop(), cluster::now()).unwrap();
+        policy.edit(&StepPolicySpec::default());
+        assert!(passage.is_valid_for(&policy));
+    }
+
     #[test]
     fn opening_wakes_all_who_still_hold_a_passage_at_once_and_only_once() {
-        let spec = serde_saphyr::from_str("circuitBreaker: {minimumCalls: 1, breakDuration: 1s}").unwrap();
-        let policy = Policy::new(&StepPolicy::new("p", spec), PolicyMetrics::new(&Metrics::new()).series("n", "p"));
-        let wakes = Arc::new(Wakes::default());
+        let (policy, wakes) = (with_breaker(), Arc::new(Wakes::default()));
         let (waker, count) = (Waker::from(wakes.clone()), || wakes.0.load(Ordering::Relaxed));
         let pass = |now| policy.pass(None, &waker, now).unwrap();
 

@@ -208,7 +208,7 @@ async fn a_probe_that_is_deleted_reopens_the_breaker_and_the_next_takes_its_turn
 }
 
 #[tokio::test]
-async fn a_breaker_that_opens_empties_the_queues_behind_it_at_once() {
+async fn a_breaker_that_opens_empties_the_queues_behind_it() {
     let (world, gate) = (World::new().await, Gate::default());
     let held = gate.clone();
     let endpoint = Endpoint::start(move |_| {
@@ -229,6 +229,30 @@ async fn a_breaker_that_opens_empties_the_queues_behind_it_at_once() {
     for name in queued {
         world.history.first(&name, has(Reason::CircuitOpen)).await;
     }
+}
+
+#[tokio::test]
+async fn a_probe_that_the_bulkhead_refuses_spends_no_attempt() {
+    let world = World::new().await;
+    let endpoint = Endpoint::start(async |request| match (request.path.as_str(), request.earlier) {
+        ("/hanging", _) => std::future::pending().await,
+        (_, 0) => reply(503, json!("")),
+        _ => reply(200, json!("")),
+    })
+    .await;
+    let policy = "{timeout: 1h, retry: {attempts: 2}, circuitBreaker: {minimumCalls: 1, breakDuration: 1h},
+        bulkhead: {maxConcurrency: 2, queueDepth: 0}}";
+    world.try_policy("p", policy).await.unwrap();
+    let operator = world.operator(&[]).await;
+    world.create("hanging", &call(&endpoint, "policy: p")).await;
+    endpoint.receives(1).await;
+    world.create("run", &call(&endpoint, "policy: p")).await;
+    world.history.first("run", has(Reason::CircuitOpen)).await;
+    edit(&world, "{circuitBreaker: {breakDuration: 200ms}, bulkhead: {maxConcurrency: 1}}").await;
+    let refusals = async || operator.scrape().await.get(INVOCATIONS, &["bulkhead", "rejected"]);
+    eventually_equals(true, async || refusals().await >= Some(3.0)).await;
+    world.executions.delete("hanging", &Default::default()).await.unwrap();
+    assert_eq!(world.reaches("run", Phase::Succeeded).await.steps[0].attempts, 2);
 }
 
 #[tokio::test]
