@@ -110,15 +110,9 @@ impl Admissions {
                 self.refusals
                     .extend(queued.policy.map(|(policy, _)| (policy.series.clone(), Decided::Bulkhead(false))));
                 let message = format!("the bulkhead of StepPolicy {name:?} and its queue are full");
+                let cause = Cause::new(Reason::BulkheadFull, message);
                 // A probe spends no attempt.
-                return if is_probe {
-                    Admission::Blocked(Cause::new(
-                        Reason::CircuitOpen,
-                        format!("the breaker's probe failed: {message}"),
-                    ))
-                } else {
-                    Admission::Refused(Cause::new(Reason::BulkheadFull, message))
-                };
+                return if is_probe { Admission::Blocked(cause.of_probe()) } else { Admission::Refused(cause) };
             }
             None => {
                 let reason = *queued.waits_at.lock();

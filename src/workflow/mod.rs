@@ -41,6 +41,11 @@ impl Cause {
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {
         Self { reason, message: message.into() }
     }
+
+    /// What blocks a step whose probe failed in this way.
+    pub fn of_probe(self) -> Self {
+        Self::new(Reason::CircuitOpen, format!("the breaker's probe failed: {}", self.message))
+    }
 }
 
 impl From<expr::EvalError> for Cause {

@@ -63,8 +63,7 @@ impl Graph<'_, '_> {
                 step.retry_after = transient.asked_for(now);
                 (step.attempts, step.failed_probes) =
                     (step.attempts.saturating_sub(1), step.failed_probes.saturating_add(1));
-                let message = format!("the breaker's probe failed: {}", cause.message);
-                step.enter(StepPhase::Blocked, Some(Cause::new(Reason::CircuitOpen, message)));
+                step.enter(StepPhase::Blocked, Some(cause.of_probe()));
             }
             Verdict::Transient(cause, transient) => return self.record_failure(key, cause, transient),
             Verdict::Blocked(cause) => step.enter(StepPhase::Blocked, Some(cause)),
