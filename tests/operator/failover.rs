@@ -82,19 +82,12 @@ async fn a_leader_that_wakes_after_its_lease_makes_no_call_that_its_successor_ha
 #[tokio::test]
 async fn a_leader_that_was_frozen_in_the_middle_of_a_call_sends_no_more_of_it() {
     let (world, frozen) = (World::new().await, Gate::default());
-    let gate = frozen.clone();
     // Following a redirect is a send that no request to the API server comes before.
-    let endpoint = Endpoint::start(move |request| {
-        let gate = gate.clone();
-        async move {
-            gate.opened().await;
-            match request.path.as_str() {
-                "/" => Redirect::temporary("/moved").into_response(),
-                _ => ().into_response(),
-            }
-        }
-    })
-    .await;
+    let answer = |request: &Received| match request.path.as_str() {
+        "/" => Redirect::temporary("/moved").into_response(),
+        _ => ().into_response(),
+    };
+    let endpoint = Endpoint::gated_with(&frozen, |_| true, answer).await;
     let mut leader = world.operator(&["--leader-elect", "--leader-elect-lease", &world.namespace]).await;
     let _standby = standby(&world).await;
     let names = world.create_many("run", 64, &format!("steps: [{{name: a, http: {{url: '{}'}}}}]", endpoint.url)).await;

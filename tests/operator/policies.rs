@@ -120,12 +120,7 @@ async fn after_retry_after_3600_nothing_is_held_and_status_says_until_when() {
 #[tokio::test]
 async fn concurrent_failures_open_the_breaker_with_one_publication() {
     let (world, gate) = (World::new().await, Gate::default());
-    let held = gate.clone();
-    let endpoint = Endpoint::start(move |_| {
-        let held = held.clone();
-        async move { (held.opened().await, reply(500, json!(""))).1 }
-    })
-    .await;
+    let endpoint = Endpoint::gated_with(&gate, |_| true, |_| reply(500, json!(""))).await;
     world.try_policy("p", "circuitBreaker: {minimumCalls: 3, breakDuration: 1h}").await.unwrap();
     let operator = world.operator(&[]).await;
     world.create_many("run", 30, &call(&endpoint, "policy: p")).await;
@@ -210,15 +205,7 @@ async fn a_probe_that_is_deleted_reopens_the_breaker_and_the_next_takes_its_turn
 #[tokio::test]
 async fn a_breaker_that_opens_empties_the_queues_behind_it() {
     let (world, gate) = (World::new().await, Gate::default());
-    let held = gate.clone();
-    let endpoint = Endpoint::start(move |_| {
-        let held = held.clone();
-        async move {
-            held.opened().await;
-            reply(503, json!(""))
-        }
-    })
-    .await;
+    let endpoint = Endpoint::gated_with(&gate, |_| true, |_| reply(503, json!(""))).await;
     world.try_policy("p", "{circuitBreaker: {minimumCalls: 1}, rateLimit: {requests: 1, per: 1h}}").await.unwrap();
     let _operator = world.operator(&[]).await;
     world.create("failing", &call(&endpoint, "policy: p")).await;

@@ -78,6 +78,11 @@ impl Endpoint {
 
     /// Answers `{"done": false}`: at once, or once the gate is open for the requests that `is_held` picks.
     pub async fn gated(gate: &Gate, is_held: fn(&Received) -> bool) -> Self {
+        Self::gated_with(gate, is_held, |_| reply(200, json!({"done": false}))).await
+    }
+
+    /// The same, with this answer.
+    pub async fn gated_with(gate: &Gate, is_held: fn(&Received) -> bool, answer: fn(&Received) -> Response) -> Self {
         let gate = gate.clone();
         Self::start(move |request| {
             let gate = gate.clone();
@@ -85,7 +90,7 @@ impl Endpoint {
                 if is_held(&request) {
                     gate.opened().await;
                 }
-                reply(200, json!({"done": false}))
+                answer(&request)
             }
         })
         .await
