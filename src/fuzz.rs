@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{Duration, Format},
-    ingress::{cloud_event, notification},
-    pack::{format, store::Head},
-    workflow::expr::{Scope, Template},
+    controllers::pack::{format, store::Head},
+    engine::expr::{Scope, Template},
+    server::{cloud_event, notification},
 };
 
 /// A parser's name, which is also that of its folder of seeds.
@@ -86,10 +86,7 @@ fn each_parser_takes_its_seeds() {
     for (name, target) in TARGETS {
         for seed in std::fs::read_dir(format!("{}/fuzz/seeds/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap() {
             let path = seed.unwrap().path();
-            assert!(
-                crate::workflow::simulation::on_operator_stack(|| target(&std::fs::read(&path).unwrap())),
-                "{path:?}"
-            );
+            assert!(crate::simulate::on_operator_stack(|| target(&std::fs::read(&path).unwrap())), "{path:?}");
         }
     }
 }

@@ -2,38 +2,49 @@
 //!
 //! The public surface is [`api`]: the types of the custom resources.
 //!
+//! Each kind is reconciled by a kube-runtime `Controller`. To see how, read `reconcile` in
+//! `controllers/execution/mod.rs`, and then `error_policy` in `runtime/error_policy.rs`.
+//!
 //! ```text
-//! watch ─► cluster::controller ─► observe ─► decide ─► write status ─► act ─┐
-//!               ▲     ▲                      (pure)                         │
-//!               │     └── error policy: the wait stored in the budget       │
-//!               └──────── a wake: a call ended, a turn came ◄───────────────┘
+//! watch ─► kube-runtime ─► reconcile: observe ─► decide ─► write status ─► start effects ─┐
+//!            ▲    ▲                              (pure)                                   │
+//!            │    └── error_policy: requeue after the backoff that status holds           │
+//!            └─────── reconcile_on: a call has ended, or a turn has come ◄────────────────┘
 //! ```
 //!
-//! Imports point down the list of modules below. Those in one group do not import each other.
+//! A module imports only from the modules below it in this list. `tests/architecture.rs` checks that.
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
-mod cli;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzz;
 
+mod cli;
+
 mod operator;
 
-mod ingress;
+mod server;
 
-mod execution;
-mod pack;
-mod schedule;
+mod view;
 
-mod policy;
+#[cfg(test)]
+mod simulate;
 
-mod cluster;
+mod controllers;
 
-mod net;
+mod runs;
+
+mod runtime;
+
+mod connect;
+
+mod limits;
+
+mod engine;
+
 mod telemetry;
-mod workflow;
 
 pub mod api;
 

@@ -5,6 +5,7 @@
 #![allow(clippy::duplicated_attributes, reason = "it takes two printer columns of one type for a repeat")]
 
 mod budget;
+mod common_status;
 mod duration;
 mod event;
 mod execution;
@@ -14,7 +15,6 @@ mod pack;
 mod pack_status;
 mod policy;
 mod schema;
-mod standing;
 mod step;
 mod step_status;
 mod template;
@@ -22,6 +22,8 @@ pub(crate) mod text;
 
 pub use budget::{Backoff, Budget, GiveUp};
 pub(crate) use budget::{Bound, GaveUp, Noop, Terms};
+pub use common_status::Standing;
+pub(crate) use common_status::{Health, Stage};
 pub use duration::{Duration, InvalidDuration};
 pub use event::Event;
 pub use execution::{Execution, ExecutionSpec, Ttl};
@@ -32,8 +34,6 @@ pub use pack_status::{PackPhase, PackReason, PackReconcileStatus, Pass, Problem,
 pub use policy::{
     Bulkhead, Circuit, CircuitBreaker, Exhausted, RateLimit, Retry, StepPolicy, StepPolicySpec, StepPolicyStatus,
 };
-pub use standing::Standing;
-pub(crate) use standing::{Health, Stage};
 pub use step::{EventStep, ForEach, HttpStep, JobStep, Method, SecretHeader, Step};
 pub(crate) use step_status::Key;
 pub use step_status::{Call, Items, JobStatus, StepPhase, StepStatus};

@@ -131,7 +131,7 @@ pub struct RateLimit {
 #[non_exhaustive]
 pub struct StepPolicyStatus {
     /// The generation of the spec that is in force; -1 until the operator has seen the object.
-    #[serde(default = "super::standing::unobserved")]
+    #[serde(default = "super::common_status::unobserved")]
     pub observed_generation: i64,
     /// Closed: calls go out. Open: callers are blocked. HalfOpen: one probe is out. Absent without a breaker.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -37,7 +37,7 @@ pub fn finish(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
         // An object that was never driven gets a status that no tool reads as healthy.
         let status = root.properties.as_mut().and_then(|fields| fields.get_mut("status"));
         if let Some(status) = status {
-            status.default = Some(JSON(json!({"observedGeneration": super::standing::unobserved()})));
+            status.default = Some(JSON(json!({"observedGeneration": super::common_status::unobserved()})));
         }
     }
     crd

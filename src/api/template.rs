@@ -96,7 +96,7 @@ words! {
 #[non_exhaustive]
 pub struct ExecutionTemplateStatus {
     /// The generation of the spec that this status answers; -1 until the operator has seen the object.
-    #[serde(default = "super::standing::unobserved")]
+    #[serde(default = "super::common_status::unobserved")]
     pub observed_generation: i64,
     /// What is wrong, or holds a run back: InvalidSpec, StartFailed, AwaitingRun or Undecodable.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -11,7 +11,7 @@ use kube::{
 use super::output::Error;
 use crate::{
     api::marks,
-    cluster::{INSTALL_CRDS, client},
+    runtime::{INSTALL_CRDS, client},
 };
 
 pub const FIELD_MANAGER: &str = "redrive-cli";

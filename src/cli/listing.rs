@@ -142,7 +142,7 @@ impl Row {
     pub fn is_stuck(&self) -> bool {
         let Status { phase, reason, .. } = &self.status;
         match self.kind {
-            Kind::Execution => phase == "Blocked" || phase == "Tombstoned" || reason == crate::cluster::UNDECODABLE,
+            Kind::Execution => phase == "Blocked" || phase == "Tombstoned" || reason == crate::runtime::UNDECODABLE,
             Kind::PackReconcile => phase != "Suspended" && !reason.is_empty(),
         }
     }

@@ -1,13 +1,12 @@
 //! The command line: one file a subcommand, and beside them what they share.
 
-mod access;
+pub(crate) mod access;
 mod bulk;
 mod change;
-mod explain;
-mod listing;
+pub(crate) mod listing;
 mod manifest;
 mod operator;
-mod output;
+pub(crate) mod output;
 mod run;
 mod send;
 mod stuck;
@@ -20,7 +19,7 @@ use std::{panic, process::ExitCode, thread};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::{access::Access, change::Change, output::Error};
-use crate::{api, net, workflow};
+use crate::{api, connect, engine};
 
 /// A Kubernetes operator for work that must finish, or else stop costing anything and say why
 #[derive(Parser)]
@@ -67,8 +66,8 @@ enum Command {
 /// Runs the `redrive` command with the arguments of this process.
 pub fn run() -> ExitCode {
     let cli = Cli::parse();
-    net::tls::install_provider();
-    let command = thread::Builder::new().stack_size(workflow::STACK_BYTES).spawn(|| dispatch(cli));
+    connect::tls::install_provider();
+    let command = thread::Builder::new().stack_size(engine::STACK_BYTES).spawn(|| dispatch(cli));
     let result =
         command.map_err(Error::of).and_then(|thread| thread.join().unwrap_or_else(|it| panic::resume_unwind(it)));
     result.unwrap_or_else(|error| {

@@ -1,16 +1,16 @@
 //! `redrive operator`.
 
 use crate::{
+    engine,
     operator::{self, Config, Error},
     telemetry::{logs, traces},
-    workflow,
 };
 
 pub fn run(config: Config) -> Result<(), Error> {
     logs::init(config.log_format);
     let tracer = traces::init()?;
     let runtime =
-        tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(workflow::STACK_BYTES).build()?;
+        tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(engine::STACK_BYTES).build()?;
     let result = runtime.block_on(operator::run(config));
     // Waiting for its threads could hang on a name lookup, and stopping it under a drive makes that drive's timers panic.
     std::mem::forget(runtime);

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     api::Event,
-    cluster::{self, AppendError},
+    runtime::{self, AppendError},
 };
 
 #[derive(clap::Args)]
@@ -42,7 +42,7 @@ pub async fn run(Args { name, type_, id, prev, data, output, access }: Args, out
     let id = id.map_or_else(|| getrandom::u64().map(|random| format!("sent-{random:016x}")), Ok).map_err(Error::of)?;
     let event = Event { id, type_, prev, data: data.as_deref().map(read_data).transpose()?.flatten() };
     let session = access.connect(outer).await?;
-    let is_new = cluster::append(&session.api(), &name, None, &event).await.map_err(|error| match error {
+    let is_new = runtime::append(&session.api(), &name, None, &event).await.map_err(|error| match error {
         AppendError::Request(error) => session.explain(error),
         other => Error::of(other),
     })?;

@@ -115,7 +115,7 @@ fn describe(groups: &[Group], selection: &Selection, session: &Session) -> Strin
             if message_count < count { format!(" ({message_count} of {count} say this)") } else { String::new() };
         text += &format!("\n\n{}{share}: {}", style(clean(reason)).bold(), clean(message));
         text += &format!("\n  look:        {}", access.own_command(&["why", &name], Some(&objects[0].namespace)));
-        if super::explain::waking_helps(reason) {
+        if crate::view::waking_helps(reason) {
             let labels = selection.selector.iter().flat_map(|labels| ["-l", labels]);
             let is_shared = selection.step.is_some() || groups.iter().filter(|it| it.reason == *reason).count() > 1;
             let step = (is_shared && !step.is_empty()).then_some(["--step", step]).into_iter().flatten();

@@ -14,10 +14,10 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     access::Session,
-    explain,
     output::{self, Error},
 };
 use crate::api::{Execution, Phase};
+use crate::view;
 
 const REDRAW: Duration = Duration::from_secs(1);
 /// How long an Execution may go unseen before the user is told that no operator may be serving it.
@@ -53,8 +53,7 @@ pub async fn follow(
         }
     };
     if is_shown {
-        let (was_drawn, explanation) =
-            (view.clear(), explain::execution(&execution, &session.access, Timestamp::now()));
+        let (was_drawn, explanation) = (view.clear(), view::execution(&execution, &session.access, Timestamp::now()));
         output::print(&if was_drawn { explanation.to_string() } else { explanation.without_steps().to_string() })?;
     }
     Ok((execution, code.into()))
@@ -105,7 +104,7 @@ impl View {
     fn show(&mut self, execution: &Execution) -> Result<(), Error> {
         let terminal = Term::stdout();
         let Some((rows, columns)) = terminal.size_checked().filter(|_| !console::is_dumb()) else {
-            for (name, line) in explain::changes(execution) {
+            for (name, line) in view::changes(execution) {
                 if self.said.insert(name, line.clone()).as_ref() != Some(&line) {
                     output::print(&line)?;
                 }
@@ -113,7 +112,7 @@ impl View {
             return Ok(());
         };
         // Lines that wrap or scroll away could not be drawn over.
-        let lines = explain::live(execution, usize::from(rows).saturating_sub(2).max(2), Timestamp::now());
+        let lines = view::live(execution, usize::from(rows).saturating_sub(2).max(2), Timestamp::now());
         let fitted: Vec<_> =
             lines.iter().map(|line| console::truncate_str(line, columns.saturating_sub(1).into(), "…")).collect();
         self.clear();

@@ -7,10 +7,10 @@ use serde_json::Value;
 
 use super::{
     access::Access,
-    explain,
     listing::Name,
     output::{self, Error},
 };
+use crate::view;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -36,11 +36,11 @@ pub async fn run(Args { name, output, access }: Args, outer: Access) -> Result<E
     let (object, now): (Value, _) = (name.get(&session).await?, Timestamp::now());
     let explanation = match (object["kind"] == "Execution", output) {
         (true, Format::Mermaid) => {
-            return output::print(&explain::mermaid(&decode(object)?)).map(|()| ExitCode::SUCCESS);
+            return output::print(&view::mermaid(&decode(object)?)).map(|()| ExitCode::SUCCESS);
         }
         (false, Format::Mermaid) => return Err(Error::of("a PackReconcile has no steps to draw")),
-        (true, _) => explain::execution(&decode(object)?, &session.access, now),
-        (false, _) => explain::pack(&decode(object)?, &session.access, now),
+        (true, _) => view::execution(&decode(object)?, &session.access, now),
+        (false, _) => view::pack(&decode(object)?, &session.access, now),
     };
     if output == Format::Json { output::print_json(&explanation) } else { output::print(&explanation.to_string()) }?;
     Ok(ExitCode::SUCCESS)

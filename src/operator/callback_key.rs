@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1;
 use kube::{Api, Client, api::PostParams, core::ObjectMeta};
 
-use crate::cluster::{Secret, SecretError, client};
+use crate::runtime::{Secret, SecretError, client};
 
 const KEY: &str = "key";
 const SHORTEST: usize = 32;

@@ -10,14 +10,17 @@ use tokio::task::JoinSet;
 
 use super::{Config, Error};
 use crate::{
-    cluster::{Cluster, Controller, Runs},
-    execution::{Context, Executions, Jobs},
-    net::Guard,
-    pack::{Indexer, Packs},
-    policy::Policies,
-    schedule::Templates,
+    connect::Guard,
+    controllers::{
+        execution::{Context, Executions, Jobs},
+        pack::{Indexer, Packs},
+        policy::Policies,
+        template::Templates,
+    },
+    engine::Callbacks,
+    runs::Runs,
+    runtime::{Cluster, Controller},
     telemetry::{KindMetrics, Metrics},
-    workflow::Callbacks,
 };
 
 pub struct Controllers {

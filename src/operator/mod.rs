@@ -25,10 +25,10 @@ use tokio::{
 pub use self::config::Config;
 use self::{controllers::Controllers, probes::Probes};
 use crate::{
-    cluster::{self, Cluster, Lease, LeaseError, PollLane, Shutdown, Tenure, client},
-    ingress,
+    engine::Callbacks,
+    runtime::{self, Cluster, Lease, LeaseError, PollLane, Shutdown, Tenure, client},
+    server,
     telemetry::Metrics,
-    workflow::Callbacks,
 };
 
 /// How long calls under way get to end. Kubernetes kills a pod 30s after SIGTERM by default.
@@ -141,7 +141,7 @@ fn stop_signal() -> io::Result<impl Future<Output = ()>> {
 
 async fn campaign(config: &Config, cluster: &Cluster) -> Lease {
     // Two processes may share a host name, and must never take each other for themselves.
-    let holder = format!("{}_{}-{}", cluster.identity, std::process::id(), cluster::now().as_millisecond());
+    let holder = format!("{}_{}-{}", cluster.identity, std::process::id(), runtime::now().as_millisecond());
     let lease = Lease::campaign(cluster, &config.leader_elect_lease, &holder).await;
     tracing::info!(holder, "leading");
     lease
@@ -158,15 +158,15 @@ async fn serve(
         (listen("--listen", config.listen).await?, listen("--metrics-listen", config.metrics_listen).await?);
     let version = env!("CARGO_PKG_VERSION");
     tracing::info!(version, listen = %events.local_addr()?, metrics_listen = %metrics.local_addr()?, "started");
-    tokio::spawn(ingress::serve(metrics, probes::routes(probes.clone()), pending()));
-    let routes = ingress::routes(
+    tokio::spawn(server::serve(metrics, probes::routes(probes.clone()), pending()));
+    let routes = server::routes(
         cluster.client.clone(),
         controllers.indexer.clone(),
         controllers.callbacks.clone(),
         config.namespaces.clone(),
     );
     let (shutdown, linger) = (cluster.shutdown.clone(), if config.leader_elect { LINGER } else { Duration::ZERO });
-    Ok(tokio::spawn(ingress::serve(events, routes, async move {
+    Ok(tokio::spawn(server::serve(events, routes, async move {
         shutdown.draining().await;
         sleep(linger).await;
     })))

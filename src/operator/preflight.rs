@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{
     api,
-    cluster::{INSTALL_CRDS, client},
+    runtime::{INSTALL_CRDS, client},
 };
 
 #[derive(Debug, thiserror::Error)]

@@ -14,8 +14,8 @@ use self::lines::Lines;
 use super::output::{self, Error};
 use crate::{
     api::{self, Execution, ExecutionTemplate, PackReconcile, StepPolicy, text},
-    schedule,
-    workflow::{InvalidSpec, Plan, limits},
+    controllers::template,
+    engine::{InvalidSpec, Plan, sizes},
 };
 
 const API_VERSION: &str = "redrive.dev/v1alpha1";
@@ -135,11 +135,11 @@ impl Document {
         match kind {
             "Execution" => {
                 let execution: Execution = self.decode()?;
-                limits::check_bytes(limits::spec_bytes(&execution))?;
+                sizes::check_bytes(sizes::spec_bytes(&execution))?;
                 Plan::compile(execution.sections()).map(drop)
             }
             "ExecutionTemplate" => {
-                schedule::check(&self.decode::<ExecutionTemplate>()?.spec, Timestamp::now()).map(drop)
+                template::check(&self.decode::<ExecutionTemplate>()?.spec, Timestamp::now()).map(drop)
             }
             "PackReconcile" => self.decode::<PackReconcile>().map(drop),
             _ => self.decode::<StepPolicy>().map(drop),

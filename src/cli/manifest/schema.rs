@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use crate::{
     api::text,
     cli::access,
-    workflow::{Expr, InvalidSpec, Scope},
+    engine::{Expr, InvalidSpec, Scope},
 };
 
 /// A CRD's schema as it holds for a manifest: the API server ignores its status, and has its own rules for metadata.

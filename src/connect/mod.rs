@@ -1,0 +1,24 @@
+//! The egress guard, which every connection made on a user's behalf passes.
+
+mod guard;
+pub mod http;
+mod resolvers;
+pub mod tls;
+
+use std::{error::Error, iter};
+
+pub use guard::{EgressDenied, Guard};
+
+/// An error and its causes, outermost first.
+pub fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    iter::successors(Some(error), |error| match error.downcast_ref::<std::io::Error>() {
+        // Its `source` skips the error that it wraps.
+        Some(error) => error.get_ref().map(|inner| inner as _),
+        None => (*error).source(),
+    })
+}
+
+/// The innermost cause, which for a failed connection is the one that says what happened.
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
+    causes(error).last().unwrap_or(error).to_string()
+}

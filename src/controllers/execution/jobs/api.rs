@@ -1,0 +1,79 @@
+//! The requests about Jobs that the watches do not make.
+
+use k8s_openapi::api::{
+    batch::v1::Job,
+    core::v1::{Event, Pod},
+};
+use kube::{
+    Api, Client, Resource,
+    api::{DeleteParams, ListParams, Preconditions},
+};
+use serde_json::Value;
+
+use crate::{
+    api::{Reason, marks},
+    engine::{Cause, JobFacts, Outcome, PodFacts},
+    runtime::{FIELD_MANAGER, client},
+};
+
+pub struct JobApi {
+    pub client: Client,
+    pub namespace: String,
+    /// The UID of the Execution.
+    pub owner: String,
+}
+
+impl JobApi {
+    fn jobs(&self) -> Api<Job> {
+        Api::namespaced(self.client.clone(), &self.namespace)
+    }
+
+    /// The manifest goes out as JSON, so that fields newer than our types arrive, and misspelt ones are refused.
+    pub async fn create(&self, manifest: Value) -> Outcome {
+        let name = manifest["metadata"]["name"].as_str().unwrap_or_default();
+        let path = format!(
+            "{}?fieldValidation=Strict&fieldManager={FIELD_MANAGER}",
+            Job::url_path(&(), Some(&self.namespace))
+        );
+        let request = http::Request::post(path).header(http::header::CONTENT_TYPE, "application/json");
+        let created = match request.body(manifest.to_string().into_bytes()) {
+            Ok(request) => self.client.request_text(request).await,
+            Err(error) => Err(kube::Error::HttpError(error)),
+        };
+        let Err(error) = created else { return Outcome::Created };
+        let (code, message) =
+            (if let kube::Error::Api(status) = &error { status.code } else { 0 }, client::describe(&error));
+        match code {
+            400 | 413 | 422 => Outcome::Hopeless(Cause::new(Reason::InvalidJob, message)),
+            403 => Outcome::Withheld(Cause::new(Reason::Forbidden, message)),
+            409 if self.job(name).await.is_ok_and(|job| job.is_some()) => Outcome::Created,
+            _ => Outcome::Withheld(Cause::new(Reason::CallFailed, format!("cannot create Job {name}: {message}"))),
+        }
+    }
+
+    /// The Job of this name, if it is this Execution's.
+    pub async fn job(&self, name: &str) -> kube::Result<Option<JobFacts>> {
+        Ok(self.jobs().get_opt(name).await?.as_ref().map(JobFacts::of).filter(|job| job.owner == self.owner))
+    }
+
+    pub async fn pods(&self, job: &str) -> kube::Result<Vec<PodFacts>> {
+        let labels = format!("{}={},batch.kubernetes.io/job-name={job}", marks::EXECUTION_UID, self.owner);
+        let pods = Api::<Pod>::namespaced(self.client.clone(), &self.namespace);
+        Ok(pods.list(&ListParams::default().labels(&labels)).await?.iter().map(PodFacts::of).collect())
+    }
+
+    /// The newest warning about an object. Only there does Kubernetes say why a pod was refused, or a volume not mounted.
+    pub async fn warning(&self, uid: &str) -> Option<String> {
+        let params = ListParams::default().fields(&format!("involvedObject.uid={uid},type=Warning"));
+        let events = Api::<Event>::namespaced(self.client.clone(), &self.namespace).list(&params).await.ok()?;
+        events.into_iter().max_by_key(|event| event.last_timestamp.clone())?.message
+    }
+
+    pub async fn delete(&self, job: &JobFacts) -> kube::Result<()> {
+        let preconditions = Preconditions { uid: Some(job.uid.clone()), resource_version: None };
+        match self.jobs().delete(&job.name, &DeleteParams::background().preconditions(preconditions)).await {
+            Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
+            other => other.map(drop),
+        }
+    }
+}

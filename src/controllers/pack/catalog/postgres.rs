@@ -1,0 +1,274 @@
+//! The catalog in PostgreSQL: plain tables, with a row and its entries changed in one transaction.
+//!
+//! Statements are unnamed, so they work through a pooler in transaction mode.
+
+use std::collections::{HashMap, HashSet};
+
+use async_trait::async_trait;
+use tokio::sync::Mutex;
+use tokio_postgres::{
+    Client, Transaction,
+    types::{ToSql, Type},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    Address, Catalog, Known, QUEUE_ROWS, Row, SCAN_ROWS, Started, State, Unstarted, Wanted, failed, in_time, pending,
+    postgres_connect, prefix_end,
+};
+use crate::controllers::pack::Failure;
+
+/// Each takes the tables from one version to the next. `{t}` is the table's name. Never edit one that was released.
+const MIGRATIONS: [&str; 1] = [r#"
+    CREATE TABLE "{t}_schema" (version integer PRIMARY KEY);
+    CREATE TABLE "{t}" (
+        bucket text COLLATE "C" NOT NULL,
+        key text COLLATE "C" NOT NULL,
+        etag text NOT NULL,
+        size bigint NOT NULL,
+        last_modified timestamptz NOT NULL,
+        state text NOT NULL,
+        reason text NOT NULL,
+        records bigint,
+        metadata jsonb NOT NULL,
+        indexed_at timestamptz NOT NULL,
+        format text NOT NULL,
+        version bigint NOT NULL,
+        PRIMARY KEY (bucket, key)
+    );
+    CREATE TABLE "{t}_entries" (
+        bucket text COLLATE "C" NOT NULL,
+        key text COLLATE "C" NOT NULL,
+        etag text NOT NULL,
+        ordinal integer NOT NULL,
+        byte_offset bigint NOT NULL,
+        byte_length bigint NOT NULL,
+        records bigint NOT NULL,
+        attributes jsonb NOT NULL,
+        PRIMARY KEY (bucket, key, ordinal)
+    );
+    CREATE TABLE "{t}_runs" (
+        bucket text COLLATE "C" NOT NULL,
+        key text COLLATE "C" NOT NULL,
+        etag text NOT NULL,
+        template text NOT NULL,
+        execution text NOT NULL,
+        started_at timestamptz NOT NULL,
+        PRIMARY KEY (bucket, key, etag, template)
+    )"#];
+
+const SELECT: &str = r#"SELECT key, etag, size, extract(epoch FROM last_modified)::bigint, state, reason, format FROM "{t}" WHERE bucket = $1"#;
+const UPSERT: &str = r#"
+    INSERT INTO "{t}" AS old (bucket, key, etag, size, last_modified, state, reason, records, metadata, indexed_at, format, version)
+    SELECT $1, key, etag, size, to_timestamp(modified), state, reason, records, metadata::jsonb, now(), format, version
+    FROM unnest($2, $3, $4, $5, $6, $7, $8, $9, $10, $11) AS new (key, etag, size, modified, state, reason, records, metadata, format, version)
+    ON CONFLICT (bucket, key) DO UPDATE SET
+        (etag, size, last_modified, state, reason, records, metadata, indexed_at, format, version) =
+        (excluded.etag, excluded.size, excluded.last_modified, excluded.state, excluded.reason, excluded.records,
+         excluded.metadata, excluded.indexed_at, excluded.format, excluded.version)
+    WHERE old.version <= excluded.version
+    RETURNING key"#;
+const DELETE_ENTRIES: &str = r#"DELETE FROM "{t}_entries" WHERE bucket = $1 AND key = ANY($2)"#;
+const INSERT_ENTRIES: &str = r#"
+    INSERT INTO "{t}_entries" (bucket, key, etag, ordinal, byte_offset, byte_length, records, attributes)
+    SELECT $1, key, etag, ordinal, byte_offset, byte_length, records, attributes::jsonb
+    FROM unnest($2, $3, $4, $5, $6, $7, $8) AS new (key, etag, ordinal, byte_offset, byte_length, records, attributes)"#;
+const UNSTARTED: &str = r#"
+    SELECT key, etag, size, records, count(*) OVER () FROM "{t}" AS pack
+    WHERE bucket = $1 AND state = 'indexed' AND starts_with(key, $2) AND right(key, length($3)) = $3
+        AND last_modified >= to_timestamp($4) AND NOT EXISTS (
+            SELECT FROM "{t}_runs" AS run
+            WHERE (run.bucket, run.key, run.etag, run.template) = (pack.bucket, pack.key, pack.etag, $5))
+    ORDER BY last_modified DESC, key DESC"#;
+const INSERT_RUNS: &str = r#"
+    INSERT INTO "{t}_runs" (bucket, key, etag, template, execution, started_at)
+    SELECT $1, *, now() FROM unnest($2, $3, $4, $5) ON CONFLICT DO NOTHING"#;
+const ENTRIES_PER_STATEMENT: usize = 2000;
+
+type Param<'a> = (&'a (dyn ToSql + Sync), Type);
+
+pub struct Postgres {
+    /// Locked for a whole transaction, so that no other statement falls inside it.
+    client: Mutex<Client>,
+    table: String,
+    bucket: String,
+    _connection: AbortOnDropHandle<()>,
+}
+
+async fn run<T>(statement: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T, Failure> {
+    in_time(async { statement.await.map_err(refused) }).await
+}
+
+/// A server that waits for a lock does not notice that we have hung up, so it gets timeouts of its own.
+async fn begin(client: &mut Client) -> Result<Transaction<'_>, Failure> {
+    let transaction = run(client.transaction()).await?;
+    let limits = "SET LOCAL lock_timeout = '10s'; SET LOCAL statement_timeout = '30s'; SET LOCAL idle_in_transaction_session_timeout = '30s'";
+    run(transaction.batch_execute(limits)).await?;
+    Ok(transaction)
+}
+
+fn refused(error: tokio_postgres::Error) -> Failure {
+    failed(postgres_connect::describe(&error))
+}
+
+impl Postgres {
+    pub async fn open(table: &str, bucket: &str, address: &Address<'_>) -> Result<Self, Failure> {
+        let (client, connection) = in_time(postgres_connect::connect(address)).await?;
+        let catalog = Self {
+            client: Mutex::new(client),
+            table: table.to_owned(),
+            bucket: bucket.to_owned(),
+            _connection: connection,
+        };
+        catalog.migrate().await?;
+        Ok(catalog)
+    }
+
+    fn sql(&self, template: &str) -> String {
+        template.replace("{t}", &self.table)
+    }
+
+    async fn migrate(&self) -> Result<(), Failure> {
+        let mut client = self.client.lock().await;
+        let transaction = begin(&mut client).await?;
+        run(transaction.batch_execute(&self.sql("SELECT pg_advisory_xact_lock(hashtext('redrive {t}'))"))).await?;
+        let present = self.sql(
+            "SELECT relname::text FROM pg_class WHERE relname IN ('{t}', '{t}_entries', '{t}_runs', '{t}_schema') AND pg_table_is_visible(oid)",
+        );
+        let present = run(transaction.query_typed(&present, &[])).await?;
+        let present: Vec<&str> = present.iter().map(|row| row.try_get(0)).collect::<Result<_, _>>().map_err(refused)?;
+        let mut stored = None;
+        if present.contains(&self.sql("{t}_schema").as_str()) {
+            let version = self.sql(r#"SELECT coalesce(max(version), 0) FROM "{t}_schema""#);
+            let version: i32 = run(transaction.query_typed_one(&version, &[])).await?.try_get(0).map_err(refused)?;
+            stored = Some(version.unsigned_abs() as usize);
+        }
+        for (version, migration) in pending(&MIGRATIONS, &self.table, stored, present.first().copied())? {
+            let statements = self.sql(&format!(r#"{migration}; INSERT INTO "{{t}}_schema" VALUES ({version})"#));
+            run(transaction.batch_execute(&statements)).await?;
+        }
+        // Reads run outside transactions, so it is here that a table which is locked against them shows.
+        run(transaction.batch_execute(&self.sql(r#"LOCK TABLE "{t}" IN ACCESS SHARE MODE"#))).await?;
+        run(transaction.commit()).await
+    }
+
+    async fn select(&self, condition: &str, params: &[Param<'_>]) -> Result<Vec<Known>, Failure> {
+        let params = [&[(&self.bucket as _, Type::TEXT)], params].concat();
+        let rows =
+            run(self.client.lock().await.query_typed(&format!("{} {condition}", self.sql(SELECT)), &params)).await?;
+        let known = |row: &tokio_postgres::Row| {
+            Ok(Known {
+                key: row.try_get(0)?,
+                etag: row.try_get(1)?,
+                size: row.try_get::<_, i64>(2)?.unsigned_abs(),
+                last_modified: row.try_get(3)?,
+                state: State::from_stored(row.try_get(4)?),
+                reason: row.try_get(5)?,
+                format: row.try_get(6)?,
+            })
+        };
+        rows.iter().map(known).collect::<Result<_, _>>().map_err(refused)
+    }
+}
+
+fn column<'a, R, T>(rows: &'a [R], value: impl Fn(&'a R) -> T) -> Vec<T> {
+    rows.iter().map(value).collect()
+}
+
+#[async_trait]
+impl Catalog for Postgres {
+    async fn clock(&self) -> Result<i64, Failure> {
+        let now = "SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint";
+        run(self.client.lock().await.query_typed_one(now, &[])).await?.try_get(0).map_err(refused)
+    }
+
+    async fn scan(&self, prefix: &str, after: &str, upto: Option<&str>) -> Result<Vec<Known>, Failure> {
+        let condition = format!(
+            "AND key >= $2 AND key > $3 AND ($4 IS NULL OR key <= $4) AND ($5 IS NULL OR key < $5) ORDER BY key LIMIT {SCAN_ROWS}"
+        );
+        self.select(
+            &condition,
+            &[(&prefix, Type::TEXT), (&after, Type::TEXT), (&upto, Type::TEXT), (&prefix_end(prefix), Type::TEXT)],
+        )
+        .await
+    }
+
+    async fn lookup(&self, keys: &[String]) -> Result<HashMap<String, Known>, Failure> {
+        let rows = self.select("AND key = ANY($2)", &[(&keys, Type::TEXT_ARRAY)]).await?;
+        Ok(rows.into_iter().map(|row| (row.key.clone(), row)).collect())
+    }
+
+    async fn write(&self, rows: &[Row]) -> Result<(), Failure> {
+        let (texts, numbers, bucket) =
+            (Type::TEXT_ARRAY, Type::INT8_ARRAY, (&self.bucket as &(dyn ToSql + Sync), Type::TEXT));
+        let mut client = self.client.lock().await;
+        let transaction = begin(&mut client).await?;
+        let columns: [Param; 11] = [
+            bucket.clone(),
+            (&column(rows, |row| &row.known.key), texts.clone()),
+            (&column(rows, |row| &row.known.etag), texts.clone()),
+            (&column(rows, |row| row.known.size as i64), numbers.clone()),
+            (&column(rows, |row| row.known.last_modified), numbers.clone()),
+            (&column(rows, |row| row.known.state.as_str()), texts.clone()),
+            (&column(rows, |row| &row.known.reason), texts.clone()),
+            (&column(rows, |row| row.records.map(|records| records as i64)), numbers.clone()),
+            (&column(rows, |row| &row.metadata), texts.clone()),
+            (&column(rows, |row| &row.known.format), texts.clone()),
+            (&column(rows, |row| row.version), numbers.clone()),
+        ];
+        let won = run(transaction.query_typed(&self.sql(UPSERT), &columns)).await?;
+        let won: Vec<&str> = won.iter().map(|row| row.try_get(0)).collect::<Result<_, _>>().map_err(refused)?;
+        run(transaction.query_typed(&self.sql(DELETE_ENTRIES), &[bucket.clone(), (&won, texts.clone())])).await?;
+
+        let won: HashSet<_> = won.into_iter().collect();
+        let mut entries = Vec::new();
+        for row in rows.iter().filter(|row| won.contains(row.known.key.as_str())) {
+            entries.extend(row.entries.iter().zip(0i64..).map(|(entry, ordinal)| (&row.known, ordinal, entry)));
+        }
+        for some in entries.chunks(ENTRIES_PER_STATEMENT) {
+            let columns: [Param; 8] = [
+                bucket.clone(),
+                (&column(some, |(pack, ..)| &pack.key), texts.clone()),
+                (&column(some, |(pack, ..)| &pack.etag), texts.clone()),
+                (&column(some, |(_, ordinal, _)| ordinal), numbers.clone()),
+                (&column(some, |(.., entry)| entry.byte_offset as i64), numbers.clone()),
+                (&column(some, |(.., entry)| entry.byte_length as i64), numbers.clone()),
+                (&column(some, |(.., entry)| entry.records as i64), numbers.clone()),
+                (&column(some, |(.., entry)| &entry.attributes), texts.clone()),
+            ];
+            run(transaction.query_typed(&self.sql(INSERT_ENTRIES), &columns)).await?;
+        }
+        run(transaction.commit()).await
+    }
+
+    async fn unstarted(&self, wanted: &Wanted) -> Result<(u64, Vec<Unstarted>), Failure> {
+        let text = Type::TEXT;
+        let params: [Param; 5] = [
+            (&self.bucket, text.clone()),
+            (&wanted.prefix, text.clone()),
+            (&wanted.suffix, text.clone()),
+            (&wanted.since, Type::INT8),
+            (&wanted.template, text),
+        ];
+        let query = format!("{} LIMIT {QUEUE_ROWS}", self.sql(UNSTARTED));
+        let rows = run(self.client.lock().await.query_typed(&query, &params)).await?;
+        let pack = |row: &tokio_postgres::Row| {
+            let (size, records) = (row.try_get::<_, i64>(2)?, row.try_get::<_, Option<i64>>(3)?);
+            let (size, records) = (size.unsigned_abs(), records.map(i64::unsigned_abs));
+            Ok(Unstarted { key: row.try_get(0)?, etag: row.try_get(1)?, size, records })
+        };
+        let count: i64 = rows.first().map_or(Ok(0), |row| row.try_get(4)).map_err(refused)?;
+        Ok((count.unsigned_abs(), rows.iter().map(pack).collect::<Result<_, _>>().map_err(refused)?))
+    }
+
+    async fn record(&self, runs: &[Started]) -> Result<(), Failure> {
+        let columns: [Param; 5] = [
+            (&self.bucket, Type::TEXT),
+            (&column(runs, |run| &run.key), Type::TEXT_ARRAY),
+            (&column(runs, |run| &run.etag), Type::TEXT_ARRAY),
+            (&column(runs, |run| &run.template), Type::TEXT_ARRAY),
+            (&column(runs, |run| &run.execution), Type::TEXT_ARRAY),
+        ];
+        run(self.client.lock().await.query_typed(&self.sql(INSERT_RUNS), &columns)).await.map(drop)
+    }
+}

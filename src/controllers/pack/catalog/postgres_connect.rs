@@ -1,0 +1,80 @@
+//! Connects to PostgreSQL from a URL as libpq reads it, through the egress guard.
+
+use rustls::ClientConfig;
+use tokio::net::TcpStream;
+use tokio_postgres::{
+    Client, Config,
+    config::{Host, SslMode},
+    tls::MakeTlsConnect,
+};
+use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Address, failed};
+use crate::{
+    api::PackReason,
+    connect::{
+        self,
+        tls::{self, Verify},
+    },
+    controllers::pack::Failure,
+};
+
+const FORM: &str = "the Secret's url must be like postgres://user:password@host:5432/database, with one host and special characters percent-encoded";
+
+/// The client, and the task that serves its connection.
+pub async fn connect(address: &Address<'_>) -> Result<(Client, AbortOnDropHandle<()>), Failure> {
+    let (config, verify) = parse(address.url, address.authority.is_some())?;
+    let ([Host::Tcp(host)], []) = (config.get_hosts(), config.get_hostaddrs()) else { return Err(failed(FORM)) };
+    let port = config.get_ports().first().copied().unwrap_or(5432);
+    let unreachable = |error: &(dyn std::error::Error + 'static)| {
+        let problem = format!("cannot connect to PostgreSQL at {host}:{port}: {}", describe(error));
+        Failure::of_client(PackReason::CatalogFailed, error, failed(problem).message)
+    };
+    let tls: ClientConfig =
+        tls::client_config(address.authority, verify).map_err(|error| Failure::of_authority("catalog", &error))?;
+    let tls = MakeTlsConnect::<TcpStream>::make_tls_connect(&mut MakeRustlsConnect::new(tls), host)
+        .map_err(|error| unreachable(&error))?;
+
+    let addresses = address.guard.resolve(host, port).await.map_err(|error| unreachable(error.as_ref()))?;
+    let stream = TcpStream::connect(addresses.as_slice()).await.map_err(|error| unreachable(&error))?;
+    stream.set_nodelay(true).map_err(|error| unreachable(&error))?;
+    let (client, connection) = config.connect_raw(stream, tls).await.map_err(|error| unreachable(&error))?;
+    Ok((client, AbortOnDropHandle::new(tokio::spawn(async { _ = connection.await }))))
+}
+
+/// The server's own words without their details, which quote whole rows.
+pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {
+    let from_server = connect::causes(error).find_map(|cause| cause.downcast_ref::<tokio_postgres::error::DbError>());
+    from_server.map_or_else(|| connect::root_cause(error), |error| error.message().to_owned())
+}
+
+/// tokio-postgres knows neither `sslrootcert` nor the modes that verify, so those are taken out first.
+fn parse(url: &str, has_authority: bool) -> Result<(Config, Verify), Failure> {
+    let (base, query) = url.split_once('?').unwrap_or((url, ""));
+    // An `@` out of place means that part of the password would be taken for the host, and shown in a message.
+    if !base.starts_with("postgres") || base.matches('@').count() != 1 {
+        return Err(failed(FORM));
+    }
+    let (ours, theirs): (Vec<_>, Vec<_>) = query
+        .split('&')
+        .filter(|pair| !pair.is_empty())
+        .partition(|pair| pair.starts_with("sslmode=") || pair.starts_with("sslrootcert="));
+    let mut config: Config = format!("{base}?{}", theirs.join("&"))
+        .parse()
+        .map_err(|error| failed(format!("{FORM} ({})", connect::root_cause(&error))))?;
+    let at_least = if has_authority { Verify::Issuer } else { Verify::Nothing };
+    let (mode, verify) = match ours.iter().rev().find_map(|pair| pair.strip_prefix("sslmode=")) {
+        Some("disable") => (SslMode::Disable, Verify::Nothing),
+        None | Some("allow" | "prefer") => (SslMode::Prefer, at_least),
+        Some("require") => (SslMode::Require, at_least),
+        Some("verify-ca") => (SslMode::Require, Verify::Issuer),
+        Some("verify-full") => (SslMode::Require, Verify::IssuerAndName),
+        Some(_) => return Err(failed("sslmode must be disable, allow, prefer, require, verify-ca or verify-full")),
+    };
+    config.ssl_mode(mode);
+    if config.get_application_name().is_none() {
+        config.application_name("redrive");
+    }
+    Ok((config, verify))
+}

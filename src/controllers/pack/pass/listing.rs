@@ -1,0 +1,219 @@
+//! Lists the bucket, and compares each page with the catalog's rows for the same keys.
+//!
+//! Key ranges can be listed side by side only if the store lists in byte order, and only a listing
+//! from end to end can show that it does. So such a listing comes first, and again from time to
+//! time; it also finds where to split, so that the ranges are equal whatever the keys look like.
+
+use std::{collections::HashMap, iter};
+
+use futures::future::join_all;
+use parking_lot::Mutex;
+use tokio::sync::mpsc::Sender;
+
+use super::{Candidate, FoundBy, Session, is_directory_marker};
+use crate::api::PackReason;
+use crate::controllers::pack::{
+    Failure,
+    catalog::{Known, SCAN_ROWS, State},
+    store::Listed,
+};
+
+const MAX_RANGES: usize = 16;
+/// Each range reads one page past its end, so smaller ones would not pay.
+const MIN_PAGES_PER_RANGE: usize = 2;
+const PASSES_IN_RANGES: u32 = 9;
+const MAX_LANDMARKS: usize = 128;
+/// Rows that were not listed are held until the listing is complete. Past this, the pass lists again for the rest.
+const MAX_UNLISTED_BYTES: usize = 8 << 20;
+/// A store may skip over many deleted keys without finding one, but tokens that go round must end.
+const MAX_IDLE_PAGES: usize = 10_000;
+
+/// Where to split the next listings of one bucket.
+#[derive(Default)]
+pub struct Ranges {
+    splits: Vec<String>,
+    uses_left: u32,
+}
+
+impl Ranges {
+    pub(super) fn take_splits(&mut self) -> Vec<String> {
+        let Some(left) = self.uses_left.checked_sub(1) else { return Vec::new() };
+        self.uses_left = left;
+        self.splits.clone()
+    }
+
+    pub(super) fn learn(&mut self, was_end_to_end: bool, found: &Found) {
+        if was_end_to_end {
+            let landmarks = if found.is_ordered { found.landmarks.as_slice() } else { &[] };
+            let count = MAX_RANGES.min(landmarks.len() / MIN_PAGES_PER_RANGE);
+            self.splits = (1..count).map(|range| landmarks[range * landmarks.len() / count - 1].clone()).collect();
+            self.uses_left = PASSES_IN_RANGES;
+        }
+    }
+}
+
+/// What a listing found, besides the candidates that it sent on.
+pub(super) struct Found {
+    pub is_ordered: bool,
+    /// Rows whose keys it did not meet.
+    pub unlisted: Vec<Known>,
+    pub has_more_unlisted: bool,
+    unlisted_bytes: usize,
+    /// The last key of every `stride`th page.
+    landmarks: Vec<String>,
+    stride: usize,
+    pages: usize,
+}
+
+impl Found {
+    fn note_page(&mut self, last_key: &str) {
+        self.pages += 1;
+        if self.pages.is_multiple_of(self.stride) {
+            self.landmarks.push(last_key.to_owned());
+        }
+        if self.landmarks.len() == MAX_LANDMARKS {
+            self.landmarks = self.landmarks.drain(..).skip(1).step_by(2).collect();
+            self.stride *= 2;
+        }
+    }
+
+    fn note_unlisted(&mut self, row: Known) {
+        self.unlisted_bytes += size_of::<Known>() + row.key.len() + row.etag.len() + row.reason.len();
+        self.has_more_unlisted = self.unlisted_bytes > MAX_UNLISTED_BYTES;
+        if !self.has_more_unlisted {
+            self.unlisted.push(row);
+        }
+    }
+}
+
+pub(super) struct Listing<'a> {
+    session: &'a Session<'a>,
+    found: Mutex<Found>,
+}
+
+impl<'a> Listing<'a> {
+    pub fn new(session: &'a Session<'a>) -> Self {
+        let (unlisted, landmarks) = (Vec::new(), Vec::new());
+        let found = Found {
+            is_ordered: true,
+            unlisted,
+            has_more_unlisted: false,
+            unlisted_bytes: 0,
+            landmarks,
+            stride: 1,
+            pages: 0,
+        };
+        Self { session, found: Mutex::new(found) }
+    }
+
+    pub fn finish(self) -> Found {
+        self.found.into_inner()
+    }
+
+    pub async fn run(&self, splits: &[String], candidates: Sender<Candidate>) -> Result<(), Failure> {
+        let bounds: Vec<_> =
+            iter::once(None).chain(splits.iter().map(|split| Some(split.as_str()))).chain([None]).collect();
+        let ranges = bounds.array_windows().map(|[after, through]| self.range(*after, *through, &candidates));
+        join_all(ranges).await.into_iter().collect()
+    }
+
+    /// Lists the keys after `after`, up to and including `through`.
+    async fn range(
+        &self,
+        after: Option<&str>,
+        through: Option<&str>,
+        candidates: &Sender<Candidate>,
+    ) -> Result<(), Failure> {
+        let Session { spec, store, .. } = self.session;
+        let (prefix, is_whole) = (&spec.source.prefix, after.is_none() && through.is_none());
+        let mut page = store.list(prefix, after, None).await?;
+        let (mut reached, mut highest, mut idle_pages) = (after.unwrap_or_default().to_owned(), String::new(), 0);
+        loop {
+            let keys = iter::once(&reached).chain(page.objects.iter().map(|object| &object.key));
+            let is_ordered = {
+                let mut found = self.found.lock();
+                found.is_ordered &= keys.is_sorted_by(|a, b| a < b);
+                page.objects.last().inspect(|last| found.note_page(&last.key));
+                found.is_ordered
+            };
+            if !is_ordered && !is_whole {
+                return Ok(());
+            }
+            idle_pages += 1;
+            if let Some(key) = page.objects.iter().map(|object| &object.key).max().filter(|key| **key > highest) {
+                (highest, idle_pages) = (key.clone(), 0);
+            }
+            if idle_pages > MAX_IDLE_PAGES {
+                return Err(Failure::new(PackReason::ListFailed, "the store gives pages without end, and no new key"));
+            }
+
+            let last = page.objects.last().map_or_else(|| reached.clone(), |object| object.key.clone());
+            let token = page.next.filter(|_| through.is_none_or(|through| last.as_str() < through));
+            let upto = if token.is_some() { Some(last.as_str()) } else { through };
+            let mut objects = page.objects;
+            objects.retain(|object| {
+                let is_in_range = through.is_none_or(|through| object.key.as_str() <= through);
+                is_in_range && spec.covers(&object.key) && !is_directory_marker(&object.key, object.size)
+            });
+            let next = async {
+                match &token {
+                    Some(token) => Some(store.list(prefix, None, Some(token)).await),
+                    None => None,
+                }
+            };
+            let (next, compared) =
+                tokio::join!(next, self.compare(objects, is_ordered.then_some((&reached, upto)), candidates));
+            compared?;
+            let Some(next) = next else { return Ok(()) };
+            (page, reached) = (next?, last);
+        }
+    }
+
+    /// Sends on what is new or changed. `span` is the keys that the page accounts for, if it is in order.
+    async fn compare(
+        &self,
+        objects: Vec<Listed>,
+        span: Option<(&str, Option<&str>)>,
+        candidates: &Sender<Candidate>,
+    ) -> Result<(), Failure> {
+        let Session { spec, catalog, ledger, .. } = self.session;
+        let mut rows = match span {
+            Some((after, upto)) => self.rows_in(after, upto, &objects).await?,
+            None => catalog.lookup(&objects.iter().map(|object| object.key.clone()).collect::<Vec<_>>()).await?,
+        };
+        ledger.listed(objects.len());
+        for Listed { key, etag, size, last_modified } in objects {
+            match rows.remove(&key) {
+                Some(row) if row.is_settled_for(&etag, size, last_modified, spec.format) => {
+                    ledger.stands(&key, row.state, &row.reason)
+                }
+                row => _ = candidates.send(Candidate { key, row, found_by: FoundBy::Listing }).await,
+            }
+        }
+        Ok(())
+    }
+
+    /// The rows of the listed objects. The other rows in the span are noted as unlisted.
+    async fn rows_in(
+        &self,
+        after: &str,
+        upto: Option<&str>,
+        objects: &[Listed],
+    ) -> Result<HashMap<String, Known>, Failure> {
+        let Session { spec, catalog, .. } = self.session;
+        let (mut after, mut listed) = (after.to_owned(), HashMap::new());
+        loop {
+            let rows = catalog.scan(&spec.source.prefix, &after, upto).await?;
+            let more_after = rows.get(SCAN_ROWS - 1).map(|last| last.key.clone());
+            for row in rows {
+                if objects.binary_search_by(|object| object.key.cmp(&row.key)).is_ok() {
+                    listed.insert(row.key.clone(), row);
+                } else if row.state != State::Missing && spec.covers(&row.key) {
+                    self.found.lock().note_unlisted(row);
+                }
+            }
+            let Some(last) = more_after else { return Ok(listed) };
+            after = last;
+        }
+    }
+}

@@ -1,0 +1,301 @@
+//! One StepPolicy in force: its breaker with the steps that wait on it, and its two queues.
+
+use std::{collections::BTreeMap, sync::Arc, task::Waker};
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+
+use super::Series;
+use crate::limits::{
+    breaker::Breaker,
+    bulkhead::{Compartment, Permit},
+    rate::Bucket,
+};
+use crate::{
+    api::{Circuit, StepPolicy, StepPolicySpec},
+    runtime,
+};
+
+pub struct Policy {
+    pub series: Arc<Series>,
+    state: Mutex<State>,
+    bucket: Bucket,
+    compartment: Arc<Compartment>,
+}
+
+struct State {
+    spec: StepPolicySpec,
+    breaker: Breaker,
+    /// The steps that the breaker blocks, the next probe first.
+    parked: BTreeMap<Turn, Waker>,
+    /// Those who hold a valid passage, by its epoch and turn.
+    passed: BTreeMap<(u64, u64), Waker>,
+    turns: u64,
+    is_retired: bool,
+    /// Has the policy's status brought up to date.
+    controller: Option<Waker>,
+}
+
+/// Whether the call must not be resent, which puts it last; then the order of arrival.
+type Turn = (bool, u64);
+
+/// A blocked step's place among those that wait on a breaker.
+pub struct Parked {
+    policy: Arc<Policy>,
+    turn: Turn,
+}
+
+/// A call that the breaker has let through. If it is dropped unreported, it says nothing of the dependency.
+pub struct Passage {
+    policy: Arc<Policy>,
+    epoch: u64,
+    turn: u64,
+    is_healthy: Option<bool>,
+    pub is_probe: bool,
+}
+
+impl Policy {
+    pub(super) fn new(object: &StepPolicy, series: Arc<Series>) -> Arc<Self> {
+        let stored = object.status.as_ref().filter(|_| object.spec.circuit_breaker.is_some());
+        let opened_at = stored.and_then(|status| match status.circuit? {
+            Circuit::Closed => None,
+            Circuit::Open => status.opened_at.or(Some(runtime::now())),
+            // The probe was abandoned with the process that sent it.
+            Circuit::HalfOpen => Some(runtime::now()),
+        });
+        if opened_at.is_some() {
+            series.circuit(Some(Circuit::Open));
+        }
+        let (spec, breaker) = (StepPolicySpec::default(), Breaker::new(opened_at));
+        let state = Mutex::new(State {
+            spec,
+            breaker,
+            parked: BTreeMap::new(),
+            passed: BTreeMap::new(),
+            turns: 0,
+            is_retired: false,
+            controller: None,
+        });
+        let policy =
+            Arc::new(Self { state, bucket: Bucket::default(), compartment: Compartment::new(series.clone()), series });
+        policy.edit(&object.spec);
+        policy
+    }
+
+    /// Permits, queues and the breaker's state are kept.
+    pub(super) fn edit(&self, spec: &StepPolicySpec) {
+        self.change(|state| {
+            if state.spec.circuit_breaker.is_some() && spec.circuit_breaker.is_none() {
+                if state.breaker.circuit() != Circuit::Closed {
+                    state.breaker.close();
+                }
+                self.series.circuit(None);
+            }
+            state.spec = spec.clone();
+        });
+        self.bucket.edit(spec.rate_limit);
+        self.compartment.edit(spec.bulkhead);
+    }
+
+    /// The object is gone. All who wait are woken, and find that out.
+    pub(super) fn retire(&self) {
+        self.series.remove();
+        self.state.lock().is_retired = true;
+        self.edit(&StepPolicySpec::default());
+    }
+
+    pub fn spec(&self) -> StepPolicySpec {
+        self.state.lock().spec.clone()
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.state.lock().breaker.circuit() != Circuit::Closed
+    }
+
+    /// Every change goes through here, so a transition is published once, under the lock that made it.
+    fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state.lock();
+        let before = state.breaker.circuit();
+        let result = change(&mut state);
+        let circuit = state.breaker.circuit();
+        if circuit != before {
+            if state.spec.circuit_breaker.is_some() {
+                self.series.circuit(Some(circuit));
+                tracing::info!(
+                    namespace = self.series.namespace,
+                    policy = self.series.policy,
+                    circuit = circuit.as_str(),
+                    "the circuit changed"
+                );
+            }
+            state.controller.iter().for_each(Waker::wake_by_ref);
+            // All at once: if each woke only the next in its queue, the probe would wait for as many drives in a row.
+            let epoch = state.breaker.epoch();
+            state.passed.extract_if(..(epoch, 0), |_, _| true).for_each(|(_, waker)| waker.wake());
+            state.parked.values().filter(|_| circuit == Circuit::Closed).for_each(Waker::wake_by_ref);
+        }
+        result
+    }
+
+    /// For the controller: calls the next probe if the break is over. Gives the state, when the break
+    /// began, and when to attend again.
+    pub(super) fn attend(
+        &self,
+        controller: &Waker,
+        now: Timestamp,
+    ) -> (Option<Circuit>, Option<Timestamp>, Option<Timestamp>) {
+        let mut state = self.state.lock();
+        state.controller = Some(controller.clone());
+        state.call_probe(now);
+        let circuit = state.spec.circuit_breaker.map(|_| state.breaker.circuit());
+        (circuit, state.breaker.opened_at(), state.probe_at().filter(|at| *at > now))
+    }
+
+    /// Asks the breaker. After a break it lets one call through: that of the step whose turn it is.
+    /// `waker` is woken if the passage ceases to be valid.
+    pub fn pass(self: &Arc<Self>, parked: Option<&Parked>, waker: &Waker, now: Timestamp) -> Option<Passage> {
+        let own_turn = parked.filter(|parked| Arc::ptr_eq(&parked.policy, self)).map(|parked| &parked.turn);
+        self.change(|state| {
+            let is_probe = state.is_break_over(now) && state.parked.keys().next() == own_turn;
+            if is_probe {
+                state.breaker.begin_probe();
+            } else if state.breaker.circuit() != Circuit::Closed {
+                return None;
+            } else if state.spec.circuit_breaker.is_some() {
+                self.series.first_circuit();
+            }
+            state.turns += 1;
+            let (epoch, turn) = (state.breaker.epoch(), state.turns);
+            state.passed.insert((epoch, turn), waker.clone());
+            Some(Passage { policy: self.clone(), epoch, turn, is_healthy: None, is_probe })
+        })
+    }
+
+    pub fn park(self: &Arc<Self>, is_resendable: bool, waker: &Waker, now: Timestamp) -> Parked {
+        let mut state = self.state.lock();
+        state.turns += 1;
+        let turn = (!is_resendable, state.turns);
+        state.parked.insert(turn, waker.clone());
+        state.call_probe(now);
+        Parked { policy: self.clone(), turn }
+    }
+
+    /// A place in the bulkhead for a Job that is under way already.
+    pub fn occupy(&self) -> Permit {
+        self.compartment.occupy()
+    }
+
+    /// Waits for a token. `on_wait` is called first if there is none.
+    pub async fn take_token(&self, on_wait: impl FnOnce()) {
+        self.bucket.take(on_wait).await;
+    }
+
+    /// Waits for a place in the bulkhead; `None` at once if its queue is full. `on_wait` is called first if it queues.
+    pub async fn take_permit(&self, on_wait: impl FnOnce()) -> Option<Permit> {
+        self.compartment.enter(on_wait).await
+    }
+}
+
+impl State {
+    fn probe_at(&self) -> Option<Timestamp> {
+        self.breaker.probe_at(self.spec.circuit_breaker.as_ref()?)
+    }
+
+    fn is_break_over(&self, now: Timestamp) -> bool {
+        self.probe_at().is_some_and(|at| at <= now)
+    }
+
+    fn call_probe(&self, now: Timestamp) {
+        self.parked.values().next().filter(|_| self.is_break_over(now)).into_iter().for_each(Waker::wake_by_ref);
+    }
+}
+
+impl Parked {
+    /// Whether the policy that it waits on is still the one in force.
+    pub fn is_current(&self) -> bool {
+        !self.policy.state.lock().is_retired
+    }
+
+    pub fn is_called_to_probe(&self, now: Timestamp) -> bool {
+        let state = self.policy.state.lock();
+        state.is_break_over(now) && state.parked.keys().next() == Some(&self.turn)
+    }
+}
+
+impl Drop for Parked {
+    fn drop(&mut self) {
+        let mut state = self.policy.state.lock();
+        state.parked.remove(&self.turn);
+        state.call_probe(runtime::now());
+    }
+}
+
+impl Passage {
+    /// Whether the breaker is still in the state that let it through.
+    pub fn is_valid_for(&self, policy: &Arc<Policy>) -> bool {
+        Arc::ptr_eq(&self.policy, policy) && policy.state.lock().breaker.epoch() == self.epoch
+    }
+
+    pub fn report(mut self, is_healthy: Option<bool>) {
+        self.is_healthy = is_healthy;
+    }
+}
+
+impl Drop for Passage {
+    fn drop(&mut self) {
+        self.policy.change(|state| {
+            state.passed.remove(&(self.epoch, self.turn));
+            if let Some(settings) = &state.spec.circuit_breaker {
+                state.breaker.record(settings, self.epoch, self.is_healthy, runtime::now());
+            }
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        sync::atomic::{AtomicUsize, Ordering},
+        task::Wake,
+    };
+
+    use super::*;
+    use crate::{controllers::policy::metrics::PolicyMetrics, telemetry::Metrics};
+
+    #[derive(Default)]
+    struct Wakes(AtomicUsize);
+
+    impl Wake for Wakes {
+        fn wake(self: Arc<Self>) {
+            self.0.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+
+    fn with_breaker() -> Arc<Policy> {
+        let spec = serde_saphyr::from_str("circuitBreaker: {minimumCalls: 1}").unwrap();
+        Policy::new(&StepPolicy::new("p", spec), PolicyMetrics::new(&Metrics::new()).series("n", "p"))
+    }
+
+    #[test]
+    fn removing_a_closed_breaker_costs_nobody_their_place() {
+        let policy = with_breaker();
+        let passage = policy.pass(None, Waker::noop(), runtime::now()).unwrap();
+        policy.edit(&StepPolicySpec::default());
+        assert!(passage.is_valid_for(&policy));
+    }
+
+    #[test]
+    fn opening_wakes_all_who_still_hold_a_passage_at_once_and_only_once() {
+        let (policy, wakes) = (with_breaker(), Arc::new(Wakes::default()));
+        let (waker, count) = (Waker::from(wakes.clone()), || wakes.0.load(Ordering::Relaxed));
+        let pass = |now| policy.pass(None, &waker, now).unwrap();
+
+        let [gone, failing, _queued @ ..] = [runtime::now(); 5].map(pass);
+        drop(gone);
+        failing.report(Some(false));
+        assert_eq!((policy.is_open(), count()), (true, 3));
+
+        let probe = pass(Timestamp::MAX);
+        assert_eq!((probe.is_probe, count()), (true, 3));
+    }
+}

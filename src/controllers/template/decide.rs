@@ -1,0 +1,134 @@
+//! One drive of one ExecutionTemplate: whether it is fit to run, and which run is due. Pure.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+
+use super::Clock;
+use crate::{
+    api::{
+        ConcurrencyPolicy, Execution, ExecutionTemplate, ExecutionTemplateSpec, ExecutionTemplateStatus, Health,
+        Standing, marks,
+    },
+    engine::{InvalidSpec, Plan, sizes},
+    runs::Run,
+};
+
+const HISTORY_LIMIT: u32 = 10;
+
+#[derive(Default)]
+pub struct Decision {
+    /// To be stored only once `start` exists.
+    pub status: ExecutionTemplateStatus,
+    pub start: Option<Execution>,
+    pub cancel: Vec<String>,
+    /// The runs whose start the stored status records.
+    pub recorded: Vec<String>,
+    /// Names, each with its UID.
+    pub delete: Vec<(String, String)>,
+}
+
+/// All the checks of a template. Gives its schedule's clock.
+pub fn check(spec: &ExecutionTemplateSpec, now: Timestamp) -> Result<Option<Clock>, InvalidSpec> {
+    sizes::check_bytes(sizes::stored_bytes(spec))?;
+    Plan::compile((&spec.steps, &spec.finally))?;
+    spec.schedule.as_ref().map(|schedule| Clock::new(schedule, now)).transpose()
+}
+
+pub fn decide(
+    template: &ExecutionTemplate,
+    checked: Result<Option<&Clock>, &InvalidSpec>,
+    runs: &BTreeMap<String, Arc<Run>>,
+    now: Timestamp,
+) -> Decision {
+    let stored = template.status.clone().unwrap_or_default();
+    let mut decision = Decision {
+        status: ExecutionTemplateStatus { next_scheduled_at: None, ..stored.clone() },
+        ..Decision::default()
+    };
+    let is_recorded = |run: &Run| run.unrecorded.is_some() && run.scheduled_at <= stored.last_scheduled_at;
+    decision.recorded = runs.iter().filter(|(_, run)| is_recorded(run)).map(|(name, _)| name.clone()).collect();
+    let (schedule, clock) = match (&template.spec.schedule, checked) {
+        (_, Err(invalid)) => {
+            return decision.conclude(template, Health::Stalled, Some(("InvalidSpec", invalid.to_string())), now);
+        }
+        (Some(schedule), Ok(Some(clock))) => (schedule, clock),
+        _ => return decision.conclude(template, Health::Ready, None, now),
+    };
+
+    let mut ended: Vec<_> = runs.iter().filter(|(_, run)| run.has_ended() && run.unrecorded.is_none()).collect();
+    ended.sort_by_key(|(_, run)| std::cmp::Reverse(run.scheduled_at));
+    let surplus = ended.into_iter().skip(schedule.history_limit.unwrap_or(HISTORY_LIMIT) as usize);
+    decision.delete = surplus.map(|(name, run)| (name.clone(), run.uid.clone())).collect();
+    if schedule.suspend {
+        return decision.conclude(template, Health::Ready, None, now);
+    }
+
+    // A new line, or the end of a suspension, counts from now. A time that was already due stays so.
+    let first = template.creation_timestamp().filter(|_| stored.conditions.is_empty()).and_then(|at| clock.after(at.0));
+    let Some(missed) = stored.next_scheduled_at.or(first).filter(|next| *next <= now) else {
+        decision.status.next_scheduled_at = clock.after(now.max(stored.last_scheduled_at.unwrap_or(now)));
+        return decision.conclude(template, Health::Ready, None, now);
+    };
+    let due = clock.at_or_before(now).unwrap_or(missed).max(missed);
+    let earlier = runs.iter().filter(|(_, run)| !run.has_ended() && run.scheduled_at != Some(due));
+    match (schedule.concurrency_policy, earlier.clone().find(|(_, run)| run.is_active())) {
+        (Some(ConcurrencyPolicy::Forbid), Some((name, _))) => {
+            decision.status.next_scheduled_at = Some(missed);
+            let message = format!("the next run waits for Execution {name} to end");
+            return decision.conclude(template, Health::Ready, Some(("AwaitingRun", message)), now);
+        }
+        (Some(ConcurrencyPolicy::Replace), _) => {
+            decision.cancel = earlier.filter(|(_, run)| !run.is_cancelled).map(|(name, _)| name.clone()).collect();
+        }
+        _ => {}
+    }
+    decision.start = Some(run_of(&template.name_any(), due, clock));
+    (decision.status.last_scheduled_at, decision.status.next_scheduled_at) = (Some(due), clock.after(now));
+    decision.conclude(template, Health::Ready, None, now)
+}
+
+fn run_of(template: &str, due: Timestamp, clock: &Clock) -> Execution {
+    let stamp = due.strftime("%Y%m%d-%H%M").to_string();
+    let mut name = marks::suffixed(template, &stamp);
+    if name != format!("{template}-{stamp}") {
+        name = marks::derived(template, &format!("{template}/{stamp}"));
+    }
+    let mut execution = Execution::from_template(&name, template);
+    execution.labels_mut().insert(marks::SCHEDULE.to_owned(), marks::label(template));
+    execution.annotations_mut().insert(marks::SCHEDULED_AT.to_owned(), clock.local(due));
+    execution
+}
+
+impl Decision {
+    /// The run could not be created, so its time is still due.
+    pub fn start_failed(mut self, template: &ExecutionTemplate, problem: &str, now: Timestamp) -> Self {
+        self.status.next_scheduled_at = self.status.last_scheduled_at;
+        self.status.last_scheduled_at = template.status.as_ref().and_then(|stored| stored.last_scheduled_at);
+        self.conclude(
+            template,
+            Health::Reconciling,
+            Some(("StartFailed", format!("cannot start the run that is due: {problem}"))),
+            now,
+        )
+    }
+
+    fn conclude(
+        mut self,
+        template: &ExecutionTemplate,
+        health: Health,
+        cause: Option<(&str, String)>,
+        now: Timestamp,
+    ) -> Self {
+        let conditions = template.status.as_ref().map(|stored| stored.conditions.clone()).unwrap_or_default();
+        let mut standing = Standing { conditions, ..Standing::default() };
+        standing.acknowledge_spec(&template.metadata);
+        self.status.reason = cause.as_ref().map(|(reason, _)| (*reason).to_owned());
+        let (reason, message) = cause.unwrap_or(("Valid", String::new()));
+        standing.conclude(health, reason, &message, now);
+        let Standing { observed_generation, message, conditions, .. } = standing;
+        self.status = ExecutionTemplateStatus { observed_generation, message, conditions, ..self.status };
+        self
+    }
+}

@@ -1,0 +1,104 @@
+//! How steps end early: by a deadline, a cancel, or another step's failure.
+
+use jiff::Timestamp;
+
+use super::graph::Graph;
+use crate::{
+    api::{Key, Phase, Reason, StepPhase, StepStatus},
+    engine::Cause,
+};
+
+impl Graph<'_, '_> {
+    fn own_deadline(&self, step: usize) -> Option<Timestamp> {
+        Some(self.spec(step.into()).deadline?.after(self.steps[step].started_at?))
+    }
+
+    /// The step's own deadline, or outside `finally` the Execution's, whichever comes first.
+    pub fn deadline(&self, key: Key) -> Option<Timestamp> {
+        let executions = self.execution.deadline_at().filter(|_| key.step < self.plan.finally);
+        self.own_deadline(key.step).into_iter().chain(executions).min()
+    }
+
+    pub fn overdue(&self, step: usize) -> Option<Cause> {
+        let deadline = self.own_deadline(step).filter(|at| *at <= self.now).and(self.spec(step.into()).deadline)?;
+        Some(Cause::new(Reason::DeadlineExceeded, format!("its deadline of {deadline} passed")))
+    }
+
+    /// Whether the step has a failure that is not excused. An item's counts at once, while others still run.
+    pub fn is_fatal(&self, step: usize) -> bool {
+        let (status, has_failed) = (&self.steps[step], |work: &StepStatus| work.phase == StepPhase::Failed);
+        !self.spec(step.into()).continue_on_error && (has_failed(status) || status.work().iter().any(has_failed))
+    }
+
+    /// Of these steps, the one that was the first to fail without excuse.
+    pub fn first_fatal(&self, steps: std::ops::Range<usize>) -> Option<&StepStatus> {
+        let fatal = steps.filter(|step| self.is_fatal(*step)).map(|step| &self.steps[step]);
+        fatal.min_by_key(|step| step.finished_at.unwrap_or(Timestamp::MAX))
+    }
+
+    pub fn find_outcome(&self) -> Option<Phase> {
+        let steps = &self.steps[..self.plan.finally];
+        if self.first_fatal(0..steps.len()).is_some() {
+            Some(Phase::Failed)
+        } else if self.lack().is_none() && steps.iter().all(|step| step.phase.is_final()) {
+            Some(Phase::Succeeded)
+        } else if self.execution.spec.cancel {
+            Some(Phase::Cancelled)
+        } else {
+            self.is_past_deadline().then_some(Phase::Failed)
+        }
+    }
+
+    fn is_past_deadline(&self) -> bool {
+        self.execution.deadline_at().is_some_and(|deadline| deadline <= self.now)
+    }
+
+    /// Ends the steps that are left once the outcome is known. After a failure, calls and pods that are under way
+    /// end by themselves, and their results are recorded; a cancel or a deadline stops those too.
+    pub fn wind_down(&mut self) {
+        let cause = match (self.outcome, self.first_fatal(0..self.plan.finally)) {
+            (None | Some(Phase::Succeeded), _) => return,
+            (Some(Phase::Cancelled), _) => Cause::new(Reason::ExecutionCancelled, "the Execution was cancelled"),
+            (_, Some(failed)) => Cause::new(Reason::ExecutionFailed, format!("step {:?} failed", failed.name)),
+            (_, None) => Cause::new(Reason::ExecutionFailed, "the Execution's deadline passed"),
+        };
+        let stops_all = self.execution.spec.cancel || self.is_past_deadline();
+        let finally = self.plan.finally;
+        for key in self.keys(|step| !step.phase.is_final()).into_iter().filter(|key| key.step < finally) {
+            let step = &self[key];
+            let is_under_way = match step.open_job() {
+                Some(job) => {
+                    job.created_at.is_some()
+                        && (step.phase == StepPhase::Running || step.is_polled_job())
+                        && step.pod_started_at >= job.created_at
+                }
+                None => step.in_flight_since().is_some(),
+            };
+            match self.overdue(key.step) {
+                Some(overdue) => self.stop(key, overdue),
+                None if stops_all || !is_under_way => self.stop(key, cause.clone()),
+                None => {}
+            }
+        }
+        (0..self.plan.finally).for_each(|step| self.sum_up_items(step, Some(&cause)));
+    }
+
+    /// Ends a step or an item now; or, if it has a Job, once that has stopped.
+    pub fn stop(&mut self, key: Key, cause: Cause) {
+        let now = self.now;
+        let step = &mut self[key];
+        match step.job.as_mut().filter(|job| job.ended_at.is_none()) {
+            Some(job) if job.stopped_at.is_some() => {}
+            Some(job) => {
+                (job.stopped_at, step.wake_at) = (Some(now), None);
+                step.enter(StepPhase::Running, Some(cause));
+            }
+            None => self.end_early(key, cause),
+        }
+    }
+
+    pub fn end_early(&mut self, key: Key, cause: Cause) {
+        let is_others_doing = matches!(cause.reason, Reason::ExecutionFailed | Reason::ExecutionCancelled);
+        self.end(key, if is_others_doing { StepPhase::Cancelled } else { StepPhase::Failed }, Some(cause));
+    }
+}

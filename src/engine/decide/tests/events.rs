@@ -1,0 +1,79 @@
+use super::*;
+use crate::engine::{self, Awaited};
+
+#[test]
+fn an_event_that_arrives_before_its_step_starts_is_taken_then() {
+    let mut run = Simulation::start("steps: [{name: s, sleep: 1m}, {name: e, needs: [s], event: {type: paid}}]");
+    run.append("{id: e1, type: paid, data: {amount: 7}}").drive();
+    run.wait(60);
+    assert_eq!(run.step("e").output, Some(json!({"id": "e1", "type": "paid", "data": {"amount": 7}})));
+    assert_eq!(run.phase(), Phase::Succeeded);
+}
+
+#[test]
+fn a_gap_names_the_missing_id_and_appending_it_repairs_the_chain() {
+    let mut run = Simulation::start("steps: [{name: ship, event: {type: packed}}]");
+    run.append("{id: e3, type: packed, prev: e2}").drive();
+    assert_eq!(run.status().reason, Some(Reason::ChainGap));
+    assert_eq!(run.status().standing.message, r#"step "ship": event "e3" follows "e2", which never arrived"#);
+    run.append("{id: e2, type: other}").drive();
+    assert_eq!(run.phase(), Phase::Succeeded);
+}
+
+#[test]
+fn each_event_is_taken_once_and_the_earlier_in_the_chain_first() {
+    let mut run = Simulation::start(
+        "steps: [{name: a, event: {type: t}}, {name: b, event: {type: t}}, {name: c, event: {type: t}}]",
+    );
+    run.append("{id: second, type: t, prev: first}").append("{id: first, type: t}").drive();
+    let taken = ["a", "b", "c"].map(|step| run.step(step).event_id.as_deref());
+    assert_eq!(taken, [Some("first"), Some("second"), None]);
+}
+
+#[test]
+fn an_event_on_which_match_cannot_be_evaluated_is_passed_over_and_mentioned() {
+    let mut run = Simulation::start("{params: {n: 2}, steps: [{name: a, event: {match: event.data.n == params.n}}]}");
+    run.append("{id: stray, type: t}").append("{id: other, type: t, data: {n: 1}}").drive();
+    assert_eq!(run.status().reason, Some(Reason::AwaitingEvent));
+    assert!(
+        run.status().standing.message.contains(r#"on event "stray", spec.steps[0].event.match: no such key "data""#)
+    );
+    run.append("{id: right, type: t, data: {n: 2}}").drive();
+    assert_eq!(run.step("a").event_id.as_deref(), Some("right"));
+}
+
+#[test]
+fn what_is_awaited_is_a_type_the_id_that_is_missing_or_the_end_of_a_loop() {
+    for (events, awaited, words) in [
+        (&[][..], Awaited::Type(Some("t".to_owned())), "no event of type"),
+        (
+            &["{id: c, type: t, prev: b}", "{id: b, type: other, prev: a}"],
+            Awaited::Id("a".to_owned()),
+            r#"event "c" comes after "b"; that follows "a""#,
+        ),
+        (&["{id: a, type: t, prev: b}", "{id: b, type: other, prev: a}"], Awaited::NoLoop, "leads into a loop"),
+    ] {
+        let mut run = Simulation::start("steps: [{name: a, event: {type: t}}, {name: b, sleep: 1h}]");
+        events.iter().for_each(|event| _ = run.append(event).drive());
+        assert_eq!([0, 1].map(|step| engine::awaited(&run.execution, step.into())), [Some(awaited), None]);
+        assert!(run.step("a").message.contains(words), "{}", run.step("a").message);
+    }
+}
+
+#[test]
+fn a_match_that_costs_too_much_fails_its_step() {
+    let costly = "event.data.all(a, event.data.all(b, event.data.all(c, true)))";
+    let mut run = Simulation::start(&format!("steps: [{{name: a, event: {{match: '{costly}'}}}}]"));
+    run.append(&json!({"id": "e", "type": "t", "data": vec![0; 500]}).to_string()).drive();
+    assert_eq!((run.phase(), run.status().reason), (Phase::Failed, Some(Reason::ExpressionFailed)));
+}
+
+#[test]
+fn a_blocked_step_reads_the_chain_again_only_when_the_spec_has_changed() {
+    let mut run = Simulation::start("steps: [{name: ship, event: {type: packed}}]");
+    run.append("{id: e1, type: packed}").execution.metadata.generation = Some(1);
+    run.poll();
+    assert_eq!(run.phase(), Phase::Blocked);
+    run.edit(|_| {});
+    assert_eq!(run.phase(), Phase::Succeeded);
+}

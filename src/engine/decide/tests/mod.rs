@@ -1,0 +1,42 @@
+//! The rules, on the pure core and a given clock.
+
+mod budget;
+mod calls;
+mod events;
+mod graph;
+mod halt;
+mod items;
+mod jobs;
+mod observations;
+mod policies;
+mod properties;
+mod specs;
+mod timers;
+
+use serde_json::json;
+
+use crate::{
+    api::{Phase, Reason, Stage, StepPhase},
+    engine::{Admission, Cause, ErrorCode, Note, Outcome, Sight, steps::job::State},
+    simulate::{Simulation, answer, sight},
+};
+
+const UNTIL: &str = "{name: poll, http: {url: 'http://host', until: response.body.done}}";
+
+fn not_yet() -> Outcome {
+    answer(200, json!({"done": false}))
+}
+
+fn done() -> Outcome {
+    answer(200, json!({"done": true}))
+}
+
+fn job(more: &str) -> Simulation {
+    Simulation::start(&format!(
+        "{{giveUp: {{maxNoops: 3}}, steps: [{{name: a, job: {{container: {{image: i}}}}, {more}}}]}}"
+    ))
+}
+
+fn stuck(reason: Reason, message: &str) -> State {
+    State::Stuck(Cause::new(reason, message))
+}

@@ -1,0 +1,293 @@
+//! What a Job and its pods say of an attempt. Only these few facts of each are kept in memory.
+
+use jiff::Timestamp;
+use k8s_openapi::api::{
+    batch::v1::Job,
+    core::v1::{ContainerStatus, Pod},
+};
+use kube::ResourceExt;
+use serde_json::Value;
+
+use crate::{
+    api::{Duration, Reason, text},
+    engine::Cause,
+};
+
+/// How long a Job may have no pod before that is looked into.
+const POD_DUE: Duration = Duration::from_secs(3);
+/// How long a pod may take to start before it counts as blocked; and how long one that has crashed before must
+/// stay up to count as running, so that a crash loop lifts no tombstone.
+const SETTLING: Duration = Duration::from_secs(60);
+/// A little over Kubernetes' longest wait before it replaces a failed pod.
+const BETWEEN_PODS: Duration = Duration::from_secs(660);
+/// How long pods that were told to stop are waited for. Those on a lost node never go.
+pub const STOPPING: Duration = Duration::from_secs(300);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct JobFacts {
+    pub name: String,
+    pub uid: String,
+    /// The UID of the object that controls it.
+    pub owner: String,
+    created_at: Timestamp,
+    is_suspended: bool,
+    /// With Kubernetes' words if it failed, unless they only count its failed pods.
+    end: Option<Result<(), Option<String>>>,
+    /// Since when it has only waited for its pods to stop, before it fails.
+    doomed_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodFacts {
+    pub name: String,
+    pub uid: String,
+    /// The name of the Job that controls it.
+    pub job: String,
+    created_at: Timestamp,
+    /// When a container last exited, if one has.
+    exited_at: Option<Timestamp>,
+    has_crashed: bool,
+    stage: PodStage,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum PodStage {
+    Starting(String),
+    Stuck(Cause),
+    RunningSince(Timestamp),
+    /// With its termination message.
+    Succeeded(String),
+    Failed(String),
+}
+
+/// An attempt as the cluster shows it now.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sight {
+    pub state: State,
+    /// Whether a pod of it has started.
+    pub has_run: bool,
+    /// When the state changes by the clock alone.
+    pub changes_at: Option<Timestamp>,
+    /// The UID of the object whose Kubernetes Events may hold a better cause than `state` does.
+    pub ask: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum State {
+    /// Neither running nor known to be stuck.
+    Starting,
+    /// Suspended, as by a queue that is yet to admit it.
+    Queued,
+    Running,
+    Stuck(Cause),
+    Succeeded(Value),
+    Failed(String),
+    Absent {
+        has_pods: bool,
+    },
+}
+
+impl JobFacts {
+    pub fn of(job: &Job) -> Self {
+        let conditions = || job.status.iter().flat_map(|status| status.conditions.iter().flatten());
+        let holding = |type_: &str| conditions().find(|it| it.type_ == type_ && it.status == "True");
+        let failed = holding("Failed").map(|it| {
+            let is_a_count = it.reason.as_deref() == Some("BackoffLimitExceeded");
+            Err(it.message.clone().or(it.reason.clone()).filter(|_| !is_a_count))
+        });
+        let owner = job.owner_references().iter().find(|owner| owner.controller == Some(true));
+        Self {
+            name: job.name_any(),
+            uid: job.uid().unwrap_or_default(),
+            owner: owner.map(|owner| owner.uid.clone()).unwrap_or_default(),
+            created_at: job.creation_timestamp().map(|time| time.0).unwrap_or_default(),
+            is_suspended: job.spec.as_ref().is_some_and(|spec| spec.suspend == Some(true)),
+            end: holding("Complete").map(|_| Ok(())).or(failed),
+            doomed_at: holding("FailureTarget").and_then(|it| Some(it.last_transition_time.as_ref()?.0)),
+        }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.end.is_some()
+    }
+}
+
+impl PodFacts {
+    pub fn of(pod: &Pod) -> Self {
+        let status = pod.status.clone().unwrap_or_default();
+        // The statuses are sorted by name, and the first container of the spec is the one that speaks for the pod.
+        let mut containers = status.container_statuses.unwrap_or_default();
+        let first = pod.spec.as_ref().and_then(|spec| spec.containers.first());
+        containers.sort_by_key(|container| first.is_none_or(|first| first.name != container.name));
+        containers.extend(status.init_container_statuses.unwrap_or_default());
+        let states = || containers.iter().filter_map(|container| container.state.as_ref());
+
+        let unscheduled = status.conditions.iter().flatten().find(|condition| {
+            condition.type_ == "PodScheduled" && condition.reason.as_deref() == Some("Unschedulable")
+        });
+        let stage = match status.phase.as_deref() {
+            Some("Succeeded") => PodStage::Succeeded(
+                states().find_map(|state| state.terminated.as_ref()?.message.clone()).unwrap_or_default(),
+            ),
+            Some("Failed") => {
+                let causes = status.message.or(status.reason).into_iter().chain(containers.iter().find_map(exit));
+                PodStage::Failed(text::message(&Vec::from_iter(causes).join("; ")))
+            }
+            _ if let Some(condition) = unscheduled => {
+                PodStage::Stuck(Cause::new(Reason::Unschedulable, condition.message.clone().unwrap_or_default()))
+            }
+            _ if let Some(cause) = containers.iter().find_map(stuck) => PodStage::Stuck(cause),
+            _ => match states().filter_map(|state| state.running.as_ref()?.started_at.as_ref()).map(|at| at.0).max() {
+                Some(since) => PodStage::RunningSince(since),
+                // The kubelet holds the last phase back until the pod's sandbox has stopped.
+                None if status.phase.as_deref() == Some("Running") && states().all(|state| state.waiting.is_none()) => {
+                    PodStage::Starting("stopping".to_owned())
+                }
+                None => PodStage::Starting(
+                    states().find_map(|state| state.waiting.as_ref()?.reason.clone()).unwrap_or("Pending".to_owned()),
+                ),
+            },
+        };
+        let owner = pod.owner_references().iter().find(|owner| owner.kind == "Job");
+        let created_at = pod.creation_timestamp().map(|time| time.0).unwrap_or_default();
+        let ends = states().filter_map(|state| state.terminated.as_ref()?.finished_at.as_ref());
+        Self {
+            name: pod.name_any(),
+            uid: pod.uid().unwrap_or_default(),
+            job: owner.map(|owner| owner.name.clone()).unwrap_or_default(),
+            created_at,
+            exited_at: ends.map(|at| at.0).max(),
+            has_crashed: containers.iter().any(|container| container.restart_count > 0),
+            stage,
+        }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        matches!(self.stage, PodStage::Succeeded(_) | PodStage::Failed(_))
+    }
+
+    fn has_run(&self) -> bool {
+        self.has_crashed
+            || self.exited_at.is_some()
+            || !matches!(self.stage, PodStage::Starting(_) | PodStage::Stuck(_))
+    }
+
+    /// Since when none of its containers has run, if none does now.
+    fn idle_since(&self) -> Timestamp {
+        self.exited_at.unwrap_or(self.created_at)
+    }
+}
+
+/// How a container last failed: its exit code, a reason such as OOMKilled, and its termination message.
+fn exit(container: &ContainerStatus) -> Option<String> {
+    let mut states = container.state.iter().chain(&container.last_state);
+    let end = states.find_map(|state| state.terminated.as_ref()).filter(|end| end.exit_code != 0)?;
+    let reason = end.reason.as_ref().filter(|reason| *reason != "Error").map(|reason| format!(" ({reason})"));
+    let message = end.message.as_ref().map(|message| format!(": {}", message.trim()));
+    let (reason, message) = (reason.unwrap_or_default(), message.unwrap_or_default());
+    Some(format!("container {:?} exited with code {}{reason}{message}", container.name, end.exit_code))
+}
+
+/// The kubelet flaps between two words for a failed pull. Here they are one.
+fn stuck(container: &ContainerStatus) -> Option<Cause> {
+    let waiting = container.state.as_ref()?.waiting.as_ref()?;
+    let reason = match waiting.reason.as_deref()? {
+        "ErrImagePull" | "ImagePullBackOff" | "RegistryUnavailable" => Reason::ImagePullBackOff,
+        "ErrImageNeverPull" => Reason::ErrImageNeverPull,
+        "InvalidImageName" => Reason::InvalidImageName,
+        "CreateContainerConfigError" => Reason::CreateContainerConfigError,
+        "CreateContainerError" | "RunContainerError" => Reason::CreateContainerError,
+        "CrashLoopBackOff" => return Some(Cause::new(Reason::CrashLoopBackOff, exit(container).unwrap_or_default())),
+        _ => return None,
+    };
+    Some(Cause::new(reason, text::message(waiting.message.as_deref().unwrap_or_default())))
+}
+
+impl Sight {
+    pub fn new(job: Option<&JobFacts>, pods: &[&PodFacts], now: Timestamp) -> Self {
+        let has_run = pods.iter().any(|pod| pod.has_run());
+        let mut sight = Self { state: State::Starting, has_run, changes_at: None, ask: None };
+        let newest_first = {
+            let mut pods = pods.to_vec();
+            pods.sort_by_key(|pod| std::cmp::Reverse((pod.created_at, &pod.name)));
+            pods
+        };
+        let stages = || newest_first.iter().map(|pod| &pod.stage);
+        let failure = stages().find_map(|stage| if let PodStage::Failed(why) = stage { Some(why) } else { None });
+        sight.state = match job {
+            None => State::Absent { has_pods: pods.iter().any(|pod| !pod.has_ended()) },
+            Some(JobFacts { end: Some(Ok(())), .. }) => {
+                let message =
+                    stages().find_map(|stage| if let PodStage::Succeeded(text) = stage { Some(text) } else { None });
+                State::Succeeded(message.map_or(Value::Null, |message| output(message)))
+            }
+            Some(JobFacts { end: Some(Err(words)), .. }) => {
+                let causes =
+                    Vec::from_iter(words.iter().chain(failure).map(String::as_str).filter(|it| !it.is_empty()));
+                let unknown = "its pod was deleted with its exit code, as in a drain or under restartPolicy: OnFailure";
+                State::Failed(if causes.is_empty() { unknown.to_owned() } else { causes.join("; ") })
+            }
+            Some(JobFacts { doomed_at: Some(at), .. }) if STOPPING.after(*at) <= now => {
+                State::Failed(format!("its pods have not stopped in {STOPPING}, as when their node is lost"))
+            }
+            Some(JobFacts { is_suspended: true, .. }) => State::Queued,
+            Some(job) => sight.under_way(job, &newest_first, failure, now),
+        };
+        sight
+    }
+
+    fn under_way(&mut self, job: &JobFacts, pods: &[&PodFacts], failure: Option<&String>, now: Timestamp) -> State {
+        self.changes_at = job.doomed_at.map(|at| STOPPING.after(at));
+        let mut has_passed = |moment: Timestamp| {
+            self.changes_at = self.changes_at.into_iter().chain((moment > now).then_some(moment)).min();
+            moment <= now
+        };
+        let is_up = |pod: &&PodFacts| match pod.stage {
+            PodStage::RunningSince(since) => {
+                !(pod.has_crashed || failure.is_some()) || has_passed(SETTLING.after(since))
+            }
+            _ => false,
+        };
+        if pods.iter().any(is_up) {
+            return State::Running;
+        }
+        let mut stuck = pods.iter().filter_map(|pod| match &pod.stage {
+            PodStage::Stuck(cause) => Some(Cause::new(cause.reason, format!("pod {}: {}", pod.name, cause.message))),
+            _ => None,
+        });
+        if let Some(cause) = stuck.next() {
+            return State::Stuck(cause);
+        }
+        // Of the pods that have not ended, the oldest. Between two pods, it is the Job that has something to explain.
+        let (due, uid, message) = match pods.iter().rfind(|pod| !pod.has_ended()) {
+            Some(pod @ PodFacts { stage: PodStage::Starting(word), name, uid, .. }) => {
+                (SETTLING.after(pod.idle_since()), uid, format!("pod {name} is still {word}"))
+            }
+            Some(_) => return State::Starting,
+            None if pods.is_empty() => {
+                (POD_DUE.after(job.created_at), &job.uid, format!("Job {} has no pod", job.name))
+            }
+            None => {
+                (BETWEEN_PODS.after(pods[0].idle_since()), &job.uid, format!("Job {} has no further pod", job.name))
+            }
+        };
+        if !has_passed(due) {
+            return State::Starting;
+        }
+        self.ask = Some(uid.clone());
+        State::Stuck(Cause::new(Reason::PodPending, message))
+    }
+
+    /// Takes in the newest warning about the object that `ask` names.
+    pub fn hear(&mut self, warning: &str) {
+        if let State::Stuck(cause) = &mut self.state {
+            let reason = if warning.contains(" is forbidden") { Reason::Forbidden } else { cause.reason };
+            *cause = Cause::new(reason, format!("{}: {warning}", cause.message));
+        }
+    }
+}
+
+fn output(message: &str) -> Value {
+    let message = message.trim();
+    serde_json::from_str(message).unwrap_or_else(|_| if message.is_empty() { Value::Null } else { message.into() })
+}

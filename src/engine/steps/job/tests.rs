@@ -1,0 +1,158 @@
+use jiff::Timestamp;
+
+use super::*;
+use crate::simulate::Simulation;
+
+/// The Job that a step asks for, or why there is none.
+fn manifest(params: Value, job: &str) -> Result<Value, String> {
+    let mut run = Simulation::start(&format!("{{params: {params}, steps: [{{name: a, job: {job}}}]}}"));
+    run.launched.pop().ok_or_else(|| run.status().standing.message.clone())
+}
+
+#[test]
+fn a_container_becomes_an_owned_job_that_kubernetes_does_not_retry() {
+    let job = manifest(json!({}), "{container: {image: i}}").unwrap();
+    assert_eq!(
+        (&job["metadata"]["ownerReferences"][0]["uid"], &job["spec"]["backoffLimit"]),
+        (&json!("uid"), &json!(0))
+    );
+    assert_eq!(
+        job["spec"]["template"]["spec"],
+        json!({"containers": [{"name": "main", "image": "i"}], "restartPolicy": "Never"})
+    );
+    assert_eq!(job["spec"]["template"]["metadata"]["labels"], job["metadata"]["labels"]);
+}
+
+#[test]
+fn a_value_takes_the_type_of_its_place_and_is_safe_from_expansion() {
+    let job = manifest(
+        json!({"n": 3, "text": "$(X) ${{ 1 }}", "words": ["$(X)", 2]}),
+        "{jobSpec: {parallelism: '${{ params.n }}', template: {spec: {containers: [{name: c, image: 'i:${{ params.n }}',
+          args: '${{ params.words }}', workingDir: '${{ params.text }}',
+          startupProbe: {exec: {command: '${{ params.words }}'}},
+          env: [{name: A, value: '${{ params.n }}'}, {name: T, value: '$(A) $${{ params.text }}'}]}]}}}}",
+    );
+    let spec = &job.unwrap()["spec"];
+    let expected = json!({
+        "name": "c", "image": "i:3", "args": ["$$(X)", "2"], "workingDir": "$(X) ${{ 1 }}",
+        "startupProbe": {"exec": {"command": ["$$(X)", "2"]}},
+        "env": [{"name": "A", "value": "3"}, {"name": "T", "value": "$(A) $$$$(X) $${{ 1 }}"}],
+    });
+    assert_eq!((&spec["parallelism"], &spec["template"]["spec"]["containers"][0]), (&json!(3), &expected));
+}
+
+#[test]
+fn an_expression_in_a_shells_script_is_refused_and_one_beside_it_is_not() {
+    for (words, is_refused) in [
+        ("command: [sh, -c, 'echo X']", true),
+        ("command: [/bin/bash, -eo, pipefail, -c], args: ['echo X']", true),
+        ("command: [env, bash, -lc, --, 'X']", true),
+        ("args: [-c, 'echo X']", true),
+        ("command: [sh, -c, 'echo \"$1\"', sh, 'X']", false),
+        ("command: [gzip, -c, 'X']", false),
+    ] {
+        let job = manifest(
+            json!({"x": 1}),
+            &format!("{{container: {{image: i, {}}}}}", words.replace('X', "${{ params.x }}")),
+        );
+        assert_eq!(
+            job.err().map(|message| message.contains("pass it through env")),
+            is_refused.then_some(true),
+            "{words}"
+        );
+    }
+}
+
+#[test]
+fn what_can_be_seen_to_be_wrong_is_refused_with_its_field() {
+    for (job, words) in [
+        ("{container: {image: i, comand: [x]}}", "job.container.comand: unknown field; did you mean \"command\"?"),
+        ("{container: {image: i, env: [{name: A, value: 3}]}}", "env[0].value: this must be a string"),
+        ("{container: {image: i, command: 'ls -l'}}", "container.command: this must be a list"),
+        ("{container: {image: i, command: [sh, -c, 'cat $(F)'], env: [{name: F, value: '${{ 1 }}'}]}}", "read \"$F\""),
+        ("{container: {name: c}}", "image is missing"),
+        ("{jobSpec: {ttlSecondsAfterFinished: 5}}", "use spec.ttl"),
+    ] {
+        let message = manifest(json!({}), job).unwrap_err();
+        assert!(message.contains(words), "{message}");
+    }
+}
+
+/// What a Job with these conditions, and one pod with this status, say so many seconds after both were created.
+fn state(conditions: &str, pod: &str, seconds: i64) -> State {
+    let job = format!("{{metadata: {{name: j}}, status: {{conditions: [{conditions}]}}}}");
+    let job = JobFacts::of(&serde_saphyr::from_str(&job).unwrap());
+    let pod = Some(pod).filter(|pod| !pod.is_empty()).map(|pod| format!("{{metadata: {{name: p}}, status: {pod}}}"));
+    let pod = pod.map(|pod| PodFacts::of(&serde_saphyr::from_str(&pod).unwrap()));
+    Sight::new(Some(&job), &Vec::from_iter(&pod), Timestamp::from_second(seconds).unwrap()).state
+}
+
+fn pod(phase: &str, restarts: u32, state: &str) -> String {
+    format!("{{phase: {phase}, containerStatuses: [{{name: main, restartCount: {restarts}, state: {state}}}]}}")
+}
+
+#[test]
+fn a_pod_that_does_not_run_is_stuck_with_its_own_cause() {
+    let waiting = |reason| pod("Pending", 0, &format!("{{waiting: {{reason: {reason}}}}}"));
+    let unschedulable = "{conditions: [{type: PodScheduled, status: 'False', reason: Unschedulable}]}";
+    for (pod, seconds, expected) in [
+        (waiting("ErrImagePull"), 0, Some(Reason::ImagePullBackOff)),
+        (waiting("CreateContainerConfigError"), 0, Some(Reason::CreateContainerConfigError)),
+        (unschedulable.to_owned(), 0, Some(Reason::Unschedulable)),
+        (waiting("ContainerCreating"), 59, None),
+        (waiting("ContainerCreating"), 60, Some(Reason::PodPending)),
+        (String::new(), 2, None),
+        (String::new(), 3, Some(Reason::PodPending)),
+    ] {
+        let reason = if let State::Stuck(cause) = state("", &pod, seconds) { Some(cause.reason) } else { None };
+        assert_eq!(reason, expected, "{pod}");
+    }
+}
+
+#[test]
+fn a_container_that_has_crashed_counts_as_running_only_once_it_stays_up() {
+    let up = |restarts| pod("Running", restarts, "{running: {startedAt: '1970-01-01T00:00:00Z'}}");
+    assert_eq!(
+        [state("", &up(0), 0), state("", &up(1), 59), state("", &up(1), 60)],
+        [State::Running, State::Starting, State::Running]
+    );
+}
+
+#[test]
+fn an_end_gives_the_termination_message_or_the_exit_code() {
+    for (message, output) in [("{\"a\": 1}", json!({"a": 1})), ("plain ", json!("plain")), ("", Value::Null)] {
+        let ended = pod("Succeeded", 0, &format!("{{terminated: {{exitCode: 0, message: '{message}'}}}}"));
+        assert_eq!(state("{type: Complete, status: 'True'}", &ended, 0), State::Succeeded(output));
+    }
+    let killed = pod("Failed", 0, "{terminated: {exitCode: 137, reason: OOMKilled}}");
+    let why = "container \"main\" exited with code 137 (OOMKilled)".to_owned();
+    assert_eq!(state("{type: Failed, status: 'True'}", &killed, 0), State::Failed(why));
+}
+
+#[test]
+fn a_failure_keeps_what_the_job_knows_beyond_its_pod() {
+    let why = |reason: &str, pod: &str| {
+        format!("{:?}", state(&format!("{{type: Failed, status: 'True', reason: {reason}, message: words}}"), pod, 0))
+    };
+    let stopped = pod("Failed", 0, "{terminated: {exitCode: 143}}");
+    assert!(why("DeadlineExceeded", &stopped).contains("words; container"));
+    assert!(!why("BackoffLimitExceeded", &stopped).contains("words"));
+    assert!(why("BackoffLimitExceeded", "").contains("its pod was deleted"));
+}
+
+#[test]
+fn an_old_pod_whose_container_has_just_exited_is_not_stuck() {
+    for phase in ["Running", "Pending"] {
+        let exited = pod(phase, 0, "{terminated: {exitCode: 0, finishedAt: '1970-01-01T01:00:00Z'}}");
+        assert_eq!(state("", &exited, 3659), State::Starting);
+        assert!(matches!(state("", &exited, 3660), State::Stuck(_)));
+    }
+}
+
+#[test]
+fn a_failing_job_whose_pod_never_stops_has_failed_after_five_minutes() {
+    let doomed = "{type: FailureTarget, status: 'True', lastTransitionTime: '1970-01-01T00:00:00Z'}";
+    let lost = pod("Running", 0, "{running: {startedAt: '1970-01-01T00:00:00Z'}}");
+    assert_eq!(state(doomed, &lost, 299), State::Running);
+    assert!(matches!(state(doomed, &lost, 300), State::Failed(why) if why.contains("node is lost")));
+}

@@ -1,0 +1,4 @@
+//! The kinds of steps.
+
+pub mod http;
+pub mod job;

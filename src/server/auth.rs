@@ -1,0 +1,141 @@
+//! Who may use a route: the bearer of a Kubernetes token whose owner may `patch` the object.
+
+use std::{
+    any::TypeId,
+    collections::HashMap,
+    net::IpAddr,
+    num::NonZeroU32,
+    time::{Duration, Instant},
+};
+
+use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
+use http::{HeaderMap, StatusCode, header};
+use k8s_openapi::api::{
+    authentication::v1::{TokenReview, TokenReviewSpec, UserInfo},
+    authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec},
+};
+use kube::{Api, Client, api::PostParams};
+use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
+
+use super::{Refusal, Target};
+use crate::{limits::Shares, runtime::Kind};
+
+/// How long a revoked token or permission may go on working. Refusals are not remembered.
+const REMEMBERED_FOR: Duration = Duration::from_secs(10);
+const MAX_REMEMBERED: usize = 10_000;
+/// Requests a second: unreviewed ones from one address, and allowed ones for one kind in one namespace.
+const RATE: NonZeroU32 = NonZeroU32::new(200).unwrap();
+
+pub struct Gatekeeper {
+    client: Client,
+    /// By a hash of the token and the object, when the permission was seen.
+    allowed: Mutex<HashMap<[u8; 32], Instant>>,
+    /// The requests of a burst wait for the review of the first, instead of each asking for one.
+    reviewing: Shares,
+    reviews: DefaultKeyedRateLimiter<IpAddr>,
+    requests: DefaultKeyedRateLimiter<(TypeId, String)>,
+}
+
+pub fn bearer_token(headers: &HeaderMap) -> Result<&str, Refusal> {
+    let credentials = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    match credentials {
+        Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") && !token.trim().is_empty() => Ok(token.trim()),
+        _ => Err(Refusal::new(StatusCode::UNAUTHORIZED, "send a token as \"Authorization: Bearer TOKEN\"")),
+    }
+}
+
+fn too_many<E>(_: E) -> Refusal {
+    Refusal::new(StatusCode::TOO_MANY_REQUESTS, "too many requests; send it again shortly")
+}
+
+impl Gatekeeper {
+    pub fn new(client: Client) -> Self {
+        let quota = Quota::per_second(RATE);
+        Self {
+            client,
+            allowed: Mutex::default(),
+            reviewing: Shares::each(1),
+            reviews: RateLimiter::keyed(quota),
+            requests: RateLimiter::keyed(quota),
+        }
+    }
+
+    /// `is_fixed_token` says whether the object itself names this token. It is asked only if need be.
+    pub async fn admit<K: Kind>(
+        &self,
+        peer: IpAddr,
+        token: &str,
+        target: &Target,
+        is_fixed_token: impl Future<Output = bool>,
+    ) -> Result<(), Refusal> {
+        let key: [u8; 32] =
+            Sha256::digest(format!("{}/{}/{}/{token}", K::plural(&()), target.namespace, target.name)).into();
+        let _turn = self.reviewing.acquire(&hex::encode(key)).await;
+        if self.allowed.lock().get(&key).is_none_or(|seen| seen.elapsed() > REMEMBERED_FOR) {
+            self.reviews.check_key(&peer).map_err(too_many)?;
+            self.forget_old();
+            if !is_fixed_token.await {
+                self.authorize::<K>(self.authenticate(token).await?, target).await?;
+            }
+            self.allowed.lock().insert(key, Instant::now());
+        }
+        Ok(())
+    }
+
+    pub fn throttle<K: Kind>(&self, target: &Target) -> Result<(), Refusal> {
+        self.requests.check_key(&(TypeId::of::<K>(), target.namespace.clone())).map_err(too_many)
+    }
+
+    fn forget_old(&self) {
+        let mut allowed = self.allowed.lock();
+        if allowed.len() + self.reviews.len() + self.requests.len() >= MAX_REMEMBERED {
+            allowed.clear();
+            self.reviews.retain_recent();
+            self.requests.retain_recent();
+        }
+    }
+
+    /// A token for the audience `redrive` is the safer kind: it is worth nothing at the API server.
+    async fn authenticate(&self, token: &str) -> Result<UserInfo, Refusal> {
+        for audiences in [Some(vec!["redrive".to_owned()]), None] {
+            let spec = TokenReviewSpec { token: Some(token.to_owned()), audiences };
+            let review = TokenReview { spec, ..TokenReview::default() };
+            let review = Api::all(self.client.clone()).create(&PostParams::default(), &review).await?;
+            if let Some(user) =
+                review.status.filter(|status| status.authenticated == Some(true)).and_then(|status| status.user)
+            {
+                return Ok(user);
+            }
+        }
+        Err(Refusal::new(StatusCode::UNAUTHORIZED, "this token is not valid"))
+    }
+
+    async fn authorize<K: Kind>(&self, user: UserInfo, target: &Target) -> Result<(), Refusal> {
+        let attributes = ResourceAttributes {
+            verb: Some("patch".to_owned()),
+            group: Some(K::group(&()).into_owned()),
+            resource: Some(K::plural(&()).into_owned()),
+            namespace: Some(target.namespace.clone()),
+            name: Some(target.name.clone()),
+            ..ResourceAttributes::default()
+        };
+        let UserInfo { username, uid, groups, extra } = user;
+        let spec = SubjectAccessReviewSpec {
+            user: username.clone(),
+            uid,
+            groups,
+            extra,
+            resource_attributes: Some(attributes),
+            non_resource_attributes: None,
+        };
+        let review = SubjectAccessReview { spec, ..SubjectAccessReview::default() };
+        let review = Api::all(self.client.clone()).create(&PostParams::default(), &review).await?;
+        if review.status.is_some_and(|status| status.allowed) {
+            return Ok(());
+        }
+        let (who, Target { namespace, name }) = (username.unwrap_or_default(), target);
+        let message = format!("{who:?} may not patch {} {name:?} in the namespace {namespace:?}", K::kind(&()));
+        Err(Refusal::new(StatusCode::FORBIDDEN, message))
+    }
+}
