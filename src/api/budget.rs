@@ -41,14 +41,14 @@ pub struct GiveUp {
 
 /// A [`Backoff`] and a [`GiveUp`] with every default filled in.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Terms {
+pub(crate) struct BackoffConfig {
     pub poll_interval: Duration,
     pub max_backoff: Duration,
     pub max_noops: u32,
     pub max_stall: Duration,
 }
 
-impl Terms {
+impl BackoffConfig {
     /// An Execution's, unless the operator's flags say otherwise.
     pub const EXECUTION: Self = Self {
         poll_interval: Duration::from_secs(8),
@@ -156,16 +156,16 @@ impl Budget {
     }
 
     /// The moment from which a no-op gives up by the clock.
-    pub(crate) fn stall_ends_at(&self, terms: &Terms) -> Option<Timestamp> {
-        self.since.filter(|_| !terms.max_stall.is_zero()).map(|since| terms.max_stall.after(since))
+    pub(crate) fn stall_ends_at(&self, backoff_config: &BackoffConfig) -> Option<Timestamp> {
+        self.since.filter(|_| !backoff_config.max_stall.is_zero()).map(|since| backoff_config.max_stall.after(since))
     }
 
     /// The bound that one more no-op would reach.
-    pub(crate) fn bound_of_next_noop(&self, terms: &Terms, now: Timestamp) -> Option<Bound> {
-        if terms.max_noops > 0 && self.noops.saturating_add(1) >= terms.max_noops {
+    pub(crate) fn bound_of_next_noop(&self, backoff_config: &BackoffConfig, now: Timestamp) -> Option<Bound> {
+        if backoff_config.max_noops > 0 && self.noops.saturating_add(1) >= backoff_config.max_noops {
             return Some(Bound::MaxNoops);
         }
-        self.stall_ends_at(terms).filter(|end| *end <= now).map(|_| Bound::MaxStall)
+        self.stall_ends_at(backoff_config).filter(|end| *end <= now).map(|_| Bound::MaxStall)
     }
 
     /// The work advanced: the one thing, besides giving up, that refills the budget. A poll under
@@ -181,11 +181,11 @@ impl Budget {
 
     /// Sets the time of the next poll. This can only bring a poll forward, so no number of drives
     /// postpones one.
-    pub(crate) fn schedule_poll(&mut self, terms: &Terms, now: Timestamp) {
+    pub(crate) fn schedule_poll(&mut self, backoff_config: &BackoffConfig, now: Timestamp) {
         self.stall(now);
-        let by_backoff = terms.wait(self.noops).after(now);
+        let by_backoff = backoff_config.wait(self.noops).after(now);
         // Once the stall's end has passed, giving up is being put off, and polling "at that moment" would spin.
-        let by_stall = self.stall_ends_at(terms).filter(|end| *end > now);
+        let by_stall = self.stall_ends_at(backoff_config).filter(|end| *end > now);
         self.next_poll_at = [self.next_poll_at, Some(by_backoff), by_stall].into_iter().flatten().min();
     }
 
@@ -210,16 +210,16 @@ impl Budget {
     /// A poll ended without progress. Either the next one is scheduled, or the budget has run out
     /// and is freed.
     #[must_use]
-    pub(crate) fn spend_noop(&mut self, terms: &Terms, now: Timestamp, noop: Noop) -> Option<GaveUp> {
+    pub(crate) fn spend_noop(&mut self, backoff_config: &BackoffConfig, now: Timestamp, noop: Noop) -> Option<GaveUp> {
         let bound = match noop {
-            Noop::Tried => self.bound_of_next_noop(terms, now),
-            Noop::CutOff => self.bound_of_next_noop(terms, self.poll_started_at.unwrap_or(now)),
+            Noop::Tried => self.bound_of_next_noop(backoff_config, now),
+            Noop::CutOff => self.bound_of_next_noop(backoff_config, self.poll_started_at.unwrap_or(now)),
             Noop::Overlapped => None,
         };
         self.noops = self.noops.saturating_add(1);
         self.stop_polling();
         let Some(bound) = bound else {
-            self.schedule_poll(terms, now);
+            self.schedule_poll(backoff_config, now);
             return None;
         };
         let stalled = now.duration_since(self.since.unwrap_or(now)).as_secs().unsigned_abs();
@@ -233,18 +233,23 @@ impl Budget {
 mod tests {
     use super::*;
 
-    const DEFAULTS: Terms = Terms::EXECUTION;
+    const DEFAULTS: BackoffConfig = BackoffConfig::EXECUTION;
 
     /// Polls on time until the budget runs out or `polls` are made. Gives each wait in seconds.
-    fn poll(budget: &mut Budget, terms: &Terms, polls: usize, noop: Noop) -> (Vec<i64>, Option<GaveUp>) {
+    fn poll(
+        budget: &mut Budget,
+        backoff_config: &BackoffConfig,
+        polls: usize,
+        noop: Noop,
+    ) -> (Vec<i64>, Option<GaveUp>) {
         let (mut now, mut waits) = (Timestamp::UNIX_EPOCH, Vec::new());
-        budget.schedule_poll(terms, now);
+        budget.schedule_poll(backoff_config, now);
         while waits.len() < polls {
             let due = budget.next_poll_at().unwrap();
             waits.push(due.duration_since(now).as_secs());
             now = due;
             budget.begin_poll(now);
-            if let Some(gave_up) = budget.spend_noop(terms, now, noop) {
+            if let Some(gave_up) = budget.spend_noop(backoff_config, now, noop) {
                 return (waits, Some(gave_up));
             }
         }
@@ -262,28 +267,28 @@ mod tests {
 
     #[test]
     fn ten_thousand_noops_with_the_bounds_off_wait_the_cap() {
-        let terms = Terms { max_noops: 0, max_stall: Duration::default(), ..DEFAULTS };
+        let backoff_config = BackoffConfig { max_noops: 0, max_stall: Duration::default(), ..DEFAULTS };
         let mut budget = Budget::default();
-        let (waits, gave_up) = poll(&mut budget, &terms, 10_000, Noop::Tried);
+        let (waits, gave_up) = poll(&mut budget, &backoff_config, 10_000, Noop::Tried);
         assert_eq!((budget.noops(), gave_up), (10_000, None));
         assert!(waits[4..].iter().all(|wait| *wait == 120));
-        assert_eq!(terms.wait(u32::MAX), terms.max_backoff);
+        assert_eq!(backoff_config.wait(u32::MAX), backoff_config.max_backoff);
     }
 
     #[test]
     fn a_cap_below_the_interval_gives_the_interval() {
-        assert_eq!(Terms { max_backoff: Duration::default(), ..DEFAULTS }.wait(3), DEFAULTS.poll_interval);
+        assert_eq!(BackoffConfig { max_backoff: Duration::default(), ..DEFAULTS }.wait(3), DEFAULTS.poll_interval);
     }
 
     #[test]
     fn the_last_poll_is_pulled_in_to_the_end_of_the_stall() {
-        let terms = Terms { max_stall: Duration::from_secs(30), ..DEFAULTS };
-        assert_eq!(poll(&mut Budget::default(), &terms, 10, Noop::Tried).0, [8, 16, 6]);
+        let backoff_config = BackoffConfig { max_stall: Duration::from_secs(30), ..DEFAULTS };
+        assert_eq!(poll(&mut Budget::default(), &backoff_config, 10, Noop::Tried).0, [8, 16, 6]);
     }
 
     #[test]
     fn while_giving_up_is_put_off_polls_keep_to_the_backoff() {
-        let terms = Terms { max_stall: Duration::from_secs(30), ..DEFAULTS };
-        assert_eq!(poll(&mut Budget::default(), &terms, 5, Noop::Overlapped), (vec![8, 16, 6, 64, 120], None));
+        let backoff_config = BackoffConfig { max_stall: Duration::from_secs(30), ..DEFAULTS };
+        assert_eq!(poll(&mut Budget::default(), &backoff_config, 5, Noop::Overlapped), (vec![8, 16, 6, 64, 120], None));
     }
 }

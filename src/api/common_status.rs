@@ -14,7 +14,7 @@ const TOMBSTONED: &str = "Tombstoned";
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
-pub struct Standing {
+pub struct CommonStatus {
     /// The generation of the spec that this status answers; -1 until the operator has seen the object.
     #[serde(default = "unobserved")]
     pub observed_generation: i64,
@@ -35,11 +35,14 @@ pub struct Standing {
     pub conditions: Vec<Condition>,
 }
 
+/// The name under which [`CommonStatus`] was first released.
+pub type Standing = CommonStatus;
+
 pub(super) fn unobserved() -> i64 {
     -1
 }
 
-impl Default for Standing {
+impl Default for CommonStatus {
     fn default() -> Self {
         Self {
             observed_generation: unobserved(),
@@ -81,7 +84,7 @@ pub(crate) enum Stage {
     Error,
 }
 
-impl Standing {
+impl CommonStatus {
     /// Whether polling has ended until the next real event.
     pub fn is_tombstoned(&self) -> bool {
         self.holds(TOMBSTONED)
@@ -98,7 +101,7 @@ impl Standing {
     }
 
     /// The cause, the count and the cure, while the object is tombstoned.
-    pub(crate) fn epitaph(&self) -> Option<&str> {
+    pub(crate) fn tombstone_message(&self) -> Option<&str> {
         self.condition(TOMBSTONED).filter(|_| self.is_tombstoned()).map(|condition| condition.message.as_str())
     }
 

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    Backoff, Duration, Event, ExecutionStatus, ExecutionTemplateSpec, GiveUp, Phase, Step, StepStatus, Terms, is_unset,
-    marks, schema,
+    Backoff, BackoffConfig, Duration, Event, ExecutionStatus, ExecutionTemplateSpec, GiveUp, Phase, Step, StepStatus,
+    is_unset, marks, schema,
 };
 
 /// The steps to run, and how long to keep trying when they are blocked.
@@ -125,7 +125,7 @@ impl Execution {
     }
 
     /// The name of a template that it has yet to copy.
-    pub(crate) fn lacks_template(&self) -> Option<&str> {
+    pub(crate) fn missing_template(&self) -> Option<&str> {
         self.spec.template.as_deref().filter(|_| self.template().is_none())
     }
 
@@ -154,7 +154,7 @@ impl Execution {
         defaults.chain(&self.spec.params).map(|(name, value)| (name.clone(), value.clone())).collect()
     }
 
-    pub(crate) fn terms(&self, defaults: Terms) -> Terms {
+    pub(crate) fn backoff_config(&self, defaults: BackoffConfig) -> BackoffConfig {
         let shared = self.template().map(|template| defaults.overridden_by(&template.backoff, &template.give_up));
         shared.unwrap_or(defaults).overridden_by(&self.spec.backoff, &self.spec.give_up)
     }

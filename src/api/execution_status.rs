@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ExecutionTemplateSpec, Key, Standing, StepStatus, schema, words};
+use super::{CommonStatus, ExecutionTemplateSpec, StepKey, StepStatus, schema, words};
 
 /// What the Execution has done so far, and what holds it up.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -41,13 +41,13 @@ pub struct ExecutionStatus {
     pub template: Option<Arc<ExecutionTemplateSpec>>,
     /// The budget and the conditions.
     #[serde(flatten)]
-    pub standing: Standing,
+    pub standing: CommonStatus,
 }
 
 impl ExecutionStatus {
     /// All that makes calls, runs Jobs or waits: each step, or in place of one with `forEach`, its listed items.
-    pub(crate) fn work(&self) -> impl Iterator<Item = (Key, &StepStatus)> {
-        Key::all(&self.steps)
+    pub(crate) fn work(&self) -> impl Iterator<Item = (StepKey, &StepStatus)> {
+        StepKey::all(&self.steps)
     }
 
     /// The ids of the events that have been taken.

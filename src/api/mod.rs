@@ -21,8 +21,8 @@ mod template;
 pub(crate) mod text;
 
 pub use budget::{Backoff, Budget, GiveUp};
-pub(crate) use budget::{Bound, GaveUp, Noop, Terms};
-pub use common_status::Standing;
+pub(crate) use budget::{BackoffConfig, Bound, GaveUp, Noop};
+pub use common_status::{CommonStatus, Standing};
 pub(crate) use common_status::{Health, Stage};
 pub use duration::{Duration, InvalidDuration};
 pub use event::Event;
@@ -35,7 +35,7 @@ pub use policy::{
     Bulkhead, Circuit, CircuitBreaker, Exhausted, RateLimit, Retry, StepPolicy, StepPolicySpec, StepPolicyStatus,
 };
 pub use step::{EventStep, ForEach, HttpStep, JobStep, Method, SecretHeader, Step};
-pub(crate) use step_status::Key;
+pub(crate) use step_status::StepKey;
 pub use step_status::{Call, Items, JobStatus, StepPhase, StepStatus};
 pub use template::{ConcurrencyPolicy, ExecutionTemplate, ExecutionTemplateSpec, ExecutionTemplateStatus, Schedule};
 

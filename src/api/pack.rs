@@ -5,7 +5,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Backoff, Duration, GiveUp, PackReconcileStatus, Terms, is_unset, schema, words};
+use super::{Backoff, BackoffConfig, Duration, GiveUp, PackReconcileStatus, is_unset, schema, words};
 
 /// Which files to index, and where.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -179,8 +179,8 @@ impl Catalog {
 }
 
 impl PackReconcileSpec {
-    pub(crate) fn terms(&self) -> Terms {
-        let defaults = Terms {
+    pub(crate) fn backoff_config(&self) -> BackoffConfig {
+        let defaults = BackoffConfig {
             poll_interval: Duration::from_millis(500),
             max_backoff: Duration::from_secs(30),
             // With no interval, nothing else would ever run the owed pass.

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{OWED_AT, PackReconcile, Standing, words};
+use super::{CommonStatus, OWED_AT, PackReconcile, words};
 
 /// How the catalog stands against the bucket.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -50,7 +50,7 @@ pub struct PackReconcileStatus {
     pub trigger: Option<TriggerStatus>,
     /// The budget and the conditions.
     #[serde(flatten)]
-    pub standing: Standing,
+    pub standing: CommonStatus,
 }
 
 /// The Executions that a trigger has started, and is yet to start.

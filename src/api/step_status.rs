@@ -124,18 +124,18 @@ pub struct Items {
 
 /// A step by its position, or one of its items.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) struct Key {
+pub(crate) struct StepKey {
     pub step: usize,
     pub item: Option<usize>,
 }
 
-impl From<usize> for Key {
+impl From<usize> for StepKey {
     fn from(step: usize) -> Self {
         Self { step, item: None }
     }
 }
 
-impl Key {
+impl StepKey {
     pub fn all(steps: &[StepStatus]) -> impl Iterator<Item = (Self, &StepStatus)> {
         let each = steps.iter().enumerate();
         each.flat_map(|(step, status)| status.work().iter().map(move |work| (Self { step, item: work.index }, work)))

@@ -32,7 +32,7 @@ enum Rule {
 }
 
 #[derive(Clone, Debug)]
-pub struct Guard {
+pub struct EgressGuard {
     rules: Arc<[(IpNet, Rule)]>,
 }
 
@@ -47,7 +47,7 @@ impl EgressDenied {
     }
 }
 
-impl Guard {
+impl EgressGuard {
     pub fn new(allow: &[IpNet], deny: &[IpNet]) -> Self {
         let defaults = REFUSED_BY_DEFAULT.map(|range| (range.parse().expect("a CIDR"), Rule::RefusedByDefault));
         let allowed = allow.iter().map(|range| (*range, Rule::Allowed));
@@ -106,7 +106,7 @@ mod tests {
 
     fn allows(allow: &[&str], deny: &[&str], host: &str) -> bool {
         let ranges = |ranges: &[&str]| ranges.iter().map(|range| range.parse().unwrap()).collect::<Vec<_>>();
-        Guard::new(&ranges(allow), &ranges(deny)).check_url(&format!("http://{host}/").parse().unwrap()).is_ok()
+        EgressGuard::new(&ranges(allow), &ranges(deny)).check_url(&format!("http://{host}/").parse().unwrap()).is_ok()
     }
 
     #[test]

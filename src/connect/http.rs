@@ -30,24 +30,26 @@ use tokio::net::TcpStream;
 use tower::{BoxError, ServiceExt, util::BoxCloneSyncService};
 
 use crate::{
-    connect::{self, Guard, tls},
-    runtime::Tenure,
+    connect::{self, EgressGuard, tls},
+    runtime::LeaseGuard,
 };
 
 /// Shorter than the time after which NATs and load balancers forget a quiet connection.
 const KEEPALIVE: Duration = Duration::from_secs(15);
 
-pub struct Wire(legacy::Client<HttpsConnector<BoxCloneSyncService<Uri, Fenced, BoxError>>, Full<Bytes>>);
+pub struct HttpClient(
+    legacy::Client<HttpsConnector<BoxCloneSyncService<Uri, LeaderOnlyStream, BoxError>>, Full<Bytes>>,
+);
 
-impl Wire {
-    pub fn new(guard: Guard, tenure: Tenure) -> Self {
+impl HttpClient {
+    pub fn new(guard: EgressGuard, lease_guard: LeaseGuard) -> Self {
         let mut tcp = guard.connector();
         tcp.set_keepalive(Some(KEEPALIVE));
         tcp.set_keepalive_interval(Some(KEEPALIVE));
         tcp.set_keepalive_retries(Some(3));
         #[cfg(target_os = "linux")]
         tcp.set_tcp_user_timeout(Some(2 * KEEPALIVE));
-        let fenced = tcp.map_response(move |socket| Fenced { socket, tenure }).map_err(BoxError::from);
+        let fenced = tcp.map_response(move |socket| LeaderOnlyStream { socket, lease_guard }).map_err(BoxError::from);
         let https = hyper_rustls::HttpsConnectorBuilder::new()
             .with_tls_config(tls::client_config(None, tls::Verify::IssuerAndName).expect("it has no ca.crt to refuse"))
             .https_or_http()
@@ -76,14 +78,14 @@ fn was_not_taken(error: &(dyn Error + 'static)) -> bool {
     })
 }
 
-struct Fenced {
+struct LeaderOnlyStream {
     socket: TokioIo<TcpStream>,
-    tenure: Tenure,
+    lease_guard: LeaseGuard,
 }
 
-impl Write for Fenced {
+impl Write for LeaderOnlyStream {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        self.tenure.check().map_err(io::Error::other)?;
+        self.lease_guard.check().map_err(io::Error::other)?;
         Pin::new(&mut self.socket).poll_write(context, bytes)
     }
 
@@ -96,13 +98,13 @@ impl Write for Fenced {
     }
 }
 
-impl Read for Fenced {
+impl Read for LeaderOnlyStream {
     fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: ReadBufCursor) -> Poll<io::Result<()>> {
         Pin::new(&mut self.socket).poll_read(context, buffer)
     }
 }
 
-impl Connection for Fenced {
+impl Connection for LeaderOnlyStream {
     fn connected(&self) -> Connected {
         self.socket.connected()
     }

@@ -7,7 +7,7 @@ pub mod tls;
 
 use std::{error::Error, iter};
 
-pub use guard::{EgressDenied, Guard};
+pub use guard::{EgressDenied, EgressGuard};
 
 /// An error and its causes, outermost first.
 pub fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {

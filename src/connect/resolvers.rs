@@ -10,9 +10,9 @@ use aws_smithy_runtime_api::client::dns::{DnsFuture, ResolveDns, ResolveDnsError
 use futures::future::BoxFuture;
 use hyper_util::client::legacy::connect::{HttpConnector, dns::Name};
 
-use super::Guard;
+use super::EgressGuard;
 
-impl Guard {
+impl EgressGuard {
     /// Dials what the guard resolves, for `http` and for `https`.
     pub fn connector(self) -> HttpConnector<Self> {
         let mut tcp = HttpConnector::new_with_resolver(self);
@@ -22,7 +22,7 @@ impl Guard {
     }
 }
 
-impl ResolveDns for Guard {
+impl ResolveDns for EgressGuard {
     fn resolve_dns<'a>(&'a self, name: &'a str) -> DnsFuture<'a> {
         DnsFuture::new(async move {
             Ok(self.resolve(name, 0).await.map_err(ResolveDnsError::new)?.iter().map(SocketAddr::ip).collect())
@@ -30,7 +30,7 @@ impl ResolveDns for Guard {
     }
 }
 
-impl tower::Service<Name> for Guard {
+impl tower::Service<Name> for EgressGuard {
     type Response = std::vec::IntoIter<SocketAddr>;
     type Error = Box<dyn Error + Send + Sync>;
     type Future = BoxFuture<'static, Result<Self::Response, Self::Error>>;

@@ -14,13 +14,15 @@ pub mod sizes;
 pub(crate) mod steps;
 
 pub use callback::{Callback, Callbacks};
-pub use decide::{Admission, Awaited, Decision, Dispatch, Effect, Flight, Note, Observed, PolicyView, awaited, decide};
+pub use decide::{
+    Admission, Awaited, Decision, Effect, InFlightCall, Observed, OutgoingCall, PolicyView, StepEvent, awaited, decide,
+};
 pub use expr::{Expr, Scope};
 pub use outcome::{Outcome, Response};
 pub use plan::{InvalidSpec, Plan};
 pub use retry::ErrorCode;
 pub use steps::http::Request;
-pub use steps::job::{JobFacts, PodFacts, Sight};
+pub use steps::job::{JobFacts, JobObservation, PodFacts};
 
 use crate::api::Reason;
 

@@ -19,9 +19,9 @@ pub enum Outcome {
     /// The Job exists.
     Created,
     /// It had no effect, and may have one later: a Secret could not be read, or the Job could not be created.
-    Withheld(Cause),
+    NotSent(Cause),
     /// Making it again would not help.
-    Hopeless(Cause),
+    PermanentError(Cause),
 }
 
 #[derive(Clone, Debug)]
@@ -40,7 +40,7 @@ pub(super) enum Verdict {
     /// Its Job is under way.
     Launched,
     /// The same attempt is made at the next poll.
-    Withheld(Cause),
+    NotSent(Cause),
     /// It is tried again at the next poll.
     Blocked(Cause),
     /// It failed in a way that may pass.
@@ -60,7 +60,7 @@ impl Outcome {
         match self {
             Self::Answered(response) => Some(ErrorCode::of_status(response.status).is_none()),
             Self::TimedOut(_) | Self::Unanswered(_) => Some(false),
-            Self::Created | Self::Withheld(_) | Self::Hopeless(_) => None,
+            Self::Created | Self::NotSent(_) | Self::PermanentError(_) => None,
         }
     }
 }
@@ -85,8 +85,8 @@ impl Outcome {
             (Self::Answered(_) | Self::Created, _) => Verdict::Launched,
             (Self::TimedOut(message), _) => transient(Reason::TimedOut, message, ErrorCode::Timeout),
             (Self::Unanswered(message), _) => transient(Reason::CallFailed, message, ErrorCode::Connection),
-            (Self::Withheld(cause), _) => Verdict::Withheld(cause.clone()),
-            (Self::Hopeless(cause), _) => Verdict::Failed(cause.clone()),
+            (Self::NotSent(cause), _) => Verdict::NotSent(cause.clone()),
+            (Self::PermanentError(cause), _) => Verdict::Failed(cause.clone()),
         }
     }
 }

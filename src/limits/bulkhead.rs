@@ -8,14 +8,14 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::api::Bulkhead;
-use crate::controllers::policy::Series;
+use crate::controllers::policy::PolicySeries;
 
-pub struct Compartment {
+pub struct BulkheadLimiter {
     counts: Mutex<Counts>,
     /// Held by the first in the queue. It is fair, which is what keeps the order.
     front: tokio::sync::Mutex<()>,
     changed: Notify,
-    series: Arc<Series>,
+    series: Arc<PolicySeries>,
 }
 
 #[derive(Default)]
@@ -34,12 +34,12 @@ impl Counts {
 }
 
 /// Given back when it is dropped, however the attempt ended.
-pub struct Permit(Arc<Compartment>);
+pub struct BulkheadPermit(Arc<BulkheadLimiter>);
 
-struct Waiting<'a>(&'a Compartment);
+struct Waiting<'a>(&'a BulkheadLimiter);
 
-impl Compartment {
-    pub fn new(series: Arc<Series>) -> Arc<Self> {
+impl BulkheadLimiter {
+    pub fn new(series: Arc<PolicySeries>) -> Arc<Self> {
         Arc::new(Self { counts: Mutex::default(), front: Default::default(), changed: Notify::new(), series })
     }
 
@@ -49,16 +49,16 @@ impl Compartment {
     }
 
     /// A place for what is under way already, whether or not there is room.
-    pub fn occupy(self: &Arc<Self>) -> Permit {
+    pub fn occupy(self: &Arc<Self>) -> BulkheadPermit {
         self.counts.lock().inside += 1;
-        Permit(self.clone())
+        BulkheadPermit(self.clone())
     }
 
-    pub async fn enter(self: &Arc<Self>, on_wait: impl FnOnce()) -> Option<Permit> {
+    pub async fn enter(self: &Arc<Self>, on_wait: impl FnOnce()) -> Option<BulkheadPermit> {
         let _waiting = {
             let mut counts = self.counts.lock();
             if counts.waiting == 0 && counts.try_enter() {
-                return Some(Permit(self.clone()));
+                return Some(BulkheadPermit(self.clone()));
             }
             // Those for whom a place is already free are on their way in, and no longer take up the queue.
             let room = counts
@@ -76,7 +76,7 @@ impl Compartment {
         while !self.counts.lock().try_enter() {
             self.changed.notified().await;
         }
-        Some(Permit(self.clone()))
+        Some(BulkheadPermit(self.clone()))
     }
 }
 
@@ -88,7 +88,7 @@ impl Drop for Waiting<'_> {
     }
 }
 
-impl Drop for Permit {
+impl Drop for BulkheadPermit {
     fn drop(&mut self) {
         self.0.counts.lock().inside -= 1;
         self.0.changed.notify_one();

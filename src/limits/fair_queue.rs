@@ -10,18 +10,18 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// Each key queues by itself first. So however much one key has waiting, a newcomer finds at most
 /// that key's share ahead of it.
-pub struct Shares {
+pub struct FairQueue {
     each: usize,
     by_key: Mutex<HashMap<String, Weak<Semaphore>>>,
     total: Arc<Semaphore>,
 }
 
 /// Given back when it is dropped.
-pub struct Share {
+pub struct Permit {
     _permits: [OwnedSemaphorePermit; 2],
 }
 
-impl Shares {
+impl FairQueue {
     pub fn new(each: usize, total: usize) -> Self {
         Self { each, by_key: Mutex::default(), total: Arc::new(Semaphore::new(total)) }
     }
@@ -31,7 +31,7 @@ impl Shares {
         Self::new(each, Semaphore::MAX_PERMITS)
     }
 
-    pub fn acquire(&self, key: &str) -> impl Future<Output = Share> + Send + use<> {
+    pub fn acquire(&self, key: &str) -> impl Future<Output = Permit> + Send + use<> {
         let mut by_key = self.by_key.lock();
         let own = by_key.get(key).and_then(Weak::upgrade).unwrap_or_else(|| {
             let own = Arc::new(Semaphore::new(self.each));
@@ -41,7 +41,7 @@ impl Shares {
         });
         let total = self.total.clone();
         let permit = async |semaphore: Arc<Semaphore>| semaphore.acquire_owned().await.expect("it is never closed");
-        async move { Share { _permits: [permit(own).await, permit(total).await] } }
+        async move { Permit { _permits: [permit(own).await, permit(total).await] } }
     }
 }
 
@@ -50,14 +50,14 @@ mod tests {
     use std::task::Waker;
 
     use super::*;
-    use crate::limits::Ticket;
+    use crate::limits::Waiter;
 
     #[test]
     fn a_newcomer_does_not_wait_for_a_crowd() {
-        let shares = Shares::new(2, 2);
-        let mut crowd: Vec<_> = (0..100).map(|_| Ticket::new(shares.acquire("crowd"))).collect();
+        let shares = FairQueue::new(2, 2);
+        let mut crowd: Vec<_> = (0..100).map(|_| Waiter::new(shares.acquire("crowd"))).collect();
         assert_eq!(crowd.iter_mut().filter_map(|ticket| ticket.is_granted(Waker::noop()).then_some(())).count(), 2);
-        let mut newcomer = Ticket::new(shares.acquire("newcomer"));
+        let mut newcomer = Waiter::new(shares.acquire("newcomer"));
         assert!(!newcomer.is_granted(Waker::noop()));
         drop(crowd.remove(0));
         assert!(newcomer.is_granted(Waker::noop()));

@@ -7,7 +7,7 @@ pub mod rate;
 mod waiter;
 
 pub use self::{
-    bulkhead::Permit,
-    fair_queue::{Share, Shares},
-    waiter::{Place, Ticket},
+    bulkhead::BulkheadPermit,
+    fair_queue::{FairQueue, Permit},
+    waiter::{QueueSlot, Waiter},
 };

@@ -11,7 +11,7 @@ use tokio::{
 use crate::api::RateLimit;
 
 #[derive(Default)]
-pub struct Bucket {
+pub struct TokenBucket {
     level: Mutex<Option<Level>>,
     /// Held by the first in the queue. It is fair, which is what keeps the order.
     front: tokio::sync::Mutex<()>,
@@ -36,7 +36,7 @@ impl Level {
     }
 }
 
-impl Bucket {
+impl TokenBucket {
     /// An edit keeps the tokens that there are, so it cannot be used to refill the bucket.
     pub fn edit(&self, limit: Option<RateLimit>) {
         let mut level = self.level.lock();
@@ -83,7 +83,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn callers_wait_their_turn_and_an_edit_keeps_the_queue() {
-        let (bucket, start) = (Bucket::default(), Instant::now());
+        let (bucket, start) = (TokenBucket::default(), Instant::now());
         bucket.edit(per_second(2));
         let takers = join_all((0..6).map(async |_| (bucket.take(|| ()).await, start.elapsed().as_millis() / 10).1));
         let edit = async {

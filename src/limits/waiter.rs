@@ -8,9 +8,9 @@ use std::{
 use futures::future::{BoxFuture, MaybeDone, maybe_done};
 
 /// Dropping a ticket gives up the place, or what it was granted.
-pub struct Ticket<T>(MaybeDone<BoxFuture<'static, T>>);
+pub struct Waiter<T>(MaybeDone<BoxFuture<'static, T>>);
 
-impl<T> Ticket<T> {
+impl<T> Waiter<T> {
     pub fn new(grant: impl Future<Output = T> + Send + 'static) -> Self {
         // Tokio may otherwise report a free permit as pending, to make a busy task yield.
         Self(maybe_done(Box::pin(tokio::task::coop::unconstrained(grant))))
@@ -33,21 +33,21 @@ impl<T> Ticket<T> {
 }
 
 /// A ticket for one of two queues, which moves to the other when its holder comes to belong there.
-pub struct Place<T>(Option<(Ticket<T>, bool)>);
+pub struct QueueSlot<T>(Option<(Waiter<T>, bool)>);
 
-impl<T> Default for Place<T> {
+impl<T> Default for QueueSlot<T> {
     fn default() -> Self {
         Self(None)
     }
 }
 
-impl<T> Place<T> {
+impl<T> QueueSlot<T> {
     pub fn is_granted<F>(&mut self, queue: bool, waker: &Waker, join: impl FnOnce() -> F) -> bool
     where
         F: Future<Output = T> + Send + 'static,
     {
         let held =
             self.0.take().and_then(|(mut ticket, held)| (held == queue || ticket.is_granted(waker)).then_some(ticket));
-        self.0.insert((held.unwrap_or_else(|| Ticket::new(join())), queue)).0.is_granted(waker)
+        self.0.insert((held.unwrap_or_else(|| Waiter::new(join())), queue)).0.is_granted(waker)
     }
 }

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use url::Url;
 
 use crate::{
-    api::{Duration, Terms},
+    api::{BackoffConfig, Duration},
     telemetry::logs,
 };
 
@@ -29,11 +29,11 @@ pub struct Config {
     pub metrics_listen: SocketAddr,
 
     /// Polls without progress before an Execution that sets no giveUp.maxNoops is tombstoned; 0 is no bound
-    #[arg(long, env = "REDRIVE_MAX_NOOPS", value_name = "COUNT", default_value_t = Terms::EXECUTION.max_noops)]
+    #[arg(long, env = "REDRIVE_MAX_NOOPS", value_name = "COUNT", default_value_t = BackoffConfig::EXECUTION.max_noops)]
     pub max_noops: u32,
 
     /// Time without progress before an Execution that sets no giveUp.maxStall is tombstoned; 0 is no bound
-    #[arg(long, env = "REDRIVE_MAX_STALL", value_name = "DURATION", default_value_t = Terms::EXECUTION.max_stall)]
+    #[arg(long, env = "REDRIVE_MAX_STALL", value_name = "DURATION", default_value_t = BackoffConfig::EXECUTION.max_stall)]
     pub max_stall: Duration,
 
     /// Polls that may start each second; 0 is no limit

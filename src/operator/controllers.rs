@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 
 use super::{Config, Error};
 use crate::{
-    connect::Guard,
+    connect::EgressGuard,
     controllers::{
         execution::{Context, Executions, Jobs},
         pack::{Indexer, Packs},
@@ -18,7 +18,7 @@ use crate::{
         template::Templates,
     },
     engine::Callbacks,
-    runs::Runs,
+    runs::RunIndex,
     runtime::{Cluster, Controller},
     telemetry::{KindMetrics, Metrics},
 };
@@ -28,7 +28,7 @@ pub struct Controllers {
     pub callbacks: Option<Arc<Callbacks>>,
     client: kube::Client,
     jobs: Arc<Jobs>,
-    runs: Arc<Runs>,
+    runs: Arc<RunIndex>,
     templates: Arc<Controller<Templates>>,
     policies: Arc<Controller<Arc<Policies>>>,
     executions: Arc<Controller<Executions>>,
@@ -39,13 +39,13 @@ pub struct Controllers {
 
 impl Controllers {
     pub fn new(config: &Config, cluster: &Cluster, callbacks: Option<Arc<Callbacks>>, metrics: &Metrics) -> Self {
-        let (guard, policies) = (Guard::new(&config.allow_egress, &config.deny_egress), Policies::new(metrics));
+        let (guard, policies) = (EgressGuard::new(&config.allow_egress, &config.deny_egress), Policies::new(metrics));
         let indexer = Indexer::new(cluster.client.clone(), guard.clone(), config.ambient_credentials, metrics);
-        let (jobs, runs) = (Arc::<Jobs>::default(), Arc::<Runs>::default());
+        let (jobs, runs) = (Arc::<Jobs>::default(), Arc::<RunIndex>::default());
         let context = Context { jobs: jobs.clone(), runs: runs.clone(), callbacks: callbacks.clone() };
         let packs = Packs { indexer: indexer.clone(), runs: runs.clone() };
-        let (bounds, tenure) = ((config.max_noops, config.max_stall), cluster.tenure.clone());
-        let executions = Executions::new((guard, tenure), policies.clone(), context, metrics, bounds);
+        let (bounds, lease_guard) = ((config.max_noops, config.max_stall), cluster.lease_guard.clone());
+        let executions = Executions::new((guard, lease_guard), policies.clone(), context, metrics, bounds);
         Self {
             policies: Controller::new(policies, cluster.clone(), KindMetrics::unpublished()),
             executions: Controller::new(executions, cluster.clone(), metrics.of_kind("Execution")),

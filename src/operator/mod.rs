@@ -26,7 +26,7 @@ pub use self::config::Config;
 use self::{controllers::Controllers, probes::Probes};
 use crate::{
     engine::Callbacks,
-    runtime::{self, Cluster, Lease, LeaseError, PollLane, Shutdown, Tenure, client},
+    runtime::{self, Cluster, Lease, LeaseError, LeaseGuard, PollQueue, Shutdown, client},
     server,
     telemetry::Metrics,
 };
@@ -89,7 +89,7 @@ pub async fn run(mut config: Config) -> Result<(), Error> {
             lost = async { if let Some(lease) = &mut lease { lease.keep().await } else { pending().await } } => return Err(Error::Deposed(lost)),
         }
         is_leader.set(0);
-        cluster.tenure.lift();
+        cluster.lease_guard.lift();
     }
     probes.is_ready.store(false, Ordering::Relaxed);
     shutdown.drain(Duration::ZERO).await;
@@ -175,11 +175,11 @@ async fn serve(
 async fn connect(config: &Config) -> Result<Cluster, Error> {
     let found = kube::Config::infer().await.map_err(|error| Error::FindCluster(error.to_string()))?;
     let client = client::connect(found).map_err(|error| Error::BuildClient(client::describe(&error)))?;
-    let tenure = Tenure::default();
+    let lease_guard = LeaseGuard::default();
     Ok(Cluster {
-        client: if config.leader_elect { client::fenced(client, tenure.clone()) } else { client },
-        tenure,
-        lane: PollLane::start(config.poll_rate),
+        client: if config.leader_elect { client::fenced(client, lease_guard.clone()) } else { client },
+        lease_guard,
+        poll_queue: PollQueue::start(config.poll_rate),
         shutdown: Shutdown::default(),
         identity: std::env::var("HOSTNAME").unwrap_or_else(|_| "redrive".to_owned()),
     })

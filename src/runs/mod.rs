@@ -15,22 +15,22 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::api::{Execution, ExecutionTemplateSpec, Phase, marks};
-use crate::runtime::{Entry, FIELD_MANAGER, Index, client};
+use crate::runtime::{FIELD_MANAGER, IndexGuard, WatchIndex, client};
 
 #[derive(Default)]
-pub struct Runs {
+pub struct RunIndex {
     /// Each in a group of its own name.
-    pub templates: Index<Arc<ExecutionTemplateSpec>>,
+    pub templates: WatchIndex<Arc<ExecutionTemplateSpec>>,
     /// By the value of their label.
-    pub scheduled: Index<Arc<Run>>,
+    pub scheduled: WatchIndex<Arc<RunSummary>>,
     /// The same, without those that have succeeded and been recorded.
-    pub triggered: Index<Arc<Run>>,
+    pub triggered: WatchIndex<Arc<RunSummary>>,
     /// The namespaces whose Executions are all in the indexes; `None` stands for every one.
     listed: Mutex<HashSet<Option<String>>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Run {
+pub struct RunSummary {
     pub uid: String,
     pub phase: Option<Phase>,
     pub scheduled_at: Option<Timestamp>,
@@ -39,7 +39,7 @@ pub struct Run {
     pub unrecorded: Option<(String, Value)>,
 }
 
-impl Run {
+impl RunSummary {
     pub fn has_ended(&self) -> bool {
         self.phase.is_some_and(Phase::is_final)
     }
@@ -49,17 +49,17 @@ impl Run {
     }
 }
 
-impl Runs {
+impl RunIndex {
     pub fn template(&self, namespace: &str, name: &str) -> Option<Arc<ExecutionTemplateSpec>> {
         self.templates.members(namespace, name).remove(name)
     }
 
-    pub fn enter(&self, execution: &Execution) -> Option<Entry<Arc<Run>>> {
+    pub fn enter(&self, execution: &Execution) -> Option<IndexGuard<Arc<RunSummary>>> {
         let (labels, annotations, spec) = (execution.labels(), execution.annotations(), &execution.spec);
         let of_schedule = labels.get(marks::SCHEDULE).map(|group| (&self.scheduled, group));
         let (index, group) = of_schedule.or(labels.get(marks::TRIGGER).map(|group| (&self.triggered, group)))?;
         let pack = || spec.params.get("pack").cloned().unwrap_or_default();
-        let run = Run {
+        let run = RunSummary {
             uid: execution.uid()?,
             phase: execution.status.as_ref().and_then(|status| status.phase),
             scheduled_at: annotations.get(marks::SCHEDULED_AT).and_then(|at| at.parse().ok()),
@@ -83,9 +83,9 @@ impl Runs {
 }
 
 /// Changes the Executions of one namespace. An error is a line for a status.
-pub struct Starter(Api<Execution>);
+pub struct RunStarter(Api<Execution>);
 
-impl Starter {
+impl RunStarter {
     pub fn new(client: &Client, namespace: &str) -> Self {
         Self(Api::namespaced(client.clone(), namespace))
     }

@@ -10,7 +10,7 @@ use hyper_util::{
 use kube::{Client, Config, client::ConfigExt};
 use tower::{BoxError, ServiceBuilder};
 
-use super::Tenure;
+use super::LeaseGuard;
 
 /// How long the API server may take to begin its answer. A watch begins at once.
 pub(super) const TIMEOUT: Duration = Duration::from_secs(15);
@@ -36,14 +36,14 @@ pub fn connect(mut config: Config) -> Result<Client, kube::Error> {
 
 /// A client that begins no request and passes on no answer once the tenure has run out. A leader that was frozen past its Lease
 /// would otherwise wake to the answer to its last write, and create a Job that its successor has long since seen end.
-pub fn fenced(client: Client, tenure: Tenure) -> Client {
+pub fn fenced(client: Client, lease_guard: LeaseGuard) -> Client {
     let namespace = client.default_namespace().to_owned();
     let send = move |request| {
-        let (client, tenure) = (client.clone(), tenure.clone());
+        let (client, lease_guard) = (client.clone(), lease_guard.clone());
         async move {
-            tenure.check()?;
+            lease_guard.check()?;
             let response = client.send(request).await?;
-            tenure.check().map(|()| response).map_err(BoxError::from)
+            lease_guard.check().map(|()| response).map_err(BoxError::from)
         }
     };
     Client::new(tower::service_fn(send), namespace)

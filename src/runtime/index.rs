@@ -8,7 +8,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-pub struct Index<V>(Arc<Mutex<Groups<V>>>);
+pub struct WatchIndex<V>(Arc<Mutex<Groups<V>>>);
 
 /// A namespace, and a name within it.
 type GroupKey = (String, String);
@@ -24,28 +24,28 @@ struct Group<V> {
 }
 
 /// A member or a watcher stays until this is dropped, unless a newer version has taken the member's place.
-pub struct Entry<V> {
-    index: Index<V>,
+pub struct IndexGuard<V> {
+    index: WatchIndex<V>,
     group: GroupKey,
     member: Option<String>,
     serial: u64,
 }
 
-impl<V> Default for Index<V> {
+impl<V> Default for WatchIndex<V> {
     fn default() -> Self {
         Self(Arc::new(Mutex::new(Groups { groups: HashMap::new(), serial: 0 })))
     }
 }
 
-impl<V> Clone for Index<V> {
+impl<V> Clone for WatchIndex<V> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
 }
 
-impl<V: Clone + PartialEq> Index<V> {
+impl<V: Clone + PartialEq> WatchIndex<V> {
     #[must_use]
-    pub fn enter(&self, namespace: &str, group: &str, name: &str, value: V) -> Entry<V> {
+    pub fn enter(&self, namespace: &str, group: &str, name: &str, value: V) -> IndexGuard<V> {
         self.add(namespace, group, Some(name), |group, serial| {
             if group.members.get(name).is_none_or(|(_, old)| *old != value) {
                 group.watchers.values().for_each(Waker::wake_by_ref);
@@ -56,7 +56,7 @@ impl<V: Clone + PartialEq> Index<V> {
 
     /// Watch before reading, or a change in between wakes nobody.
     #[must_use]
-    pub fn watch(&self, namespace: &str, group: &str, waker: &Waker) -> Entry<V> {
+    pub fn watch(&self, namespace: &str, group: &str, waker: &Waker) -> IndexGuard<V> {
         self.add(namespace, group, None, |group, serial| _ = group.watchers.insert(serial, waker.clone()))
     }
 
@@ -76,16 +76,16 @@ impl<V: Clone + PartialEq> Index<V> {
         group: &str,
         member: Option<&str>,
         add: impl FnOnce(&mut Group<V>, u64),
-    ) -> Entry<V> {
+    ) -> IndexGuard<V> {
         let (mut all, key) = (self.0.lock(), (namespace.to_owned(), group.to_owned()));
         all.serial += 1;
         let (serial, empty) = (all.serial, || Group { members: BTreeMap::new(), watchers: HashMap::new() });
         add(all.groups.entry(key.clone()).or_insert_with(empty), serial);
-        Entry { index: self.clone(), group: key, member: member.map(str::to_owned), serial }
+        IndexGuard { index: self.clone(), group: key, member: member.map(str::to_owned), serial }
     }
 }
 
-impl<V> Drop for Entry<V> {
+impl<V> Drop for IndexGuard<V> {
     fn drop(&mut self) {
         let mut all = self.index.0.lock();
         let Some(group) = all.groups.get_mut(&self.group) else { return };

@@ -37,9 +37,9 @@ pub enum LeaseError {
 
 /// Until when the holder of a Lease may act. Before one is taken, there is no bound.
 #[derive(Clone, Default)]
-pub struct Tenure(Arc<Mutex<Option<Instant>>>);
+pub struct LeaseGuard(Arc<Mutex<Option<Instant>>>);
 
-impl Tenure {
+impl LeaseGuard {
     /// For when nothing acts any more, and only the routes have yet to end.
     pub fn lift(&self) {
         *self.0.lock() = None;
@@ -58,7 +58,7 @@ pub struct Lease {
     stored: v1::Lease,
     /// When the last successful write was sent.
     renewed: Instant,
-    tenure: Tenure,
+    lease_guard: LeaseGuard,
 }
 
 impl Lease {
@@ -70,7 +70,7 @@ impl Lease {
 
     /// Waits until the Lease can be taken, and has it bound the process's tenure. Its age is the time for which this
     /// process has seen it unchanged, so it does not matter whether the holder's clock agrees with ours.
-    pub async fn campaign(Cluster { client, tenure, .. }: &Cluster, name: &str, holder: &str) -> Self {
+    pub async fn campaign(Cluster { client, lease_guard, .. }: &Cluster, name: &str, holder: &str) -> Self {
         let (mut seen, mut said) = (None, String::new());
         loop {
             let age = |renewed| {
@@ -78,7 +78,7 @@ impl Lease {
                 seen.get_or_insert((renewed, Instant::now())).1.elapsed()
             };
             match Self::take_by(client, client.default_namespace(), name, holder, age).await {
-                Ok(lease) => return Self { tenure: tenure.clone(), ..lease },
+                Ok(lease) => return Self { lease_guard: lease_guard.clone(), ..lease },
                 Err(error) if error.to_string() == said => {}
                 Err(error) => {
                     said = error.to_string();
@@ -120,13 +120,13 @@ impl Lease {
             Some(_) => api.replace(&name, &PostParams::default(), &lease).await,
             None => api.create(&PostParams::default(), &lease).await,
         };
-        Ok(Self { stored: stored.map_err(refused)?, api, name, renewed, tenure: Tenure::default() })
+        Ok(Self { stored: stored.map_err(refused)?, api, name, renewed, lease_guard: LeaseGuard::default() })
     }
 
     /// Renews the Lease until it is lost. That is known before anyone else may take it.
     pub async fn keep(&mut self) -> LeaseError {
         loop {
-            let end = *self.tenure.0.lock().insert(self.renewed + RENEW_DEADLINE);
+            let end = *self.lease_guard.0.lock().insert(self.renewed + RENEW_DEADLINE);
             if let Err(_) | Ok(Ok(false)) = timeout_at(end, timeout(RENEW_EVERY + RENEW_TIMEOUT, self.renew())).await {
                 return LeaseError::Lost(self.name.clone());
             }

@@ -31,16 +31,16 @@ pub use self::{
     cache::Attachment,
     controller::{Controller, Driver},
     events::Severity,
-    index::{Entry, Index},
-    lease::{Lease, LeaseError, Tenure},
-    poll_queue::PollLane,
+    index::{IndexGuard, WatchIndex},
+    lease::{Lease, LeaseError, LeaseGuard},
+    poll_queue::PollQueue,
     reconciliation::Drive,
     redact::Redactor,
     secrets::{Secret, SecretError},
     shutdown::{Shutdown, Work},
     status::WriteError,
 };
-use crate::api::Standing;
+use crate::api::CommonStatus;
 
 /// The name under which the API server records what the operator has written.
 pub const FIELD_MANAGER: &str = "redrive";
@@ -69,7 +69,7 @@ pub trait Kind:
     fn status_mut(&mut self) -> &mut Option<Self::Status>;
 
     /// Its budget and conditions, if it is of a kind that is polled.
-    fn standing(&self) -> Option<&Standing> {
+    fn standing(&self) -> Option<&CommonStatus> {
         None
     }
 
@@ -93,8 +93,8 @@ pub trait Kind:
 #[derive(Clone)]
 pub struct Cluster {
     pub client: Client,
-    pub tenure: Tenure,
-    pub lane: PollLane,
+    pub lease_guard: LeaseGuard,
+    pub poll_queue: PollQueue,
     pub shutdown: Shutdown,
     /// This process's name, in Events.
     pub identity: String,

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
 #[derive(Clone)]
-pub struct PollLane(Option<Arc<Paced>>);
+pub struct PollQueue(Option<Arc<Paced>>);
 
 struct Paced {
     rate: DefaultDirectRateLimiter,
@@ -15,7 +15,7 @@ struct Paced {
     joined: Notify,
 }
 
-impl PollLane {
+impl PollQueue {
     /// A rate of 0 is no limit.
     pub fn start(per_second: u32) -> Self {
         Self(NonZeroU32::new(per_second).map(|rate| {

@@ -6,14 +6,14 @@ use jiff::Timestamp;
 
 use super::{Cluster, Kind, Severity, WriteError, status::StatusWriter};
 use crate::{
-    api::{GaveUp, Stage, Terms},
+    api::{BackoffConfig, GaveUp, Stage},
     telemetry::{KindMetrics, Span},
 };
 
 pub struct Drive<'a, K> {
     /// The newest version that this process knows.
     pub object: Arc<K>,
-    pub terms: Terms,
+    pub backoff_config: BackoffConfig,
     pub now: Timestamp,
     /// Whether the object's poll is due and has its turn in the lane.
     pub poll_turn: bool,
@@ -41,8 +41,8 @@ impl<K: Kind> Drive<'_, K> {
         }
         if let Some(gave_up) = gave_up {
             self.metrics.gave_up(gave_up.bound);
-            let epitaph = self.object.standing().and_then(|standing| standing.epitaph());
-            self.publish(Severity::Warning, "Tombstoned", epitaph.unwrap_or_default());
+            let tombstone_message = self.object.standing().and_then(|standing| standing.tombstone_message());
+            self.publish(Severity::Warning, "Tombstoned", tombstone_message.unwrap_or_default());
         }
         if stage == Stage::Resumed {
             self.publish(Severity::Normal, "Resumed", "the tombstone was dropped");

@@ -12,7 +12,7 @@ use serde::{Deserialize, Deserializer, de};
 use serde_json::value::RawValue;
 
 use super::Kind;
-use crate::api::{Standing, text};
+use crate::api::{CommonStatus, text};
 
 #[derive(Clone, Debug)]
 pub enum Stored<K> {
@@ -63,7 +63,7 @@ impl<K: Kind> Stored<K> {
     }
 
     pub fn need(&self) -> Need {
-        let is_stuck = |standing: &Standing| {
+        let is_stuck = |standing: &CommonStatus| {
             let has_real_event = standing.has_new_spec(self.meta()) || standing.has_new_request(self.meta());
             (standing.is_tombstoned() || standing.budget.since().is_some()) && !has_real_event
         };

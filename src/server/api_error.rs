@@ -9,12 +9,12 @@ use http::{HeaderValue, StatusCode, header};
 use crate::{api::text, runtime::client};
 
 #[derive(Clone, Debug)]
-pub struct Refusal {
+pub struct ApiError {
     pub status: StatusCode,
     pub message: String,
 }
 
-impl Refusal {
+impl ApiError {
     pub fn new(status: StatusCode, message: impl AsRef<str>) -> Self {
         Self { status, message: text::message(message.as_ref()) }
     }
@@ -24,7 +24,7 @@ impl Refusal {
     }
 }
 
-impl From<kube::Error> for Refusal {
+impl From<kube::Error> for ApiError {
     fn from(error: kube::Error) -> Self {
         let message = client::describe(&error);
         if matches!(&error, kube::Error::Api(status) if status.is_not_found()) {
@@ -35,7 +35,7 @@ impl From<kube::Error> for Refusal {
     }
 }
 
-impl IntoResponse for Refusal {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let mut response = (self.status, Json(serde_json::json!({"error": self.message}))).into_response();
         let advice = match self.status {

@@ -18,8 +18,8 @@ use kube::{Api, Client, api::PostParams};
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
-use super::{Refusal, Target};
-use crate::{limits::Shares, runtime::Kind};
+use super::{ApiError, Target};
+use crate::{limits::FairQueue, runtime::Kind};
 
 /// How long a revoked token or permission may go on working. Refusals are not remembered.
 const REMEMBERED_FOR: Duration = Duration::from_secs(10);
@@ -27,35 +27,35 @@ const MAX_REMEMBERED: usize = 10_000;
 /// Requests a second: unreviewed ones from one address, and allowed ones for one kind in one namespace.
 const RATE: NonZeroU32 = NonZeroU32::new(200).unwrap();
 
-pub struct Gatekeeper {
+pub struct Authorizer {
     client: Client,
     /// By a hash of the token and the object, when the permission was seen.
     allowed: Mutex<HashMap<[u8; 32], Instant>>,
     /// The requests of a burst wait for the review of the first, instead of each asking for one.
-    reviewing: Shares,
+    reviewing: FairQueue,
     reviews: DefaultKeyedRateLimiter<IpAddr>,
     requests: DefaultKeyedRateLimiter<(TypeId, String)>,
 }
 
-pub fn bearer_token(headers: &HeaderMap) -> Result<&str, Refusal> {
+pub fn bearer_token(headers: &HeaderMap) -> Result<&str, ApiError> {
     let credentials = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
     match credentials {
         Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") && !token.trim().is_empty() => Ok(token.trim()),
-        _ => Err(Refusal::new(StatusCode::UNAUTHORIZED, "send a token as \"Authorization: Bearer TOKEN\"")),
+        _ => Err(ApiError::new(StatusCode::UNAUTHORIZED, "send a token as \"Authorization: Bearer TOKEN\"")),
     }
 }
 
-fn too_many<E>(_: E) -> Refusal {
-    Refusal::new(StatusCode::TOO_MANY_REQUESTS, "too many requests; send it again shortly")
+fn too_many<E>(_: E) -> ApiError {
+    ApiError::new(StatusCode::TOO_MANY_REQUESTS, "too many requests; send it again shortly")
 }
 
-impl Gatekeeper {
+impl Authorizer {
     pub fn new(client: Client) -> Self {
         let quota = Quota::per_second(RATE);
         Self {
             client,
             allowed: Mutex::default(),
-            reviewing: Shares::each(1),
+            reviewing: FairQueue::each(1),
             reviews: RateLimiter::keyed(quota),
             requests: RateLimiter::keyed(quota),
         }
@@ -68,7 +68,7 @@ impl Gatekeeper {
         token: &str,
         target: &Target,
         is_fixed_token: impl Future<Output = bool>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), ApiError> {
         let key: [u8; 32] =
             Sha256::digest(format!("{}/{}/{}/{token}", K::plural(&()), target.namespace, target.name)).into();
         let _turn = self.reviewing.acquire(&hex::encode(key)).await;
@@ -83,7 +83,7 @@ impl Gatekeeper {
         Ok(())
     }
 
-    pub fn throttle<K: Kind>(&self, target: &Target) -> Result<(), Refusal> {
+    pub fn throttle<K: Kind>(&self, target: &Target) -> Result<(), ApiError> {
         self.requests.check_key(&(TypeId::of::<K>(), target.namespace.clone())).map_err(too_many)
     }
 
@@ -97,7 +97,7 @@ impl Gatekeeper {
     }
 
     /// A token for the audience `redrive` is the safer kind: it is worth nothing at the API server.
-    async fn authenticate(&self, token: &str) -> Result<UserInfo, Refusal> {
+    async fn authenticate(&self, token: &str) -> Result<UserInfo, ApiError> {
         for audiences in [Some(vec!["redrive".to_owned()]), None] {
             let spec = TokenReviewSpec { token: Some(token.to_owned()), audiences };
             let review = TokenReview { spec, ..TokenReview::default() };
@@ -108,10 +108,10 @@ impl Gatekeeper {
                 return Ok(user);
             }
         }
-        Err(Refusal::new(StatusCode::UNAUTHORIZED, "this token is not valid"))
+        Err(ApiError::new(StatusCode::UNAUTHORIZED, "this token is not valid"))
     }
 
-    async fn authorize<K: Kind>(&self, user: UserInfo, target: &Target) -> Result<(), Refusal> {
+    async fn authorize<K: Kind>(&self, user: UserInfo, target: &Target) -> Result<(), ApiError> {
         let attributes = ResourceAttributes {
             verb: Some("patch".to_owned()),
             group: Some(K::group(&()).into_owned()),
@@ -136,6 +136,6 @@ impl Gatekeeper {
         }
         let (who, Target { namespace, name }) = (username.unwrap_or_default(), target);
         let message = format!("{who:?} may not patch {} {name:?} in the namespace {namespace:?}", K::kind(&()));
-        Err(Refusal::new(StatusCode::FORBIDDEN, message))
+        Err(ApiError::new(StatusCode::FORBIDDEN, message))
     }
 }

@@ -10,7 +10,7 @@ use http::StatusCode;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::{Ingress, Refusal, Target, events};
+use super::{ApiError, Ingress, Target, events};
 use crate::{
     api::{Event, Execution},
     engine::{Callback, sizes},
@@ -20,14 +20,14 @@ pub async fn append(
     State(ingress): State<Arc<Ingress>>,
     Path((namespace, name, token)): Path<(String, String, String)>,
     request: Request,
-) -> Result<(StatusCode, Json<Value>), Refusal> {
+) -> Result<(StatusCode, Json<Value>), ApiError> {
     let callback = ingress.callbacks.as_ref().and_then(|callbacks| callbacks.verify(&namespace, &name, &token));
     let Some(Callback { uid, type_ }) = callback else {
-        return Err(Refusal::new(StatusCode::FORBIDDEN, "this operator did not give out this URL"));
+        return Err(ApiError::new(StatusCode::FORBIDDEN, "this operator did not give out this URL"));
     };
     let target = Target { namespace, name };
     ingress.check(&target)?;
-    ingress.gatekeeper.throttle::<Execution>(&target)?;
+    ingress.authorizer.throttle::<Execution>(&target)?;
     let body = super::body(request, sizes::EVENTS_BYTES).await?;
     let data = if body.trim_ascii().is_empty() { None } else { super::json(&body)? };
     let digest = Sha256::new().chain_update(&type_).chain_update([0]).chain_update(&body).finalize();

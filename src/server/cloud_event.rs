@@ -6,7 +6,7 @@ use percent_encoding::percent_decode;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Refusal, json};
+use super::{ApiError, json};
 use crate::api::Event;
 
 /// Unknown fields are refused, since a payload that was meant for `data` would be lost.
@@ -32,12 +32,12 @@ struct Structured {
     datacontenttype: Option<String>,
 }
 
-pub fn read(headers: &HeaderMap, body: &[u8]) -> Result<Event, Refusal> {
+pub fn read(headers: &HeaderMap, body: &[u8]) -> Result<Event, ApiError> {
     let content_type = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
     let event = match content_type.map(media_type).as_deref() {
         Some("application/cloudevents+json") => structured(json(body)?)?,
         Some(other) if other.starts_with("application/cloudevents") => {
-            return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "send one CloudEvent a request, as JSON"));
+            return Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "send one CloudEvent a request, as JSON"));
         }
         _ if headers.contains_key("ce-specversion") => binary(headers, content_type, body)?,
         _ => {
@@ -52,20 +52,20 @@ fn media_type(content_type: &str) -> String {
     content_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
 }
 
-fn structured(event: Structured) -> Result<Event, Refusal> {
+fn structured(event: Structured) -> Result<Event, ApiError> {
     let Structured { id, type_, prev, mut data, data_base64, datacontenttype } = event;
     if let Some(encoded) = data_base64 {
         let bytes =
-            BASE64_STANDARD.decode(encoded).map_err(|error| Refusal::bad_request(format!("data_base64: {error}")))?;
+            BASE64_STANDARD.decode(encoded).map_err(|error| ApiError::bad_request(format!("data_base64: {error}")))?;
         data = payload(datacontenttype.as_deref(), &bytes)?;
     }
     Ok(Event { id, type_, prev, data })
 }
 
-fn binary(headers: &HeaderMap, content_type: Option<&str>, body: &[u8]) -> Result<Event, Refusal> {
+fn binary(headers: &HeaderMap, content_type: Option<&str>, body: &[u8]) -> Result<Event, ApiError> {
     let attribute =
         |name| headers.get(name).map(|value| percent_decode(value.as_bytes()).decode_utf8_lossy().into_owned());
-    let required = |name| attribute(name).ok_or_else(|| Refusal::bad_request(format!("the header {name} is missing")));
+    let required = |name| attribute(name).ok_or_else(|| ApiError::bad_request(format!("the header {name} is missing")));
     Ok(Event {
         id: required("ce-id")?,
         type_: required("ce-type")?,
@@ -75,13 +75,13 @@ fn binary(headers: &HeaderMap, content_type: Option<&str>, body: &[u8]) -> Resul
 }
 
 /// JSON if its content type says so, and otherwise text.
-fn payload(content_type: Option<&str>, bytes: &[u8]) -> Result<Option<Value>, Refusal> {
+fn payload(content_type: Option<&str>, bytes: &[u8]) -> Result<Option<Value>, ApiError> {
     if bytes.is_empty() {
         return Ok(None);
     }
     if content_type.map(media_type).is_some_and(|media| media.ends_with("/json") || media.ends_with("+json")) {
         return json(bytes);
     }
-    let not_text = |_| Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "data: it must be JSON or UTF-8 text");
+    let not_text = |_| ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "data: it must be JSON or UTF-8 text");
     Ok(Some(str::from_utf8(bytes).map_err(not_text)?.into()))
 }

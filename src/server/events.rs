@@ -10,7 +10,7 @@ use http::StatusCode;
 use kube::Api;
 use serde_json::{Value, json};
 
-use super::{Ingress, Refusal, Target, auth, cloud_event};
+use super::{ApiError, Ingress, Target, auth, cloud_event};
 use crate::{
     api::{Event, Execution},
     engine::sizes,
@@ -22,12 +22,12 @@ pub async fn append(
     Extension(peer): Extension<IpAddr>,
     Path(target): Path<Target>,
     request: Request,
-) -> Result<(StatusCode, Json<Value>), Refusal> {
+) -> Result<(StatusCode, Json<Value>), ApiError> {
     let headers = request.headers().clone();
     let token = auth::bearer_token(&headers)?;
     ingress.check(&target)?;
-    ingress.gatekeeper.admit::<Execution>(peer, token, &target, async { false }).await?;
-    ingress.gatekeeper.throttle::<Execution>(&target)?;
+    ingress.authorizer.admit::<Execution>(peer, token, &target, async { false }).await?;
+    ingress.authorizer.throttle::<Execution>(&target)?;
     let event = cloud_event::read(&headers, &super::body(request, sizes::EVENTS_BYTES).await?)?;
     store(&ingress, &target, None, event).await
 }
@@ -38,7 +38,7 @@ pub async fn store(
     target: &Target,
     uid: Option<&str>,
     event: Event,
-) -> Result<(StatusCode, Json<Value>), Refusal> {
+) -> Result<(StatusCode, Json<Value>), ApiError> {
     let api = Api::<Execution>::namespaced(ingress.client.clone(), &target.namespace);
     let _turn = ingress.appends.acquire(&format!("{}/{}", target.namespace, target.name)).await;
     let is_new = runtime::append(&api, &target.name, uid, &event).await?;
@@ -46,7 +46,7 @@ pub async fn store(
     Ok((status, Json(json!({"id": event.id, "duplicate": !is_new}))))
 }
 
-impl From<AppendError> for Refusal {
+impl From<AppendError> for ApiError {
     fn from(error: AppendError) -> Self {
         let status = match error {
             AppendError::Request(error) => return error.into(),

@@ -19,18 +19,18 @@ use kube::Client;
 use parking_lot::Mutex;
 
 pub use self::listener::serve;
-use self::{api_error::Refusal, auth::Gatekeeper};
-use crate::{api::marks, controllers::pack::Indexer, engine::Callbacks, limits::Shares};
+use self::{api_error::ApiError, auth::Authorizer};
+use crate::{api::marks, controllers::pack::Indexer, engine::Callbacks, limits::FairQueue};
 
 struct Ingress {
     client: Client,
-    gatekeeper: Gatekeeper,
+    authorizer: Authorizer,
     indexer: Arc<Indexer>,
     callbacks: Option<Arc<Callbacks>>,
     /// The namespaces that this operator serves; empty for all.
     namespaces: Vec<String>,
     /// Appends to one object take turns, instead of racing each other at the API server.
-    appends: Shares,
+    appends: FairQueue,
     /// The PackReconciles that have had a notification turned away, and are yet to be marked for it.
     overrun: Mutex<HashSet<Target>>,
 }
@@ -42,19 +42,19 @@ pub fn routes(
     namespaces: Vec<String>,
 ) -> Router {
     let ingress = Ingress {
-        gatekeeper: Gatekeeper::new(client.clone()),
+        authorizer: Authorizer::new(client.clone()),
         client,
         indexer,
         callbacks,
         namespaces,
-        appends: Shares::each(1),
+        appends: FairQueue::each(1),
         overrun: Mutex::default(),
     };
     Router::new()
         .route("/v1/namespaces/{namespace}/executions/{name}/events", post(events::append))
         .route("/v1/namespaces/{namespace}/executions/{name}/callbacks/{token}", post(callbacks::append))
         .route("/v1/namespaces/{namespace}/packreconciles/{name}/notify", post(notify::notify))
-        .fallback(async || Refusal::new(StatusCode::NOT_FOUND, "there is no such route"))
+        .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "there is no such route"))
         .with_state(Arc::new(ingress))
 }
 
@@ -66,22 +66,22 @@ struct Target {
 }
 
 impl Ingress {
-    fn check(&self, target: &Target) -> Result<(), Refusal> {
+    fn check(&self, target: &Target) -> Result<(), ApiError> {
         if !marks::is_name(&target.namespace) || !marks::is_name(&target.name) {
-            return Err(Refusal::new(StatusCode::NOT_FOUND, "the path does not hold a valid namespace and name"));
+            return Err(ApiError::new(StatusCode::NOT_FOUND, "the path does not hold a valid namespace and name"));
         }
         if !self.namespaces.is_empty() && !self.namespaces.contains(&target.namespace) {
             let message = format!("this operator does not serve the namespace {:?}", target.namespace);
-            return Err(Refusal::new(StatusCode::NOT_FOUND, message));
+            return Err(ApiError::new(StatusCode::NOT_FOUND, message));
         }
         Ok(())
     }
 }
 
 /// Reads a body. This comes after authentication, so that strangers cannot make us hold one.
-async fn body(request: Request, max_bytes: usize) -> Result<Bytes, Refusal> {
+async fn body(request: Request, max_bytes: usize) -> Result<Bytes, ApiError> {
     axum::body::to_bytes(request.into_body(), max_bytes).await.map_err(|_| {
-        Refusal::new(
+        ApiError::new(
             StatusCode::PAYLOAD_TOO_LARGE,
             format!("the body is larger than {} KiB, or was cut off", max_bytes >> 10),
         )
@@ -89,8 +89,8 @@ async fn body(request: Request, max_bytes: usize) -> Result<Bytes, Refusal> {
 }
 
 /// Decodes a JSON body, naming the field that is wrong.
-fn json<T: serde::de::DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
+fn json<T: serde::de::DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
     let value: serde_json::Value = serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body))
-        .map_err(|error| Refusal::bad_request(format!("the body is not JSON: {error}")))?;
-    serde_path_to_error::deserialize(value).map_err(|error| Refusal::bad_request(error.to_string()))
+        .map_err(|error| ApiError::bad_request(format!("the body is not JSON: {error}")))?;
+    serde_path_to_error::deserialize(value).map_err(|error| ApiError::bad_request(error.to_string()))
 }

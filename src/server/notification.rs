@@ -3,7 +3,7 @@
 use http::StatusCode;
 use serde::Deserialize;
 
-use super::Refusal;
+use super::ApiError;
 use crate::{api::PackReconcileSpec, controllers::pack::form_decode};
 
 const MAX_KEYS: usize = 1000;
@@ -41,7 +41,7 @@ struct Object {
 }
 
 /// The keys to look at, each once. Those of other buckets, prefixes and suffixes are dropped.
-pub fn keys(body: &[u8], spec: &PackReconcileSpec) -> Result<Vec<String>, Refusal> {
+pub fn keys(body: &[u8], spec: &PackReconcileSpec) -> Result<Vec<String>, ApiError> {
     let ours = |change: Change| (change.bucket.name == spec.source.bucket).then_some(change.object.key);
     let mut keys: Vec<_> = match super::json(body)? {
         Notification { keys: Some(keys), .. } => keys,
@@ -52,17 +52,17 @@ pub fn keys(body: &[u8], spec: &PackReconcileSpec) -> Result<Vec<String>, Refusa
         Notification { detail: Some(change), .. } => {
             ours(change).into_iter().flat_map(|key| [form_decode(&key), Some(key)]).flatten().collect()
         }
-        _ => return Err(Refusal::bad_request("the body must have keys, Records or detail")),
+        _ => return Err(ApiError::bad_request("the body must have keys, Records or detail")),
     };
     if keys.len() > MAX_KEYS {
-        return Err(Refusal::new(
+        return Err(ApiError::new(
             StatusCode::PAYLOAD_TOO_LARGE,
             format!("a notification may name at most {MAX_KEYS} keys"),
         ));
     }
     keys.retain(|key| !key.is_empty() && spec.covers(key));
     if keys.iter().any(|key| key.len() > MAX_KEY_BYTES || key.contains('\0')) {
-        return Err(Refusal::bad_request(format!("keys: a key has at most {MAX_KEY_BYTES} bytes, and no U+0000")));
+        return Err(ApiError::bad_request(format!("keys: a key has at most {MAX_KEY_BYTES} bytes, and no U+0000")));
     }
     keys.sort();
     keys.dedup();

@@ -14,7 +14,7 @@ use kube::{
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{Ingress, Refusal, Target, auth, notification};
+use super::{ApiError, Ingress, Target, auth, notification};
 use crate::{
     api::{PackReconcile, Tally, marks},
     runtime::{FIELD_MANAGER, Secret, client},
@@ -32,13 +32,13 @@ pub async fn notify(
     Extension(peer): Extension<IpAddr>,
     Path(target): Path<Target>,
     request: Request,
-) -> Result<Json<Value>, Refusal> {
+) -> Result<Json<Value>, ApiError> {
     let token = auth::bearer_token(request.headers())?.to_owned();
     ingress.check(&target)?;
     let api = Api::<PackReconcile>::namespaced(ingress.client.clone(), &target.namespace);
     let is_fixed_token = is_fixed_token(&ingress, &api, &target, &token);
-    ingress.gatekeeper.admit::<PackReconcile>(peer, &token, &target, is_fixed_token).await?;
-    if let Err(refusal) = ingress.gatekeeper.throttle::<PackReconcile>(&target) {
+    ingress.authorizer.admit::<PackReconcile>(peer, &token, &target, is_fixed_token).await?;
+    if let Err(refusal) = ingress.authorizer.throttle::<PackReconcile>(&target) {
         if ingress.overrun.lock().insert(target.clone()) {
             // A shutdown waits for the request, and the task outlives a sender that hangs up.
             _ = tokio::spawn(owe_for_overrun(ingress, api, target)).await;
@@ -49,14 +49,14 @@ pub async fn notify(
 
     let object = api.get(&target.name).await?;
     if object.spec.suspend {
-        return Err(Refusal::new(StatusCode::CONFLICT, "the PackReconcile is suspended; a pass runs when that ends"));
+        return Err(ApiError::new(StatusCode::CONFLICT, "the PackReconcile is suspended; a pass runs when that ends"));
     }
     let keys = notification::keys(&body, &object.spec)?;
     let count = keys.len();
     // In a task of its own, so that a failure is recorded even if the sender has hung up.
     let work = tokio::spawn(carry_out(ingress, api, object, keys));
     let tally =
-        work.await.map_err(|_| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "the notification was cut off"))??;
+        work.await.map_err(|_| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "the notification was cut off"))??;
     let Tally { indexed, rejected, archived, missing, .. } = tally;
     Ok(Json(json!({"keys": count, "indexed": indexed, "rejected": rejected, "archived": archived, "missing": missing})))
 }
@@ -75,7 +75,7 @@ async fn carry_out(
     api: Api<PackReconcile>,
     object: PackReconcile,
     keys: Vec<String>,
-) -> Result<Tally, Refusal> {
+) -> Result<Tally, ApiError> {
     if keys.is_empty() {
         return Ok(Tally::default());
     }
@@ -97,7 +97,7 @@ async fn carry_out(
         "a notification failed"
     );
     owe(&api, &object).await?;
-    Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, format!("not indexed, so a pass is owed: {problem}")))
+    Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, format!("not indexed, so a pass is owed: {problem}")))
 }
 
 /// Not every sender tries again after a 429.

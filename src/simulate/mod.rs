@@ -6,10 +6,12 @@ use jiff::{SignedDuration, Timestamp};
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 
-use crate::api::{Budget, Event, Execution, ExecutionStatus, Key, Phase, REQUESTED_AT, Stage, StepStatus, Terms};
+use crate::api::{
+    BackoffConfig, Budget, Event, Execution, ExecutionStatus, Phase, REQUESTED_AT, Stage, StepKey, StepStatus,
+};
 use crate::engine::{
-    Admission, Effect, Flight, InvalidSpec, Note, Observed, Outcome, Plan, PolicyView, Request, Response, STACK_BYTES,
-    Sight, decide, steps::job::State,
+    Admission, Effect, InFlightCall, InvalidSpec, JobObservation, Observed, Outcome, Plan, PolicyView, Request,
+    Response, STACK_BYTES, StepEvent, decide, steps::job::JobState,
 };
 
 /// The same cases at each run. `PROPTEST_RNG_SEED` picks others.
@@ -30,9 +32,9 @@ pub fn answer(status: u16, body: Value) -> Outcome {
     Outcome::Answered(Response { to: "GET http://host/".to_owned(), status, value })
 }
 
-pub fn sight(state: State) -> Sight {
-    let has_run = matches!(state, State::Running | State::Succeeded(_) | State::Failed(_));
-    Sight { state, has_run, changes_at: None, ask: None }
+pub fn sight(state: JobState) -> JobObservation {
+    let has_run = matches!(state, JobState::Running | JobState::Succeeded(_) | JobState::Failed(_));
+    JobObservation { state, has_run, changes_at: None, ask: None }
 }
 
 pub struct Simulation {
@@ -44,19 +46,19 @@ pub struct Simulation {
     pub poll_turn: bool,
     /// These two hold for one drive.
     pub is_released: bool,
-    pub probes: Vec<Key>,
-    pub notes: Vec<Note>,
+    pub probes: Vec<StepKey>,
+    pub notes: Vec<StepEvent>,
     /// The second for which the last drive asked to be woken.
     pub timer: Option<i64>,
     /// Every call that was made, with the name of its step.
     pub sent: Vec<(String, Request)>,
     /// Every Job that was asked for.
     pub launched: Vec<Value>,
-    jobs: HashMap<Key, Sight>,
+    jobs: HashMap<StepKey, JobObservation>,
     pub writes: usize,
     drives: usize,
     plan: Result<Plan, InvalidSpec>,
-    flights: HashMap<Key, (Timestamp, Option<Outcome>)>,
+    flights: HashMap<StepKey, (Timestamp, Option<Outcome>)>,
 }
 
 impl Simulation {
@@ -89,8 +91,8 @@ impl Simulation {
         simulation
     }
 
-    pub fn terms(&self) -> Terms {
-        self.execution.terms(Terms::EXECUTION)
+    pub fn backoff_config(&self) -> BackoffConfig {
+        self.execution.backoff_config(BackoffConfig::EXECUTION)
     }
 
     pub fn status(&self) -> &ExecutionStatus {
@@ -114,12 +116,12 @@ impl Simulation {
             .unwrap()
     }
 
-    fn key(&self, name: &str) -> Key {
+    fn key(&self, name: &str) -> StepKey {
         self.status().work().find(|(_, step)| step.name == name).unwrap().0
     }
 
     /// Has the cluster show a step's Job in this state, once it has been created.
-    pub fn show(&mut self, name: &str, state: State) -> Option<Stage> {
+    pub fn show(&mut self, name: &str, state: JobState) -> Option<Stage> {
         if self.flights.contains_key(&self.key(name)) {
             self.answer_step(name, &Outcome::Created);
         }
@@ -127,7 +129,7 @@ impl Simulation {
     }
 
     /// Has the cluster show this of a step's Job, whether or not its creation has been answered.
-    pub fn see(&mut self, name: &str, sight: Sight) -> Option<Stage> {
+    pub fn see(&mut self, name: &str, sight: JobObservation) -> Option<Stage> {
         self.jobs.insert(self.key(name), sight);
         self.drive()
     }
@@ -148,7 +150,7 @@ impl Simulation {
         let flights = self
             .flights
             .iter()
-            .map(|(step, (at, outcome))| (*step, Flight { sent_at: *at, outcome: outcome.as_ref() }));
+            .map(|(step, (at, outcome))| (*step, InFlightCall { sent_at: *at, outcome: outcome.as_ref() }));
         let observed = Observed {
             flights: flights.collect(),
             jobs: &self.jobs,
@@ -159,7 +161,7 @@ impl Simulation {
             policy: &|_| Some(self.policy),
             admit: &mut |_, _| self.admission.clone(),
         };
-        let decision = decide(self.plan.as_ref(), &self.execution, &self.terms(), observed, self.now);
+        let decision = decide(self.plan.as_ref(), &self.execution, &self.backoff_config(), observed, self.now);
         self.notes.extend(decision.notes.iter().map(|(_, note)| note));
         self.timer = decision.wake_at.map(|at| at.as_second());
         for call in decision.calls {

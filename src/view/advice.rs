@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::{
-    api::{Execution, Key, PackReason, PackReconcile, Phase, Reason, StepPhase, StepStatus, marks},
+    api::{Execution, PackReason, PackReconcile, Phase, Reason, StepKey, StepPhase, StepStatus, marks},
     cli::access::Access,
     engine::{Awaited, awaited},
     runtime::UNDECODABLE,
@@ -81,7 +81,7 @@ impl Adviser<'_> {
         }
     }
 
-    fn step(&self, execution: &Execution, key: Key, step: &StepStatus) -> Option<Advice> {
+    fn step(&self, execution: &Execution, key: StepKey, step: &StepStatus) -> Option<Advice> {
         let policy = || execution.step(key.step).policy.as_deref().unwrap_or_default();
         let pods = step.job.as_ref().map(|job| format!("batch.kubernetes.io/job-name={}", job.name));
         Some(match (step.phase, step.reason?) {
@@ -109,7 +109,7 @@ impl Adviser<'_> {
 }
 
 /// The paths into an `event` step's data that its own expressions and those of other steps spell out.
-fn data_read(execution: &Execution, key: Key) -> Vec<String> {
+fn data_read(execution: &Execution, key: StepKey) -> Vec<String> {
     let own = execution.step(key.step);
     let by_name = format!(r"\bsteps\W+{}\W+output(?:\[\w+\])?", regex_lite::escape(&own.name));
     let places = [(json!(own), r"(?:^|[^.\w])(?:event|output)"), (json!(execution.sections()), &by_name)];
@@ -126,13 +126,13 @@ pub fn execution(execution: &Execution, access: &Access) -> Vec<Advice> {
         return vec![adviser.unseen()];
     };
     let mut all = Vec::new();
-    let has_cause = |(_, step): &(Key, &StepStatus)| {
+    let has_cause = |(_, step): &(StepKey, &StepStatus)| {
         matches!(step.phase, StepPhase::Blocked | StepPhase::Failed) || step.reason == Some(Reason::AwaitingEvent)
     };
     for (key, step) in status.work().filter(has_cause).take(STEPS) {
         all.extend(adviser.step(execution, key, step).filter(|advice| !all.contains(advice)));
     }
-    match (phase, execution.lacks_template()) {
+    match (phase, execution.missing_template()) {
         (Phase::Suspended, _) => all = vec![adviser.resume()],
         // Its own steps cannot be edited, so they would fail again.
         (Phase::Failed, _) if status.reason == Some(Reason::InvalidSpec) && execution.spec.template.is_none() => {}

@@ -15,7 +15,7 @@ pub use self::{
     advice::waking_helps,
     graph::{changes, live, mermaid},
 };
-use crate::api::{Execution, GiveUp, PackReconcile, Standing, StepStatus, Terms};
+use crate::api::{BackoffConfig, CommonStatus, Execution, GiveUp, PackReconcile, StepStatus};
 use crate::cli::{
     access::Access,
     listing::Kind,
@@ -52,7 +52,7 @@ pub fn execution(execution: &Execution, access: &Access, now: Timestamp) -> Expl
         field(&execution.spec.give_up) || execution.template().is_some_and(|shared| field(&shared.give_up))
     };
     let is_assumed = !is_set(|own| own.max_noops.is_some()) || !is_set(|own| own.max_stall.is_some());
-    let mut facts = account(&status.standing, &execution.terms(Terms::EXECUTION), is_assumed, now);
+    let mut facts = account(&status.standing, &execution.backoff_config(BackoffConfig::EXECUTION), is_assumed, now);
     let deadline = execution.deadline_at().filter(|_| status.outcome.is_none());
     facts.extend(deadline.map(|at| ("Deadline", format!("in {}", span(now, at)))));
     Explanation {
@@ -69,7 +69,7 @@ pub fn execution(execution: &Execution, access: &Access, now: Timestamp) -> Expl
 
 pub fn pack(pack: &PackReconcile, access: &Access, now: Timestamp) -> Explanation {
     let status = pack.status.clone().unwrap_or_default();
-    let mut facts = account(&status.standing, &pack.spec.terms(), false, now);
+    let mut facts = account(&status.standing, &pack.spec.backoff_config(), false, now);
     let (packs, rejected) = (status.packs.unwrap_or_default(), status.rejected.unwrap_or_default());
     let finished = |at| format!("{packs} packs and {rejected} rejected; a pass last finished {} ago", span(at, now));
     facts.push(("Catalog", status.last_finished_at.map_or("no pass has finished".to_owned(), finished)));
@@ -108,7 +108,12 @@ pub fn pack(pack: &PackReconcile, access: &Access, now: Timestamp) -> Explanatio
 }
 
 /// `is_assumed` if the operator's flags may have changed the terms.
-fn account(standing: &Standing, terms: &Terms, is_assumed: bool, now: Timestamp) -> Vec<(&'static str, String)> {
+fn account(
+    standing: &CommonStatus,
+    backoff_config: &BackoffConfig,
+    is_assumed: bool,
+    now: Timestamp,
+) -> Vec<(&'static str, String)> {
     let budget = &standing.budget;
     if let Some(at) = standing.tombstoned_at {
         let bound = standing.condition("Tombstoned").map_or("", |condition| &condition.reason);
@@ -117,7 +122,7 @@ fn account(standing: &Standing, terms: &Terms, is_assumed: bool, now: Timestamp)
     }
     let Some(since) = budget.since() else { return Vec::new() };
     let of = |bound: String| if bound == "0" { String::new() } else { format!(" of {bound}") };
-    let (polls, stall) = (of(terms.max_noops.to_string()), of(terms.max_stall.to_string()));
+    let (polls, stall) = (of(backoff_config.max_noops.to_string()), of(backoff_config.max_stall.to_string()));
     let caveat = if is_assumed { " (unset bounds at the operator's defaults)" } else { "" };
     let next = match budget.next_poll_at() {
         Some(at) if at > now => format!("in {}", span(now, at)),
@@ -146,8 +151,8 @@ fn painted(phase: &str) -> StyledObject<&str> {
 }
 
 impl Explanation {
-    fn of(kind: Kind, object: &impl ResourceExt, standing: Standing) -> Self {
-        let Standing { message, budget, tombstoned_at, .. } = standing;
+    fn of(kind: Kind, object: &impl ResourceExt, standing: CommonStatus) -> Self {
+        let CommonStatus { message, budget, tombstoned_at, .. } = standing;
         Self {
             namespace: object.namespace().unwrap_or_default(),
             name: object.name_any(),

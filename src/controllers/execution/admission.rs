@@ -6,27 +6,27 @@ use std::{collections::HashMap, sync::Arc};
 use kube::ResourceExt;
 use parking_lot::Mutex;
 
-use super::{Caller, breaker_waiters::Parking};
+use super::{Caller, breaker_waiters::BreakerWaiters};
 use crate::{
-    api::{Execution, ExecutionStatus, Key, Reason, StepPhase},
-    controllers::policy::{Decided, Passage, Policy, Series},
+    api::{Execution, ExecutionStatus, Reason, StepKey, StepPhase},
+    controllers::policy::{LivePolicy, PolicyDecision, PolicyPermit, PolicySeries},
     engine::{Admission, Cause},
-    limits::{Permit, Share, Ticket},
+    limits::{BulkheadPermit, Permit, Waiter},
     runtime::{Drive, Work},
     telemetry::Span,
 };
 
 #[derive(Default)]
 pub struct Admissions {
-    queued: HashMap<Key, Queued>,
+    queued: HashMap<StepKey, Queued>,
     /// The refusals of this drive, which count once it is stored.
-    refusals: Vec<(Arc<Series>, Decided)>,
+    refusals: Vec<(Arc<PolicySeries>, PolicyDecision)>,
 }
 
 struct Queued {
-    policy: Option<(Arc<Policy>, Passage)>,
+    policy: Option<(Arc<LivePolicy>, PolicyPermit)>,
     /// It gives nothing if the bulkhead's queue is full.
-    ticket: Ticket<Option<(Option<Permit>, Share)>>,
+    ticket: Waiter<Option<(Option<BulkheadPermit>, Permit)>>,
     /// The queue that the ticket stands in.
     waits_at: Arc<Mutex<Reason>>,
     /// Present once the call has been told to go.
@@ -35,9 +35,9 @@ struct Queued {
 
 /// What an admitted call holds.
 pub struct Admitted {
-    pub policy: Option<(Arc<Policy>, Passage)>,
-    pub permit: Option<Permit>,
-    pub share: Share,
+    pub policy: Option<(Arc<LivePolicy>, PolicyPermit)>,
+    pub permit: Option<BulkheadPermit>,
+    pub share: Permit,
     pub work: Work,
 }
 
@@ -46,9 +46,9 @@ impl Admitted {
         let Some((policy, _)) = &self.policy else { return };
         let spec = policy.spec();
         let passed = [
-            spec.circuit_breaker.map(|_| Decided::CircuitBreaker(true)),
-            spec.rate_limit.map(|_| Decided::RateLimit(true)),
-            spec.bulkhead.map(|_| Decided::Bulkhead(true)),
+            spec.circuit_breaker.map(|_| PolicyDecision::CircuitBreaker(true)),
+            spec.rate_limit.map(|_| PolicyDecision::RateLimit(true)),
+            spec.bulkhead.map(|_| PolicyDecision::Bulkhead(true)),
         ];
         passed.into_iter().flatten().for_each(|decided| policy.series.record(decided, span));
     }
@@ -59,8 +59,8 @@ impl Admissions {
         &mut self,
         caller: &Caller,
         drive: &Drive<Execution>,
-        parking: &Parking,
-        key: Key,
+        parking: &BreakerWaiters,
+        key: StepKey,
         phase: StepPhase,
     ) -> Admission {
         let held = self.queued.remove(&key);
@@ -91,7 +91,7 @@ impl Admissions {
             (_, Some(Some(policy))) => match policy.pass(parking.place(key), drive.waker, drive.now) {
                 Some(passage) => Queued::join(caller, &namespace, phase, Some((policy, passage))),
                 None => {
-                    self.refusals.push((policy.series.clone(), Decided::CircuitBreaker(false)));
+                    self.refusals.push((policy.series.clone(), PolicyDecision::CircuitBreaker(false)));
                     return Admission::Blocked(Cause::new(
                         Reason::CircuitOpen,
                         format!("the breaker of StepPolicy {name:?} is open"),
@@ -109,7 +109,7 @@ impl Admissions {
             }
             Some(None) => {
                 self.refusals
-                    .extend(queued.policy.map(|(policy, _)| (policy.series.clone(), Decided::Bulkhead(false))));
+                    .extend(queued.policy.map(|(policy, _)| (policy.series.clone(), PolicyDecision::Bulkhead(false))));
                 let message = format!("the bulkhead of StepPolicy {name:?} and its queue are full");
                 let cause = Cause::new(Reason::BulkheadFull, message);
                 // A probe spends no attempt.
@@ -119,7 +119,10 @@ impl Admissions {
                 let reason = *queued.waits_at.lock();
                 if reason == Reason::RateLimited && waited_at != reason {
                     self.refusals.extend(
-                        queued.policy.iter().map(|(policy, _)| (policy.series.clone(), Decided::RateLimit(false))),
+                        queued
+                            .policy
+                            .iter()
+                            .map(|(policy, _)| (policy.series.clone(), PolicyDecision::RateLimit(false))),
                     );
                 }
                 Admission::Wait(Cause::new(
@@ -139,7 +142,7 @@ impl Admissions {
     }
 
     /// The steps that a breaker has let through as its probe, and whose call is yet to be stored.
-    pub fn probes(&self) -> Vec<Key> {
+    pub fn probes(&self) -> Vec<StepKey> {
         self.queued.iter().filter(|(_, queued)| queued.is_probe()).map(|(key, _)| *key).collect()
     }
 
@@ -147,7 +150,7 @@ impl Admissions {
         self.refusals.clear();
     }
 
-    pub fn take(&mut self, key: Key) -> Option<Admitted> {
+    pub fn take(&mut self, key: StepKey) -> Option<Admitted> {
         let Queued { policy, ticket, work, .. } = self.queued.remove(&key)?;
         let (permit, share) = ticket.into_grant().flatten()?;
         Some(Admitted { policy, permit, share, work: work? })
@@ -168,11 +171,16 @@ impl Queued {
         self.policy.as_ref().is_some_and(|(_, passage)| passage.is_probe)
     }
 
-    fn join(caller: &Caller, namespace: &str, phase: StepPhase, policy: Option<(Arc<Policy>, Passage)>) -> Self {
+    fn join(
+        caller: &Caller,
+        namespace: &str,
+        phase: StepPhase,
+        policy: Option<(Arc<LivePolicy>, PolicyPermit)>,
+    ) -> Self {
         let shares = if phase == StepPhase::Blocked { &caller.polls } else { &caller.first_calls };
         let (share, waits_at) = (shares.acquire(namespace), Arc::new(Mutex::new(Reason::Queued)));
         let (limits, place) = (policy.as_ref().map(|(policy, _)| policy.clone()), waits_at.clone());
-        let ticket = Ticket::new(async move {
+        let ticket = Waiter::new(async move {
             let mut permit = None;
             if let Some(policy) = limits {
                 policy.take_token(|| *place.lock() = Reason::RateLimited).await;

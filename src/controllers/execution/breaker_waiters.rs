@@ -7,33 +7,33 @@ use std::collections::HashMap;
 use kube::ResourceExt;
 
 use crate::{
-    api::{Execution, ExecutionStatus, Key, Reason, Step, StepStatus},
-    controllers::policy::{Parked, Policies},
-    limits::Ticket,
-    runtime::{Drive, Entry},
+    api::{Execution, ExecutionStatus, Reason, Step, StepKey, StepStatus},
+    controllers::policy::{BreakerWaiter, Policies},
+    limits::Waiter,
+    runtime::{Drive, IndexGuard},
 };
 
 #[derive(Default)]
-pub struct Parking {
-    at_breakers: HashMap<Key, Parked>,
-    arrivals: HashMap<Key, Entry<()>>,
+pub struct BreakerWaiters {
+    at_breakers: HashMap<StepKey, BreakerWaiter>,
+    arrivals: HashMap<StepKey, IndexGuard<()>>,
     /// A breaker may release thousands at once, so each goes through the poll lane.
-    lane_turn: Option<Ticket<()>>,
+    lane_turn: Option<Waiter<()>>,
 }
 
 /// One that is suspended must not take a turn that it will not use.
-fn parked_steps(execution: &Execution) -> impl Iterator<Item = (Key, (&StepStatus, &Step))> {
+fn parked_steps(execution: &Execution) -> impl Iterator<Item = (StepKey, (&StepStatus, &Step))> {
     let work = execution.status.iter().filter(|_| !execution.is_suspended()).flat_map(ExecutionStatus::work);
     work.filter(|(_, status)| status.is_parked()).map(|(key, status)| (key, (status, execution.step(key.step))))
 }
 
-impl Parking {
-    pub fn place(&self, key: Key) -> Option<&Parked> {
+impl BreakerWaiters {
+    pub fn place(&self, key: StepKey) -> Option<&BreakerWaiter> {
         self.at_breakers.get(&key)
     }
 
     /// The steps whose turn it is to be their breaker's probe.
-    pub fn probes(&self, drive: &Drive<Execution>) -> Vec<Key> {
+    pub fn probes(&self, drive: &Drive<Execution>) -> Vec<StepKey> {
         self.at_breakers
             .iter()
             .filter(|(_, parked)| parked.is_called_to_probe(drive.now))
@@ -44,7 +44,7 @@ impl Parking {
     /// Whether what a step was blocked on has changed, and the lane has given this Execution its turn.
     pub fn is_released(&mut self, policies: &Policies, drive: &Drive<Execution>) -> bool {
         let namespace = drive.object.namespace().unwrap_or_default();
-        let has_changed = |(_, (status, step)): (Key, (&StepStatus, &Step))| {
+        let has_changed = |(_, (status, step)): (StepKey, (&StepStatus, &Step))| {
             let policy = step.policy.as_deref().and_then(|name| policies.get(&namespace, name));
             match status.reason {
                 Some(Reason::CircuitOpen) => policy.is_none_or(|policy| !policy.is_open()),
@@ -56,7 +56,7 @@ impl Parking {
             return false;
         }
         self.lane_turn
-            .get_or_insert_with(|| Ticket::new(drive.cluster.lane.turn(&namespace, false)))
+            .get_or_insert_with(|| Waiter::new(drive.cluster.poll_queue.turn(&namespace, false)))
             .is_granted(drive.waker)
     }
 
@@ -73,7 +73,8 @@ impl Parking {
             } else if let Some(policy) = policies.get(&namespace, name) {
                 let is_resendable = step.http.as_ref().is_none_or(|http| http.resend != Some(false));
                 let park = || policy.park(is_resendable, drive.waker, drive.now);
-                self.at_breakers.insert(key, at_breakers.remove(&key).filter(Parked::is_current).unwrap_or_else(park));
+                self.at_breakers
+                    .insert(key, at_breakers.remove(&key).filter(BreakerWaiter::is_current).unwrap_or_else(park));
             }
         }
         // What changed between the decision and now has woken nobody.

@@ -14,9 +14,9 @@ use tracing::Instrument;
 
 use super::{Caller, admission::Admitted};
 use crate::{
-    api::{Duration, Execution, ExecutionStatus, Key, StepStatus},
-    controllers::policy::Decided,
-    engine::{Flight, Outcome, Request},
+    api::{Duration, Execution, ExecutionStatus, StepKey, StepStatus},
+    controllers::policy::PolicyDecision,
+    engine::{InFlightCall, Outcome, Request},
     runtime::{self, Drive, Work},
     telemetry::Span,
 };
@@ -27,7 +27,7 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 const LINGER: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
-pub struct Calls(HashMap<Key, Sent>);
+pub struct Calls(HashMap<StepKey, Sent>);
 
 /// Dropping it ends the call.
 struct Sent {
@@ -41,13 +41,13 @@ struct Sent {
 
 impl Calls {
     /// The calls, and until when some of their outcomes are held back.
-    pub fn flights(&self, now: Timestamp) -> (HashMap<Key, Flight<'_>>, Option<Timestamp>) {
+    pub fn flights(&self, now: Timestamp) -> (HashMap<StepKey, InFlightCall<'_>>, Option<Timestamp>) {
         let ends = self.0.iter().filter(|(key, _)| key.item.is_some()).map(|(_, sent)| sent.outcome.get());
         let first = ends.clone().flatten().map(|(_, at)| LINGER.after(*at)).min();
         let held_until = first.filter(|until| *until > now && ends.clone().any(|end| end.is_none()));
         let flights = self.0.iter().map(|(key, Sent { at, outcome, .. })| {
             let outcome = outcome.get().filter(|_| key.item.is_none() || held_until.is_none());
-            (*key, Flight { sent_at: *at, outcome: outcome.map(|(outcome, _)| outcome) })
+            (*key, InFlightCall { sent_at: *at, outcome: outcome.map(|(outcome, _)| outcome) })
         });
         (flights.collect(), held_until)
     }
@@ -56,7 +56,7 @@ impl Calls {
     pub fn start(
         &mut self,
         drive: &Drive<Execution>,
-        key: Key,
+        key: StepKey,
         work: Work,
         call: impl Future<Output = Outcome> + Send + 'static,
     ) {
@@ -77,7 +77,7 @@ impl Calls {
         &mut self,
         caller: &Arc<Caller>,
         drive: &Drive<Execution>,
-        (key, mut request, timeout): (Key, Request, Option<Duration>),
+        (key, mut request, timeout): (StepKey, Request, Option<Duration>),
         Admitted { policy, permit, share, work }: Admitted,
         span: Span,
     ) {
@@ -91,8 +91,8 @@ impl Calls {
         let namespace = drive.object.namespace().unwrap_or_default();
         self.start(drive, key, work, async move {
             let outcome = caller.sender.send(&client, &namespace, request, timeout.unwrap_or(TIMEOUT)).await;
-            if let Some(series) = timeouts.filter(|_| !matches!(outcome, Outcome::Withheld(_))) {
-                series.record(Decided::Timeout(!matches!(outcome, Outcome::TimedOut(_))), &span);
+            if let Some(series) = timeouts.filter(|_| !matches!(outcome, Outcome::NotSent(_))) {
+                series.record(PolicyDecision::Timeout(!matches!(outcome, Outcome::TimedOut(_))), &span);
             }
             describe(&outcome, &span);
             // The breaker hears first, so that whoever gets this call's permit finds it open if it is.
@@ -118,6 +118,6 @@ pub fn describe(outcome: &Outcome, span: &Span) {
         }
         Outcome::Created => {}
         Outcome::TimedOut(message) | Outcome::Unanswered(message) => span.fail(message.clone()),
-        Outcome::Withheld(cause) | Outcome::Hopeless(cause) => span.fail(cause.message.clone()),
+        Outcome::NotSent(cause) | Outcome::PermanentError(cause) => span.fail(cause.message.clone()),
     }
 }

@@ -10,19 +10,19 @@ use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value, json};
 use url::Position;
 
-use crate::connect::http::Wire;
+use crate::connect::http::HttpClient;
 use crate::{
     api::{Duration, Reason},
-    connect::{self, EgressDenied, Guard},
+    connect::{self, EgressDenied, EgressGuard},
     engine::{Cause, Outcome, Request, Response, sizes},
-    runtime::{Redactor, Secret, Tenure},
+    runtime::{LeaseGuard, Redactor, Secret},
 };
 
 const MAX_REDIRECTS: usize = 10;
 
 pub struct Sender {
-    wire: Wire,
-    guard: Guard,
+    wire: HttpClient,
+    guard: EgressGuard,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -48,8 +48,8 @@ impl SendError {
 }
 
 impl Sender {
-    pub fn new(guard: Guard, tenure: Tenure) -> Self {
-        Self { wire: Wire::new(guard.clone(), tenure), guard }
+    pub fn new(guard: EgressGuard, lease_guard: LeaseGuard) -> Self {
+        Self { wire: HttpClient::new(guard.clone(), lease_guard), guard }
     }
 
     pub async fn send(
@@ -61,7 +61,7 @@ impl Sender {
     ) -> Outcome {
         let redactor = match add_secrets(client, namespace, &mut request).await {
             Ok(redactor) => redactor,
-            Err(message) => return Outcome::Withheld(Cause::new(Reason::SecretMissing, message)),
+            Err(message) => return Outcome::NotSent(Cause::new(Reason::SecretMissing, message)),
         };
         let to = request.describe();
         let Ok(exchanged) = tokio::time::timeout(timeout.into(), self.exchange(request)).await else {
@@ -79,8 +79,8 @@ impl Sender {
             Err(error) => {
                 let message = redactor.text(format!("{to}: {error}"));
                 match error {
-                    SendError::Denied(_) => Outcome::Hopeless(Cause::new(Reason::EgressDenied, message)),
-                    SendError::TooLarge => Outcome::Hopeless(Cause::new(Reason::ResponseTooLarge, message)),
+                    SendError::Denied(_) => Outcome::PermanentError(Cause::new(Reason::EgressDenied, message)),
+                    SendError::TooLarge => Outcome::PermanentError(Cause::new(Reason::ResponseTooLarge, message)),
                     SendError::Transport(_) | SendError::Redirects => Outcome::Unanswered(message),
                 }
             }

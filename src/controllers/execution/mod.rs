@@ -15,20 +15,23 @@ use kube::ResourceExt;
 pub use self::jobs::Jobs;
 use self::{
     admission::{Admissions, Admitted},
-    breaker_waiters::Parking,
+    breaker_waiters::BreakerWaiters,
     calls::Calls,
     http::Sender,
-    jobs::{Following, JobApi, Seen},
+    jobs::{JobApi, JobObservations, TrackedJobs},
     report::Reporter,
 };
 use crate::{
-    api::{Duration, Execution, ExecutionStatus, ExecutionTemplateSpec, Key, Phase, Reason, Standing, Step, Terms},
-    connect::Guard,
-    controllers::policy::{Decided, Policies, Series},
-    engine::{Callbacks, Decision, Dispatch, Effect, InvalidSpec, Note, Observed, Plan, PolicyView, decide},
-    limits::Shares,
-    runs::{Runs, Starter},
-    runtime::{Attachment, Drive, Driver, Entry, Kind, Tenure, WriteError},
+    api::{
+        BackoffConfig, CommonStatus, Duration, Execution, ExecutionStatus, ExecutionTemplateSpec, Phase, Reason, Step,
+        StepKey,
+    },
+    connect::EgressGuard,
+    controllers::policy::{Policies, PolicyDecision, PolicySeries},
+    engine::{Callbacks, Decision, Effect, InvalidSpec, Observed, OutgoingCall, Plan, PolicyView, StepEvent, decide},
+    limits::FairQueue,
+    runs::{RunIndex, RunStarter},
+    runtime::{Attachment, Drive, Driver, IndexGuard, Kind, LeaseGuard, WriteError},
     telemetry::{Metrics, Span},
 };
 
@@ -36,7 +39,7 @@ use crate::{
 const CALLS_PER_NAMESPACE: usize = 512;
 
 pub struct Executions {
-    defaults: Terms,
+    defaults: BackoffConfig,
     caller: Arc<Caller>,
     context: Context,
     reporter: Reporter,
@@ -45,7 +48,7 @@ pub struct Executions {
 /// What the controller is given by the rest of the operator.
 pub struct Context {
     pub jobs: Arc<Jobs>,
-    pub runs: Arc<Runs>,
+    pub runs: Arc<RunIndex>,
     pub callbacks: Option<Arc<Callbacks>>,
 }
 
@@ -53,8 +56,8 @@ pub struct Context {
 struct Caller {
     sender: Sender,
     policies: Arc<Policies>,
-    first_calls: Shares,
-    polls: Shares,
+    first_calls: FairQueue,
+    polls: FairQueue,
 }
 
 #[derive(Default)]
@@ -63,17 +66,17 @@ pub struct Memory {
     plan: Option<Result<Plan, InvalidSpec>>,
     admissions: Admissions,
     calls: Calls,
-    parking: Parking,
-    following: Following,
-    awaited_template: Option<Entry<Arc<ExecutionTemplateSpec>>>,
+    parking: BreakerWaiters,
+    following: TrackedJobs,
+    awaited_template: Option<IndexGuard<Arc<ExecutionTemplateSpec>>>,
 }
 
 impl Driver for Executions {
     type Object = Execution;
     type Memory = Memory;
 
-    fn terms(&self, execution: &Execution) -> Terms {
-        execution.terms(self.defaults)
+    fn backoff_config(&self, execution: &Execution) -> BackoffConfig {
+        execution.backoff_config(self.defaults)
     }
 
     fn attach(&self, execution: &Execution) -> Option<Attachment> {
@@ -92,7 +95,7 @@ impl Driver for Executions {
         let mut seen = memory.following.observe(&self.context.jobs, drive).await;
         // Users' expressions are bounded, but may still take longer than a runtime thread should be held.
         let decision = tokio::task::block_in_place(|| self.decide(drive, memory, &seen, is_released));
-        if before.lacks_template().is_some() {
+        if before.missing_template().is_some() {
             // Until its copy is stored, the template may yet change.
             (drive.object, memory.plan) = (before.clone(), None);
         }
@@ -118,24 +121,24 @@ async fn expire(drive: &Drive<'_, Execution>) -> Option<Timestamp> {
     if at > drive.now {
         return Some(at);
     }
-    let starter = Starter::new(&drive.cluster.client, &execution.namespace()?);
+    let starter = RunStarter::new(&drive.cluster.client, &execution.namespace()?);
     let problem = starter.delete(&execution.name_any(), &execution.uid()?).await.err()?;
     tracing::warn!(problem, "cannot delete it, though its ttl has passed");
-    Some(Terms::UNPOLLED.max_backoff.after(drive.now))
+    Some(BackoffConfig::UNPOLLED.max_backoff.after(drive.now))
 }
 
 impl Executions {
     pub fn new(
-        (guard, tenure): (Guard, Tenure),
+        (guard, lease_guard): (EgressGuard, LeaseGuard),
         policies: Arc<Policies>,
         context: Context,
         metrics: &Metrics,
         (max_noops, max_stall): (u32, Duration),
     ) -> Self {
-        let shares = || Shares::each(CALLS_PER_NAMESPACE);
-        let sender = Sender::new(guard, tenure);
+        let shares = || FairQueue::each(CALLS_PER_NAMESPACE);
+        let sender = Sender::new(guard, lease_guard);
         Self {
-            defaults: Terms { max_noops, max_stall, ..Terms::EXECUTION },
+            defaults: BackoffConfig { max_noops, max_stall, ..BackoffConfig::EXECUTION },
             caller: Arc::new(Caller { sender, policies, first_calls: shares(), polls: shares() }),
             context,
             reporter: Reporter::new(metrics),
@@ -144,18 +147,24 @@ impl Executions {
 
     /// Has the drive see the Execution with a copy of the template that it lacked, or woken when that arrives.
     fn copy_template(&self, drive: &mut Drive<Execution>, memory: &mut Memory) {
-        let Some(name) = drive.object.lacks_template().filter(|_| !drive.object.has_ended()) else {
+        let Some(name) = drive.object.missing_template().filter(|_| !drive.object.has_ended()) else {
             return memory.awaited_template = None;
         };
         let (runs, namespace) = (&self.context.runs, drive.object.namespace().unwrap_or_default());
         memory.awaited_template.get_or_insert_with(|| runs.templates.watch(&namespace, name, drive.waker));
         if let Some(template) = runs.template(&namespace, name) {
             Arc::make_mut(&mut drive.object).status.get_or_insert_default().template = Some(template);
-            drive.terms = self.terms(&drive.object);
+            drive.backoff_config = self.backoff_config(&drive.object);
         }
     }
 
-    fn decide(&self, drive: &Drive<Execution>, memory: &mut Memory, seen: &Seen, is_released: bool) -> Decision {
+    fn decide(
+        &self,
+        drive: &Drive<Execution>,
+        memory: &mut Memory,
+        seen: &JobObservations,
+        is_released: bool,
+    ) -> Decision {
         let (Memory { plan, admissions, calls, parking, .. }, execution) = (memory, drive.object.as_ref());
         let plan = plan.get_or_insert_with(|| {
             Plan::compile(if execution.has_ended() { (&[], &[]) } else { execution.sections() })
@@ -177,7 +186,7 @@ impl Executions {
             policy: &policy,
             admit: &mut |key, phase| admissions.ask(&self.caller, drive, parking, key, phase),
         };
-        let mut decision = decide(plan.as_ref(), execution, &drive.terms, observed, drive.now);
+        let mut decision = decide(plan.as_ref(), execution, &drive.backoff_config, observed, drive.now);
         decision.wake_at = decision.wake_at.into_iter().chain(held_until).min();
         decision
     }
@@ -207,7 +216,14 @@ impl Executions {
         }
     }
 
-    fn dispatch(&self, drive: &Drive<Execution>, memory: &mut Memory, call: Dispatch, admitted: Admitted, span: Span) {
+    fn dispatch(
+        &self,
+        drive: &Drive<Execution>,
+        memory: &mut Memory,
+        call: OutgoingCall,
+        admitted: Admitted,
+        span: Span,
+    ) {
         let manifest = match call.effect {
             Effect::Http(request) => {
                 return memory.calls.send(&self.caller, drive, (call.key, *request, call.timeout), admitted, span);
@@ -228,22 +244,27 @@ impl Executions {
 }
 
 impl Caller {
-    fn record(&self, execution: &Execution, (key, note): (Key, Note), span: &Span) {
+    fn record(&self, execution: &Execution, (key, note): (StepKey, StepEvent), span: &Span) {
         let [has_retry, has_timeout]: [fn(&Step) -> bool; 2] =
             [|step| step.retry.is_some(), |step| step.timeout.is_some()];
         let (decided, declares) = match note {
-            Note::Retried(code) => (Decided::RetryAttempt(code), has_retry),
-            Note::RetrySufficed => (Decided::Retry(true), has_retry),
-            Note::RetryExhausted => (Decided::Retry(false), has_retry),
-            Note::InTime(is_in_time) => (Decided::Timeout(is_in_time), has_timeout),
-            Note::JobEnded(_) => return,
+            StepEvent::Retried(code) => (PolicyDecision::RetryAttempt(code), has_retry),
+            StepEvent::RetrySufficed => (PolicyDecision::Retry(true), has_retry),
+            StepEvent::RetryExhausted => (PolicyDecision::Retry(false), has_retry),
+            StepEvent::InTime(is_in_time) => (PolicyDecision::Timeout(is_in_time), has_timeout),
+            StepEvent::JobEnded(_) => return,
         };
         self.series(execution, key, declares).inspect(|series| series.record(decided, span));
     }
 
     /// Where a decision about a step counts: under `inline` if it is the step that declares it, and
     /// otherwise under its policy.
-    fn series(&self, execution: &Execution, key: Key, declares: impl Fn(&Step) -> bool) -> Option<Arc<Series>> {
+    fn series(
+        &self,
+        execution: &Execution,
+        key: StepKey,
+        declares: impl Fn(&Step) -> bool,
+    ) -> Option<Arc<PolicySeries>> {
         let (step, namespace) = (execution.step(key.step), execution.namespace().unwrap_or_default());
         if declares(step) {
             return Some(self.policies.inline(&namespace));
@@ -263,7 +284,7 @@ impl Kind for Execution {
         &mut self.status
     }
 
-    fn standing(&self) -> Option<&Standing> {
+    fn standing(&self) -> Option<&CommonStatus> {
         self.status.as_ref().map(|status| &status.standing)
     }
 

@@ -14,8 +14,8 @@ use super::{
 };
 use crate::{
     api::{PackReconcile, Tally},
-    connect::Guard,
-    limits::Shares,
+    connect::EgressGuard,
+    limits::FairQueue,
     runtime::{Lease, Secret},
     telemetry::Metrics,
 };
@@ -26,23 +26,23 @@ const NOTIFICATIONS_PER_NAMESPACE: usize = 8;
 
 pub struct Indexer {
     client: Client,
-    guard: Guard,
+    guard: EgressGuard,
     ambient: Option<Ambient>,
     footers: FooterBudget,
-    passes: Shares,
-    notifications: Shares,
+    passes: FairQueue,
+    notifications: FairQueue,
     pub(super) metrics: PackMetrics,
 }
 
 impl Indexer {
-    pub fn new(client: Client, guard: Guard, has_ambient_credentials: bool, metrics: &Metrics) -> Arc<Self> {
+    pub fn new(client: Client, guard: EgressGuard, has_ambient_credentials: bool, metrics: &Metrics) -> Arc<Self> {
         Arc::new(Self {
             client,
             guard,
             ambient: has_ambient_credentials.then(Ambient::default),
             footers: FooterBudget::default(),
-            passes: Shares::each(PASSES_PER_NAMESPACE),
-            notifications: Shares::each(NOTIFICATIONS_PER_NAMESPACE),
+            passes: FairQueue::each(PASSES_PER_NAMESPACE),
+            notifications: FairQueue::each(NOTIFICATIONS_PER_NAMESPACE),
             metrics: PackMetrics::new(metrics),
         })
     }

@@ -28,14 +28,14 @@ use self::{
 };
 pub use self::{failure::Failure, indexer::Indexer, store::form_decode};
 use crate::{
-    api::{PackReason, PackReconcile, PackReconcileSpec, PackReconcileStatus, Standing, Terms},
-    runs::Runs,
+    api::{BackoffConfig, CommonStatus, PackReason, PackReconcile, PackReconcileSpec, PackReconcileStatus},
+    runs::RunIndex,
     runtime::{Drive, Driver, Kind, WriteError},
 };
 
 pub struct Packs {
     pub indexer: Arc<Indexer>,
-    pub runs: Arc<Runs>,
+    pub runs: Arc<RunIndex>,
 }
 
 #[derive(Default)]
@@ -60,8 +60,8 @@ impl Driver for Packs {
     type Object = PackReconcile;
     type Memory = Memory;
 
-    fn terms(&self, object: &PackReconcile) -> Terms {
-        object.spec.terms()
+    fn backoff_config(&self, object: &PackReconcile) -> BackoffConfig {
+        object.spec.backoff_config()
     }
 
     async fn drive(
@@ -82,7 +82,7 @@ impl Driver for Packs {
             poll_turn: drive.poll_turn,
             may_start: !drive.cluster.shutdown.is_draining(),
         };
-        let decision = decide(&drive.object, &drive.terms, &observed, drive.now);
+        let decision = decide(&drive.object, &drive.backoff_config, &observed, drive.now);
         drive.commit(&decision.status, decision.stage, decision.gave_up).await?;
 
         memory.has_taken_charge = true;
@@ -139,7 +139,7 @@ impl Kind for PackReconcile {
         &mut self.status
     }
 
-    fn standing(&self) -> Option<&Standing> {
+    fn standing(&self) -> Option<&CommonStatus> {
         self.status.as_ref().map(|status| &status.standing)
     }
 

@@ -20,7 +20,7 @@ use tokio::sync::OnceCell;
 use super::Failure;
 use crate::{
     api::{PackReason, Source, text},
-    connect::{self, Guard},
+    connect::{self, EgressGuard},
     runtime::{Redactor, Secret},
 };
 
@@ -97,7 +97,7 @@ impl Store {
         source: &Source,
         secret: Option<&Secret>,
         ambient: Option<&Ambient>,
-        guard: &Guard,
+        guard: &EgressGuard,
     ) -> Result<Self, Failure> {
         let optional = |key| secret.map_or(Ok(None), |secret| secret.optional_text(key));
         let region = Region::new(source.region.clone().unwrap_or_else(|| "us-east-1".to_owned()));

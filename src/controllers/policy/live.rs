@@ -5,22 +5,22 @@ use std::{collections::BTreeMap, sync::Arc, task::Waker};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::Series;
+use super::PolicySeries;
 use crate::limits::{
     breaker::Breaker,
-    bulkhead::{Compartment, Permit},
-    rate::Bucket,
+    bulkhead::{BulkheadLimiter, BulkheadPermit},
+    rate::TokenBucket,
 };
 use crate::{
     api::{Circuit, StepPolicy, StepPolicySpec},
     runtime,
 };
 
-pub struct Policy {
-    pub series: Arc<Series>,
+pub struct LivePolicy {
+    pub series: Arc<PolicySeries>,
     state: Mutex<State>,
-    bucket: Bucket,
-    compartment: Arc<Compartment>,
+    bucket: TokenBucket,
+    bulkhead: Arc<BulkheadLimiter>,
 }
 
 struct State {
@@ -40,22 +40,22 @@ struct State {
 type Turn = (bool, u64);
 
 /// A blocked step's place among those that wait on a breaker.
-pub struct Parked {
-    policy: Arc<Policy>,
+pub struct BreakerWaiter {
+    policy: Arc<LivePolicy>,
     turn: Turn,
 }
 
 /// A call that the breaker has let through. If it is dropped unreported, it says nothing of the dependency.
-pub struct Passage {
-    policy: Arc<Policy>,
+pub struct PolicyPermit {
+    policy: Arc<LivePolicy>,
     epoch: u64,
     turn: u64,
     is_healthy: Option<bool>,
     pub is_probe: bool,
 }
 
-impl Policy {
-    pub(super) fn new(object: &StepPolicy, series: Arc<Series>) -> Arc<Self> {
+impl LivePolicy {
+    pub(super) fn new(object: &StepPolicy, series: Arc<PolicySeries>) -> Arc<Self> {
         let stored = object.status.as_ref().filter(|_| object.spec.circuit_breaker.is_some());
         let opened_at = stored.and_then(|status| match status.circuit? {
             Circuit::Closed => None,
@@ -76,8 +76,12 @@ impl Policy {
             is_retired: false,
             controller: None,
         });
-        let policy =
-            Arc::new(Self { state, bucket: Bucket::default(), compartment: Compartment::new(series.clone()), series });
+        let policy = Arc::new(Self {
+            state,
+            bucket: TokenBucket::default(),
+            bulkhead: BulkheadLimiter::new(series.clone()),
+            series,
+        });
         policy.edit(&object.spec);
         policy
     }
@@ -94,7 +98,7 @@ impl Policy {
             state.spec = spec.clone();
         });
         self.bucket.edit(spec.rate_limit);
-        self.compartment.edit(spec.bulkhead);
+        self.bulkhead.edit(spec.bulkhead);
     }
 
     /// The object is gone. All who wait are woken, and find that out.
@@ -153,7 +157,12 @@ impl Policy {
 
     /// Asks the breaker. After a break it lets one call through: that of the step whose turn it is.
     /// `waker` is woken if the passage ceases to be valid.
-    pub fn pass(self: &Arc<Self>, parked: Option<&Parked>, waker: &Waker, now: Timestamp) -> Option<Passage> {
+    pub fn pass(
+        self: &Arc<Self>,
+        parked: Option<&BreakerWaiter>,
+        waker: &Waker,
+        now: Timestamp,
+    ) -> Option<PolicyPermit> {
         let own_turn = parked.filter(|parked| Arc::ptr_eq(&parked.policy, self)).map(|parked| &parked.turn);
         self.change(|state| {
             let is_probe = state.is_break_over(now) && state.parked.keys().next() == own_turn;
@@ -167,22 +176,22 @@ impl Policy {
             state.turns += 1;
             let (epoch, turn) = (state.breaker.epoch(), state.turns);
             state.passed.insert((epoch, turn), waker.clone());
-            Some(Passage { policy: self.clone(), epoch, turn, is_healthy: None, is_probe })
+            Some(PolicyPermit { policy: self.clone(), epoch, turn, is_healthy: None, is_probe })
         })
     }
 
-    pub fn park(self: &Arc<Self>, is_resendable: bool, waker: &Waker, now: Timestamp) -> Parked {
+    pub fn park(self: &Arc<Self>, is_resendable: bool, waker: &Waker, now: Timestamp) -> BreakerWaiter {
         let mut state = self.state.lock();
         state.turns += 1;
         let turn = (!is_resendable, state.turns);
         state.parked.insert(turn, waker.clone());
         state.call_probe(now);
-        Parked { policy: self.clone(), turn }
+        BreakerWaiter { policy: self.clone(), turn }
     }
 
     /// A place in the bulkhead for a Job that is under way already.
-    pub fn occupy(&self) -> Permit {
-        self.compartment.occupy()
+    pub fn occupy(&self) -> BulkheadPermit {
+        self.bulkhead.occupy()
     }
 
     /// Waits for a token. `on_wait` is called first if there is none.
@@ -191,8 +200,8 @@ impl Policy {
     }
 
     /// Waits for a place in the bulkhead; `None` at once if its queue is full. `on_wait` is called first if it queues.
-    pub async fn take_permit(&self, on_wait: impl FnOnce()) -> Option<Permit> {
-        self.compartment.enter(on_wait).await
+    pub async fn take_permit(&self, on_wait: impl FnOnce()) -> Option<BulkheadPermit> {
+        self.bulkhead.enter(on_wait).await
     }
 }
 
@@ -210,7 +219,7 @@ impl State {
     }
 }
 
-impl Parked {
+impl BreakerWaiter {
     /// Whether the policy that it waits on is still the one in force.
     pub fn is_current(&self) -> bool {
         !self.policy.state.lock().is_retired
@@ -222,7 +231,7 @@ impl Parked {
     }
 }
 
-impl Drop for Parked {
+impl Drop for BreakerWaiter {
     fn drop(&mut self) {
         let mut state = self.policy.state.lock();
         state.parked.remove(&self.turn);
@@ -230,9 +239,9 @@ impl Drop for Parked {
     }
 }
 
-impl Passage {
+impl PolicyPermit {
     /// Whether the breaker is still in the state that let it through.
-    pub fn is_valid_for(&self, policy: &Arc<Policy>) -> bool {
+    pub fn is_valid_for(&self, policy: &Arc<LivePolicy>) -> bool {
         Arc::ptr_eq(&self.policy, policy) && policy.state.lock().breaker.epoch() == self.epoch
     }
 
@@ -241,7 +250,7 @@ impl Passage {
     }
 }
 
-impl Drop for Passage {
+impl Drop for PolicyPermit {
     fn drop(&mut self) {
         self.policy.change(|state| {
             state.passed.remove(&(self.epoch, self.turn));
@@ -271,9 +280,9 @@ mod tests {
         }
     }
 
-    fn with_breaker() -> Arc<Policy> {
+    fn with_breaker() -> Arc<LivePolicy> {
         let spec = serde_saphyr::from_str("circuitBreaker: {minimumCalls: 1}").unwrap();
-        Policy::new(&StepPolicy::new("p", spec), PolicyMetrics::new(&Metrics::new()).series("n", "p"))
+        LivePolicy::new(&StepPolicy::new("p", spec), PolicyMetrics::new(&Metrics::new()).series("n", "p"))
     }
 
     #[test]

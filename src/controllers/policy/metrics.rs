@@ -15,7 +15,7 @@ type Labels = Vec<(&'static str, String)>;
 
 /// What a policy decided. `true` is the outcome `ok`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Decided {
+pub enum PolicyDecision {
     Timeout(bool),
     CircuitBreaker(bool),
     Bulkhead(bool),
@@ -25,7 +25,7 @@ pub enum Decided {
     RetryAttempt(ErrorCode),
 }
 
-impl Decided {
+impl PolicyDecision {
     /// Its metric's name, and its own labels.
     fn describe(self) -> (&'static str, Labels) {
         let (type_, is_ok, refusal) = match self {
@@ -80,14 +80,19 @@ impl PolicyMetrics {
         }
     }
 
-    pub fn series(&self, namespace: &str, policy: &str) -> Arc<Series> {
+    pub fn series(&self, namespace: &str, policy: &str) -> Arc<PolicySeries> {
         let handles = Mutex::new(Some(Handles::default()));
-        Arc::new(Series { families: self.clone(), namespace: namespace.to_owned(), policy: policy.to_owned(), handles })
+        Arc::new(PolicySeries {
+            families: self.clone(),
+            namespace: namespace.to_owned(),
+            policy: policy.to_owned(),
+            handles,
+        })
     }
 }
 
 /// The series of one policy.
-pub struct Series {
+pub struct PolicySeries {
     families: PolicyMetrics,
     pub(super) namespace: String,
     pub(super) policy: String,
@@ -98,18 +103,18 @@ pub struct Series {
 /// Kept so that recording on a series that exists builds no labels.
 #[derive(Default)]
 struct Handles {
-    counters: HashMap<Decided, Counter>,
+    counters: HashMap<PolicyDecision, Counter>,
     circuit: Option<Gauge>,
     queue_depth: Option<Gauge>,
 }
 
-impl Series {
+impl PolicySeries {
     fn labels(&self, own: Labels) -> Labels {
         [vec![("namespace", self.namespace.clone()), ("policy", self.policy.clone())], own].concat()
     }
 
-    fn counter_of(&self, decided: Decided) -> (&Family<Labels, Counter>, Labels) {
-        let family = if matches!(decided, Decided::RetryAttempt(_)) {
+    fn counter_of(&self, decided: PolicyDecision) -> (&Family<Labels, Counter>, Labels) {
+        let family = if matches!(decided, PolicyDecision::RetryAttempt(_)) {
             &self.families.retries
         } else {
             &self.families.invocations
@@ -118,7 +123,7 @@ impl Series {
     }
 
     /// Counts a decision, and puts it on `span` under the same names.
-    pub fn record(&self, decided: Decided, span: &Span) {
+    pub fn record(&self, decided: PolicyDecision, span: &Span) {
         span.event(|| {
             let (name, own) = decided.describe();
             (name, self.labels(own))
@@ -183,9 +188,11 @@ mod tests {
         let metrics = Metrics::new();
         let (series, span) = (PolicyMetrics::new(&metrics).series("shop", "billing"), Span::default());
         let record = || {
-            for decided in
-                [Decided::Bulkhead(true), Decided::Bulkhead(false), Decided::RetryAttempt(ErrorCode::Status(503))]
-            {
+            for decided in [
+                PolicyDecision::Bulkhead(true),
+                PolicyDecision::Bulkhead(false),
+                PolicyDecision::RetryAttempt(ErrorCode::Status(503)),
+            ] {
                 series.record(decided, &span);
             }
             series.circuit(Some(Circuit::Open));

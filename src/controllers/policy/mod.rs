@@ -16,12 +16,12 @@ use parking_lot::Mutex;
 
 use self::metrics::PolicyMetrics;
 pub use self::{
-    live::{Parked, Passage, Policy},
-    metrics::{Decided, Series},
+    live::{BreakerWaiter, LivePolicy, PolicyPermit},
+    metrics::{PolicyDecision, PolicySeries},
 };
 use crate::{
-    api::{Stage, StepPolicy, StepPolicyStatus, Terms},
-    runtime::{Attachment, Drive, Driver, Entry, Index, Kind, WriteError},
+    api::{BackoffConfig, Stage, StepPolicy, StepPolicyStatus},
+    runtime::{Attachment, Drive, Driver, IndexGuard, Kind, WatchIndex, WriteError},
     telemetry::Metrics,
 };
 
@@ -32,21 +32,21 @@ pub struct Policies {
     metrics: PolicyMetrics,
     registry: Mutex<Registry>,
     /// A group for each name, which the steps that lack that policy watch.
-    arrivals: Index<()>,
+    arrivals: WatchIndex<()>,
 }
 
 #[derive(Default)]
 struct Registry {
     in_force: HashMap<Key, Weak<InForce>>,
     /// By namespace, the series of what steps declare for themselves.
-    inline: HashMap<String, Arc<Series>>,
+    inline: HashMap<String, Arc<PolicySeries>>,
 }
 
 /// Held by the cache for as long as the object exists.
 struct InForce {
     uid: Option<String>,
-    policy: Arc<Policy>,
-    _arrival: Entry<()>,
+    policy: Arc<LivePolicy>,
+    _arrival: IndexGuard<()>,
 }
 
 impl Drop for InForce {
@@ -57,20 +57,24 @@ impl Drop for InForce {
 
 impl Policies {
     pub fn new(metrics: &Metrics) -> Arc<Self> {
-        Arc::new(Self { metrics: PolicyMetrics::new(metrics), registry: Mutex::default(), arrivals: Index::default() })
+        Arc::new(Self {
+            metrics: PolicyMetrics::new(metrics),
+            registry: Mutex::default(),
+            arrivals: WatchIndex::default(),
+        })
     }
 
-    pub fn get(&self, namespace: &str, name: &str) -> Option<Arc<Policy>> {
+    pub fn get(&self, namespace: &str, name: &str) -> Option<Arc<LivePolicy>> {
         let in_force = self.registry.lock().in_force.get(&(namespace.to_owned(), name.to_owned()))?.upgrade();
         in_force.map(|in_force| in_force.policy.clone())
     }
 
     /// Wakes `waker` when the policy arrives, for as long as the result is held.
-    pub fn await_arrival(&self, namespace: &str, name: &str, waker: &Waker) -> Entry<()> {
+    pub fn await_arrival(&self, namespace: &str, name: &str, waker: &Waker) -> IndexGuard<()> {
         self.arrivals.watch(namespace, name, waker)
     }
 
-    pub fn inline(&self, namespace: &str) -> Arc<Series> {
+    pub fn inline(&self, namespace: &str) -> Arc<PolicySeries> {
         let inline = &mut self.registry.lock().inline;
         inline.get(namespace).cloned().unwrap_or_else(|| {
             inline.entry(namespace.to_owned()).or_insert(self.metrics.series(namespace, "inline")).clone()
@@ -82,8 +86,8 @@ impl Driver for Arc<Policies> {
     type Object = StepPolicy;
     type Memory = ();
 
-    fn terms(&self, _: &StepPolicy) -> Terms {
-        Terms::UNPOLLED
+    fn backoff_config(&self, _: &StepPolicy) -> BackoffConfig {
+        BackoffConfig::UNPOLLED
     }
 
     fn attach(&self, object: &StepPolicy) -> Option<Attachment> {
@@ -96,7 +100,7 @@ impl Driver for Arc<Policies> {
             }
             earlier.policy.retire();
         }
-        let policy = Policy::new(object, self.metrics.series(&key.0, &key.1));
+        let policy = LivePolicy::new(object, self.metrics.series(&key.0, &key.1));
         let arrival = self.arrivals.enter(&key.0, &key.1, &object.uid().unwrap_or_default(), ());
         let in_force = Arc::new(InForce { uid: object.uid(), policy, _arrival: arrival });
         registry.in_force.retain(|_, other| other.strong_count() > 0);
@@ -114,7 +118,7 @@ impl Driver for Arc<Policies> {
         // The break must end on time even while status cannot be written.
         let written = drive.commit(&status, Stage::Waiting, None).await;
         if probe_at.is_some() && written.is_err() {
-            return Ok(probe_at.min(Some(drive.terms.poll_interval.after(drive.now))));
+            return Ok(probe_at.min(Some(drive.backoff_config.poll_interval.after(drive.now))));
         }
         written.map(|()| probe_at)
     }

@@ -8,11 +8,11 @@ use kube::ResourceExt;
 use super::Clock;
 use crate::{
     api::{
-        ConcurrencyPolicy, Execution, ExecutionTemplate, ExecutionTemplateSpec, ExecutionTemplateStatus, Health,
-        Standing, marks,
+        CommonStatus, ConcurrencyPolicy, Execution, ExecutionTemplate, ExecutionTemplateSpec, ExecutionTemplateStatus,
+        Health, marks,
     },
     engine::{InvalidSpec, Plan, sizes},
-    runs::Run,
+    runs::RunSummary,
 };
 
 const HISTORY_LIMIT: u32 = 10;
@@ -39,7 +39,7 @@ pub fn check(spec: &ExecutionTemplateSpec, now: Timestamp) -> Result<Option<Cloc
 pub fn decide(
     template: &ExecutionTemplate,
     checked: Result<Option<&Clock>, &InvalidSpec>,
-    runs: &BTreeMap<String, Arc<Run>>,
+    runs: &BTreeMap<String, Arc<RunSummary>>,
     now: Timestamp,
 ) -> Decision {
     let stored = template.status.clone().unwrap_or_default();
@@ -47,7 +47,7 @@ pub fn decide(
         status: ExecutionTemplateStatus { next_scheduled_at: None, ..stored.clone() },
         ..Decision::default()
     };
-    let is_recorded = |run: &Run| run.unrecorded.is_some() && run.scheduled_at <= stored.last_scheduled_at;
+    let is_recorded = |run: &RunSummary| run.unrecorded.is_some() && run.scheduled_at <= stored.last_scheduled_at;
     decision.recorded = runs.iter().filter(|(_, run)| is_recorded(run)).map(|(name, _)| name.clone()).collect();
     let (schedule, clock) = match (&template.spec.schedule, checked) {
         (_, Err(invalid)) => {
@@ -122,12 +122,12 @@ impl Decision {
         now: Timestamp,
     ) -> Self {
         let conditions = template.status.as_ref().map(|stored| stored.conditions.clone()).unwrap_or_default();
-        let mut standing = Standing { conditions, ..Standing::default() };
+        let mut standing = CommonStatus { conditions, ..CommonStatus::default() };
         standing.acknowledge_spec(&template.metadata);
         self.status.reason = cause.as_ref().map(|(reason, _)| (*reason).to_owned());
         let (reason, message) = cause.unwrap_or(("Valid", String::new()));
         standing.conclude(health, reason, &message, now);
-        let Standing { observed_generation, message, conditions, .. } = standing;
+        let CommonStatus { observed_generation, message, conditions, .. } = standing;
         self.status = ExecutionTemplateStatus { observed_generation, message, conditions, ..self.status };
         self
     }

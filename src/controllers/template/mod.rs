@@ -13,16 +13,16 @@ use kube::ResourceExt;
 pub use self::decide::check;
 use self::{clock::Clock, decide::decide};
 use crate::{
-    api::{Duration, ExecutionTemplate, ExecutionTemplateSpec, ExecutionTemplateStatus, Stage, Terms, marks},
+    api::{BackoffConfig, Duration, ExecutionTemplate, ExecutionTemplateSpec, ExecutionTemplateStatus, Stage, marks},
     engine::InvalidSpec,
-    runs::{Run, Runs, Starter},
-    runtime::{Attachment, Drive, Driver, Entry, Kind, Severity, WriteError},
+    runs::{RunIndex, RunStarter, RunSummary},
+    runtime::{Attachment, Drive, Driver, IndexGuard, Kind, Severity, WriteError},
 };
 
 /// How many old runs one drive deletes.
 const DELETIONS: usize = 20;
 
-pub struct Templates(pub Arc<Runs>);
+pub struct Templates(pub Arc<RunIndex>);
 
 type Verdict = Result<Option<Clock>, InvalidSpec>;
 
@@ -30,7 +30,7 @@ type Verdict = Result<Option<Clock>, InvalidSpec>;
 pub struct Memory {
     /// With the generation that was checked.
     checked: Option<(Option<i64>, Verdict)>,
-    watch: Option<Entry<Arc<Run>>>,
+    watch: Option<IndexGuard<Arc<RunSummary>>>,
     /// Drives in a row in which a request failed.
     failures: u32,
 }
@@ -39,8 +39,8 @@ impl Driver for Templates {
     type Object = ExecutionTemplate;
     type Memory = Memory;
 
-    fn terms(&self, _: &ExecutionTemplate) -> Terms {
-        Terms::UNPOLLED
+    fn backoff_config(&self, _: &ExecutionTemplate) -> BackoffConfig {
+        BackoffConfig::UNPOLLED
     }
 
     fn attach(&self, template: &ExecutionTemplate) -> Option<Attachment> {
@@ -66,7 +66,7 @@ impl Driver for Templates {
         let mut decision = decide(&template, checked, &self.0.scheduled.members(&namespace, &group), now);
 
         // The run comes before the record of it: its name makes a repeat harmless, and a crash then loses none.
-        let (starter, mut problem) = (Starter::new(&drive.cluster.client, &namespace), None);
+        let (starter, mut problem) = (RunStarter::new(&drive.cluster.client, &namespace), None);
         if let Some(execution) = decision.start.take() {
             let name = execution.name_any();
             let started = async {
@@ -93,7 +93,7 @@ impl Driver for Templates {
         memory.failures = if problem.is_some() { memory.failures.saturating_add(1) } else { 0 };
         let again: Option<Duration> = problem
             .inspect(|problem| tracing::warn!(problem, "trying again later"))
-            .map(|_| drive.terms.wait(memory.failures));
+            .map(|_| drive.backoff_config.wait(memory.failures));
         Ok(next.into_iter().chain(again.map(|wait| wait.after(now))).min())
     }
 }

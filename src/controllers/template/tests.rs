@@ -10,7 +10,7 @@ use crate::api::Phase;
 
 struct Simulation {
     template: ExecutionTemplate,
-    runs: BTreeMap<String, Arc<Run>>,
+    runs: BTreeMap<String, Arc<RunSummary>>,
     /// The `scheduledAt` of each run that was created.
     started: Vec<String>,
     now: Timestamp,
@@ -35,7 +35,10 @@ impl Simulation {
         let decision = decide(&self.template, Ok(clock.as_ref()), &self.runs, self.now);
         if let Some(execution) = decision.start.as_ref().filter(|new| !self.runs.contains_key(&new.name_any())) {
             let at = &execution.annotations()[marks::SCHEDULED_AT];
-            self.runs.insert(execution.name_any(), Run { scheduled_at: at.parse().ok(), ..Run::default() }.into());
+            self.runs.insert(
+                execution.name_any(),
+                RunSummary { scheduled_at: at.parse().ok(), ..RunSummary::default() }.into(),
+            );
             self.started.push(at.clone());
         }
         decision

@@ -6,9 +6,9 @@
 use kube::ResourceExt;
 use sha2::{Digest, Sha256};
 
-use super::{Admission, Dispatch, Effect, Note, graph::Graph};
+use super::{Admission, Effect, OutgoingCall, StepEvent, graph::Graph};
 use crate::{
-    api::{Call, Duration, JobStatus, Key, Reason, Retry, StepPhase, StepStatus, marks},
+    api::{Call, Duration, JobStatus, Reason, Retry, StepKey, StepPhase, StepStatus, marks},
     engine::{Cause, ErrorCode, outcome::Transient, plan::Action},
 };
 
@@ -47,13 +47,13 @@ impl Graph<'_, '_> {
 
     /// Whether a blocked step's try is due or under way.
     pub fn is_trying(&self) -> bool {
-        Key::all(&self.steps).filter(|(_, step)| step.phase == StepPhase::Blocked).any(|(key, step)| {
+        StepKey::all(&self.steps).filter(|(_, step)| step.phase == StepPhase::Blocked).any(|(key, step)| {
             let is_due = self.action(key).makes_calls() && step.wake_at.is_some_and(|due| due <= self.now);
             is_due || step.in_flight_since().is_some() || step.is_polled_job()
         })
     }
 
-    pub fn rules(&self, key: Key) -> Rules {
+    pub fn rules(&self, key: StepKey) -> Rules {
         let step = self.spec(key);
         let policy = step.policy.as_deref().and_then(self.observed.policy).unwrap_or_default();
         // Under `until`, polling is what tries again.
@@ -61,7 +61,7 @@ impl Graph<'_, '_> {
         Rules { timeout: step.timeout.or(policy.timeout), retry, is_circuit_open: policy.is_circuit_open }
     }
 
-    pub fn call_if_due(&mut self, key: Key) -> Result<(), Cause> {
+    pub fn call_if_due(&mut self, key: StepKey) -> Result<(), Cause> {
         if self[key].phase == StepPhase::Pending {
             self[key].wake_at = Some(self.now);
         }
@@ -99,7 +99,7 @@ impl Graph<'_, '_> {
         Ok(())
     }
 
-    fn dispatch(&mut self, key: Key, attempt: u32, probe: bool, rules: &Rules) -> Result<(), Cause> {
+    fn dispatch(&mut self, key: StepKey, attempt: u32, probe: bool, rules: &Rules) -> Result<(), Cause> {
         let (scope, identity, step_name) = (self.scope(key)?, self.identity(key), &self.spec(key).name);
         // What gives each Job its own name, and each poll of an `until` its own key.
         let serial = attempt.saturating_add(self[key].failed_probes);
@@ -124,17 +124,17 @@ impl Graph<'_, '_> {
         };
         if attempt > self[key].attempts.max(1) && rules.retry.is_some() && !probe {
             let code = self[key].last_error.as_deref().and_then(|code| code.parse().ok());
-            self.notes.extend(code.map(|code| (key, Note::Retried(code))));
+            self.notes.extend(code.map(|code| (key, StepEvent::Retried(code))));
         }
         let (now, step) = (self.now, &mut self[key]);
         step.call = Some(Call { sent_at: Some(now), probe, ..step.call.unwrap_or_default() });
         (step.attempts, step.wake_at, step.retry_after) = (attempt, None, None);
-        self.calls.push(Dispatch { key, effect, timeout: rules.timeout });
+        self.calls.push(OutgoingCall { key, effect, timeout: rules.timeout });
         Ok(())
     }
 
     /// What makes a step or an item of this Execution unlike any other.
-    pub fn identity(&self, key: Key) -> String {
+    pub fn identity(&self, key: StepKey) -> String {
         format!("{}/{}", self.execution.metadata.uid.as_deref().unwrap_or_default(), self[key].name)
     }
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{Admission, Observed, graph::Graph};
 use crate::{
-    api::{Event, Execution, Key, Reason, StepPhase},
+    api::{Event, Execution, Reason, StepKey, StepPhase},
     engine::{
         Cause, Plan,
         chain::{self, Gap},
@@ -27,7 +27,7 @@ pub enum Awaited {
 }
 
 /// What this step or item of a stored Execution waits for, if it is an `event` step.
-pub fn awaited(execution: &Execution, key: Key) -> Option<Awaited> {
+pub fn awaited(execution: &Execution, key: StepKey) -> Option<Awaited> {
     let (plan, steps) = (Plan::compile(execution.sections()).ok()?, execution.status.as_ref()?.steps.clone());
     let observed = Observed {
         flights: HashMap::new(),
@@ -45,7 +45,7 @@ pub fn awaited(execution: &Execution, key: Key) -> Option<Awaited> {
 }
 
 impl<'a> Graph<'a, '_> {
-    pub fn take_event(&mut self, key: Key, wanted: &Wanted) -> Result<(), Cause> {
+    pub fn take_event(&mut self, key: StepKey, wanted: &Wanted) -> Result<(), Cause> {
         match self.find_event(key, wanted)? {
             Ok(event) => {
                 self[key].event_id = Some(event.id.clone());
@@ -62,7 +62,7 @@ impl<'a> Graph<'a, '_> {
         }
     }
 
-    pub fn await_event(&self, key: Key) -> Result<(), Cause> {
+    pub fn await_event(&self, key: StepKey) -> Result<(), Cause> {
         let step = &self[key];
         match step.wake_at {
             Some(end) if end <= self.now => {
@@ -73,10 +73,10 @@ impl<'a> Graph<'a, '_> {
     }
 
     /// The event to take, or why there is none. The outer error fails the step.
-    fn find_event(&self, key: Key, wanted: &Wanted) -> Result<Result<&'a Event, (Cause, Awaited)>, Cause> {
+    fn find_event(&self, key: StepKey, wanted: &Wanted) -> Result<Result<&'a Event, (Cause, Awaited)>, Cause> {
         let mut scope = self.scope(key)?;
         let type_ = wanted.type_.as_ref().map(|type_| type_.text(&scope)).transpose()?;
-        let taken = Key::all(&self.steps).filter_map(|(_, step)| step.event_id.as_deref()).collect();
+        let taken = StepKey::all(&self.steps).filter_map(|(_, step)| step.event_id.as_deref()).collect();
         let mut note = String::new();
         for (event, gap) in chain::untaken(&self.execution.spec.events, &taken) {
             if type_.as_ref().is_some_and(|type_| *type_ != event.type_) {

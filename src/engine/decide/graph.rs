@@ -9,9 +9,9 @@ use std::{
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Dispatch, Note, Observed};
+use super::{Observed, OutgoingCall, StepEvent};
 use crate::{
-    api::{Duration, Execution, Key, Phase, Reason, Step, StepPhase, StepStatus, text},
+    api::{Duration, Execution, Phase, Reason, Step, StepKey, StepPhase, StepStatus, text},
     engine::{Cause, Plan, plan::Action, sizes},
 };
 
@@ -22,8 +22,8 @@ pub struct Graph<'a, 'o> {
     pub now: Timestamp,
     pub steps: Vec<StepStatus>,
     pub outcome: Option<Phase>,
-    pub calls: Vec<Dispatch>,
-    pub notes: Vec<(Key, Note)>,
+    pub calls: Vec<OutgoingCall>,
+    pub notes: Vec<(StepKey, StepEvent)>,
     /// Whether a Job has started to run or ended, or a probe of this Execution has closed its breaker.
     pub has_real_event: bool,
     /// When a poll's call or a resend was sent that a crash has cut off. Either costs a no-op.
@@ -56,16 +56,16 @@ impl StepStatus {
     }
 }
 
-impl Index<Key> for Graph<'_, '_> {
+impl Index<StepKey> for Graph<'_, '_> {
     type Output = StepStatus;
 
-    fn index(&self, key: Key) -> &StepStatus {
+    fn index(&self, key: StepKey) -> &StepStatus {
         key.find(&self.steps).expect("keys are taken from these steps")
     }
 }
 
-impl IndexMut<Key> for Graph<'_, '_> {
-    fn index_mut(&mut self, key: Key) -> &mut StepStatus {
+impl IndexMut<StepKey> for Graph<'_, '_> {
+    fn index_mut(&mut self, key: StepKey) -> &mut StepStatus {
         key.find_mut(&mut self.steps).expect("keys are taken from these steps")
     }
 }
@@ -101,22 +101,22 @@ impl<'a, 'o> Graph<'a, 'o> {
         }
     }
 
-    pub fn spec(&self, key: Key) -> &'a Step {
+    pub fn spec(&self, key: StepKey) -> &'a Step {
         self.execution.step(key.step)
     }
 
-    pub fn action(&self, key: Key) -> &'a Action {
+    pub fn action(&self, key: StepKey) -> &'a Action {
         &self.plan.steps[key.step].action
     }
 
     /// The steps and items for which `holds`.
-    pub fn keys(&self, holds: impl Fn(&StepStatus) -> bool) -> Vec<Key> {
-        Key::all(&self.steps).filter(|(_, step)| holds(step)).map(|(key, _)| key).collect()
+    pub fn keys(&self, holds: impl Fn(&StepStatus) -> bool) -> Vec<StepKey> {
+        StepKey::all(&self.steps).filter(|(_, step)| holds(step)).map(|(key, _)| key).collect()
     }
 
     /// The template that it waits for.
     pub fn lack(&self) -> Option<&'a str> {
-        self.execution.lacks_template().filter(|_| self.outcome.is_none())
+        self.execution.missing_template().filter(|_| self.outcome.is_none())
     }
 
     pub fn is_blocked(&self) -> bool {
@@ -128,7 +128,7 @@ impl<'a, 'o> Graph<'a, 'o> {
     pub fn must_go_on(&self) -> bool {
         let stored = self.execution.stored_steps();
         let was_spared = |step: &StepStatus| step.retry_after > Some(self.now) && step.parks_at().is_none();
-        Key::all(&self.steps).any(|(key, step)| match step.phase {
+        StepKey::all(&self.steps).any(|(key, step)| match step.phase {
             StepPhase::Running => true,
             StepPhase::Waiting => step.wake_at.is_some_and(|due| due <= self.now),
             StepPhase::Blocked => self.spec(key).deadline.is_some() || key.find(stored).is_some_and(was_spared),
@@ -144,7 +144,7 @@ impl<'a, 'o> Graph<'a, 'o> {
     }
 
     pub fn next_timer(&self) -> Option<Timestamp> {
-        let open = Key::all(&self.steps).filter(|(_, step)| step.started_at.is_some() && !step.phase.is_final());
+        let open = StepKey::all(&self.steps).filter(|(_, step)| step.started_at.is_some() && !step.phase.is_final());
         let timers =
             open.flat_map(|(key, step)| [step.wake_at, step.parks_at(), self.deadline(key), self.job_timer(key)]);
         let own = self.execution.deadline_at().filter(|_| self.outcome.is_none());
@@ -173,7 +173,7 @@ impl<'a, 'o> Graph<'a, 'o> {
     }
 
     fn advance_step(&mut self, step: usize) {
-        let key = Key::from(step);
+        let key = StepKey::from(step);
         if self[key].phase == StepPhase::Pending {
             match self.may_start(step) {
                 Ok(true) => self.start(key),
@@ -187,13 +187,13 @@ impl<'a, 'o> Graph<'a, 'o> {
         }
     }
 
-    pub fn start(&mut self, key: Key) {
+    pub fn start(&mut self, key: StepKey) {
         self[key].started_at = Some(self.now);
         self.progressed = true;
     }
 
     /// Moves one step that has no `forEach`, or one item.
-    pub fn advance_work(&mut self, key: Key) {
+    pub fn advance_work(&mut self, key: StepKey) {
         if self[key].phase.is_final() {
             return;
         }
@@ -230,7 +230,7 @@ impl<'a, 'o> Graph<'a, 'o> {
         Ok(starts)
     }
 
-    fn sleep(&mut self, key: Key, duration: Duration) -> Result<(), Cause> {
+    fn sleep(&mut self, key: StepKey, duration: Duration) -> Result<(), Cause> {
         let now = self.now;
         let ends_at = *self[key].wake_at.get_or_insert(duration.after(now));
         if ends_at <= now {
@@ -241,7 +241,7 @@ impl<'a, 'o> Graph<'a, 'o> {
     }
 
     /// Ends a step or an item that has done its work, unless its output is too large or meets `failIf`.
-    pub fn finish(&mut self, key: Key, output: Value) -> Result<(), Cause> {
+    pub fn finish(&mut self, key: StepKey, output: Value) -> Result<(), Cause> {
         let planned = &self.plan.steps[key.step];
         let stored = || self.steps.iter().filter_map(|step| step.output.as_ref()).map(sizes::stored_bytes).sum();
         let total = sizes::check_output(&output, self.output_bytes.unwrap_or_else(stored)).map_err(|problem| {
@@ -272,13 +272,13 @@ impl<'a, 'o> Graph<'a, 'o> {
         Ok(())
     }
 
-    pub fn fail_on(&mut self, key: Key, result: Result<(), Cause>) {
+    pub fn fail_on(&mut self, key: StepKey, result: Result<(), Cause>) {
         if let Err(cause) = result {
             self.end(key, StepPhase::Failed, Some(cause));
         }
     }
 
-    pub fn end(&mut self, key: Key, phase: StepPhase, cause: Option<Cause>) {
+    pub fn end(&mut self, key: StepKey, phase: StepPhase, cause: Option<Cause>) {
         let now = self.now;
         self[key].end(phase, cause, now);
         self.progressed = true;

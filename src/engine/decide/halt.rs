@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::graph::Graph;
 use crate::{
-    api::{Key, Phase, Reason, StepPhase, StepStatus},
+    api::{Phase, Reason, StepKey, StepPhase, StepStatus},
     engine::Cause,
 };
 
@@ -14,7 +14,7 @@ impl Graph<'_, '_> {
     }
 
     /// The step's own deadline, or outside `finally` the Execution's, whichever comes first.
-    pub fn deadline(&self, key: Key) -> Option<Timestamp> {
+    pub fn deadline(&self, key: StepKey) -> Option<Timestamp> {
         let executions = self.execution.deadline_at().filter(|_| key.step < self.plan.finally);
         self.own_deadline(key.step).into_iter().chain(executions).min()
     }
@@ -84,7 +84,7 @@ impl Graph<'_, '_> {
     }
 
     /// Ends a step or an item now; or, if it has a Job, once that has stopped.
-    pub fn stop(&mut self, key: Key, cause: Cause) {
+    pub fn stop(&mut self, key: StepKey, cause: Cause) {
         let now = self.now;
         let step = &mut self[key];
         match step.job.as_mut().filter(|job| job.ended_at.is_none()) {
@@ -97,7 +97,7 @@ impl Graph<'_, '_> {
         }
     }
 
-    pub fn end_early(&mut self, key: Key, cause: Cause) {
+    pub fn end_early(&mut self, key: StepKey, cause: Cause) {
         let is_others_doing = matches!(cause.reason, Reason::ExecutionFailed | Reason::ExecutionCancelled);
         self.end(key, if is_others_doing { StepPhase::Cancelled } else { StepPhase::Failed }, Some(cause));
     }

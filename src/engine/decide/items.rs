@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::graph::Graph;
 use crate::{
-    api::{Items, Key, Reason, StepPhase, StepStatus},
+    api::{Items, Reason, StepKey, StepPhase, StepStatus},
     engine::{Cause, sizes},
 };
 
@@ -28,7 +28,7 @@ impl Graph<'_, '_> {
         let goes_on = |graph: &Self| step >= graph.plan.finally || !graph.is_fatal(step);
         for item in open {
             if goes_on(self) {
-                self.advance_work(Key { step, item });
+                self.advance_work(StepKey { step, item });
             }
         }
         let parallelism = self.spec(step.into()).for_each.as_ref().and_then(|for_each| for_each.parallelism);
@@ -59,13 +59,13 @@ impl Graph<'_, '_> {
         Ok(())
     }
 
-    fn add_item(&mut self, step: usize) -> Option<Key> {
+    fn add_item(&mut self, step: usize) -> Option<StepKey> {
         let StepStatus { name, for_each, .. } = &mut self.steps[step];
         let items = for_each.as_mut().filter(|items| items.started < items.total)?;
         let item = Some(items.started);
         items.items.push(StepStatus { index: item, ..StepStatus::pending(&format!("{name}[{}]", items.started)) });
         items.started += 1;
-        Some(Key { step, item })
+        Some(StepKey { step, item })
     }
 
     /// Gives a step the phase that its items amount to. `halt` is why no more of them will start.

@@ -2,13 +2,13 @@
 
 use jiff::Timestamp;
 
-use super::{Note, graph::Graph};
+use super::{StepEvent, graph::Graph};
 use crate::{
-    api::{Duration, JobStatus, Key, Reason, StepPhase},
+    api::{Duration, JobStatus, Reason, StepKey, StepPhase},
     engine::{
-        Cause, ErrorCode, Sight,
+        Cause, ErrorCode, JobObservation,
         outcome::{Verdict, transient},
-        steps::job::{STOPPING, State},
+        steps::job::{JobState, STOPPING},
     },
 };
 
@@ -22,19 +22,19 @@ impl Graph<'_, '_> {
         }
     }
 
-    pub fn job_timer(&self, key: Key) -> Option<Timestamp> {
+    pub fn job_timer(&self, key: StepKey) -> Option<Timestamp> {
         let job = self[key].open_job()?;
         let own = job.stopped_at.map(|at| STOPPING.after(at)).or_else(|| self.job_timeout(key).map(|(at, _)| at));
         own.into_iter().chain(self.observed.jobs.get(&key).and_then(|sight| sight.changes_at)).min()
     }
 
-    fn job_timeout(&self, key: Key) -> Option<(Timestamp, Duration)> {
+    fn job_timeout(&self, key: StepKey) -> Option<(Timestamp, Duration)> {
         let timeout = self.rules(key).timeout?;
         Some((timeout.after(self[key].open_job()?.created_at?), timeout))
     }
 
     /// The Job exists, whether this process created it or found it.
-    pub fn record_launch(&mut self, key: Key) {
+    pub fn record_launch(&mut self, key: StepKey) {
         let (now, step) = (self.now, &mut self[key]);
         (step.call, step.wake_at) = (None, None);
         let Some(job) = &mut step.job else { return };
@@ -44,15 +44,17 @@ impl Graph<'_, '_> {
         }
     }
 
-    fn follow(&mut self, key: Key, sight: &Sight) -> Result<(), Cause> {
+    fn follow(&mut self, key: StepKey, sight: &JobObservation) -> Result<(), Cause> {
         let Some(job) = self[key].open_job().cloned() else { return Ok(()) };
-        let is_absent = matches!(sight.state, State::Absent { .. });
+        let is_absent = matches!(sight.state, JobState::Absent { .. });
         if job.created_at.is_none() && !is_absent {
             self.record_launch(key);
         }
         if let Some(stopped_at) = job.stopped_at {
-            let has_ended =
-                matches!(sight.state, State::Absent { has_pods: false } | State::Succeeded(_) | State::Failed(_));
+            let has_ended = matches!(
+                sight.state,
+                JobState::Absent { has_pods: false } | JobState::Succeeded(_) | JobState::Failed(_)
+            );
             return if has_ended || STOPPING.after(stopped_at) <= self.now {
                 self.record_stop(key, &job)
             } else {
@@ -64,21 +66,21 @@ impl Graph<'_, '_> {
         }
         let failed = |message: String| transient(Reason::JobFailed, &message, ErrorCode::JobFailed);
         let verdict = match &sight.state {
-            State::Absent { .. } if job.created_at.is_none() => return Ok(()),
-            State::Absent { .. } => failed(format!("Job {} was deleted before it ended", job.name)),
-            State::Failed(why) => failed(format!("Job {} failed: {why}", job.name)),
-            State::Succeeded(output) => Verdict::Done(output.clone()),
+            JobState::Absent { .. } if job.created_at.is_none() => return Ok(()),
+            JobState::Absent { .. } => failed(format!("Job {} was deleted before it ended", job.name)),
+            JobState::Failed(why) => failed(format!("Job {} failed: {why}", job.name)),
+            JobState::Succeeded(output) => Verdict::Done(output.clone()),
             _ => {
                 self.record_state(key, sight, &job);
                 return Ok(());
             }
         };
-        self.notes.extend(self.rules(key).timeout.map(|_| (key, Note::InTime(true))));
+        self.notes.extend(self.rules(key).timeout.map(|_| (key, StepEvent::InTime(true))));
         self.record_end(key, &job, verdict)
     }
 
     /// A step's first pod is progress. A later Job's is only a real event, and a later pod is neither.
-    fn record_pod_start(&mut self, key: Key, job: &JobStatus) {
+    fn record_pod_start(&mut self, key: StepKey, job: &JobStatus) {
         let before = self[key].pod_started_at;
         if before.is_none() || before < job.created_at {
             self[key].pod_started_at = Some(self.now);
@@ -87,7 +89,7 @@ impl Graph<'_, '_> {
         }
     }
 
-    fn record_state(&mut self, key: Key, sight: &Sight, job: &JobStatus) {
+    fn record_state(&mut self, key: StepKey, sight: &JobObservation, job: &JobStatus) {
         if let Some((_, timeout)) = self.job_timeout(key).filter(|(at, _)| *at <= self.now) {
             let held_up =
                 self[key].cause().filter(|_| self[key].is_held_by_pod()).map(|cause| format!("; {}", cause.message));
@@ -103,7 +105,7 @@ impl Graph<'_, '_> {
         let is_tombstoned = self.execution.status.as_ref().is_some_and(|status| status.standing.is_tombstoned());
         let (is_poll, step) = (self.observed.poll_turn && !is_tombstoned, &mut self[key]);
         match &sight.state {
-            State::Stuck(cause) => {
+            JobState::Stuck(cause) => {
                 // Kubernetes rewords a cause all the time. Only a poll takes that in, so a tombstone costs no write.
                 let is_other = sight.ask.is_none() && step.reason != Some(cause.reason) && !is_tombstoned;
                 if !step.is_held_by_pod() || is_other || is_poll {
@@ -111,29 +113,29 @@ impl Graph<'_, '_> {
                 }
             }
             _ if step.is_polled_job() => {}
-            State::Queued => {
+            JobState::Queued => {
                 let message = format!("Job {} is suspended, as by a queue that is yet to admit it", job.name);
                 step.enter(StepPhase::Waiting, Some(Cause::new(Reason::Queued, message)));
             }
-            State::Starting if step.phase == StepPhase::Blocked => {}
+            JobState::Starting if step.phase == StepPhase::Blocked => {}
             _ => step.enter(StepPhase::Running, None),
         }
     }
 
-    fn record_stop(&mut self, key: Key, job: &JobStatus) -> Result<(), Cause> {
+    fn record_stop(&mut self, key: StepKey, job: &JobStatus) -> Result<(), Cause> {
         let cause = self[key].cause().unwrap_or(Cause::new(Reason::ExecutionFailed, ""));
         if cause.reason != Reason::TimedOut && !self[key].is_polled_job() {
             self.end_early(key, cause);
             return Ok(());
         }
-        self.notes.push((key, Note::InTime(false)));
+        self.notes.push((key, StepEvent::InTime(false)));
         self.record_end(key, job, transient(Reason::TimedOut, &cause.message, ErrorCode::Timeout))
     }
 
-    fn record_end(&mut self, key: Key, job: &JobStatus, verdict: Verdict) -> Result<(), Cause> {
+    fn record_end(&mut self, key: StepKey, job: &JobStatus, verdict: Verdict) -> Result<(), Cause> {
         let (now, has_succeeded) = (self.now, matches!(verdict, Verdict::Done(_)));
         self[key].job.iter_mut().for_each(|job| job.ended_at = Some(now));
-        self.notes.push((key, Note::JobEnded(has_succeeded)));
+        self.notes.push((key, StepEvent::JobEnded(has_succeeded)));
         self.has_real_event |= has_succeeded || !job.probe;
         self.record_verdict(key, verdict, job.probe)
     }

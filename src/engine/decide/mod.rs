@@ -23,28 +23,29 @@ use serde_json::Value;
 
 pub use self::event::{Awaited, awaited};
 use self::graph::Graph;
-use super::{Callbacks, Cause, ErrorCode, InvalidSpec, Outcome, Plan, Request, Sight, sizes};
+use super::{Callbacks, Cause, ErrorCode, InvalidSpec, JobObservation, Outcome, Plan, Request, sizes};
 use crate::api::{
-    Duration, Execution, ExecutionStatus, GaveUp, Key, Noop, Reason, Retry, Stage, Standing, StepPhase, Terms,
+    BackoffConfig, CommonStatus, Duration, Execution, ExecutionStatus, GaveUp, Noop, Reason, Retry, Stage, StepKey,
+    StepPhase,
 };
 
 /// What this process knows beyond the stored object.
 pub struct Observed<'a> {
     /// Its calls. A stored call that is not among them was cut off.
-    pub flights: HashMap<Key, Flight<'a>>,
+    pub flights: HashMap<StepKey, InFlightCall<'a>>,
     /// The steps' Jobs. One of which nothing sure is known is left out.
-    pub jobs: &'a HashMap<Key, Sight>,
+    pub jobs: &'a HashMap<StepKey, JobObservation>,
     pub callbacks: Option<&'a Arc<Callbacks>>,
     /// Whether the poll lane has given this Execution its turn.
     pub poll_turn: bool,
     /// Whether a breaker that it waited on has closed, or a policy that it lacked has arrived.
     pub is_released: bool,
     /// The steps that a breaker has called to be its probe.
-    pub probes: Vec<Key>,
+    pub probes: Vec<StepKey>,
     /// The StepPolicy of this name, if there is one.
     pub policy: &'a dyn Fn(&str) -> Option<PolicyView>,
     /// Whether a step's call may go out now. Asked only when that call is due.
-    pub admit: &'a mut dyn FnMut(Key, StepPhase) -> Admission,
+    pub admit: &'a mut dyn FnMut(StepKey, StepPhase) -> Admission,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -56,7 +57,7 @@ pub struct PolicyView {
 
 /// A call that this process made.
 #[derive(Clone, Copy)]
-pub struct Flight<'a> {
+pub struct InFlightCall<'a> {
     pub sent_at: Timestamp,
     /// `None` while it is under way.
     pub outcome: Option<&'a Outcome>,
@@ -77,7 +78,7 @@ pub enum Admission {
 
 /// What happened to a step, for its policy and its metrics.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Note {
+pub enum StepEvent {
     Retried(ErrorCode),
     RetrySufficed,
     RetryExhausted,
@@ -89,8 +90,8 @@ pub enum Note {
 
 /// A call to make.
 #[derive(Debug)]
-pub struct Dispatch {
-    pub key: Key,
+pub struct OutgoingCall {
+    pub key: StepKey,
     pub effect: Effect,
     /// As the step or its policy declares it.
     pub timeout: Option<Duration>,
@@ -107,8 +108,8 @@ pub enum Effect {
 pub struct Decision {
     pub status: ExecutionStatus,
     /// To be made only once `status` is stored.
-    pub calls: Vec<Dispatch>,
-    pub notes: Vec<(Key, Note)>,
+    pub calls: Vec<OutgoingCall>,
+    pub notes: Vec<(StepKey, StepEvent)>,
     /// When the next timer of a step fires. The time of the next poll is in the budget.
     pub wake_at: Option<Timestamp>,
     pub stage: Stage,
@@ -118,7 +119,7 @@ pub struct Decision {
 pub fn decide(
     plan: Result<&Plan, &InvalidSpec>,
     execution: &Execution,
-    terms: &Terms,
+    backoff_config: &BackoffConfig,
     observed: Observed,
     now: Timestamp,
 ) -> Decision {
@@ -139,7 +140,7 @@ pub fn decide(
         }
     };
     let graph = Graph::new(plan, execution, std::mem::take(&mut status.steps), has_new_spec, observed, now);
-    let mut drive = Drive { graph, standing: &mut status.standing, terms, now, stage: None, gave_up: None };
+    let mut drive = Drive { graph, standing: &mut status.standing, backoff_config, now, stage: None, gave_up: None };
     drive.run(execution);
 
     let Drive { graph, stage, gave_up, .. } = drive;
@@ -165,8 +166,8 @@ fn check<'p>(plan: Result<&'p Plan, &InvalidSpec>, execution: &Execution, has_gr
 
 struct Drive<'a, 'o, 's> {
     graph: Graph<'a, 'o>,
-    standing: &'s mut Standing,
-    terms: &'a Terms,
+    standing: &'s mut CommonStatus,
+    backoff_config: &'a BackoffConfig,
     now: Timestamp,
     stage: Option<Stage>,
     gave_up: Option<GaveUp>,
@@ -242,10 +243,10 @@ impl Drive<'_, '_, '_> {
                 Some(_) => Noop::CutOff,
                 None => Noop::Tried,
             };
-            self.gave_up = budget.spend_noop(self.terms, self.now, noop);
+            self.gave_up = budget.spend_noop(self.backoff_config, self.now, noop);
             self.stage = Some(Stage::Noop);
         } else {
-            budget.schedule_poll(self.terms, self.now);
+            budget.schedule_poll(self.backoff_config, self.now);
         }
     }
 

@@ -2,9 +2,9 @@
 
 use jiff::Timestamp;
 
-use super::{Note, graph::Graph};
+use super::{StepEvent, graph::Graph};
 use crate::{
-    api::{Call, Exhausted, Key, Reason, StepPhase},
+    api::{Call, Exhausted, Reason, StepKey, StepPhase},
     engine::{
         Cause, Outcome,
         outcome::{Transient, Verdict},
@@ -40,17 +40,17 @@ impl Graph<'_, '_> {
         }
     }
 
-    fn record_outcome(&mut self, key: Key, outcome: &Outcome) -> Result<(), Cause> {
+    fn record_outcome(&mut self, key: StepKey, outcome: &Outcome) -> Result<(), Cause> {
         let verdict = outcome.judge(self.action(key).http(), || self.scope(key));
         let is_probe = self[key].call.is_some_and(|call| call.probe);
         self.has_real_event |= is_probe && outcome.is_healthy() == Some(true);
         self.record_verdict(key, verdict, is_probe)
     }
 
-    pub fn record_verdict(&mut self, key: Key, verdict: Verdict, is_probe: bool) -> Result<(), Cause> {
+    pub fn record_verdict(&mut self, key: StepKey, verdict: Verdict, is_probe: bool) -> Result<(), Cause> {
         let is_within_retry = self.rules(key).retry.is_some_and(|retry| self[key].attempts <= retry.attempts());
         if matches!(verdict, Verdict::Done(_) | Verdict::Failed(_)) && is_within_retry {
-            self.notes.push((key, Note::RetrySufficed));
+            self.notes.push((key, StepEvent::RetrySufficed));
         }
         let is_http = self.action(key).http().is_some();
         let (now, step) = (self.now, &mut self[key]);
@@ -67,7 +67,7 @@ impl Graph<'_, '_> {
             }
             Verdict::Transient(cause, transient) => return self.record_failure(key, cause, transient),
             Verdict::Blocked(cause) => step.enter(StepPhase::Blocked, Some(cause)),
-            Verdict::Withheld(cause) => {
+            Verdict::NotSent(cause) => {
                 // The step is where it was before: the same call is still owed, or no attempt was made.
                 match call.interruptions {
                     0 if is_http => step.attempts = step.attempts.saturating_sub(1),
@@ -80,7 +80,7 @@ impl Graph<'_, '_> {
     }
 
     /// An attempt failed in a way that may pass: the step waits for the next, is blocked, or fails.
-    pub fn record_failure(&mut self, key: Key, cause: Cause, transient: Transient) -> Result<(), Cause> {
+    pub fn record_failure(&mut self, key: StepKey, cause: Cause, transient: Transient) -> Result<(), Cause> {
         let (rules, now, attempts) = (self.rules(key), self.now, self[key].attempts);
         let asked_for = transient.asked_for(now);
         self[key].last_error = Some(transient.code.to_string());
@@ -99,7 +99,7 @@ impl Graph<'_, '_> {
                     return Ok(());
                 }
                 if attempts == limit || self[key].phase != StepPhase::Blocked {
-                    self.notes.push((key, Note::RetryExhausted));
+                    self.notes.push((key, StepEvent::RetryExhausted));
                 }
                 if retry.exhausted != Some(Exhausted::Block) {
                     let why = if attempts < limit { " that the deadline has time for" } else { "" };
@@ -118,7 +118,7 @@ impl Graph<'_, '_> {
         Ok(())
     }
 
-    fn record_interruption(&mut self, key: Key) -> Result<(), Cause> {
+    fn record_interruption(&mut self, key: StepKey) -> Result<(), Cause> {
         if self.action(key).http().is_some_and(|http| !http.resend) {
             let message =
                 "the operator stopped during the call, which may or may not have arrived, and http.resend is false";

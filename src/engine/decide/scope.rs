@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 
 use super::graph::Graph;
 use crate::{
-    api::{Key, marks},
+    api::{StepKey, marks},
     engine::{Cause, expr::Scope, plan::Reads},
 };
 
@@ -16,7 +16,7 @@ impl Graph<'_, '_> {
     }
 
     /// For the other expressions of a step or an item.
-    pub fn scope(&self, key: Key) -> Result<Scope, Cause> {
+    pub fn scope(&self, key: StepKey) -> Result<Scope, Cause> {
         let reads = &self.plan.steps[key.step].work_reads;
         let mut scope = self.scope_for(reads);
         if let Some(index) = key.item {

@@ -33,9 +33,9 @@ use super::{
     status::StatusWriter,
     stored::{Need, Stored},
 };
-use crate::limits::{Place, Share, Shares};
+use crate::limits::{FairQueue, Permit, QueueSlot};
 use crate::{
-    api::{Stage, Terms},
+    api::{BackoffConfig, Stage},
     telemetry::KindMetrics,
 };
 
@@ -48,7 +48,7 @@ pub trait Driver: Send + Sync + 'static {
     /// What this process holds for one object. Losing it must be no worse than a crash.
     type Memory: Default + Send + 'static;
 
-    fn terms(&self, object: &Self::Object) -> Terms;
+    fn backoff_config(&self, object: &Self::Object) -> BackoffConfig;
 
     /// Called for each version of an object as it is watched, before any drive of it. The last
     /// version's result is dropped after this.
@@ -83,9 +83,9 @@ struct Slot<D: Driver> {
     memory: D::Memory,
     writer: StatusWriter<D::Object>,
     /// Its place among the drives, as a stuck object or not.
-    share: Place<Share>,
+    share: QueueSlot<Permit>,
     /// Its place in the poll lane, as a last poll or not.
-    turn: Place<()>,
+    turn: QueueSlot<()>,
     has_timer: bool,
     /// Drives in a row that could not write status.
     failures: u32,
@@ -98,8 +98,8 @@ impl<D: Driver> Default for Slot<D> {
         Self {
             memory: D::Memory::default(),
             writer: StatusWriter::default(),
-            share: Place::default(),
-            turn: Place::default(),
+            share: QueueSlot::default(),
+            turn: QueueSlot::default(),
             has_timer: false,
             failures: 0,
             refused: None,
@@ -121,14 +121,14 @@ pub struct Controller<D> {
     driver: D,
     cluster: Cluster,
     metrics: KindMetrics,
-    fresh_drives: Shares,
+    fresh_drives: FairQueue,
     /// Stuck objects queue apart, so that fresh work and real events are never behind them.
-    stuck_drives: Shares,
+    stuck_drives: FairQueue,
 }
 
 impl<D: Driver> Controller<D> {
     pub fn new(driver: D, cluster: Cluster, metrics: KindMetrics) -> Arc<Self> {
-        let shares = || Shares::new(DRIVES.0, DRIVES.1);
+        let shares = || FairQueue::new(DRIVES.0, DRIVES.1);
         Arc::new(Self { driver, cluster, metrics, fresh_drives: shares(), stuck_drives: shares() })
     }
 
@@ -208,7 +208,7 @@ impl<D: Driver> Controller<D> {
     }
 
     /// Its place among the drives, if the object is to be driven now. One that has no place yet keeps a ticket.
-    fn admit(&self, slot: &mut Slot<D>, stored: &Stored<D::Object>, waker: &Waker) -> Option<Place<Share>> {
+    fn admit(&self, slot: &mut Slot<D>, stored: &Stored<D::Object>, waker: &Waker) -> Option<QueueSlot<Permit>> {
         if slot.refused.is_some() && slot.refused == stored.meta().generation {
             return None;
         }

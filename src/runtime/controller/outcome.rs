@@ -8,7 +8,7 @@ use kube::{Resource, ResourceExt, runtime::controller::Action};
 use super::{Controller, Driver, Slot};
 use crate::{
     api::{Budget, Stage, text},
-    limits::Place,
+    limits::QueueSlot,
     runtime::{
         self, Drive, Kind, Severity, UNDECODABLE, WriteError, status,
         stored::{Stored, Undecodable},
@@ -44,15 +44,15 @@ pub type Outcome = Result<Option<Duration>, Unfinished>;
 
 impl<D: Driver> Controller<D> {
     pub(super) async fn drive(&self, object: Arc<D::Object>, slot: &mut Slot<D>, waker: &Waker) -> Outcome {
-        let (terms, now) = (self.driver.terms(&object), runtime::now());
+        let (backoff_config, now) = (self.driver.backoff_config(&object), runtime::now());
         let before = budget(object.as_ref());
-        let is_last = before.bound_of_next_noop(&terms, now).is_some();
-        let join_lane = || self.cluster.lane.turn(&object.namespace().unwrap_or_default(), is_last);
+        let is_last = before.bound_of_next_noop(&backoff_config, now).is_some();
+        let join_lane = || self.cluster.poll_queue.turn(&object.namespace().unwrap_or_default(), is_last);
         let may_poll = before.poll_is_due(now) && !self.cluster.shutdown.is_draining();
         let poll_turn = may_poll && slot.turn.is_granted(is_last, waker, join_lane);
         let (cluster, metrics, writer) = (&self.cluster, &self.metrics, &mut slot.writer);
         let (span, _timer) = (span_of(object.as_ref()), metrics.time_drive());
-        let mut drive = Drive { span, object, terms, now, poll_turn, waker, cluster, metrics, writer };
+        let mut drive = Drive { span, object, backoff_config, now, poll_turn, waker, cluster, metrics, writer };
 
         let timer = match self.driver.drive(&mut drive, &mut slot.memory).await {
             Ok(timer) => timer,
@@ -64,7 +64,7 @@ impl<D: Driver> Controller<D> {
             }
             Err(error) => {
                 let shortest = SHORTEST_WRITE_WAIT * (1 << slot.failures.min(6));
-                let wait = Duration::from(terms.wait(slot.failures)).clamp(shortest, LONGEST_WRITE_WAIT);
+                let wait = Duration::from(backoff_config.wait(slot.failures)).clamp(shortest, LONGEST_WRITE_WAIT);
                 if !matches!(error, WriteError::Outdated) {
                     tracing::warn!(%error, ?wait, "trying again later");
                     metrics.drove(Stage::Error);
@@ -82,10 +82,12 @@ impl<D: Driver> Controller<D> {
             metrics.polled(now.duration_since(due).unsigned_abs());
         }
         if poll_turn || !after.poll_is_due(now) {
-            slot.turn = Place::default();
+            slot.turn = QueueSlot::default();
         }
         // A poll that is due is woken by the lane, and once more when it becomes the last.
-        let poll = after.next_poll_at().and_then(|due| if due > now { Some(due) } else { after.stall_ends_at(&terms) });
+        let poll = after
+            .next_poll_at()
+            .and_then(|due| if due > now { Some(due) } else { after.stall_ends_at(&backoff_config) });
         match (poll.filter(|poll| *poll > now), timer) {
             (Some(poll), timer) => Err(Unfinished::Blocked(until(timer.map_or(poll, |timer| timer.min(poll))))),
             (None, Some(timer)) => Ok(Some(until(timer))),

@@ -44,10 +44,10 @@ impl JobApi {
         let (code, message) =
             (if let kube::Error::Api(status) = &error { status.code } else { 0 }, client::describe(&error));
         match code {
-            400 | 413 | 422 => Outcome::Hopeless(Cause::new(Reason::InvalidJob, message)),
-            403 => Outcome::Withheld(Cause::new(Reason::Forbidden, message)),
+            400 | 413 | 422 => Outcome::PermanentError(Cause::new(Reason::InvalidJob, message)),
+            403 => Outcome::NotSent(Cause::new(Reason::Forbidden, message)),
             409 if self.job(name).await.is_ok_and(|job| job.is_some()) => Outcome::Created,
-            _ => Outcome::Withheld(Cause::new(Reason::CallFailed, format!("cannot create Job {name}: {message}"))),
+            _ => Outcome::NotSent(Cause::new(Reason::CallFailed, format!("cannot create Job {name}: {message}"))),
         }
     }
 

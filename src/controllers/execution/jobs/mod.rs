@@ -16,11 +16,11 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::api::JobApi;
 use crate::{
-    api::{Duration, Execution, ExecutionStatus, Key, StepStatus},
-    controllers::policy::{Passage, Policies},
-    engine::{JobFacts, Note, PodFacts, Sight},
-    limits::Permit,
-    runtime::{Drive, Entry, Index, client, scoped},
+    api::{Duration, Execution, ExecutionStatus, StepKey, StepStatus},
+    controllers::policy::{Policies, PolicyPermit},
+    engine::{JobFacts, JobObservation, PodFacts, StepEvent},
+    limits::BulkheadPermit,
+    runtime::{Drive, IndexGuard, WatchIndex, client, scoped},
 };
 
 /// The wait before a request that failed is made again, or a Job that the watch lacks is looked at again.
@@ -29,26 +29,26 @@ const REQUESTS_AT_ONCE: usize = 8;
 
 #[derive(Default)]
 pub struct Jobs {
-    jobs: Index<Arc<JobFacts>>,
-    pods: Index<Arc<PodFacts>>,
+    jobs: WatchIndex<Arc<JobFacts>>,
+    pods: WatchIndex<Arc<PodFacts>>,
     /// Places in bulkheads, by the name of the Job that holds each.
-    permits: Mutex<HashMap<String, Weak<Permit>>>,
+    permits: Mutex<HashMap<String, Weak<BulkheadPermit>>>,
 }
 
-type Watched<F> = Entry<Arc<F>>;
+type Watched<F> = IndexGuard<Arc<F>>;
 
 /// What this process holds for one Execution's Jobs.
 #[derive(Default)]
-pub struct Following {
+pub struct TrackedJobs {
     watches: Option<(Watched<JobFacts>, Watched<PodFacts>)>,
-    places: HashMap<Key, (Option<Arc<Permit>>, Option<Passage>)>,
+    places: HashMap<StepKey, (Option<Arc<BulkheadPermit>>, Option<PolicyPermit>)>,
 }
 
 #[derive(Default)]
-pub struct Seen {
-    pub sights: HashMap<Key, Sight>,
+pub struct JobObservations {
+    pub sights: HashMap<StepKey, JobObservation>,
     pub again_at: Option<Timestamp>,
-    unfinished: HashMap<Key, Arc<JobFacts>>,
+    unfinished: HashMap<StepKey, Arc<JobFacts>>,
 }
 
 impl Jobs {
@@ -67,9 +67,9 @@ impl Jobs {
     }
 
     /// The places of the Jobs that a stored status names. They are taken before any drive, so a restart admits none too many.
-    pub fn occupy(&self, execution: &Execution, policies: &Policies) -> Vec<Arc<Permit>> {
+    pub fn occupy(&self, execution: &Execution, policies: &Policies) -> Vec<Arc<BulkheadPermit>> {
         let work = execution.status.iter().flat_map(ExecutionStatus::work);
-        let permit = |(key, step): (Key, &StepStatus)| {
+        let permit = |(key, step): (StepKey, &StepStatus)| {
             let (job, policy) = (step.live_job()?, execution.step(key.step).policy.as_deref()?);
             let policy = policies.get(execution.metadata.namespace.as_deref()?, policy)?;
             Some(self.permit(&job.name, || policy.occupy()))
@@ -78,7 +78,7 @@ impl Jobs {
     }
 
     /// One permit for each Job, however many hold it.
-    fn permit(&self, job: &str, new: impl FnOnce() -> Permit) -> Arc<Permit> {
+    fn permit(&self, job: &str, new: impl FnOnce() -> BulkheadPermit) -> Arc<BulkheadPermit> {
         let mut permits = self.permits.lock();
         if permits.len() == permits.capacity() {
             permits.retain(|_, permit| permit.strong_count() > 0);
@@ -98,11 +98,11 @@ impl JobApi {
     }
 }
 
-impl Following {
-    pub async fn observe(&mut self, jobs: &Jobs, drive: &Drive<'_, Execution>) -> Seen {
+impl TrackedJobs {
+    pub async fn observe(&mut self, jobs: &Jobs, drive: &Drive<'_, Execution>) -> JobObservations {
         let work = drive.object.status.iter().flat_map(ExecutionStatus::work);
         let open: Vec<_> = work.filter(|(_, step)| step.open_job().is_some()).collect();
-        let mut seen = Seen::default();
+        let mut seen = JobObservations::default();
         if open.is_empty() {
             self.watches = None;
             return seen;
@@ -124,14 +124,21 @@ impl Following {
     }
 
     /// Keeps what a Job was admitted with until it ends.
-    pub fn hold(&mut self, jobs: &Jobs, key: Key, job: &str, permit: Option<Permit>, passage: Option<Passage>) {
+    pub fn hold(
+        &mut self,
+        jobs: &Jobs,
+        key: StepKey,
+        job: &str,
+        permit: Option<BulkheadPermit>,
+        passage: Option<PolicyPermit>,
+    ) {
         self.places.insert(key, (permit.map(|permit| jobs.permit(job, || permit)), passage));
     }
 
     /// Tells each breaker how its Job ended.
-    pub fn report(&mut self, notes: &[(Key, Note)]) {
+    pub fn report(&mut self, notes: &[(StepKey, StepEvent)]) {
         for (key, note) in notes {
-            if let Note::JobEnded(has_succeeded) = note
+            if let StepEvent::JobEnded(has_succeeded) = note
                 && let Some((_permit, Some(passage))) = self.places.remove(key)
             {
                 passage.report(Some(*has_succeeded));
@@ -149,13 +156,13 @@ impl Following {
     }
 }
 
-impl Seen {
+impl JobObservations {
     /// The watches may lag, and each other, so the API server is asked before a Job counts as gone or as having no pod.
     async fn look(
         &mut self,
         api: &JobApi,
         drive: &Drive<'_, Execution>,
-        key: Key,
+        key: StepKey,
         step: &StepStatus,
         jobs: &BTreeMap<String, Arc<JobFacts>>,
         pods: &BTreeMap<String, Arc<PodFacts>>,
@@ -177,7 +184,7 @@ impl Seen {
             listed = api.pods(&own.name).await?;
             own_pods = listed.iter().collect();
         }
-        let mut sight = Sight::new(job.as_deref(), &own_pods, drive.now);
+        let mut sight = JobObservation::new(job.as_deref(), &own_pods, drive.now);
         if let Some(uid) = sight.ask.as_ref().filter(|_| drive.poll_turn || !step.is_held_by_pod())
             && let Some(warning) = api.warning(uid).await
         {
@@ -192,7 +199,7 @@ impl Seen {
     pub async fn stop_jobs(&mut self, drive: &Drive<'_, Execution>) {
         let steps = drive.object.stored_steps();
         let is_stopped =
-            |key: &Key| key.find(steps).and_then(StepStatus::open_job).is_none_or(|job| job.stopped_at.is_some());
+            |key: &StepKey| key.find(steps).and_then(StepStatus::open_job).is_none_or(|job| job.stopped_at.is_some());
         let stopped: Vec<_> = self.unfinished.drain().filter(|(key, _)| is_stopped(key)).map(|(_, job)| job).collect();
         let api = &JobApi::of(drive);
         let mut deletions =

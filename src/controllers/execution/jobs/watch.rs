@@ -12,11 +12,11 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     api::marks,
-    runtime::{self, Index},
+    runtime::{self, WatchIndex},
 };
 
 /// Never ends. Sets off `listed` once the first list is in.
-pub async fn follow<K, V>(api: Api<K>, index: Index<Arc<V>>, facts: fn(&K) -> V, listed: CancellationToken)
+pub async fn follow<K, V>(api: Api<K>, index: WatchIndex<Arc<V>>, facts: fn(&K) -> V, listed: CancellationToken)
 where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
     V: PartialEq,

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     api::{self, Format, PackReason},
-    connect::Guard,
+    connect::EgressGuard,
 };
 
 /// The most that one scan gives: a little over a page of a listing, so that one scan covers one page.
@@ -135,7 +135,7 @@ pub struct Address<'a> {
     pub url: &'a str,
     /// A `ca.crt`.
     pub authority: Option<&'a str>,
-    pub guard: &'a Guard,
+    pub guard: &'a EgressGuard,
 }
 
 /// Connects, and creates or migrates the tables.

@@ -14,7 +14,7 @@ async fn open_at(
     authority: Option<&str>,
 ) -> Result<Box<dyn Catalog>, Failure> {
     let spec = serde_json::from_value(json!({kind: {"secretRef": {"name": "s"}, "table": table}})).unwrap();
-    let guard = Guard::new(&["127.0.0.1/32".parse().unwrap()], &[]);
+    let guard = EgressGuard::new(&["127.0.0.1/32".parse().unwrap()], &[]);
     open(&spec, bucket, &Address { url, authority, guard: &guard }).await
 }
 
@@ -114,7 +114,7 @@ async fn a_name_cannot_become_sql_and_the_guard_holds(kind: &str) {
         let refused = open(
             &spec,
             "b",
-            &Address { url: &url, authority: None, guard: &Guard::new(&[], &["0.0.0.0/0".parse().unwrap()]) },
+            &Address { url: &url, authority: None, guard: &EgressGuard::new(&[], &["0.0.0.0/0".parse().unwrap()]) },
         )
         .await;
         assert_eq!(refused.err().unwrap().reason, PackReason::EgressDenied);

@@ -10,8 +10,8 @@ use sha2::{Digest, Sha256};
 
 use super::{Failure, pass::Report};
 use crate::api::{
-    Duration, GaveUp, Health, Noop, PackPhase, PackReason, PackReconcile, PackReconcileSpec, PackReconcileStatus, Pass,
-    Stage, Tally, Terms, TriggerStatus,
+    BackoffConfig, Duration, GaveUp, Health, Noop, PackPhase, PackReason, PackReconcile, PackReconcileSpec,
+    PackReconcileStatus, Pass, Stage, Tally, TriggerStatus,
 };
 
 /// How often a long pass shows its progress.
@@ -56,13 +56,13 @@ pub fn lease_name(spec: &PackReconcileSpec) -> String {
     format!("redrive-pack-{}", hex::encode(&digest[..10]))
 }
 
-pub fn decide(object: &PackReconcile, terms: &Terms, observed: &Observed, now: Timestamp) -> Decision {
+pub fn decide(object: &PackReconcile, backoff_config: &BackoffConfig, observed: &Observed, now: Timestamp) -> Decision {
     let mut status = object.status.clone().unwrap_or_default();
     status.trigger = observed.trigger.clone().or(status.trigger).filter(|_| object.spec.trigger.is_some());
     let is_ready = status.standing.holds("Ready");
     let decision =
         Decision { status, starts_pass: false, ended: None, wake_at: None, stage: Stage::Waiting, gave_up: None };
-    let mut drive = Drive { object, terms, now, is_ready, decision };
+    let mut drive = Drive { object, backoff_config, now, is_ready, decision };
     drive.follow_pass(observed);
     if object.spec.suspend {
         drive.suspend();
@@ -75,7 +75,7 @@ pub fn decide(object: &PackReconcile, terms: &Terms, observed: &Observed, now: T
 
 struct Drive<'a> {
     object: &'a PackReconcile,
-    terms: &'a Terms,
+    backoff_config: &'a BackoffConfig,
     now: Timestamp,
     /// From a finished pass until one fails or the spec changes.
     is_ready: bool,
@@ -132,7 +132,7 @@ impl Drive<'_> {
                 status.reason = Some(failure.reason);
                 standing.message.clone_from(&failure.message);
                 if standing.budget.is_polling() {
-                    (*stage, *gave_up) = (Stage::Noop, standing.budget.spend_noop(self.terms, self.now, noop));
+                    (*stage, *gave_up) = (Stage::Noop, standing.budget.spend_noop(self.backoff_config, self.now, noop));
                 }
                 if let Some(gave_up) = *gave_up {
                     standing.tombstone(gave_up, &failure.message, self.now);
@@ -176,8 +176,8 @@ impl Drive<'_> {
                 let rested = status.last_pass.as_ref().filter(is_in_vain).and_then(|pass| pass.finished_at);
                 standing.budget.stall(self.now);
                 standing.budget.schedule_poll(
-                    self.terms,
-                    rested.map_or(self.now, |end| self.terms.max_backoff.after(end).max(self.now)),
+                    self.backoff_config,
+                    rested.map_or(self.now, |end| self.backoff_config.max_backoff.after(end).max(self.now)),
                 );
             }
             return;
@@ -205,7 +205,7 @@ impl Drive<'_> {
         let (status, interval) = (&self.decision.status, self.object.spec.interval());
         let wait = match (status.standing.is_tombstoned(), status.owed) {
             _ if interval.is_zero() || self.object.spec.suspend => return None,
-            (true, _) => interval.max(self.terms.wait(u32::MAX)),
+            (true, _) => interval.max(self.backoff_config.wait(u32::MAX)),
             (false, true) => return None,
             (false, false) => interval,
         };

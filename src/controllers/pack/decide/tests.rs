@@ -34,7 +34,7 @@ impl Simulation {
         let flight =
             self.running.map(|started_at| Flight { started_at, is_outdated: false, tally, report: report.as_ref() });
         let observed = Observed { trigger: None, flight, is_taking_charge, poll_turn: true, may_start: true };
-        let decision = decide(&self.object, &self.object.spec.terms(), &observed, self.now);
+        let decision = decide(&self.object, &self.object.spec.backoff_config(), &observed, self.now);
         self.passes += usize::from(decision.starts_pass);
         self.last = (decision.stage, decision.wake_at.map(|at| at.as_second()));
         self.running = decision.status.current_pass.as_ref().map(|pass| pass.started_at);
@@ -260,7 +260,8 @@ fn an_operator_that_stops_starts_no_pass_and_does_not_spin_on_one_that_is_due() 
     let mut run = Simulation::start("");
     run.finish();
     let observed = Observed { trigger: None, flight: None, is_taking_charge: false, poll_turn: true, may_start: false };
-    let decision = decide(&run.object, &run.object.spec.terms(), &observed, Timestamp::from_second(600).unwrap());
+    let decision =
+        decide(&run.object, &run.object.spec.backoff_config(), &observed, Timestamp::from_second(600).unwrap());
     assert_eq!((decision.starts_pass, decision.wake_at), (false, None));
 }
 

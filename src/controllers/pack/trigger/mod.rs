@@ -23,8 +23,8 @@ use tracing::Instrument;
 use self::round::Rounds;
 use super::Indexer;
 use crate::{
-    api::{PackReconcile, PackReconcileSpec, REQUESTED_AT, Terms, TriggerStatus, marks},
-    runs::{Runs, Starter},
+    api::{BackoffConfig, PackReconcile, PackReconcileSpec, REQUESTED_AT, TriggerStatus, marks},
+    runs::{RunIndex, RunStarter},
     runtime::Drive,
 };
 
@@ -72,12 +72,12 @@ impl Wake for Changed {
 }
 
 impl Triggering {
-    pub fn start(indexer: &Arc<Indexer>, runs: &Arc<Runs>, drive: &Drive<PackReconcile>) -> Option<Self> {
+    pub fn start(indexer: &Arc<Indexer>, runs: &Arc<RunIndex>, drive: &Drive<PackReconcile>) -> Option<Self> {
         let object = drive.object.clone();
-        let starter = Starter::new(&drive.cluster.client, &object.namespace()?);
+        let starter = RunStarter::new(&drive.cluster.client, &object.namespace()?);
         let rounds = Rounds::new(indexer.clone(), runs.clone(), starter, object.spec.trigger.clone()?, object.clone());
         let ((news, heard), (found, mut newest)) = (watch::channel(News::of(&object)), watch::channel(None));
-        let ((show, shown), waker, terms) = (watch::channel(None), drive.waker.clone(), drive.terms);
+        let ((show, shown), waker, backoff_config) = (watch::channel(None), drive.waker.clone(), drive.backoff_config);
         let publish = async move {
             while newest.changed().await.is_ok() {
                 show.send_replace(newest.borrow_and_update().clone());
@@ -85,7 +85,7 @@ impl Triggering {
                 sleep(SHOWN_EVERY).await;
             }
         };
-        let task = async move { _ = tokio::join!(run(rounds, terms, heard, found), publish) };
+        let task = async move { _ = tokio::join!(run(rounds, backoff_config, heard, found), publish) };
         let task = AbortOnDropHandle::new(tokio::spawn(task.in_current_span()));
         Some(Self { spec: object.spec.clone(), news, shown, _task: task })
     }
@@ -103,7 +103,7 @@ impl Triggering {
 
 async fn run(
     mut rounds: Rounds,
-    terms: Terms,
+    backoff_config: BackoffConfig,
     mut news: watch::Receiver<News>,
     found: watch::Sender<Option<TriggerStatus>>,
 ) {
@@ -119,7 +119,7 @@ async fn run(
         let is_retried = has_failed && !news.borrow().is_tombstoned;
         tokio::select! {
             () = changed.0.notified(), if !has_failed => continue,
-            () = sleep(terms.wait(failures).into()), if is_retried => {}
+            () = sleep(backoff_config.wait(failures).into()), if is_retried => {}
             () = sleep_until(aftermath.unwrap_or_else(Instant::now)), if aftermath.is_some() => aftermath = None,
             Ok(()) = news.changed() => aftermath = Some(Instant::now() + AFTERMATH),
             else => return,

@@ -20,7 +20,7 @@ use crate::{
         catalog::{Catalog, Started, Unstarted, Wanted},
     },
     engine::{InvalidSpec, Plan},
-    runs::{Run, Runs, Starter},
+    runs::{RunIndex, RunStarter, RunSummary},
 };
 
 const MAX_ACTIVE: u32 = 20;
@@ -32,8 +32,8 @@ const REQUESTS_AT_ONCE: usize = 8;
 
 pub struct Rounds {
     indexer: Arc<Indexer>,
-    runs: Arc<Runs>,
-    starter: Starter,
+    runs: Arc<RunIndex>,
+    starter: RunStarter,
     trigger: Trigger,
     object: Arc<PackReconcile>,
     namespace: String,
@@ -59,8 +59,8 @@ fn start_failed(problem: String) -> Failure {
 impl Rounds {
     pub fn new(
         indexer: Arc<Indexer>,
-        runs: Arc<Runs>,
-        starter: Starter,
+        runs: Arc<RunIndex>,
+        starter: RunStarter,
         trigger: Trigger,
         object: Arc<PackReconcile>,
     ) -> Self {
@@ -84,7 +84,7 @@ impl Rounds {
     }
 
     pub fn watch(&self, waker: &Waker) -> impl Send + use<> {
-        let Runs { templates, triggered, .. } = self.runs.as_ref();
+        let RunIndex { templates, triggered, .. } = self.runs.as_ref();
         (
             templates.watch(&self.namespace, &self.trigger.template, waker),
             triggered.watch(&self.namespace, &self.label, waker),
@@ -129,7 +129,7 @@ impl Rounds {
         Ok(pause)
     }
 
-    async fn count(&mut self) -> Result<BTreeMap<String, Arc<Run>>, Failure> {
+    async fn count(&mut self) -> Result<BTreeMap<String, Arc<RunSummary>>, Failure> {
         let runs = self.runs.triggered.members(&self.namespace, &self.label);
         self.unseen.retain(|name| !runs.contains_key(name));
         for name in self.unseen.clone() {
@@ -222,7 +222,7 @@ impl Rounds {
     }
 
     /// Records the starts that a crash or a failure has kept from being recorded, and takes the mark off all that are.
-    async fn record_earlier(&mut self, runs: &BTreeMap<String, Arc<Run>>) -> Result<(), Failure> {
+    async fn record_earlier(&mut self, runs: &BTreeMap<String, Arc<RunSummary>>) -> Result<(), Failure> {
         let marked: Vec<_> = runs.iter().filter_map(|(name, run)| Some((name, run.unrecorded.as_ref()?))).collect();
         let started = |(name, (template, pack)): &(&String, &(String, Value))| {
             let text = |field: &str| pack[field].as_str().map(str::to_owned);

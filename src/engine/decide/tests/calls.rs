@@ -55,7 +55,7 @@ fn a_call_that_must_not_be_resent_fails_as_interrupted() {
 #[test]
 fn a_missing_secret_blocks_and_spends_no_attempt() {
     let mut run = call("");
-    run.answer(&Outcome::Withheld(Cause::new(Reason::SecretMissing, "no Secret")));
+    run.answer(&Outcome::NotSent(Cause::new(Reason::SecretMissing, "no Secret")));
     assert_eq!((run.status().reason, run.step("a").attempts), (Some(Reason::SecretMissing), 0));
     run.poll();
     run.answer(&done());
@@ -99,7 +99,7 @@ fn outputs_are_bounded_together() {
 fn a_resend_that_is_withheld_is_still_the_same_attempt() {
     let mut run = call("");
     run.restart();
-    run.answer(&Outcome::Withheld(Cause::new(Reason::SecretMissing, "no Secret")));
+    run.answer(&Outcome::NotSent(Cause::new(Reason::SecretMissing, "no Secret")));
     assert_eq!(run.step("a").attempts, 1);
     run.poll();
     assert_eq!((run.step("a").attempts, run.sent.len()), (1, 3));

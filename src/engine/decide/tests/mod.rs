@@ -17,7 +17,7 @@ use serde_json::json;
 
 use crate::{
     api::{Phase, Reason, Stage, StepPhase},
-    engine::{Admission, Cause, ErrorCode, Note, Outcome, Sight, steps::job::State},
+    engine::{Admission, Cause, ErrorCode, JobObservation, Outcome, StepEvent, steps::job::JobState},
     simulate::{Simulation, answer, sight},
 };
 
@@ -37,6 +37,6 @@ fn job(more: &str) -> Simulation {
     ))
 }
 
-fn stuck(reason: Reason, message: &str) -> State {
-    State::Stuck(Cause::new(reason, message))
+fn stuck(reason: Reason, message: &str) -> JobState {
+    JobState::Stuck(Cause::new(reason, message))
 }

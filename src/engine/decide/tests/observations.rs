@@ -2,15 +2,15 @@
 
 use super::*;
 
-const ABSENT: State = State::Absent { has_pods: false };
+const ABSENT: JobState = JobState::Absent { has_pods: false };
 const BLOCKING: &str = "retry: {attempts: 1, exhausted: Block}";
 
-fn failed() -> State {
-    State::Failed("exited with code 1".to_owned())
+fn failed() -> JobState {
+    JobState::Failed("exited with code 1".to_owned())
 }
 
 fn forbidden() -> Outcome {
-    Outcome::Withheld(Cause::new(Reason::Forbidden, "exceeded quota"))
+    Outcome::NotSent(Cause::new(Reason::Forbidden, "exceeded quota"))
 }
 
 /// Its first Job has failed, and a poll has asked for the second.
@@ -35,7 +35,7 @@ fn a_job_that_was_not_created_is_not_missed_and_is_followed_if_it_turns_up() {
     run.see("a", sight(ABSENT));
     assert_eq!((run.phase(), run.status().reason), (Phase::Blocked, Some(Reason::Forbidden)));
     run.wait(1);
-    run.see("a", sight(State::Starting));
+    run.see("a", sight(JobState::Starting));
     assert_eq!((run.phase(), run.step("a").job.as_ref().unwrap().created_at), (Phase::Running, Some(run.now)));
     assert_eq!(run.step("a").attempts, 1);
 }
@@ -66,14 +66,14 @@ fn the_first_pod_is_progress_and_a_later_jobs_is_not() {
     let mut run = job(BLOCKING);
     run.show("a", stuck(Reason::Unschedulable, ""));
     run.poll();
-    assert_eq!((run.show("a", State::Running), run.budget().noops()), (Some(Stage::Applied), 0));
+    assert_eq!((run.show("a", JobState::Running), run.budget().noops()), (Some(Stage::Applied), 0));
     let first = run.now;
     run.wait(5);
     assert_eq!(run.step("a").pod_started_at, Some(first));
     run.show("a", failed());
     for noops in 1..3 {
         run.poll();
-        run.show("a", State::Running);
+        run.show("a", JobState::Running);
         assert_eq!((run.phase(), run.step("a").pod_started_at), (Phase::Blocked, Some(run.now)));
         run.show("a", failed());
         assert_eq!(run.budget().noops(), noops);
@@ -82,7 +82,7 @@ fn the_first_pod_is_progress_and_a_later_jobs_is_not() {
 
 #[test]
 fn a_job_that_starts_or_ends_resumes_a_tombstone_that_another_step_holds() {
-    for state in [State::Running, ABSENT] {
+    for state in [JobState::Running, ABSENT] {
         let mut run = Simulation::start(
             "giveUp: {maxNoops: 1}
 steps:
@@ -107,7 +107,7 @@ fn a_probes_job_that_runs_and_fails_leaves_the_tombstone_alone() {
     (0..3).for_each(|_| _ = run.poll());
     (run.admission, run.probes) = (Admission::Go { is_probe: true }, vec![0.into()]);
     run.drive();
-    for state in [State::Running, failed()] {
+    for state in [JobState::Running, failed()] {
         run.show("a", state);
         assert_eq!((run.phase(), run.launched.len()), (Phase::Tombstoned, 2));
     }
@@ -117,12 +117,12 @@ fn a_probes_job_that_runs_and_fails_leaves_the_tombstone_alone() {
 fn between_polls_another_reason_is_taken_in_but_no_rewording_and_no_guess() {
     let mut run = job("");
     run.poll_turn = false;
-    let guess = Sight { ask: Some("uid".to_owned()), ..sight(stuck(Reason::Unschedulable, "a guess")) };
-    run.show("a", State::Starting);
+    let guess = JobObservation { ask: Some("uid".to_owned()), ..sight(stuck(Reason::Unschedulable, "a guess")) };
+    run.show("a", JobState::Starting);
     for (sight, shown) in [
         (guess.clone(), "a guess"),
         (sight(stuck(Reason::ImagePullBackOff, "no such image")), "no such image"),
-        (sight(State::Starting), "no such image"),
+        (sight(JobState::Starting), "no such image"),
         (guess, "no such image"),
         (sight(stuck(Reason::ImagePullBackOff, "backing off")), "no such image"),
     ] {
@@ -137,16 +137,16 @@ fn between_polls_another_reason_is_taken_in_but_no_rewording_and_no_guess() {
 #[test]
 fn a_job_that_a_queue_holds_waits_without_polls_until_it_is_admitted() {
     let mut run = job("");
-    run.show("a", State::Queued);
+    run.show("a", JobState::Queued);
     assert_eq!((run.phase(), run.status().reason, run.budget().since()), (Phase::Waiting, Some(Reason::Queued), None));
-    run.show("a", State::Starting);
+    run.show("a", JobState::Starting);
     assert_eq!(run.phase(), Phase::Running);
 }
 
 #[test]
 fn a_polls_job_keeps_its_step_blocked_until_it_has_ended() {
     let mut run = polled("");
-    for state in [State::Queued, State::Starting, State::Running] {
+    for state in [JobState::Queued, JobState::Starting, JobState::Running] {
         run.show("a", state);
         assert_eq!((run.status().reason, run.budget().is_polling()), (Some(Reason::RetriesExhausted), true));
     }
@@ -156,9 +156,9 @@ fn a_polls_job_keeps_its_step_blocked_until_it_has_ended() {
 fn after_a_failure_only_a_job_whose_own_pod_runs_is_left_to_end() {
     for (is_polled, state, is_stopped) in [
         (false, None, true),
-        (false, Some(State::Starting), true),
-        (true, Some(State::Starting), true),
-        (true, Some(State::Running), false),
+        (false, Some(JobState::Starting), true),
+        (true, Some(JobState::Starting), true),
+        (true, Some(JobState::Running), false),
     ] {
         let mut run = Simulation::start(&format!(
             "steps: [{{name: a, {BLOCKING}, job: {{container: {{image: i}}}}}}, {{name: bad, http: {{url: 'http://host'}}}}]"
@@ -181,7 +181,10 @@ fn each_job_is_noted_as_in_time_or_not_and_as_a_success_or_not() {
     assert!(run.step("a").message.ends_with("did not end in 1m; no node fits"), "{}", run.step("a").message);
     run.show("a", ABSENT);
     run.wait(1);
-    run.show("a", State::Succeeded(json!(null)));
-    let first = [Note::InTime(false), Note::JobEnded(false), Note::Retried(ErrorCode::Timeout)];
-    assert_eq!(run.notes, [first, [Note::InTime(true), Note::JobEnded(true), Note::RetrySufficed]].concat());
+    run.show("a", JobState::Succeeded(json!(null)));
+    let first = [StepEvent::InTime(false), StepEvent::JobEnded(false), StepEvent::Retried(ErrorCode::Timeout)];
+    assert_eq!(
+        run.notes,
+        [first, [StepEvent::InTime(true), StepEvent::JobEnded(true), StepEvent::RetrySufficed]].concat()
+    );
 }

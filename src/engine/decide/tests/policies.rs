@@ -43,8 +43,11 @@ fn without_jitter_the_waits_double_and_there_is_none_after_the_last_attempt() {
     }
     run.answer(&Outcome::TimedOut("slow".to_owned()));
     assert_eq!((run.phase(), run.status().reason, run.budget().give_ups()), (Phase::Failed, Some(Reason::TimedOut), 0));
-    let retried = Note::Retried(ErrorCode::Status(503));
-    assert_eq!((&run.notes[..], run.keys()), (&[retried, retried, Note::RetryExhausted][..], vec![run.keys()[0]; 3]));
+    let retried = StepEvent::Retried(ErrorCode::Status(503));
+    assert_eq!(
+        (&run.notes[..], run.keys()),
+        (&[retried, retried, StepEvent::RetryExhausted][..], vec![run.keys()[0]; 3])
+    );
 }
 
 #[test]
@@ -116,8 +119,8 @@ fn under_exhausted_block_each_poll_is_one_more_try_and_exhaustion_counts_once() 
     run.answer(&done());
     assert_eq!((run.phase(), run.step("a").attempts), (Phase::Succeeded, 3));
     assert_eq!(
-        Vec::from_iter(run.notes.iter().filter(|note| !matches!(note, Note::Retried(_)))),
-        [&Note::RetryExhausted]
+        Vec::from_iter(run.notes.iter().filter(|note| !matches!(note, StepEvent::Retried(_)))),
+        [&StepEvent::RetryExhausted]
     );
 }
 
@@ -197,7 +200,7 @@ fn a_retry_that_a_deadline_has_no_time_for_is_not_waited_for() {
     for spec in [spec("deadline: 10s,", ""), spec("", "deadline: 10s,"), spec("", "deadline: 9s,")] {
         let mut run = Simulation::start(&spec);
         run.answer(&answer(503, json!("")));
-        assert_eq!((run.phase(), &run.notes[..]), (Phase::Failed, &[Note::RetryExhausted][..]));
+        assert_eq!((run.phase(), &run.notes[..]), (Phase::Failed, &[StepEvent::RetryExhausted][..]));
         assert!(run.step("a").message.starts_with("attempt 1 was the last that the deadline has time for: "));
     }
     let mut run = Simulation::start(&spec("deadline: 11s,", ""));
@@ -246,13 +249,13 @@ fn the_poll_at_the_very_end_of_retry_after_is_a_try_and_may_be_the_last() {
 
 #[test]
 fn only_a_further_attempt_under_retry_counts_as_retried() {
-    let retried = Note::Retried(ErrorCode::Status(503));
+    let retried = StepEvent::Retried(ErrorCode::Status(503));
     let mut resent = call("retry: {attempts: 3}");
     resent.answer(&answer(503, json!("")));
     resent.wait(1);
     resent.restart();
     resent.answer(&done());
-    assert_eq!((resent.sent.len(), &resent.notes[..]), (3, &[retried, Note::RetrySufficed][..]));
+    assert_eq!((resent.sent.len(), &resent.notes[..]), (3, &[retried, StepEvent::RetrySufficed][..]));
 
     let mut polled = Simulation::start(&format!("steps: [{UNTIL}]"));
     polled.answer(&answer(503, json!("")));

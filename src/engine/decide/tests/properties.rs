@@ -123,8 +123,8 @@ proptest! {
         let steps = (0..rounds.len()).map(|n| {
             json!({"name": format!("s{n}"), "needs": Vec::from_iter(n.checked_sub(1).map(|n| format!("s{n}"))), "event": {"type": "help"}})
         });
-        let terms = json!({"steps": Vec::from_iter(steps), "giveUp": {"maxNoops": 8, "maxStall": "274s"}, "backoff": {"pollInterval": "1s"}});
-        let mut run = Simulation::start(&terms.to_string());
+        let backoff_config = json!({"steps": Vec::from_iter(steps), "giveUp": {"maxNoops": 8, "maxStall": "274s"}, "backoff": {"pollInterval": "1s"}});
+        let mut run = Simulation::start(&backoff_config.to_string());
         for round in rounds {
             round.iter().chain([&Happening::Help]).for_each(|happening| apply(&mut run, happening));
         }

@@ -12,7 +12,7 @@ use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 
 use self::form::{Form, Place, Schema};
-pub use self::observation::{JobFacts, PodFacts, STOPPING, Sight, State};
+pub use self::observation::{JobFacts, JobObservation, JobState, PodFacts, STOPPING};
 use crate::api::{Execution, JobStep, Reason, marks};
 use crate::engine::{
     Cause, InvalidSpec,

@@ -62,8 +62,8 @@ enum PodStage {
 
 /// An attempt as the cluster shows it now.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Sight {
-    pub state: State,
+pub struct JobObservation {
+    pub state: JobState,
     /// Whether a pod of it has started.
     pub has_run: bool,
     /// When the state changes by the clock alone.
@@ -73,7 +73,7 @@ pub struct Sight {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum State {
+pub enum JobState {
     /// Neither running nor known to be stuck.
     Starting,
     /// Suspended, as by a queue that is yet to admit it.
@@ -203,10 +203,10 @@ fn stuck(container: &ContainerStatus) -> Option<Cause> {
     Some(Cause::new(reason, text::message(waiting.message.as_deref().unwrap_or_default())))
 }
 
-impl Sight {
+impl JobObservation {
     pub fn new(job: Option<&JobFacts>, pods: &[&PodFacts], now: Timestamp) -> Self {
         let has_run = pods.iter().any(|pod| pod.has_run());
-        let mut sight = Self { state: State::Starting, has_run, changes_at: None, ask: None };
+        let mut sight = Self { state: JobState::Starting, has_run, changes_at: None, ask: None };
         let newest_first = {
             let mut pods = pods.to_vec();
             pods.sort_by_key(|pod| std::cmp::Reverse((pod.created_at, &pod.name)));
@@ -215,28 +215,28 @@ impl Sight {
         let stages = || newest_first.iter().map(|pod| &pod.stage);
         let failure = stages().find_map(|stage| if let PodStage::Failed(why) = stage { Some(why) } else { None });
         sight.state = match job {
-            None => State::Absent { has_pods: pods.iter().any(|pod| !pod.has_ended()) },
+            None => JobState::Absent { has_pods: pods.iter().any(|pod| !pod.has_ended()) },
             Some(JobFacts { end: Some(Ok(())), .. }) => {
                 let message =
                     stages().find_map(|stage| if let PodStage::Succeeded(text) = stage { Some(text) } else { None });
-                State::Succeeded(message.map_or(Value::Null, |message| output(message)))
+                JobState::Succeeded(message.map_or(Value::Null, |message| output(message)))
             }
             Some(JobFacts { end: Some(Err(words)), .. }) => {
                 let causes =
                     Vec::from_iter(words.iter().chain(failure).map(String::as_str).filter(|it| !it.is_empty()));
                 let unknown = "its pod was deleted with its exit code, as in a drain or under restartPolicy: OnFailure";
-                State::Failed(if causes.is_empty() { unknown.to_owned() } else { causes.join("; ") })
+                JobState::Failed(if causes.is_empty() { unknown.to_owned() } else { causes.join("; ") })
             }
             Some(JobFacts { doomed_at: Some(at), .. }) if STOPPING.after(*at) <= now => {
-                State::Failed(format!("its pods have not stopped in {STOPPING}, as when their node is lost"))
+                JobState::Failed(format!("its pods have not stopped in {STOPPING}, as when their node is lost"))
             }
-            Some(JobFacts { is_suspended: true, .. }) => State::Queued,
+            Some(JobFacts { is_suspended: true, .. }) => JobState::Queued,
             Some(job) => sight.under_way(job, &newest_first, failure, now),
         };
         sight
     }
 
-    fn under_way(&mut self, job: &JobFacts, pods: &[&PodFacts], failure: Option<&String>, now: Timestamp) -> State {
+    fn under_way(&mut self, job: &JobFacts, pods: &[&PodFacts], failure: Option<&String>, now: Timestamp) -> JobState {
         self.changes_at = job.doomed_at.map(|at| STOPPING.after(at));
         let mut has_passed = |moment: Timestamp| {
             self.changes_at = self.changes_at.into_iter().chain((moment > now).then_some(moment)).min();
@@ -249,21 +249,21 @@ impl Sight {
             _ => false,
         };
         if pods.iter().any(is_up) {
-            return State::Running;
+            return JobState::Running;
         }
         let mut stuck = pods.iter().filter_map(|pod| match &pod.stage {
             PodStage::Stuck(cause) => Some(Cause::new(cause.reason, format!("pod {}: {}", pod.name, cause.message))),
             _ => None,
         });
         if let Some(cause) = stuck.next() {
-            return State::Stuck(cause);
+            return JobState::Stuck(cause);
         }
         // Of the pods that have not ended, the oldest. Between two pods, it is the Job that has something to explain.
         let (due, uid, message) = match pods.iter().rfind(|pod| !pod.has_ended()) {
             Some(pod @ PodFacts { stage: PodStage::Starting(word), name, uid, .. }) => {
                 (SETTLING.after(pod.idle_since()), uid, format!("pod {name} is still {word}"))
             }
-            Some(_) => return State::Starting,
+            Some(_) => return JobState::Starting,
             None if pods.is_empty() => {
                 (POD_DUE.after(job.created_at), &job.uid, format!("Job {} has no pod", job.name))
             }
@@ -272,15 +272,15 @@ impl Sight {
             }
         };
         if !has_passed(due) {
-            return State::Starting;
+            return JobState::Starting;
         }
         self.ask = Some(uid.clone());
-        State::Stuck(Cause::new(Reason::PodPending, message))
+        JobState::Stuck(Cause::new(Reason::PodPending, message))
     }
 
     /// Takes in the newest warning about the object that `ask` names.
     pub fn hear(&mut self, warning: &str) {
-        if let State::Stuck(cause) = &mut self.state {
+        if let JobState::Stuck(cause) = &mut self.state {
             let reason = if warning.contains(" is forbidden") { Reason::Forbidden } else { cause.reason };
             *cause = Cause::new(reason, format!("{}: {warning}", cause.message));
         }

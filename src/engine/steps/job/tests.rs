@@ -79,12 +79,12 @@ fn what_can_be_seen_to_be_wrong_is_refused_with_its_field() {
 }
 
 /// What a Job with these conditions, and one pod with this status, say so many seconds after both were created.
-fn state(conditions: &str, pod: &str, seconds: i64) -> State {
+fn state(conditions: &str, pod: &str, seconds: i64) -> JobState {
     let job = format!("{{metadata: {{name: j}}, status: {{conditions: [{conditions}]}}}}");
     let job = JobFacts::of(&serde_saphyr::from_str(&job).unwrap());
     let pod = Some(pod).filter(|pod| !pod.is_empty()).map(|pod| format!("{{metadata: {{name: p}}, status: {pod}}}"));
     let pod = pod.map(|pod| PodFacts::of(&serde_saphyr::from_str(&pod).unwrap()));
-    Sight::new(Some(&job), &Vec::from_iter(&pod), Timestamp::from_second(seconds).unwrap()).state
+    JobObservation::new(Some(&job), &Vec::from_iter(&pod), Timestamp::from_second(seconds).unwrap()).state
 }
 
 fn pod(phase: &str, restarts: u32, state: &str) -> String {
@@ -104,7 +104,7 @@ fn a_pod_that_does_not_run_is_stuck_with_its_own_cause() {
         (String::new(), 2, None),
         (String::new(), 3, Some(Reason::PodPending)),
     ] {
-        let reason = if let State::Stuck(cause) = state("", &pod, seconds) { Some(cause.reason) } else { None };
+        let reason = if let JobState::Stuck(cause) = state("", &pod, seconds) { Some(cause.reason) } else { None };
         assert_eq!(reason, expected, "{pod}");
     }
 }
@@ -114,7 +114,7 @@ fn a_container_that_has_crashed_counts_as_running_only_once_it_stays_up() {
     let up = |restarts| pod("Running", restarts, "{running: {startedAt: '1970-01-01T00:00:00Z'}}");
     assert_eq!(
         [state("", &up(0), 0), state("", &up(1), 59), state("", &up(1), 60)],
-        [State::Running, State::Starting, State::Running]
+        [JobState::Running, JobState::Starting, JobState::Running]
     );
 }
 
@@ -122,11 +122,11 @@ fn a_container_that_has_crashed_counts_as_running_only_once_it_stays_up() {
 fn an_end_gives_the_termination_message_or_the_exit_code() {
     for (message, output) in [("{\"a\": 1}", json!({"a": 1})), ("plain ", json!("plain")), ("", Value::Null)] {
         let ended = pod("Succeeded", 0, &format!("{{terminated: {{exitCode: 0, message: '{message}'}}}}"));
-        assert_eq!(state("{type: Complete, status: 'True'}", &ended, 0), State::Succeeded(output));
+        assert_eq!(state("{type: Complete, status: 'True'}", &ended, 0), JobState::Succeeded(output));
     }
     let killed = pod("Failed", 0, "{terminated: {exitCode: 137, reason: OOMKilled}}");
     let why = "container \"main\" exited with code 137 (OOMKilled)".to_owned();
-    assert_eq!(state("{type: Failed, status: 'True'}", &killed, 0), State::Failed(why));
+    assert_eq!(state("{type: Failed, status: 'True'}", &killed, 0), JobState::Failed(why));
 }
 
 #[test]
@@ -144,8 +144,8 @@ fn a_failure_keeps_what_the_job_knows_beyond_its_pod() {
 fn an_old_pod_whose_container_has_just_exited_is_not_stuck() {
     for phase in ["Running", "Pending"] {
         let exited = pod(phase, 0, "{terminated: {exitCode: 0, finishedAt: '1970-01-01T01:00:00Z'}}");
-        assert_eq!(state("", &exited, 3659), State::Starting);
-        assert!(matches!(state("", &exited, 3660), State::Stuck(_)));
+        assert_eq!(state("", &exited, 3659), JobState::Starting);
+        assert!(matches!(state("", &exited, 3660), JobState::Stuck(_)));
     }
 }
 
@@ -153,6 +153,6 @@ fn an_old_pod_whose_container_has_just_exited_is_not_stuck() {
 fn a_failing_job_whose_pod_never_stops_has_failed_after_five_minutes() {
     let doomed = "{type: FailureTarget, status: 'True', lastTransitionTime: '1970-01-01T00:00:00Z'}";
     let lost = pod("Running", 0, "{running: {startedAt: '1970-01-01T00:00:00Z'}}");
-    assert_eq!(state(doomed, &lost, 299), State::Running);
-    assert!(matches!(state(doomed, &lost, 300), State::Failed(why) if why.contains("node is lost")));
+    assert_eq!(state(doomed, &lost, 299), JobState::Running);
+    assert!(matches!(state(doomed, &lost, 300), JobState::Failed(why) if why.contains("node is lost")));
 }
