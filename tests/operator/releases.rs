@@ -1,5 +1,6 @@
 //! Objects that a release has stored open whole, and carry on.
 
+use kube::api::{Patch, PatchParams};
 use redrive::api::{Execution, ExecutionTemplate, PackReconcile, Phase, StepPolicy};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
@@ -25,19 +26,26 @@ fn no_part_of_a_stored_status_is_lost_in_decoding() {
 
 #[tokio::test]
 async fn stored_executions_carry_on_from_where_they_were() {
-    for objects in of_each_release("objects.jsonl") {
-        let (world, endpoint) =
-            (World::new().await, Endpoint::start(async |_| reply(200, json!({"done": true}))).await);
+    for objects in objects_stored_an_hour_ago() {
+        let world = World::new().await;
+        let endpoint = Endpoint::start(async |_| reply(200, json!({"done": true}))).await;
         let objects: Vec<_> = objects.replace("http://service.example", &endpoint.url).lines().map(yaml).collect();
         for object in objects.iter().filter(|object| object["kind"] != "PackReconcile") {
             world.restore(object).await;
+            // A schedule can come due at any moment of the test, and its run would make calls of its own.
+            if object["spec"]["schedule"].is_object() {
+                let name = object["metadata"]["name"].as_str().unwrap();
+                let suspend = Patch::Merge(yaml("spec: {schedule: {suspend: true}}"));
+                world.api::<ExecutionTemplate>().patch(name, &PatchParams::default(), &suspend).await.unwrap();
+            }
         }
         let _operator = world.operator(&[]).await;
         world.append("gap", "{id: e2, type: lost}").await;
         world.try_patch("suspended", yaml("spec: {suspend: false}")).await.unwrap();
 
         for object in objects.iter().filter(|object| object["kind"] == "Execution") {
-            let (name, was) = (object["metadata"]["name"].as_str().unwrap(), &object["status"]);
+            let name = object["metadata"]["name"].as_str().unwrap();
+            let was = &object["status"];
             let now = world.reaches(name, if name == "failed" { Phase::Failed } else { Phase::Succeeded }).await;
             let mut steps = was["steps"].as_array().unwrap().iter().zip(&now.steps);
             assert!(steps.all(|(was, now)| was["finishedAt"].is_null() || *was == json!(now)), "{name}: {now:#?}");

@@ -84,15 +84,18 @@ async fn a_bad_template_is_not_ready_as_soon_as_it_is_applied() {
 async fn after_downtime_the_latest_missed_time_runs_once_though_its_record_is_cut_off_and_its_ttl_is_zero() {
     let (world, endpoint) = (World::new().await, Endpoint::never_done().await);
     let step = json!({"name": "a", "http": {"url": endpoint.url, "body": "${{ execution.scheduledAt }}"}});
-    world.template("t", &format!("{{schedule: {{cron: '@yearly'}}, ttl: {{succeeded: 0}}, steps: [{step}]}}")).await;
+    // Once a year, in a month that is half a year away, so that no new time comes due during the test.
+    let half_a_year_ago = Timestamp::now() - SignedDuration::from_hours(24 * 182);
+    let [year, month] = ["%Y", "%m"].map(|field| half_a_year_ago.strftime(field).to_string());
+    let cron = format!("0 0 1 {} *", month.trim_start_matches('0'));
+    world.template("t", &format!("{{schedule: {{cron: '{cron}'}}, ttl: {{succeeded: 0}}, steps: [{step}]}}")).await;
     let long_ago = Timestamp::now() - SignedDuration::from_hours(24 * 1000);
     edit(&world, "t", &format!("status: {{nextScheduledAt: '{long_ago}'}}"), &["--subresource=status"]).await;
 
     let proxy = world.cluster.proxy().await;
     proxy.inject(|request| request.contains("executiontemplates/t/status").then(|| reply(500, json!("cut off"))));
     let operator = world.operator_behind(&proxy, &[]).await;
-    let year = Timestamp::now().strftime("%Y").to_string();
-    world.reaches(&format!("t-{year}0101-0000"), Phase::Succeeded).await;
+    world.reaches(&format!("t-{year}{month}01-0000"), Phase::Succeeded).await;
     operator.kill().await;
 
     let _operator = world.operator(&[]).await;
@@ -100,7 +103,7 @@ async fn after_downtime_the_latest_missed_time_runs_once_though_its_record_is_cu
     eventually_equals(0, async || world.names().await.len()).await;
     assert_eq!(
         Vec::from_iter(endpoint.all().into_iter().map(|call| call.body)),
-        [format!("{year}-01-01T00:00:00+00:00")]
+        [format!("{year}-{month}-01T00:00:00+00:00")]
     );
 }
 

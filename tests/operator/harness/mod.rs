@@ -31,7 +31,7 @@ pub use self::{
     cluster::Cluster,
     database::Database,
     endpoint::{Endpoint, Gate, Received, reply, serve},
-    fixtures::of_each_release,
+    fixtures::{objects_stored_an_hour_ago, of_each_release},
     history::History,
     operator::{Operator, redrive},
     proxy::Proxy,

@@ -10,7 +10,7 @@ const TABLES: [&str; 3] = ["{t}", "{t}_entries", "{t}_runs"];
 
 async fn a_stored_catalog_is_kept_and_only_a_new_pack_is_indexed_and_run(database: Database) {
     let dumps = of_each_release(&format!("{}.sql", database.field()));
-    for (dump, objects) in dumps.into_iter().zip(of_each_release("objects.jsonl")) {
+    for (dump, objects) in dumps.into_iter().zip(objects_stored_an_hour_ago()) {
         let packs = Packs::new(database).await;
         let own =
             |text: &str| text.replace("fixture_table", &packs.table).replace("fixture-bucket", &packs.bucket.name);
