@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{Duration, Format},
-    controllers::pack::{format, store::Head},
+    connect::s3::Head,
+    controllers::pack::format,
     engine::expr::{Scope, Template},
     server::{cloud_event, notification},
 };

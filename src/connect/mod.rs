@@ -2,12 +2,16 @@
 
 mod guard;
 pub mod http;
+pub mod postgres;
+mod redact;
 mod resolvers;
+pub mod s3;
 pub mod tls;
 
 use std::{error::Error, iter};
 
 pub use guard::{EgressDenied, EgressGuard};
+pub use redact::Redactor;
 
 /// An error and its causes, outermost first.
 pub fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {

@@ -9,7 +9,6 @@ mod index;
 mod lease;
 mod poll_queue;
 mod reconciliation;
-mod redact;
 mod secrets;
 mod shutdown;
 mod status;
@@ -35,7 +34,6 @@ pub use self::{
     lease::{Lease, LeaseError, LeaseGuard},
     poll_queue::PollQueue,
     reconciliation::Drive,
-    redact::Redactor,
     secrets::{Secret, SecretError},
     shutdown::{Shutdown, Work},
     status::WriteError,

@@ -4,7 +4,7 @@ use http::StatusCode;
 use serde::Deserialize;
 
 use super::ApiError;
-use crate::{api::PackReconcileSpec, controllers::pack::form_decode};
+use crate::{api::PackReconcileSpec, connect::s3::form_decode};
 
 const MAX_KEYS: usize = 1000;
 const MAX_KEY_BYTES: usize = 1024;

@@ -13,9 +13,9 @@ use url::Position;
 use crate::connect::http::HttpClient;
 use crate::{
     api::{Duration, Reason},
-    connect::{self, EgressDenied, EgressGuard},
+    connect::{self, EgressDenied, EgressGuard, Redactor},
     engine::{Cause, Outcome, Request, Response, sizes},
-    runtime::{LeaseGuard, Redactor, Secret},
+    runtime::{LeaseGuard, Secret},
 };
 
 const MAX_REDIRECTS: usize = 10;

@@ -16,16 +16,16 @@ pub struct Failure {
 }
 
 impl Failure {
-    pub(super) fn new(reason: PackReason, message: impl Into<String>) -> Self {
+    pub(crate) fn new(reason: PackReason, message: impl Into<String>) -> Self {
         Self { reason, message: message.into() }
     }
 
-    pub(super) fn of_authority(whose: &str, error: &BadAuthority) -> Self {
+    pub(crate) fn of_authority(whose: &str, error: &BadAuthority) -> Self {
         Self::new(PackReason::SecretMissing, format!("in the {whose}'s Secret, {error}"))
     }
 
     /// A client's error, in the given words unless the egress guard is behind it.
-    pub(super) fn of_client(reason: PackReason, error: &(dyn Error + 'static), message: String) -> Self {
+    pub(crate) fn of_client(reason: PackReason, error: &(dyn Error + 'static), message: String) -> Self {
         EgressDenied::behind(error).map_or_else(|| Self::new(reason, message), |denied| denied.clone().into())
     }
 }

@@ -10,11 +10,13 @@ use super::{
     format::FooterBudget,
     metrics::PackMetrics,
     pass::{Ledger, Ranges, Session},
-    store::{Ambient, Store},
 };
 use crate::{
     api::{PackReconcile, Tally},
-    connect::EgressGuard,
+    connect::{
+        EgressGuard,
+        s3::{Ambient, Store},
+    },
     limits::FairQueue,
     runtime::{Lease, Secret},
     telemetry::Metrics,

@@ -1,13 +1,12 @@
 //! The PackReconcile controller. `decide` says when a pass runs; `pass` runs it, in a task of its own.
 
-mod catalog;
+pub(crate) mod catalog;
 mod decide;
 mod failure;
 pub(crate) mod format;
 mod indexer;
 mod metrics;
 mod pass;
-pub(crate) mod store;
 mod trigger;
 
 use std::{
@@ -26,7 +25,7 @@ use self::{
     pass::{Ledger, Ranges, Report},
     trigger::Triggering,
 };
-pub use self::{failure::Failure, indexer::Indexer, store::form_decode};
+pub use self::{failure::Failure, indexer::Indexer};
 use crate::{
     api::{BackoffConfig, CommonStatus, PackReason, PackReconcile, PackReconcileSpec, PackReconcileStatus},
     runs::RunIndex,

@@ -18,9 +18,8 @@ use super::{
 };
 use crate::{
     api::{PackReason, text},
-    connect::{self, tls},
+    connect::{self, Redactor, tls},
     controllers::pack::Failure,
-    runtime::Redactor,
 };
 
 /// Each takes the tables from one version to the next, and may be run again after a crash. `{t}` is

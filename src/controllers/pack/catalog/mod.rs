@@ -2,7 +2,6 @@
 
 mod clickhouse;
 mod postgres;
-mod postgres_connect;
 #[cfg(test)]
 mod tests;
 
@@ -151,7 +150,7 @@ pub async fn open(spec: &api::Catalog, bucket: &str, address: &Address<'_>) -> R
     })
 }
 
-fn failed(problem: impl std::fmt::Display) -> Failure {
+pub(crate) fn failed(problem: impl std::fmt::Display) -> Failure {
     Failure::new(PackReason::CatalogFailed, format!("catalog: {problem}"))
 }
 

@@ -14,9 +14,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     Address, Catalog, Known, QUEUE_ROWS, Row, SCAN_ROWS, Started, State, Unstarted, Wanted, failed, in_time, pending,
-    postgres_connect, prefix_end,
+    prefix_end,
 };
-use crate::controllers::pack::Failure;
+use crate::{connect, controllers::pack::Failure};
 
 /// Each takes the tables from one version to the next. `{t}` is the table's name. Never edit one that was released.
 const MIGRATIONS: [&str; 1] = [r#"
@@ -108,12 +108,12 @@ async fn begin(client: &mut Client) -> Result<Transaction<'_>, Failure> {
 }
 
 fn refused(error: tokio_postgres::Error) -> Failure {
-    failed(postgres_connect::describe(&error))
+    failed(connect::postgres::describe(&error))
 }
 
 impl Postgres {
     pub async fn open(table: &str, bucket: &str, address: &Address<'_>) -> Result<Self, Failure> {
-        let (client, connection) = in_time(postgres_connect::connect(address)).await?;
+        let (client, connection) = in_time(connect::postgres::connect(address)).await?;
         let catalog = Self {
             client: Mutex::new(client),
             table: table.to_owned(),

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, value::RawValue};
 
 use super::{Entry, Fault, Index, Reader, Rejection, storable};
-use crate::controllers::pack::store::Head;
+use crate::connect::s3::Head;
 
 const HEADER_BYTES: u64 = 64;
 const TRAILER_BYTES: usize = 64;

@@ -13,8 +13,10 @@ use std::ops::Range;
 use serde_json::{Map, Value};
 
 pub use self::budget::{FooterBudget, Reserved};
-use super::store::Head;
-use crate::api::{Format, text};
+use crate::{
+    api::{Format, text},
+    connect::s3::Head,
+};
 
 const MAX_FOOTER_BYTES: u64 = 64 << 20;
 /// How many times its own size a footer may take once it is decoded.

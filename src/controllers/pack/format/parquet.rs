@@ -6,7 +6,7 @@ use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaDataReader, RowGro
 use serde_json::{Map, Value, json};
 
 use super::{Entry, Fault, Index, Reader, Rejection, parquet_bounds, parquet_shape, storable};
-use crate::{api::text, controllers::pack::store::Head};
+use crate::{api::text, connect::s3::Head};
 
 const MAGIC: &[u8; 4] = b"PAR1";
 /// The footer's length, and the magic.

@@ -8,11 +8,11 @@ use serde_json::json;
 use super::{Candidate, FoundBy, Session, is_directory_marker};
 use crate::{
     api::PackReason,
+    connect::s3::{Head, Miss},
     controllers::pack::{
         Failure,
         catalog::{Known, Row, State},
         format::{self, Index, Reader, Rejection, Reserved},
-        store::{Head, Miss},
     },
 };
 

@@ -11,11 +11,13 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc::Sender;
 
 use super::{Candidate, FoundBy, Session, is_directory_marker};
-use crate::api::PackReason;
-use crate::controllers::pack::{
-    Failure,
-    catalog::{Known, SCAN_ROWS, State},
-    store::Listed,
+use crate::{
+    api::PackReason,
+    connect::s3::Listed,
+    controllers::pack::{
+        Failure,
+        catalog::{Known, SCAN_ROWS, State},
+    },
 };
 
 const MAX_RANGES: usize = 16;

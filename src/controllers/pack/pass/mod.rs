@@ -25,9 +25,8 @@ use super::{
     Failure,
     catalog::{Catalog, Known},
     format::FooterBudget,
-    store::Store,
 };
-use crate::api::PackReconcileSpec;
+use crate::{api::PackReconcileSpec, connect::s3::Store};
 
 /// Objects that are examined at once.
 const CONCURRENCY: usize = 32;

@@ -17,11 +17,11 @@ use aws_smithy_http_client::tls::{self, TlsContext, TrustStore, rustls_provider:
 use bytes::Bytes;
 use tokio::sync::OnceCell;
 
-use super::Failure;
 use crate::{
     api::{PackReason, Source, text},
-    connect::{self, EgressGuard},
-    runtime::{Redactor, Secret},
+    connect::{self, EgressGuard, Redactor},
+    controllers::pack::Failure,
+    runtime::Secret,
 };
 
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(20);

@@ -10,14 +10,16 @@ use tokio_postgres::{
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Address, failed};
 use crate::{
     api::PackReason,
     connect::{
         self,
         tls::{self, Verify},
     },
-    controllers::pack::Failure,
+    controllers::pack::{
+        Failure,
+        catalog::{Address, failed},
+    },
 };
 
 const FORM: &str = "the Secret's url must be like postgres://user:password@host:5432/database, with one host and special characters percent-encoded";
