@@ -2,7 +2,7 @@
 
 pub(crate) mod catalog;
 mod decide;
-mod failure;
+mod error;
 pub(crate) mod format;
 mod indexer;
 mod metrics;
@@ -25,7 +25,7 @@ use self::{
     pass::{Ledger, Ranges, Report},
     trigger::Triggering,
 };
-pub use self::{failure::Failure, indexer::Indexer};
+pub use self::{error::Failure, indexer::Indexer};
 use crate::{
     api::{BackoffConfig, CommonStatus, PackReason, PackReconcile, PackReconcileSpec, PackReconcileStatus},
     runs::RunIndex,

@@ -8,8 +8,8 @@
 //! Each arrow is bounded, so memory does not grow with the bucket.
 
 mod examine;
-mod ledger;
 mod listing;
+mod progress;
 mod write;
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -18,8 +18,8 @@ use tokio::sync::mpsc;
 
 use self::listing::Listing;
 pub use self::{
-    ledger::{Ledger, Report},
     listing::Ranges,
+    progress::{Ledger, Report},
 };
 use super::{
     Failure,

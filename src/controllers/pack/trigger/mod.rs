@@ -3,7 +3,7 @@
 //! It is a task beside the passes. It never polls: it works when a pack has been indexed, or when one of its
 //! Executions has changed.
 
-mod round;
+mod worker;
 
 use std::{
     sync::Arc,
@@ -20,7 +20,7 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use self::round::Rounds;
+use self::worker::Rounds;
 use super::Indexer;
 use crate::{
     api::{BackoffConfig, PackReconcile, PackReconcileSpec, REQUESTED_AT, TriggerStatus, marks},
