@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{Duration, Format},
-    connect::s3::Head,
+    connect::s3::ObjectHead,
     controllers::pack::format,
     engine::expr::{Scope, Template},
     server::{cloud_event, notification},
@@ -51,7 +51,7 @@ fn pack(format: Format, bytes: &[u8]) -> bool {
     let hash = "0".repeat(64);
     let user = [("dmi-format", "dmi-pack-v1"), ("dmi-pack-id", "p"), ("dmi-record-count", "1"), ("dmi-sha256", &hash)];
     let user_metadata = user.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
-    let head = Head { key: "p".to_owned(), size: bytes.len() as u64, user_metadata, ..Head::default() };
+    let head = ObjectHead { key: "p".to_owned(), size: bytes.len() as u64, user_metadata, ..ObjectHead::default() };
     let reader = format::reader(format).expect("both formats have one");
     let Ok(place) = format::locate(reader, &head, bytes) else { return false };
     let Ok(index) = reader.decode(&head, &bytes[place.start as usize..place.end as usize], bytes) else { return false };

@@ -1,5 +1,7 @@
 //! The egress guard, which every connection made on a user's behalf passes.
 
+pub mod clickhouse;
+mod database;
 mod guard;
 pub mod http;
 pub mod postgres;
@@ -10,6 +12,7 @@ pub mod tls;
 
 use std::{error::Error, iter};
 
+pub use database::{DatabaseAddress, DatabaseConnectError};
 pub use guard::{EgressDenied, EgressGuard};
 pub use redact::Redactor;
 

@@ -1,4 +1,5 @@
-//! Connects to PostgreSQL from a URL as libpq reads it, through the egress guard.
+//! Connects to PostgreSQL through the egress guard. The URL is read as libpq would read it, including `sslmode`, so a
+//! Secret that works for `psql` works here too.
 
 use rustls::ClientConfig;
 use tokio::net::TcpStream;
@@ -10,31 +11,25 @@ use tokio_postgres::{
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{
-    api::PackReason,
-    connect::{
-        self,
-        tls::{self, Verify},
-    },
-    controllers::pack::{
-        Failure,
-        catalog::{Address, failed},
-    },
+use super::{
+    DatabaseAddress, DatabaseConnectError, EgressDenied, causes, root_cause,
+    tls::{self, Verify},
 };
 
-const FORM: &str = "the Secret's url must be like postgres://user:password@host:5432/database, with one host and special characters percent-encoded";
+const URL_FORM: &str =
+    "postgres://user:password@host:5432/database, with one host and special characters percent-encoded";
+const BAD_URL: DatabaseConnectError = DatabaseConnectError::BadUrl { expected: URL_FORM };
 
-/// The client, and the task that serves its connection.
-pub async fn connect(address: &Address<'_>) -> Result<(Client, AbortOnDropHandle<()>), Failure> {
+/// Returns the client, and the task that serves its connection. Dropping the task closes the connection.
+pub async fn connect(address: &DatabaseAddress<'_>) -> Result<(Client, AbortOnDropHandle<()>), DatabaseConnectError> {
     let (config, verify) = parse(address.url, address.authority.is_some())?;
-    let ([Host::Tcp(host)], []) = (config.get_hosts(), config.get_hostaddrs()) else { return Err(failed(FORM)) };
+    let ([Host::Tcp(host)], []) = (config.get_hosts(), config.get_hostaddrs()) else { return Err(BAD_URL) };
     let port = config.get_ports().first().copied().unwrap_or(5432);
-    let unreachable = |error: &(dyn std::error::Error + 'static)| {
-        let problem = format!("cannot connect to PostgreSQL at {host}:{port}: {}", describe(error));
-        Failure::of_client(PackReason::CatalogFailed, error, failed(problem).message)
+    let unreachable = |error: &(dyn std::error::Error + 'static)| match EgressDenied::behind(error) {
+        Some(denied) => denied.clone().into(),
+        None => DatabaseConnectError::PostgresUnreachable { host: host.clone(), port, problem: describe(error) },
     };
-    let tls: ClientConfig =
-        tls::client_config(address.authority, verify).map_err(|error| Failure::of_authority("catalog", &error))?;
+    let tls: ClientConfig = tls::client_config(address.authority, verify)?;
     let tls = MakeTlsConnect::<TcpStream>::make_tls_connect(&mut MakeRustlsConnect::new(tls), host)
         .map_err(|error| unreachable(&error))?;
 
@@ -45,18 +40,18 @@ pub async fn connect(address: &Address<'_>) -> Result<(Client, AbortOnDropHandle
     Ok((client, AbortOnDropHandle::new(tokio::spawn(async { _ = connection.await }))))
 }
 
-/// The server's own words without their details, which quote whole rows.
+/// Returns the server's own message without its details, which quote whole rows.
 pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {
-    let from_server = connect::causes(error).find_map(|cause| cause.downcast_ref::<tokio_postgres::error::DbError>());
-    from_server.map_or_else(|| connect::root_cause(error), |error| error.message().to_owned())
+    let from_server = causes(error).find_map(|cause| cause.downcast_ref::<tokio_postgres::error::DbError>());
+    from_server.map_or_else(|| root_cause(error), |error| error.message().to_owned())
 }
 
 /// tokio-postgres knows neither `sslrootcert` nor the modes that verify, so those are taken out first.
-fn parse(url: &str, has_authority: bool) -> Result<(Config, Verify), Failure> {
+fn parse(url: &str, has_authority: bool) -> Result<(Config, Verify), DatabaseConnectError> {
     let (base, query) = url.split_once('?').unwrap_or((url, ""));
     // An `@` out of place means that part of the password would be taken for the host, and shown in a message.
     if !base.starts_with("postgres") || base.matches('@').count() != 1 {
-        return Err(failed(FORM));
+        return Err(BAD_URL);
     }
     let (ours, theirs): (Vec<_>, Vec<_>) = query
         .split('&')
@@ -64,7 +59,7 @@ fn parse(url: &str, has_authority: bool) -> Result<(Config, Verify), Failure> {
         .partition(|pair| pair.starts_with("sslmode=") || pair.starts_with("sslrootcert="));
     let mut config: Config = format!("{base}?{}", theirs.join("&"))
         .parse()
-        .map_err(|error| failed(format!("{FORM} ({})", connect::root_cause(&error))))?;
+        .map_err(|error| DatabaseConnectError::UnparsableUrl { expected: URL_FORM, problem: root_cause(&error) })?;
     let at_least = if has_authority { Verify::Issuer } else { Verify::Nothing };
     let (mode, verify) = match ours.iter().rev().find_map(|pair| pair.strip_prefix("sslmode=")) {
         Some("disable") => (SslMode::Disable, Verify::Nothing),
@@ -72,7 +67,7 @@ fn parse(url: &str, has_authority: bool) -> Result<(Config, Verify), Failure> {
         Some("require") => (SslMode::Require, at_least),
         Some("verify-ca") => (SslMode::Require, Verify::Issuer),
         Some("verify-full") => (SslMode::Require, Verify::IssuerAndName),
-        Some(_) => return Err(failed("sslmode must be disable, allow, prefer, require, verify-ca or verify-full")),
+        Some(_) => return Err(DatabaseConnectError::BadSslMode),
     };
     config.ssl_mode(mode);
     if config.get_application_name().is_none() {

@@ -1,4 +1,5 @@
-//! Reads an S3 bucket: lists, HEADs and ranges. It never writes.
+//! A read-only client for one S3 bucket. It lists keys, reads an object's metadata, and reads byte ranges. Every
+//! request passes the egress guard, and credentials are taken out of whatever the store answers.
 
 use std::{collections::BTreeMap, error::Error, ops::Range, time::Duration};
 
@@ -17,19 +18,25 @@ use aws_smithy_http_client::tls::{self, TlsContext, TrustStore, rustls_provider:
 use bytes::Bytes;
 use tokio::sync::OnceCell;
 
-use crate::{
-    api::{PackReason, Source, text},
-    connect::{self, EgressGuard, Redactor},
-    controllers::pack::Failure,
-    runtime::Secret,
-};
+use super::{EgressDenied, EgressGuard, Redactor, root_cause, tls::BadAuthority};
+use crate::api::{Source, text};
 
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(20);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// For the body of a range, which may be 64 MiB.
 const BODY_TIMEOUT: Duration = Duration::from_secs(120);
 
-pub struct Store {
+/// The settings for a [`BucketClient`], which lack only the credentials.
+pub struct BucketClientBuilder {
+    config: aws_sdk_s3::config::Builder,
+    region: Region,
+    bucket: String,
+    /// The values that are never shown in a message.
+    secrets: Vec<String>,
+}
+
+/// Reads one bucket. It never writes.
+pub struct BucketClient {
     client: Client,
     bucket: String,
     redactor: Redactor,
@@ -37,24 +44,27 @@ pub struct Store {
 
 /// The operator's own cloud identity. It is looked for only when an object may and does use it.
 #[derive(Default)]
-pub struct Ambient(OnceCell<Option<SharedCredentialsProvider>>);
+pub struct AmbientCredentials(OnceCell<Option<SharedCredentialsProvider>>);
 
+/// What a listing says about one object.
 #[derive(Clone, Debug)]
-pub struct Listed {
+pub struct ListedObject {
     pub key: String,
     pub etag: String,
     pub size: u64,
     pub last_modified: i64,
 }
 
-pub struct Page {
-    pub objects: Vec<Listed>,
+/// One page of a listing, which has up to 1,000 objects.
+pub struct ListingPage {
+    pub objects: Vec<ListedObject>,
     /// The token of the next page, if there is one.
     pub next: Option<String>,
 }
 
+/// What a HEAD request says about one object.
 #[derive(Clone, Debug, Default)]
-pub struct Head {
+pub struct ObjectHead {
     pub key: String,
     /// As the store sent it, for `If-Match`.
     pub quoted_etag: String,
@@ -64,23 +74,48 @@ pub struct Head {
     pub user_metadata: BTreeMap<String, String>,
 }
 
-impl Head {
+impl ObjectHead {
     pub fn etag(&self) -> &str {
         unquoted(&self.quoted_etag)
     }
 }
 
-/// Why a request about one object gave nothing.
+/// Why a request about one object did not succeed.
 #[derive(Debug)]
-pub enum Miss {
+pub enum ObjectError {
+    /// The store answered 404.
     Gone,
     /// The object is no longer the one that was HEADed.
     Changed,
+    /// The object is in cold storage, and cannot be read until it is restored.
     Archived,
     /// The store answered with an error.
-    Refused(Failure),
+    Refused(S3Error),
     /// The store did not answer.
-    Silent(Failure),
+    NoAnswer(S3Error),
+}
+
+/// Why a client could not be made, or a request failed.
+#[derive(Debug, thiserror::Error)]
+pub enum S3Error {
+    #[error(transparent)]
+    Denied(#[from] EgressDenied),
+    #[error(transparent)]
+    BadAuthority(#[from] BadAuthority),
+    #[error("spec.source.endpoint: {0}")]
+    BadEndpoint(#[from] url::ParseError),
+    #[error("{0}")]
+    Tls(String),
+    #[error("cannot list the bucket {bucket:?}: {problem}")]
+    List { bucket: String, problem: String },
+    #[error("HEAD failed: {0}")]
+    Head(String),
+    #[error("HEAD gave no ETag or no length")]
+    IncompleteHead,
+    #[error("HEAD says 404, and so does the bucket itself")]
+    NoBucket,
+    #[error("GET failed: {0}")]
+    Get(String),
 }
 
 fn unquoted(etag: &str) -> &str {
@@ -92,19 +127,14 @@ pub fn form_decode(key: &str) -> Option<String> {
     percent_encoding::percent_decode_str(&key.replace('+', " ")).decode_utf8().ok().map(Into::into)
 }
 
-impl Store {
-    pub async fn open(
-        source: &Source,
-        secret: Option<&Secret>,
-        ambient: Option<&Ambient>,
-        guard: &EgressGuard,
-    ) -> Result<Self, Failure> {
-        let optional = |key| secret.map_or(Ok(None), |secret| secret.optional_text(key));
+impl BucketClientBuilder {
+    /// `authority` is a `ca.crt`, which takes the place of the system's certificates.
+    pub fn new(source: &Source, authority: Option<&str>, guard: &EgressGuard) -> Result<Self, S3Error> {
         let region = Region::new(source.region.clone().unwrap_or_else(|| "us-east-1".to_owned()));
         let http = aws_smithy_http_client::Builder::new().tls_provider(tls::Provider::Rustls(CryptoMode::Ring));
         let mut config = aws_sdk_s3::Config::builder()
             .behavior_version(BehaviorVersion::latest())
-            .http_client(http.tls_context(trusting(optional("ca.crt")?)?).build_with_resolver(guard.clone()))
+            .http_client(http.tls_context(tls_context(authority)?).build_with_resolver(guard.clone()))
             .region(region.clone())
             .retry_config(RetryConfig::standard().with_max_attempts(4).with_initial_backoff(Duration::from_millis(100)))
             // By default all clients of a region share one allowance of retries, which one outage would drain.
@@ -118,43 +148,42 @@ impl Store {
             .response_checksum_validation(ResponseChecksumValidation::WhenRequired)
             .allow_no_auth();
         if let Some(endpoint) = &source.endpoint {
-            let url = endpoint
-                .parse()
-                .map_err(|error| Failure::new(PackReason::ListFailed, format!("spec.source.endpoint: {error}")))?;
+            let url = endpoint.parse()?;
             guard.check_url(&url)?;
             // As it was parsed for the check, so that the client cannot read another host into it.
             config = config.endpoint_url(url.origin().ascii_serialization()).force_path_style(true);
         }
-
-        let mut secrets = Vec::new();
-        // A Secret that holds only a ca.crt is for anonymous access.
-        let is_anonymous = optional("ca.crt")?.is_some() && optional("AWS_ACCESS_KEY_ID")?.is_none();
-        if let Some(secret) = secret.filter(|_| !is_anonymous) {
-            let (id, key) = (secret.text("AWS_ACCESS_KEY_ID")?, secret.text("AWS_SECRET_ACCESS_KEY")?);
-            let token = optional("AWS_SESSION_TOKEN")?.filter(|token| !token.is_empty());
-            secrets.extend([Some(id), Some(key), token].into_iter().flatten().map(str::to_owned));
-            config = config.credentials_provider(Credentials::new(id, key, token.map(str::to_owned), None, "Secret"));
-        } else if let Some(ambient) = ambient.filter(|_| secret.is_none() && source.endpoint.is_none()) {
-            config.set_credentials_provider(ambient.provider(region).await);
-        }
-        Ok(Self {
-            client: Client::from_conf(config.build()),
-            bucket: source.bucket.clone(),
-            redactor: Redactor::new(secrets),
-        })
+        Ok(Self { config, region, bucket: source.bucket.clone(), secrets: Vec::new() })
     }
 
-    pub async fn list(&self, prefix: &str, after: Option<&str>, token: Option<&str>) -> Result<Page, Failure> {
-        let failed = |problem: &str| {
-            Failure::new(PackReason::ListFailed, format!("cannot list the bucket {:?}: {problem}", self.bucket))
-        };
+    /// Signs requests with these keys.
+    pub fn use_keys(&mut self, id: &str, key: &str, session_token: Option<&str>) {
+        self.secrets.extend([Some(id), Some(key), session_token].into_iter().flatten().map(str::to_owned));
+        let credentials = Credentials::new(id, key, session_token.map(str::to_owned), None, "Secret");
+        self.config.set_credentials_provider(Some(SharedCredentialsProvider::new(credentials)));
+    }
+
+    /// Signs requests with the operator's own cloud identity, if it has one.
+    pub async fn use_ambient(&mut self, ambient: &AmbientCredentials) {
+        self.config.set_credentials_provider(ambient.provider(self.region.clone()).await);
+    }
+
+    /// A client that was given no credentials sends anonymous requests.
+    pub fn build(self) -> BucketClient {
+        let client = Client::from_conf(self.config.build());
+        BucketClient { client, bucket: self.bucket, redactor: Redactor::new(self.secrets) }
+    }
+}
+
+impl BucketClient {
+    /// Reads one page of the keys under `prefix`: the first after the key `after`, or the one that `token` names.
+    pub async fn list(&self, prefix: &str, after: Option<&str>, token: Option<&str>) -> Result<ListingPage, S3Error> {
+        let failed = |problem: &str| S3Error::List { bucket: self.bucket.clone(), problem: problem.to_owned() };
         let request =
             self.client.list_objects_v2().bucket(&self.bucket).prefix(prefix).encoding_type(EncodingType::Url);
         let request =
             request.set_start_after(after.map(str::to_owned)).set_continuation_token(token.map(str::to_owned));
-        let page = request.send().await.map_err(|error| {
-            Failure::of_client(PackReason::ListFailed, &error, failed(&self.describe(&error)).message)
-        })?;
+        let page = request.send().await.map_err(|error| self.request_error(&error, |problem| failed(&problem)))?;
         let next = match (page.is_truncated, page.next_continuation_token.filter(|next| !next.is_empty())) {
             (Some(false), _) => None,
             (_, Some(next)) if Some(next.as_str()) == token => {
@@ -167,28 +196,26 @@ impl Store {
         let is_encoded = page.encoding_type == Some(EncodingType::Url);
         let objects = page.contents.unwrap_or_default().into_iter().map(|object| {
             let key = object.key.and_then(|key| if is_encoded { form_decode(&key) } else { Some(key) });
-            let (etag, size) = (
-                unquoted(object.e_tag.as_deref().unwrap_or_default()).to_owned(),
-                object.size.unwrap_or(0).unsigned_abs(),
-            );
+            let etag = unquoted(object.e_tag.as_deref().unwrap_or_default()).to_owned();
+            let size = object.size.unwrap_or(0).unsigned_abs();
             let last_modified = object.last_modified.map_or(0, |time| time.secs());
-            Ok(Listed {
+            Ok(ListedObject {
                 key: key.ok_or_else(|| failed("a key is missing, or is not UTF-8"))?,
                 etag,
                 size,
                 last_modified,
             })
         });
-        Ok(Page { objects: objects.collect::<Result<_, Failure>>()?, next })
+        Ok(ListingPage { objects: objects.collect::<Result<_, S3Error>>()?, next })
     }
 
-    pub async fn head(&self, key: &str) -> Result<Head, Miss> {
+    pub async fn head(&self, key: &str) -> Result<ObjectHead, ObjectError> {
         let head = self.client.head_object().bucket(&self.bucket).key(key).send().await;
-        let head = head.map_err(|error| self.miss(PackReason::HeadFailed, "HEAD", &error))?;
+        let head = head.map_err(|error| self.object_error(&error, S3Error::Head))?;
         let (Some(quoted_etag), Some(size)) = (head.e_tag, head.content_length) else {
-            return Err(Miss::Refused(Failure::new(PackReason::HeadFailed, "HEAD gave no ETag or no length")));
+            return Err(ObjectError::Refused(S3Error::IncompleteHead));
         };
-        Ok(Head {
+        Ok(ObjectHead {
             key: key.to_owned(),
             quoted_etag,
             size: size.unsigned_abs(),
@@ -205,69 +232,72 @@ impl Store {
         }
     }
 
-    /// Exactly these bytes of exactly this version. The range must not be empty.
-    pub async fn read(&self, head: &Head, range: Range<u64>) -> Result<Bytes, Miss> {
-        let failed = |problem: &str| Failure::new(PackReason::IndexFailed, format!("GET failed: {problem}"));
+    /// Reads exactly these bytes of exactly this version of an object. The range must not be empty.
+    pub async fn read(&self, head: &ObjectHead, range: Range<u64>) -> Result<Bytes, ObjectError> {
+        let failed = |problem: &str| S3Error::Get(problem.to_owned());
         let request = self.client.get_object().bucket(&self.bucket).key(&head.key).if_match(&head.quoted_etag);
         let answer = request.range(format!("bytes={}-{}", range.start, range.end - 1)).send().await;
-        let answer = answer.map_err(|error| self.miss(PackReason::IndexFailed, "GET", &error))?;
+        let answer = answer.map_err(|error| self.object_error(&error, S3Error::Get))?;
         // Some stores ignore If-Match.
         if answer.e_tag.as_deref().is_some_and(|etag| unquoted(etag) != head.etag()) {
-            return Err(Miss::Changed);
+            return Err(ObjectError::Changed);
         }
         if answer.content_length.map(i64::unsigned_abs) != Some(range.end - range.start) {
-            return Err(Miss::Refused(failed("the store sent another length than the range has")));
+            return Err(ObjectError::Refused(failed("the store sent another length than the range has")));
         }
         match tokio::time::timeout(BODY_TIMEOUT, answer.body.collect()).await {
             Ok(Ok(body)) => Ok(body.into_bytes()),
-            Ok(Err(error)) => Err(Miss::Silent(failed(&connect::root_cause(&error)))),
-            Err(_) => Err(Miss::Silent(failed("the body did not arrive in time"))),
+            Ok(Err(error)) => Err(ObjectError::NoAnswer(failed(&root_cause(&error)))),
+            Err(_) => Err(ObjectError::NoAnswer(failed("the body did not arrive in time"))),
         }
     }
 
-    fn miss<E: ProvideErrorMetadata + Error + 'static>(
+    fn object_error<E: ProvideErrorMetadata + Error + 'static>(
         &self,
-        reason: PackReason,
-        method: &str,
         error: &SdkError<E, HttpResponse>,
-    ) -> Miss {
-        let failure = || Failure::of_client(reason, error, format!("{method} failed: {}", self.describe(error)));
+        variant: fn(String) -> S3Error,
+    ) -> ObjectError {
         match (error.raw_response().map(|response| response.status().as_u16()), error.code()) {
-            (_, Some("InvalidObjectState")) => Miss::Archived,
-            (Some(404), _) => Miss::Gone,
-            (Some(412 | 416), _) => Miss::Changed,
-            (Some(_), _) => Miss::Refused(failure()),
-            (None, _) => Miss::Silent(failure()),
+            (_, Some("InvalidObjectState")) => ObjectError::Archived,
+            (Some(404), _) => ObjectError::Gone,
+            (Some(412 | 416), _) => ObjectError::Changed,
+            (Some(_), _) => ObjectError::Refused(self.request_error(error, variant)),
+            (None, _) => ObjectError::NoAnswer(self.request_error(error, variant)),
         }
     }
 
-    fn describe<E: ProvideErrorMetadata + Error + 'static>(&self, error: &SdkError<E, HttpResponse>) -> String {
+    /// Describes the SDK's error as the given variant, unless it was the egress guard that refused the request.
+    fn request_error<E: ProvideErrorMetadata + Error + 'static>(
+        &self,
+        error: &SdkError<E, HttpResponse>,
+        variant: impl FnOnce(String) -> S3Error,
+    ) -> S3Error {
+        if let Some(denied) = EgressDenied::behind(error) {
+            return denied.clone().into();
+        }
         let words = match (error, error.raw_response()) {
             (SdkError::TimeoutError(_), _) => "the store did not answer in time".to_owned(),
             (SdkError::ServiceError(_), Some(response)) => {
                 let details: Vec<_> = [error.code(), error.message()].into_iter().flatten().collect();
                 format!("the store answered {} {}", response.status().as_u16(), details.join(": "))
             }
-            _ => connect::root_cause(error),
+            _ => root_cause(error),
         };
-        text::excerpt(self.redactor.text(words).trim_end(), 300)
+        variant(text::excerpt(self.redactor.text(words).trim_end(), 300))
     }
 }
 
-fn trusting(authority: Option<&str>) -> Result<TlsContext, Failure> {
+fn tls_context(authority: Option<&str>) -> Result<TlsContext, S3Error> {
     let mut trusted = TrustStore::default();
     if let Some(pem) = authority {
         // The SDK panics on a certificate that it cannot parse.
-        connect::tls::roots(authority).map_err(|error| Failure::of_authority("source", &error))?;
+        super::tls::roots(authority)?;
         trusted = TrustStore::empty().with_pem_certificate(pem);
     }
-    TlsContext::builder()
-        .with_trust_store(trusted)
-        .build()
-        .map_err(|error| Failure::new(PackReason::ListFailed, error.to_string()))
+    TlsContext::builder().with_trust_store(trusted).build().map_err(|error| S3Error::Tls(error.to_string()))
 }
 
-impl Ambient {
+impl AmbientCredentials {
     /// This client is not guarded: the node's metadata service is where it has to go.
     async fn provider(&self, region: Region) -> Option<SharedCredentialsProvider> {
         let load = async || {

@@ -1,8 +1,9 @@
-//! What schedules and triggers share with the Execution controller: the templates, the Executions that they have
-//! started, and how one is started exactly once.
+//! Starts Executions from templates, exactly once. Schedules and triggers both use this. [`RunIndex`] tells them which
+//! templates and runs exist, and [`RunStarter`] makes the requests.
 //!
-//! A derived name prevents a second start for as long as the object exists. So it is created with a mark that holds
-//! off its `ttl`, the start is recorded, and only then is the mark taken off.
+//! A run's name is derived from its cause, which prevents a second start for as long as the object exists. So a run is
+//! created with an annotation that holds off its `ttl`, then the start is recorded, and only then is the annotation
+//! removed.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -17,18 +18,22 @@ use serde_json::{Value, json};
 use crate::api::{Execution, ExecutionTemplateSpec, Phase, marks};
 use crate::runtime::{FIELD_MANAGER, IndexGuard, WatchIndex, client};
 
+/// An in-memory index of the templates, and of the Executions that schedules and triggers have started. The watches
+/// keep it up to date, so nobody has to list Executions to count them.
 #[derive(Default)]
 pub struct RunIndex {
-    /// Each in a group of its own name.
+    /// The templates, each in a group that has its name.
     pub templates: WatchIndex<Arc<ExecutionTemplateSpec>>,
-    /// By the value of their label.
+    /// The runs that schedules have started, grouped by the value of their schedule label.
     pub scheduled: WatchIndex<Arc<RunSummary>>,
-    /// The same, without those that have succeeded and been recorded.
+    /// The runs that triggers have started, grouped by their trigger label. Those that have succeeded and been recorded
+    /// are left out.
     pub triggered: WatchIndex<Arc<RunSummary>>,
     /// The namespaces whose Executions are all in the indexes; `None` stands for every one.
     listed: Mutex<HashSet<Option<String>>>,
 }
 
+/// The little that a schedule or a trigger needs to know about one of its Executions.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct RunSummary {
     pub uid: String,
@@ -54,8 +59,12 @@ impl RunIndex {
         self.templates.members(namespace, name).remove(name)
     }
 
+    /// Adds an Execution to the index for as long as the returned guard lives, if a schedule or a trigger needs it
+    /// there.
     pub fn enter(&self, execution: &Execution) -> Option<IndexGuard<Arc<RunSummary>>> {
-        let (labels, annotations, spec) = (execution.labels(), execution.annotations(), &execution.spec);
+        let labels = execution.labels();
+        let annotations = execution.annotations();
+        let spec = &execution.spec;
         let of_schedule = labels.get(marks::SCHEDULE).map(|group| (&self.scheduled, group));
         let (index, group) = of_schedule.or(labels.get(marks::TRIGGER).map(|group| (&self.triggered, group)))?;
         let pack = || spec.params.get("pack").cloned().unwrap_or_default();
@@ -82,48 +91,54 @@ impl RunIndex {
     }
 }
 
-/// Changes the Executions of one namespace. An error is a line for a status.
+/// Creates, changes and deletes the Executions of one namespace.
 pub struct RunStarter(Api<Execution>);
+
+/// A request about an Execution failed. It is displayed as one line, for a status or a log.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", client::describe(.0))]
+pub struct RunError(Box<kube::Error>);
 
 impl RunStarter {
     pub fn new(client: &Client, namespace: &str) -> Self {
         Self(Api::namespaced(client.clone(), namespace))
     }
 
-    /// One that exists already counts as started.
-    pub async fn start(&self, mut execution: Execution) -> Result<(), String> {
+    /// Creates the Execution. One that exists already counts as started.
+    pub async fn start(&self, mut execution: Execution) -> Result<(), RunError> {
         execution.annotations_mut().insert(marks::UNRECORDED.to_owned(), "true".to_owned());
         let params = PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PostParams::default() };
-        unless(409, self.0.create(&params, &execution).await).map(drop)
+        tolerating(409, self.0.create(&params, &execution).await).map(drop)
     }
 
-    pub async fn mark_recorded(&self, name: &str) -> Result<(), String> {
+    pub async fn mark_recorded(&self, name: &str) -> Result<(), RunError> {
         self.patch(name, json!({"metadata": {"annotations": {marks::UNRECORDED: null}}})).await
     }
 
-    pub async fn cancel(&self, name: &str) -> Result<(), String> {
+    pub async fn cancel(&self, name: &str) -> Result<(), RunError> {
         self.patch(name, json!({"spec": {"cancel": true}})).await
     }
 
-    pub async fn get(&self, name: &str) -> Result<Option<Execution>, String> {
-        unless(404, self.0.get(name).await)
+    pub async fn get(&self, name: &str) -> Result<Option<Execution>, RunError> {
+        tolerating(404, self.0.get(name).await)
     }
 
-    pub async fn delete(&self, name: &str, uid: &str) -> Result<(), String> {
+    pub async fn delete(&self, name: &str, uid: &str) -> Result<(), RunError> {
         let preconditions = Preconditions { uid: Some(uid.to_owned()), resource_version: None };
-        unless(404, self.0.delete(name, &DeleteParams::background().preconditions(preconditions)).await).map(drop)
+        tolerating(404, self.0.delete(name, &DeleteParams::background().preconditions(preconditions)).await).map(drop)
     }
 
-    async fn patch(&self, name: &str, patch: Value) -> Result<(), String> {
+    async fn patch(&self, name: &str, patch: Value) -> Result<(), RunError> {
         let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
-        unless(404, self.0.patch_metadata(name, &params, &Patch::Merge(patch)).await).map(drop)
+        tolerating(404, self.0.patch_metadata(name, &params, &Patch::Merge(patch)).await).map(drop)
     }
 }
 
-fn unless<T>(harmless: u16, result: kube::Result<T>) -> Result<Option<T>, String> {
+/// Turns the one status code that is harmless for a request into `None`.
+fn tolerating<T>(harmless: u16, result: kube::Result<T>) -> Result<Option<T>, RunError> {
     match result {
         // A quota that lost a race is a 409 too, and then nothing was created.
         Err(kube::Error::Api(status)) if status.code == harmless && status.reason != "Conflict" => Ok(None),
-        other => other.map(Some).map_err(|error| client::describe(&error)),
+        other => other.map(Some).map_err(|error| RunError(Box::new(error))),
     }
 }

@@ -123,7 +123,7 @@ async fn expire(drive: &Drive<'_, Execution>) -> Option<Timestamp> {
     }
     let starter = RunStarter::new(&drive.cluster.client, &execution.namespace()?);
     let problem = starter.delete(&execution.name_any(), &execution.uid()?).await.err()?;
-    tracing::warn!(problem, "cannot delete it, though its ttl has passed");
+    tracing::warn!(%problem, "cannot delete it, though its ttl has passed");
     Some(BackoffConfig::UNPOLLED.max_backoff.after(drive.now))
 }
 

@@ -1,48 +1,79 @@
-//! Why a pass did not finish, or a notification was not carried out.
+//! The error of a pass, a notification or a trigger. Errors from buckets, databases, Secrets and Leases are each given
+//! their `status.reason` here.
 
-use std::error::Error;
+use std::fmt::Display;
 
 use crate::{
     api::PackReason,
-    connect::{EgressDenied, tls::BadAuthority},
+    connect::{DatabaseConnectError, EgressDenied, s3::S3Error, tls::BadAuthority},
+    runs::RunError,
     runtime::{LeaseError, SecretError},
 };
 
+/// What went wrong, in the form in which status shows it.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{message}")]
-pub struct Failure {
+pub struct PackError {
     pub reason: PackReason,
     pub message: String,
 }
 
-impl Failure {
-    pub(crate) fn new(reason: PackReason, message: impl Into<String>) -> Self {
+impl PackError {
+    pub(super) fn new(reason: PackReason, message: impl Into<String>) -> Self {
         Self { reason, message: message.into() }
     }
 
-    pub(crate) fn of_authority(whose: &str, error: &BadAuthority) -> Self {
+    fn bad_authority(whose: &str, error: &BadAuthority) -> Self {
         Self::new(PackReason::SecretMissing, format!("in the {whose}'s Secret, {error}"))
     }
 
-    /// A client's error, in the given words unless the egress guard is behind it.
-    pub(crate) fn of_client(reason: PackReason, error: &(dyn Error + 'static), message: String) -> Self {
-        EgressDenied::behind(error).map_or_else(|| Self::new(reason, message), |denied| denied.clone().into())
+    pub(super) fn catalog(problem: impl Display) -> Self {
+        Self::new(PackReason::CatalogFailed, format!("catalog: {problem}"))
     }
 }
 
-impl From<EgressDenied> for Failure {
+impl From<S3Error> for PackError {
+    fn from(error: S3Error) -> Self {
+        let reason = match &error {
+            S3Error::BadAuthority(error) => return Self::bad_authority("source", error),
+            S3Error::Denied(_) => PackReason::EgressDenied,
+            S3Error::BadEndpoint(_) | S3Error::Tls(_) | S3Error::List { .. } => PackReason::ListFailed,
+            S3Error::Head(_) | S3Error::IncompleteHead | S3Error::NoBucket => PackReason::HeadFailed,
+            S3Error::Get(_) => PackReason::IndexFailed,
+        };
+        Self::new(reason, error.to_string())
+    }
+}
+
+impl From<DatabaseConnectError> for PackError {
+    fn from(error: DatabaseConnectError) -> Self {
+        match error {
+            DatabaseConnectError::Denied(denied) => denied.into(),
+            DatabaseConnectError::BadAuthority(error) => Self::bad_authority("catalog", &error),
+            other => Self::catalog(other),
+        }
+    }
+}
+
+impl From<RunError> for PackError {
+    fn from(error: RunError) -> Self {
+        Self::new(PackReason::StartFailed, format!("cannot start an Execution: {error}"))
+    }
+}
+
+impl From<EgressDenied> for PackError {
     fn from(error: EgressDenied) -> Self {
         Self::new(PackReason::EgressDenied, error.to_string())
     }
 }
 
-impl From<SecretError> for Failure {
+impl From<SecretError> for PackError {
     fn from(error: SecretError) -> Self {
         Self::new(PackReason::SecretMissing, error.to_string())
     }
 }
 
-impl From<LeaseError> for Failure {
+impl From<LeaseError> for PackError {
     fn from(error: LeaseError) -> Self {
         Self::new(PackReason::LeaseHeld, error.to_string())
     }

@@ -1,4 +1,5 @@
-//! What passes and notifications share: how they reach a bucket and a catalog, and their limits.
+//! The entry point for passes and for notifications. It reads an object's Secrets, connects to its bucket and its
+//! catalog, and limits how much of this work one namespace may do at once.
 
 use std::sync::Arc;
 
@@ -6,30 +7,33 @@ use kube::{Client, ResourceExt};
 use parking_lot::Mutex;
 
 use super::{
-    Failure, catalog, decide,
+    PackError,
+    catalog::{self, CatalogClient},
+    decide,
     format::FooterBudget,
     metrics::PackMetrics,
-    pass::{Ledger, Ranges, Session},
+    pass::{IndexingContext, ListingSplits, PassProgress},
 };
 use crate::{
-    api::{PackReconcile, Tally},
+    api::{PackReconcile, Source, Tally},
     connect::{
-        EgressGuard,
-        s3::{Ambient, Store},
+        DatabaseAddress, EgressGuard,
+        s3::{AmbientCredentials, BucketClient, BucketClientBuilder},
     },
     limits::FairQueue,
     runtime::{Lease, Secret},
     telemetry::Metrics,
 };
 
-/// Each holds a database connection and up to 32 requests to a bucket.
+/// Each pass holds a database connection and up to 32 requests to a bucket.
 const PASSES_PER_NAMESPACE: usize = 8;
 const NOTIFICATIONS_PER_NAMESPACE: usize = 8;
 
+/// Indexes packs for every PackReconcile. There is one in the process, so its limits hold across all objects.
 pub struct Indexer {
     client: Client,
     guard: EgressGuard,
-    ambient: Option<Ambient>,
+    ambient: Option<AmbientCredentials>,
     footers: FooterBudget,
     passes: FairQueue,
     notifications: FairQueue,
@@ -41,7 +45,7 @@ impl Indexer {
         Arc::new(Self {
             client,
             guard,
-            ambient: has_ambient_credentials.then(Ambient::default),
+            ambient: has_ambient_credentials.then(AmbientCredentials::default),
             footers: FooterBudget::default(),
             passes: FairQueue::each(PASSES_PER_NAMESPACE),
             notifications: FairQueue::each(NOTIFICATIONS_PER_NAMESPACE),
@@ -49,59 +53,84 @@ impl Indexer {
         })
     }
 
-    pub(super) fn ledger(&self, object: &PackReconcile) -> Arc<Ledger> {
-        Arc::new(Ledger::new(self.metrics.clone(), object.namespace().unwrap_or_default()))
+    pub(super) fn new_progress(&self, object: &PackReconcile) -> Arc<PassProgress> {
+        Arc::new(PassProgress::new(self.metrics.clone(), object.namespace().unwrap_or_default()))
     }
 
-    /// Runs a pass under its Lease. Gives a note for the status, which is empty if there is nothing to say.
+    /// Runs a pass under its Lease. Returns a note for the status, which is empty if there is nothing to say.
     pub(super) async fn pass(
         &self,
         object: &PackReconcile,
-        ledger: &Ledger,
-        ranges: &Mutex<Ranges>,
-    ) -> Result<String, Failure> {
+        progress: &PassProgress,
+        ranges: &Mutex<ListingSplits>,
+    ) -> Result<String, PackError> {
         let namespace = object.namespace().unwrap_or_default();
-        let _share = self.passes.acquire(&namespace).await;
-        // In the object's name and not this process's, so that a crash need not be waited out.
+        let _permit = self.passes.acquire(&namespace).await;
+        // The holder is the object and not this process, so after a crash nobody has to wait for the Lease to expire.
         let holder = format!("{} ({})", object.name_any(), object.uid().unwrap_or_default());
         let mut lease = Lease::take(&self.client, &namespace, &decide::lease_name(&object.spec), &holder).await?;
-        // It fences nothing: the versions of rows make a late writer harmless.
+        // The Lease only saves duplicate work. Rows have versions, so a writer that has lost it does no harm.
         let result = tokio::select! {
             lost = lease.keep() => Err(lost.into()),
-            result = async { self.open(object, ledger).await?.pass(ranges).await } => result,
+            result = async { self.open(object, progress).await?.pass(ranges).await } => result,
         };
         lease.release().await;
         result
     }
 
     /// Brings the rows of these keys up to date. It takes no Lease, and never lists.
-    pub async fn look_at(&self, object: &PackReconcile, keys: Vec<String>) -> Result<Tally, Failure> {
-        let _share = self.notifications.acquire(&object.namespace().unwrap_or_default()).await;
-        let ledger = self.ledger(object);
-        let result = self.open(object, &ledger).await?.look_at(keys).await;
-        let report = ledger.report(result.map(|()| String::new()));
+    pub async fn look_at(&self, object: &PackReconcile, keys: Vec<String>) -> Result<Tally, PackError> {
+        let _permit = self.notifications.acquire(&object.namespace().unwrap_or_default()).await;
+        let progress = self.new_progress(object);
+        let result = self.open(object, &progress).await?.look_at(keys).await;
+        let report = progress.report(result.map(|()| String::new()));
         report.result.map(|_| report.tally)
     }
 
     /// Secrets are read each time, so a rotated one is in use from the next pass.
-    async fn open<'a>(&'a self, object: &'a PackReconcile, ledger: &'a Ledger) -> Result<Session<'a>, Failure> {
-        let (spec, namespace) = (&object.spec, object.namespace().unwrap_or_default());
-        let keys = match &spec.source.secret_ref {
-            Some(secret) => Some(Secret::read(&self.client, &namespace, &secret.name).await?),
-            None => None,
-        };
-        let store = Store::open(&spec.source, keys.as_ref(), self.ambient.as_ref(), &self.guard).await?;
-        Ok(Session { spec, store, catalog: self.catalog(object).await?, footers: &self.footers, ledger })
+    async fn open<'a>(
+        &'a self,
+        object: &'a PackReconcile,
+        progress: &'a PassProgress,
+    ) -> Result<IndexingContext<'a>, PackError> {
+        let spec = &object.spec;
+        let namespace = object.namespace().unwrap_or_default();
+        let store = self.bucket(&spec.source, &namespace).await?;
+        Ok(IndexingContext { spec, store, catalog: self.catalog(object).await?, footers: &self.footers, progress })
     }
 
-    pub(super) async fn catalog(&self, object: &PackReconcile) -> Result<Box<dyn catalog::Catalog>, Failure> {
-        let (spec, namespace) = (&object.spec, object.namespace().unwrap_or_default());
+    async fn bucket(&self, source: &Source, namespace: &str) -> Result<BucketClient, PackError> {
+        let Some(secret_ref) = &source.secret_ref else {
+            let mut builder = BucketClientBuilder::new(source, None, &self.guard)?;
+            // The operator's own identity is never sent to an endpoint that a user chose.
+            if let Some(ambient) = self.ambient.as_ref().filter(|_| source.endpoint.is_none()) {
+                builder.use_ambient(ambient).await;
+            }
+            return Ok(builder.build());
+        };
+        let secret = Secret::read(&self.client, namespace, &secret_ref.name).await?;
+        let authority = secret.optional_text("ca.crt")?;
+        let mut builder = BucketClientBuilder::new(source, authority, &self.guard)?;
+        // A Secret that holds only a ca.crt is for anonymous access.
+        let is_anonymous = authority.is_some() && secret.optional_text("AWS_ACCESS_KEY_ID")?.is_none();
+        if !is_anonymous {
+            let id = secret.text("AWS_ACCESS_KEY_ID")?;
+            let key = secret.text("AWS_SECRET_ACCESS_KEY")?;
+            let session_token = secret.optional_text("AWS_SESSION_TOKEN")?.filter(|token| !token.is_empty());
+            builder.use_keys(id, key, session_token);
+        }
+        Ok(builder.build())
+    }
+
+    pub(super) async fn catalog(&self, object: &PackReconcile) -> Result<Box<dyn CatalogClient>, PackError> {
+        let spec = &object.spec;
+        let namespace = object.namespace().unwrap_or_default();
         let secret = Secret::read(&self.client, &namespace, &spec.catalog.table().secret_ref.name).await?;
         let url = secret
             .optional_text("uri")?
             .filter(|_| secret.text("url").is_err())
             .map_or_else(|| secret.text("url"), Ok)?;
-        let address = catalog::Address { url, authority: secret.optional_text("ca.crt")?, guard: &self.guard };
+        let address = DatabaseAddress { url, authority: secret.optional_text("ca.crt")?, guard: &self.guard };
         catalog::open(&spec.catalog, &spec.source.bucket, &address).await
     }
 }

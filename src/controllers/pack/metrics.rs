@@ -1,4 +1,4 @@
-//! The series of passes and packs.
+//! The Prometheus metrics of the pack controller: how passes ended, how long they took, and what became of each pack.
 
 use kube::ResourceExt;
 use prometheus_client::metrics::{counter::Counter, family::Family};
@@ -8,12 +8,14 @@ use crate::{
     telemetry::{Histograms, Metrics, durations},
 };
 
-type ByOutcome = Family<[(&'static str, String); 2], Counter>;
+/// Counters with the labels `namespace` and `outcome`.
+type OutcomeCounters = Family<[(&'static str, String); 2], Counter>;
 
+/// Handles to the metrics of passes and packs. Clones count into the same series.
 #[derive(Clone)]
 pub struct PackMetrics {
-    passes: ByOutcome,
-    packs: ByOutcome,
+    passes: OutcomeCounters,
+    packs: OutcomeCounters,
     seconds: Histograms<1>,
 }
 
@@ -48,6 +50,6 @@ impl PackMetrics {
     }
 }
 
-fn add(family: &ByOutcome, namespace: &str, outcome: &str, count: u64) {
+fn add(family: &OutcomeCounters, namespace: &str, outcome: &str, count: u64) {
     family.get_or_create(&[("namespace", namespace.to_owned()), ("outcome", outcome.to_owned())]).inc_by(count);
 }

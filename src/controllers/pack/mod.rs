@@ -1,6 +1,6 @@
 //! The PackReconcile controller. `decide` says when a pass runs; `pass` runs it, in a task of its own.
 
-pub(crate) mod catalog;
+mod catalog;
 mod decide;
 mod error;
 pub(crate) mod format;
@@ -21,11 +21,11 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use self::{
-    decide::{Flight, Observed, decide},
-    pass::{Ledger, Ranges, Report},
-    trigger::Triggering,
+    decide::{ObservedPass, PackObservation, decide},
+    pass::{ListingSplits, PassProgress, PassReport},
+    trigger::TriggerTask,
 };
-pub use self::{error::Failure, indexer::Indexer};
+pub use self::{error::PackError, indexer::Indexer};
 use crate::{
     api::{BackoffConfig, CommonStatus, PackReason, PackReconcile, PackReconcileSpec, PackReconcileStatus},
     runs::RunIndex,
@@ -40,18 +40,18 @@ pub struct Packs {
 #[derive(Default)]
 pub struct Memory {
     has_taken_charge: bool,
-    running: Option<Running>,
-    triggering: Option<Triggering>,
+    running: Option<RunningPass>,
+    triggering: Option<TriggerTask>,
     /// What earlier passes under this spec have learnt of how to list the bucket.
-    ranges: Option<(PackReconcileSpec, Arc<Mutex<Ranges>>)>,
+    ranges: Option<(PackReconcileSpec, Arc<Mutex<ListingSplits>>)>,
 }
 
-/// Dropping it ends the pass.
-struct Running {
+/// A pass that runs in a task of this process. Dropping this ends the pass.
+struct RunningPass {
     started_at: Timestamp,
     spec: PackReconcileSpec,
-    ledger: Arc<Ledger>,
-    report: Arc<OnceLock<Report>>,
+    progress: Arc<PassProgress>,
+    report: Arc<OnceLock<PassReport>>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -69,12 +69,12 @@ impl Driver for Packs {
         memory: &mut Memory,
     ) -> Result<Option<Timestamp>, WriteError> {
         memory.triggering.take_if(|triggering| triggering.spec != drive.object.spec);
-        let observed = Observed {
-            trigger: memory.triggering.as_ref().and_then(Triggering::status),
-            flight: memory.running.as_ref().map(|running| Flight {
+        let observed = PackObservation {
+            trigger: memory.triggering.as_ref().and_then(TriggerTask::status),
+            running_pass: memory.running.as_ref().map(|running| ObservedPass {
                 started_at: running.started_at,
                 is_outdated: !running.spec.has_same_target(&drive.object.spec),
-                tally: running.ledger.tally(),
+                tally: running.progress.tally(),
                 report: running.report.get(),
             }),
             is_taking_charge: !memory.has_taken_charge,
@@ -94,33 +94,33 @@ impl Driver for Packs {
         } else if decision.status.current_pass.is_none() {
             memory.running = None;
         }
-        memory.triggering = memory.triggering.take().or_else(|| Triggering::start(&self.indexer, &self.runs, drive));
+        memory.triggering = memory.triggering.take().or_else(|| TriggerTask::start(&self.indexer, &self.runs, drive));
         memory.triggering.iter().for_each(|triggering| triggering.tell(&drive.object));
         Ok(decision.wake_at)
     }
 }
 
 impl Packs {
-    fn start(&self, drive: &Drive<PackReconcile>, memory: &mut Memory) -> Running {
+    fn start(&self, drive: &Drive<PackReconcile>, memory: &mut Memory) -> RunningPass {
         let spec = drive.object.spec.clone();
         memory.ranges.take_if(|(learnt_under, _)| !learnt_under.has_same_target(&spec));
         let ranges = memory.ranges.get_or_insert_with(|| (spec.clone(), Arc::default())).1.clone();
-        let (ledger, report) = (self.indexer.ledger(&drive.object), Arc::new(OnceLock::new()));
+        let (progress, report) = (self.indexer.new_progress(&drive.object), Arc::new(OnceLock::new()));
         let (indexer, object, waker) = (self.indexer.clone(), drive.object.clone(), drive.waker.clone());
-        let (written, ended, in_flight) = (ledger.clone(), report.clone(), drive.metrics.in_flight());
+        let (written, ended, in_flight) = (progress.clone(), report.clone(), drive.metrics.in_flight());
         let span = drive.span.client("pass");
         let task = async move {
             let result = AssertUnwindSafe(indexer.pass(&object, &written, &ranges)).catch_unwind().await;
-            let result = result.unwrap_or_else(|_| Err(Failure::new(PackReason::Interrupted, "the pass panicked")));
+            let result = result.unwrap_or_else(|_| Err(PackError::new(PackReason::Interrupted, "the pass panicked")));
             let report = ended.get_or_init(|| written.report(result));
             report.result.as_ref().err().inspect(|failure| span.fail(failure.message.clone()));
             drop(in_flight);
             waker.wake();
         };
-        Running {
+        RunningPass {
             started_at: drive.now,
             spec,
-            ledger,
+            progress,
             report,
             _task: AbortOnDropHandle::new(tokio::spawn(task.in_current_span())),
         }

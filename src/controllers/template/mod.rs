@@ -77,7 +77,7 @@ impl Driver for Templates {
             };
             problem = started.await.err();
             match &problem {
-                Some(problem) => decision = decision.start_failed(&template, problem, now),
+                Some(problem) => decision = decision.start_failed(&template, &problem.to_string(), now),
                 None => drive.publish(Severity::Normal, "Scheduled", &format!("started Execution {name}")),
             }
         }
@@ -92,7 +92,7 @@ impl Driver for Templates {
         let next = decision.status.next_scheduled_at.filter(|next| *next > now);
         memory.failures = if problem.is_some() { memory.failures.saturating_add(1) } else { 0 };
         let again: Option<Duration> = problem
-            .inspect(|problem| tracing::warn!(problem, "trying again later"))
+            .inspect(|problem| tracing::warn!(%problem, "trying again later"))
             .map(|_| drive.backoff_config.wait(memory.failures));
         Ok(next.into_iter().chain(again.map(|wait| wait.after(now))).min())
     }

@@ -1,25 +1,22 @@
 //! The catalog in ClickHouse: rows are only ever inserted, and views show the highest version of each.
 //!
 //! There are no transactions, so entries go in first and the pack's row last: the view of entries
-//! shows only those that a row vouches for. The SQL is what both old and current servers take.
+//! shows only those that belong to the current row of a pack. The SQL works on old and current servers alike.
 
-use std::{collections::HashMap, time::Duration};
+use std::collections::HashMap;
 
 use async_trait::async_trait;
-use clickhouse::{Client, Compression, query::Query};
-use hyper_util::{client::legacy, rt::TokioExecutor};
-use percent_encoding::percent_decode_str;
+use clickhouse::{Client, query::Query};
 use serde::{Deserialize, Serialize};
-use url::Url;
 
 use super::{
-    Address, Catalog, Known, QUEUE_ROWS, Row, SCAN_ROWS, Started, State, TIMEOUT, Unstarted, Wanted, failed, in_time,
-    pending, prefix_end,
+    CatalogClient, CatalogRow, DatabaseAddress, PendingPack, QUEUE_ROWS, RowState, RowSummary, SCAN_ROWS, StartedRun,
+    TIMEOUT, TriggerFilter, failed, in_time, pending, prefix_end,
 };
 use crate::{
-    api::{PackReason, text},
-    connect::{self, Redactor, tls},
-    controllers::pack::Failure,
+    api::text,
+    connect::{self, EgressDenied, Redactor},
+    controllers::pack::{PackError, format::PackEntry},
 };
 
 /// Each takes the tables from one version to the next, and may be run again after a crash. `{t}` is
@@ -54,10 +51,9 @@ const UNSTARTED: &str = "FROM `{t}_rows` FINAL
     AND (key, etag) NOT IN (SELECT key, etag FROM `{t}_run_rows` WHERE bucket = ? AND template = ?)";
 /// A query may have 256 KiB, and a key 1 KiB before it is escaped.
 const KEYS_PER_QUERY: usize = 100;
-const FORM: &str =
-    "the Secret's url must be like https://user:password@host:8443/database, with special characters percent-encoded";
 
-pub struct ClickHouse {
+/// The rows of one bucket in a ClickHouse catalog.
+pub struct ClickHouseCatalog {
     client: Client,
     table: String,
     bucket: String,
@@ -66,8 +62,9 @@ pub struct ClickHouse {
     redactor: Redactor,
 }
 
+/// A [`RowSummary`] in the types of its columns, as [`SELECT`] returns it.
 #[derive(clickhouse::Row, Deserialize)]
-struct Selected {
+struct ClickHouseSummaryRow {
     key: String,
     etag: String,
     size: u64,
@@ -77,8 +74,9 @@ struct Selected {
     format: String,
 }
 
+/// What is inserted into `<table>_rows` for one version of a pack.
 #[derive(clickhouse::Row, Serialize)]
-struct PackRow<'a> {
+struct ClickHousePackRow<'a> {
     bucket: &'a str,
     key: &'a str,
     etag: &'a str,
@@ -92,8 +90,9 @@ struct PackRow<'a> {
     version: u64,
 }
 
+/// What is inserted into `<table>_entry_rows` for one entry of a pack.
 #[derive(clickhouse::Row, Serialize)]
-struct EntryRow<'a> {
+struct ClickHouseEntryRow<'a> {
     bucket: &'a str,
     key: &'a str,
     etag: &'a str,
@@ -105,8 +104,9 @@ struct EntryRow<'a> {
     attributes: &'a str,
 }
 
+/// What is inserted into `<table>_run_rows` for one Execution that a trigger started.
 #[derive(clickhouse::Row, Serialize)]
-struct RunRow<'a> {
+struct ClickHouseRunRow<'a> {
     bucket: &'a str,
     key: &'a str,
     etag: &'a str,
@@ -114,43 +114,11 @@ struct RunRow<'a> {
     execution: &'a str,
 }
 
-/// The client, and the password that it sends.
-fn connect(address: &Address) -> Result<(Client, String), Failure> {
-    // An `@` after the host means that part of the password was taken for it.
-    let is_usable =
-        |url: &Url| matches!(url.scheme(), "http" | "https") && !url[url::Position::BeforePath..].contains('@');
-    let url = Url::parse(address.url).ok().filter(is_usable).ok_or_else(|| failed(FORM))?;
-    address.guard.check_url(&url)?;
-    let tls = tls::client_config(address.authority, tls::Verify::IssuerAndName)
-        .map_err(|error| Failure::of_authority("catalog", &error))?;
-    let https = hyper_rustls::HttpsConnectorBuilder::new()
-        .with_tls_config(tls)
-        .https_or_http()
-        .enable_http1()
-        .wrap_connector(address.guard.clone().connector());
-    // The server closes an idle connection after 3s, and a request must not race that.
-    let http = legacy::Client::builder(TokioExecutor::new()).pool_idle_timeout(Duration::from_secs(2)).build(https);
-
-    let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
-    let param = |name: &str| url.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value.into_owned());
-    let or_default =
-        |text: &str| Some(decoded(text)).filter(|text| !text.is_empty()).unwrap_or_else(|| "default".to_owned());
-    let password = param("password").unwrap_or_else(|| decoded(url.password().unwrap_or_default()));
-    let client = Client::with_http_client(http)
-        .with_url(url.origin().ascii_serialization())
-        .with_user(param("user").unwrap_or_else(|| or_default(url.username())))
-        .with_password(&password)
-        .with_database(param("database").unwrap_or_else(|| or_default(url.path().trim_matches('/'))))
-        .with_compression(Compression::None)
-        .with_validation(false);
-    Ok((client, password))
-}
-
-impl ClickHouse {
-    pub async fn open(table: &str, bucket: &str, address: &Address<'_>) -> Result<Self, Failure> {
-        let (client, password) = connect(address)?;
-        let (table, bucket, redactor) = (table.to_owned(), bucket.to_owned(), Redactor::new(vec![password]));
-        let mut catalog = Self { client, table, bucket, has_microseconds: false, redactor };
+impl ClickHouseCatalog {
+    pub async fn open(table: &str, bucket: &str, address: &DatabaseAddress<'_>) -> Result<Self, PackError> {
+        let (client, redactor) = connect::clickhouse::client(address)?;
+        let mut catalog =
+            Self { client, table: table.to_owned(), bucket: bucket.to_owned(), has_microseconds: false, redactor };
         let functions: u64 =
             catalog.run(catalog.query("SELECT count() FROM system.functions WHERE name = 'now64'").fetch_one()).await?;
         catalog.has_microseconds = functions > 0;
@@ -162,16 +130,19 @@ impl ClickHouse {
         self.client.query(&template.replace("{t}", &self.table))
     }
 
-    async fn run<T>(&self, statement: impl Future<Output = clickhouse::error::Result<T>>) -> Result<T, Failure> {
+    async fn run<T>(&self, statement: impl Future<Output = clickhouse::error::Result<T>>) -> Result<T, PackError> {
         in_time(async { statement.await.map_err(|error| self.refused(&error)) }).await
     }
 
-    fn refused(&self, error: &clickhouse::error::Error) -> Failure {
+    fn refused(&self, error: &clickhouse::error::Error) -> PackError {
+        if let Some(denied) = EgressDenied::behind(error) {
+            return denied.clone().into();
+        }
         let words = text::excerpt(&self.redactor.text(connect::root_cause(error)), 300);
-        Failure::of_client(PackReason::CatalogFailed, error, failed(format!("ClickHouse: {words}")).message)
+        failed(format!("ClickHouse: {words}"))
     }
 
-    async fn migrate(&self) -> Result<(), Failure> {
+    async fn migrate(&self) -> Result<(), PackError> {
         let present = "SELECT name FROM system.tables WHERE database = currentDatabase()
             AND name IN ('{t}', '{t}_entries', '{t}_rows', '{t}_entry_rows', '{t}_runs', '{t}_run_rows', '{t}_schema')";
         let present: Vec<String> = self.run(self.query(present).fetch_all()).await?;
@@ -189,27 +160,28 @@ impl ClickHouse {
         Ok(())
     }
 
-    async fn select(&self, query: Query) -> Result<Vec<Known>, Failure> {
-        let known = |Selected { key, etag, size, last_modified, state, reason, format }| Known {
+    async fn select(&self, query: Query) -> Result<Vec<RowSummary>, PackError> {
+        let summary = |ClickHouseSummaryRow { key, etag, size, last_modified, state, reason, format }| RowSummary {
             key,
             etag,
             size,
             last_modified: last_modified.into(),
-            state: State::from_stored(&state),
+            state: RowState::from_stored(&state),
             reason,
             format,
         };
-        Ok(self.run(query.fetch_all()).await?.into_iter().map(known).collect())
+        Ok(self.run(query.fetch_all()).await?.into_iter().map(summary).collect())
     }
 
-    async fn insert_entries(&self, rows: &[Row]) -> clickhouse::error::Result<()> {
-        let insert = self.client.insert::<EntryRow>(&format!("{}_entry_rows", self.table)).await?;
-        let (mut insert, bucket) = (insert.with_timeouts(Some(TIMEOUT), Some(TIMEOUT)), &self.bucket);
-        for Row { known: Known { key, etag, format, .. }, entries, .. } in rows {
+    async fn insert_entries(&self, rows: &[CatalogRow]) -> clickhouse::error::Result<()> {
+        let insert = self.client.insert::<ClickHouseEntryRow>(&format!("{}_entry_rows", self.table)).await?;
+        let mut insert = insert.with_timeouts(Some(TIMEOUT), Some(TIMEOUT));
+        let bucket = &self.bucket;
+        for CatalogRow { summary: RowSummary { key, etag, format, .. }, entries, .. } in rows {
             for (ordinal, entry) in (0..).zip(entries) {
-                let (byte_offset, byte_length, records) = (entry.byte_offset, entry.byte_length, entry.records);
+                let PackEntry { byte_offset, byte_length, records, .. } = *entry;
                 insert
-                    .write(&EntryRow {
+                    .write(&ClickHouseEntryRow {
                         bucket,
                         key,
                         etag,
@@ -226,21 +198,21 @@ impl ClickHouse {
         insert.end().await
     }
 
-    async fn insert_packs(&self, rows: &[Row]) -> clickhouse::error::Result<()> {
-        let insert = self.client.insert::<PackRow>(&format!("{}_rows", self.table)).await?;
+    async fn insert_packs(&self, rows: &[CatalogRow]) -> clickhouse::error::Result<()> {
+        let insert = self.client.insert::<ClickHousePackRow>(&format!("{}_rows", self.table)).await?;
         let mut insert = insert.with_timeouts(Some(TIMEOUT), Some(TIMEOUT));
-        for Row { known, records, metadata, version, .. } in rows {
-            let row = PackRow {
+        for CatalogRow { summary, records, metadata, version, .. } in rows {
+            let row = ClickHousePackRow {
                 bucket: &self.bucket,
-                key: &known.key,
-                etag: &known.etag,
-                size: known.size,
-                last_modified: known.last_modified.try_into().unwrap_or(0),
-                state: known.state.as_str(),
-                reason: &known.reason,
+                key: &summary.key,
+                etag: &summary.etag,
+                size: summary.size,
+                last_modified: summary.last_modified.try_into().unwrap_or(0),
+                state: summary.state.as_str(),
+                reason: &summary.reason,
                 records: *records,
                 metadata,
-                format: &known.format,
+                format: &summary.format,
                 version: version.unsigned_abs(),
             };
             insert.write(&row).await?;
@@ -250,8 +222,8 @@ impl ClickHouse {
 }
 
 #[async_trait]
-impl Catalog for ClickHouse {
-    async fn clock(&self) -> Result<i64, Failure> {
+impl CatalogClient for ClickHouseCatalog {
+    async fn clock(&self) -> Result<i64, PackError> {
         let now = if self.has_microseconds {
             "SELECT toUnixTimestamp64Micro(now64(6))"
         } else {
@@ -260,7 +232,7 @@ impl Catalog for ClickHouse {
         self.run(self.query(now).fetch_one()).await
     }
 
-    async fn scan(&self, prefix: &str, after: &str, upto: Option<&str>) -> Result<Vec<Known>, Failure> {
+    async fn scan(&self, prefix: &str, after: &str, upto: Option<&str>) -> Result<Vec<RowSummary>, PackError> {
         let end = prefix_end(prefix);
         let bounds = [(">=", Some(prefix)), (">", Some(after)), ("<=", upto), ("<", end.as_deref())];
         let conditions: String = bounds
@@ -272,7 +244,7 @@ impl Catalog for ClickHouse {
         self.select(bounds.iter().filter_map(|(_, bound)| *bound).fold(query, Query::bind)).await
     }
 
-    async fn lookup(&self, keys: &[String]) -> Result<HashMap<String, Known>, Failure> {
+    async fn lookup(&self, keys: &[String]) -> Result<HashMap<String, RowSummary>, PackError> {
         let mut rows = HashMap::new();
         for some in keys.chunks(KEYS_PER_QUERY) {
             let query =
@@ -284,17 +256,17 @@ impl Catalog for ClickHouse {
         Ok(rows)
     }
 
-    async fn write(&self, rows: &[Row]) -> Result<(), Failure> {
+    async fn write(&self, rows: &[CatalogRow]) -> Result<(), PackError> {
         if rows.iter().any(|row| !row.entries.is_empty()) {
             self.insert_entries(rows).await.map_err(|error| self.refused(&error))?;
         }
         self.insert_packs(rows).await.map_err(|error| self.refused(&error))
     }
 
-    async fn unstarted(
+    async fn pending_packs(
         &self,
-        Wanted { prefix, suffix, since, template }: &Wanted,
-    ) -> Result<(u64, Vec<Unstarted>), Failure> {
+        TriggerFilter { prefix, suffix, since, template }: &TriggerFilter,
+    ) -> Result<(u64, Vec<PendingPack>), PackError> {
         let query = |sql: String| {
             self.query(&sql).bind(&self.bucket).bind(prefix).bind(suffix).bind(since).bind(&self.bucket).bind(template)
         };
@@ -306,14 +278,17 @@ impl Catalog for ClickHouse {
             QUEUE_ROWS => self.run(query(format!("SELECT count() {UNSTARTED}")).fetch_one()).await?,
             all => all as u64,
         };
-        Ok((count, rows.into_iter().map(|(key, etag, size, records)| Unstarted { key, etag, size, records }).collect()))
+        Ok((
+            count,
+            rows.into_iter().map(|(key, etag, size, records)| PendingPack { key, etag, size, records }).collect(),
+        ))
     }
 
-    async fn record(&self, runs: &[Started]) -> Result<(), Failure> {
+    async fn record(&self, runs: &[StartedRun]) -> Result<(), PackError> {
         self.run(async {
-            let mut insert = self.client.insert::<RunRow>(&format!("{}_run_rows", self.table)).await?;
-            for Started { key, etag, template, execution } in runs {
-                insert.write(&RunRow { bucket: &self.bucket, key, etag, template, execution }).await?;
+            let mut insert = self.client.insert::<ClickHouseRunRow>(&format!("{}_run_rows", self.table)).await?;
+            for StartedRun { key, etag, template, execution } in runs {
+                insert.write(&ClickHouseRunRow { bucket: &self.bucket, key, etag, template, execution }).await?;
             }
             insert.end().await
         })

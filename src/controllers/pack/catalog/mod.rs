@@ -1,4 +1,8 @@
-//! The SQL catalog, as a pass needs it. Keys are exact bytes in byte order, whatever the database's collation.
+//! The SQL catalog, which has a row for each pack, the entries of each pack, and a record of the runs that triggers
+//! have started. [`CatalogClient`] is all that passes and triggers need of it, and PostgreSQL and ClickHouse each
+//! implement it.
+//!
+//! Keys are compared as exact bytes and sorted in byte order, whatever the database's collation.
 
 mod clickhouse;
 mod postgres;
@@ -10,12 +14,12 @@ use std::{collections::HashMap, time::Duration};
 use async_trait::async_trait;
 
 use super::{
-    Failure,
-    format::{Entry, Rejection},
+    PackError,
+    format::{PackEntry, PackRejection},
 };
 use crate::{
-    api::{self, Format, PackReason},
-    connect::EgressGuard,
+    api::{self, Format},
+    connect::DatabaseAddress,
 };
 
 /// The most that one scan gives: a little over a page of a listing, so that one scan covers one page.
@@ -25,28 +29,30 @@ const QUEUE_ROWS: usize = 1000;
 /// For one statement.
 const TIMEOUT: Duration = Duration::from_secs(30);
 
+/// An open catalog, limited to the rows of one bucket.
 #[async_trait]
-pub trait Catalog: Send + Sync {
-    /// The catalog's time in microseconds, which is the version of what is seen from now on.
-    async fn clock(&self) -> Result<i64, Failure>;
+pub trait CatalogClient: Send + Sync {
+    /// Returns the catalog's time in microseconds. It is the version of any row for an object that is looked at
+    /// afterwards.
+    async fn clock(&self) -> Result<i64, PackError>;
 
     /// The first [`SCAN_ROWS`] rows under `prefix` whose keys are after `after`, and not after `upto`.
-    async fn scan(&self, prefix: &str, after: &str, upto: Option<&str>) -> Result<Vec<Known>, Failure>;
+    async fn scan(&self, prefix: &str, after: &str, upto: Option<&str>) -> Result<Vec<RowSummary>, PackError>;
 
-    async fn lookup(&self, keys: &[String]) -> Result<HashMap<String, Known>, Failure>;
+    async fn lookup(&self, keys: &[String]) -> Result<HashMap<String, RowSummary>, PackError>;
 
     /// Stores each row unless a higher version of it is there. No row is visible before its entries are.
-    async fn write(&self, rows: &[Row]) -> Result<(), Failure>;
+    async fn write(&self, rows: &[CatalogRow]) -> Result<(), PackError>;
 
     /// How many indexed packs have had no run in their current version, and the newest [`QUEUE_ROWS`] of them.
-    async fn unstarted(&self, wanted: &Wanted) -> Result<(u64, Vec<Unstarted>), Failure>;
+    async fn pending_packs(&self, wanted: &TriggerFilter) -> Result<(u64, Vec<PendingPack>), PackError>;
 
     /// Recording a run again is harmless.
-    async fn record(&self, runs: &[Started]) -> Result<(), Failure>;
+    async fn record(&self, runs: &[StartedRun]) -> Result<(), PackError>;
 }
 
-/// The packs that a trigger is about.
-pub struct Wanted<'a> {
+/// Selects the packs for which a trigger starts Executions.
+pub struct TriggerFilter<'a> {
     pub prefix: &'a str,
     pub suffix: &'a str,
     /// In seconds since 1970.
@@ -54,30 +60,33 @@ pub struct Wanted<'a> {
     pub template: &'a str,
 }
 
+/// An indexed pack for whose current version no Execution has been started yet.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Unstarted {
+pub struct PendingPack {
     pub key: String,
     pub etag: String,
     pub size: u64,
     pub records: Option<u64>,
 }
 
-pub struct Started {
+/// The record that an Execution was started for one version of a pack.
+pub struct StartedRun {
     pub key: String,
     pub etag: String,
     pub template: String,
     pub execution: String,
 }
 
+/// What became of a pack, as the catalog's `state` column says.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum State {
+pub enum RowState {
     Indexed,
     Rejected,
     Archived,
     Missing,
 }
 
-impl State {
+impl RowState {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Indexed => "indexed",
@@ -96,65 +105,63 @@ impl State {
     }
 }
 
-/// The part of a row that a pass compares.
+/// The columns of a pack's row that a pass compares with the bucket, to see whether the pack must be read again.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Known {
+pub struct RowSummary {
     pub key: String,
     pub etag: String,
     pub size: u64,
     /// In seconds since 1970.
     pub last_modified: i64,
-    pub state: State,
+    pub state: RowState,
     pub reason: String,
     pub format: String,
 }
 
-impl Known {
+impl RowSummary {
     /// Whether reading this object again could not change the row.
-    pub fn is_settled_for(&self, etag: &str, size: u64, last_modified: i64, format: Format) -> bool {
+    pub fn is_up_to_date(&self, etag: &str, size: u64, last_modified: i64, format: Format) -> bool {
         let is_same = self.etag == etag && self.size == size && self.format == format.as_str();
         // The same bytes with other user metadata have the same ETag.
-        let may_be_mended = Rejection::blames_user_metadata(&self.reason) && self.last_modified != last_modified;
-        is_same && !may_be_mended && matches!(self.state, State::Indexed | State::Rejected)
+        let may_be_fixed = PackRejection::blames_user_metadata(&self.reason) && self.last_modified != last_modified;
+        is_same && !may_be_fixed && matches!(self.state, RowState::Indexed | RowState::Rejected)
     }
 }
 
+/// All that is written to the catalog for one pack.
 #[derive(Clone, Debug)]
-pub struct Row {
-    pub known: Known,
+pub struct CatalogRow {
+    pub summary: RowSummary,
     pub records: Option<u64>,
     /// JSON.
     pub metadata: String,
-    pub entries: Vec<Entry>,
+    pub entries: Vec<PackEntry>,
+    /// The catalog's time from just before the object was looked at. Of two writes, the higher version wins.
     pub version: i64,
 }
 
-/// How to reach a database.
-pub struct Address<'a> {
-    pub url: &'a str,
-    /// A `ca.crt`.
-    pub authority: Option<&'a str>,
-    pub guard: &'a EgressGuard,
-}
-
 /// Connects, and creates or migrates the tables.
-pub async fn open(spec: &api::Catalog, bucket: &str, address: &Address<'_>) -> Result<Box<dyn Catalog>, Failure> {
+pub async fn open(
+    spec: &api::Catalog,
+    bucket: &str,
+    address: &DatabaseAddress<'_>,
+) -> Result<Box<dyn CatalogClient>, PackError> {
     let table = &spec.table().table;
     // The CRD says so too, but it is this that keeps a name from becoming SQL.
     if table.is_empty() || !table.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_')) {
         return Err(failed("the table's name may hold only lower-case letters, digits and underscores"));
     }
     Ok(match spec {
-        api::Catalog::Postgres(_) => Box::new(postgres::Postgres::open(table, bucket, address).await?),
-        api::Catalog::ClickHouse(_) => Box::new(clickhouse::ClickHouse::open(table, bucket, address).await?),
+        api::Catalog::Postgres(_) => Box::new(postgres::PostgresCatalog::open(table, bucket, address).await?),
+        api::Catalog::ClickHouse(_) => Box::new(clickhouse::ClickHouseCatalog::open(table, bucket, address).await?),
     })
 }
 
-pub(crate) fn failed(problem: impl std::fmt::Display) -> Failure {
-    Failure::new(PackReason::CatalogFailed, format!("catalog: {problem}"))
+fn failed(problem: impl std::fmt::Display) -> PackError {
+    PackError::catalog(problem)
 }
 
-async fn in_time<T>(statement: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+async fn in_time<T>(statement: impl Future<Output = Result<T, PackError>>) -> Result<T, PackError> {
     tokio::time::timeout(TIMEOUT, statement).await.map_err(|_| failed("the database did not answer in time"))?
 }
 
@@ -165,7 +172,7 @@ fn pending<'m, M>(
     table: &str,
     stored: Option<usize>,
     taken: Option<&str>,
-) -> Result<Vec<(usize, &'m M)>, Failure> {
+) -> Result<Vec<(usize, &'m M)>, PackError> {
     match (stored, taken) {
         (None, Some(name)) => Err(failed(format!(
             "a table {name:?} exists that redrive did not create, or that is left of a dropped catalog; \

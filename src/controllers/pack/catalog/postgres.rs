@@ -13,10 +13,10 @@ use tokio_postgres::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Address, Catalog, Known, QUEUE_ROWS, Row, SCAN_ROWS, Started, State, Unstarted, Wanted, failed, in_time, pending,
-    prefix_end,
+    CatalogClient, CatalogRow, DatabaseAddress, PendingPack, QUEUE_ROWS, RowState, RowSummary, SCAN_ROWS, StartedRun,
+    TriggerFilter, failed, in_time, pending, prefix_end,
 };
-use crate::{connect, controllers::pack::Failure};
+use crate::{connect, controllers::pack::PackError};
 
 /// Each takes the tables from one version to the next. `{t}` is the table's name. Never edit one that was released.
 const MIGRATIONS: [&str; 1] = [r#"
@@ -85,9 +85,11 @@ const INSERT_RUNS: &str = r#"
     SELECT $1, *, now() FROM unnest($2, $3, $4, $5) ON CONFLICT DO NOTHING"#;
 const ENTRIES_PER_STATEMENT: usize = 2000;
 
-type Param<'a> = (&'a (dyn ToSql + Sync), Type);
+/// A statement's parameter with its SQL type, which an unnamed statement has to state.
+type PostgresParam<'a> = (&'a (dyn ToSql + Sync), Type);
 
-pub struct Postgres {
+/// The rows of one bucket in a PostgreSQL catalog, read and written over one connection.
+pub struct PostgresCatalog {
     /// Locked for a whole transaction, so that no other statement falls inside it.
     client: Mutex<Client>,
     table: String,
@@ -95,25 +97,25 @@ pub struct Postgres {
     _connection: AbortOnDropHandle<()>,
 }
 
-async fn run<T>(statement: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T, Failure> {
+async fn run<T>(statement: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T, PackError> {
     in_time(async { statement.await.map_err(refused) }).await
 }
 
 /// A server that waits for a lock does not notice that we have hung up, so it gets timeouts of its own.
-async fn begin(client: &mut Client) -> Result<Transaction<'_>, Failure> {
+async fn begin(client: &mut Client) -> Result<Transaction<'_>, PackError> {
     let transaction = run(client.transaction()).await?;
     let limits = "SET LOCAL lock_timeout = '10s'; SET LOCAL statement_timeout = '30s'; SET LOCAL idle_in_transaction_session_timeout = '30s'";
     run(transaction.batch_execute(limits)).await?;
     Ok(transaction)
 }
 
-fn refused(error: tokio_postgres::Error) -> Failure {
+fn refused(error: tokio_postgres::Error) -> PackError {
     failed(connect::postgres::describe(&error))
 }
 
-impl Postgres {
-    pub async fn open(table: &str, bucket: &str, address: &Address<'_>) -> Result<Self, Failure> {
-        let (client, connection) = in_time(connect::postgres::connect(address)).await?;
+impl PostgresCatalog {
+    pub async fn open(table: &str, bucket: &str, address: &DatabaseAddress<'_>) -> Result<Self, PackError> {
+        let (client, connection) = in_time(async { Ok(connect::postgres::connect(address).await?) }).await?;
         let catalog = Self {
             client: Mutex::new(client),
             table: table.to_owned(),
@@ -128,7 +130,7 @@ impl Postgres {
         template.replace("{t}", &self.table)
     }
 
-    async fn migrate(&self) -> Result<(), Failure> {
+    async fn migrate(&self) -> Result<(), PackError> {
         let mut client = self.client.lock().await;
         let transaction = begin(&mut client).await?;
         run(transaction.batch_execute(&self.sql("SELECT pg_advisory_xact_lock(hashtext('redrive {t}'))"))).await?;
@@ -152,22 +154,22 @@ impl Postgres {
         run(transaction.commit()).await
     }
 
-    async fn select(&self, condition: &str, params: &[Param<'_>]) -> Result<Vec<Known>, Failure> {
+    async fn select(&self, condition: &str, params: &[PostgresParam<'_>]) -> Result<Vec<RowSummary>, PackError> {
         let params = [&[(&self.bucket as _, Type::TEXT)], params].concat();
         let rows =
             run(self.client.lock().await.query_typed(&format!("{} {condition}", self.sql(SELECT)), &params)).await?;
-        let known = |row: &tokio_postgres::Row| {
-            Ok(Known {
+        let summary = |row: &tokio_postgres::Row| {
+            Ok(RowSummary {
                 key: row.try_get(0)?,
                 etag: row.try_get(1)?,
                 size: row.try_get::<_, i64>(2)?.unsigned_abs(),
                 last_modified: row.try_get(3)?,
-                state: State::from_stored(row.try_get(4)?),
+                state: RowState::from_stored(row.try_get(4)?),
                 reason: row.try_get(5)?,
                 format: row.try_get(6)?,
             })
         };
-        rows.iter().map(known).collect::<Result<_, _>>().map_err(refused)
+        rows.iter().map(summary).collect::<Result<_, _>>().map_err(refused)
     }
 }
 
@@ -176,13 +178,13 @@ fn column<'a, R, T>(rows: &'a [R], value: impl Fn(&'a R) -> T) -> Vec<T> {
 }
 
 #[async_trait]
-impl Catalog for Postgres {
-    async fn clock(&self) -> Result<i64, Failure> {
+impl CatalogClient for PostgresCatalog {
+    async fn clock(&self) -> Result<i64, PackError> {
         let now = "SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint";
         run(self.client.lock().await.query_typed_one(now, &[])).await?.try_get(0).map_err(refused)
     }
 
-    async fn scan(&self, prefix: &str, after: &str, upto: Option<&str>) -> Result<Vec<Known>, Failure> {
+    async fn scan(&self, prefix: &str, after: &str, upto: Option<&str>) -> Result<Vec<RowSummary>, PackError> {
         let condition = format!(
             "AND key >= $2 AND key > $3 AND ($4 IS NULL OR key <= $4) AND ($5 IS NULL OR key < $5) ORDER BY key LIMIT {SCAN_ROWS}"
         );
@@ -193,27 +195,28 @@ impl Catalog for Postgres {
         .await
     }
 
-    async fn lookup(&self, keys: &[String]) -> Result<HashMap<String, Known>, Failure> {
+    async fn lookup(&self, keys: &[String]) -> Result<HashMap<String, RowSummary>, PackError> {
         let rows = self.select("AND key = ANY($2)", &[(&keys, Type::TEXT_ARRAY)]).await?;
         Ok(rows.into_iter().map(|row| (row.key.clone(), row)).collect())
     }
 
-    async fn write(&self, rows: &[Row]) -> Result<(), Failure> {
-        let (texts, numbers, bucket) =
-            (Type::TEXT_ARRAY, Type::INT8_ARRAY, (&self.bucket as &(dyn ToSql + Sync), Type::TEXT));
+    async fn write(&self, rows: &[CatalogRow]) -> Result<(), PackError> {
+        let texts = Type::TEXT_ARRAY;
+        let numbers = Type::INT8_ARRAY;
+        let bucket: PostgresParam = (&self.bucket, Type::TEXT);
         let mut client = self.client.lock().await;
         let transaction = begin(&mut client).await?;
-        let columns: [Param; 11] = [
+        let columns: [PostgresParam; 11] = [
             bucket.clone(),
-            (&column(rows, |row| &row.known.key), texts.clone()),
-            (&column(rows, |row| &row.known.etag), texts.clone()),
-            (&column(rows, |row| row.known.size as i64), numbers.clone()),
-            (&column(rows, |row| row.known.last_modified), numbers.clone()),
-            (&column(rows, |row| row.known.state.as_str()), texts.clone()),
-            (&column(rows, |row| &row.known.reason), texts.clone()),
+            (&column(rows, |row| &row.summary.key), texts.clone()),
+            (&column(rows, |row| &row.summary.etag), texts.clone()),
+            (&column(rows, |row| row.summary.size as i64), numbers.clone()),
+            (&column(rows, |row| row.summary.last_modified), numbers.clone()),
+            (&column(rows, |row| row.summary.state.as_str()), texts.clone()),
+            (&column(rows, |row| &row.summary.reason), texts.clone()),
             (&column(rows, |row| row.records.map(|records| records as i64)), numbers.clone()),
             (&column(rows, |row| &row.metadata), texts.clone()),
-            (&column(rows, |row| &row.known.format), texts.clone()),
+            (&column(rows, |row| &row.summary.format), texts.clone()),
             (&column(rows, |row| row.version), numbers.clone()),
         ];
         let won = run(transaction.query_typed(&self.sql(UPSERT), &columns)).await?;
@@ -222,11 +225,11 @@ impl Catalog for Postgres {
 
         let won: HashSet<_> = won.into_iter().collect();
         let mut entries = Vec::new();
-        for row in rows.iter().filter(|row| won.contains(row.known.key.as_str())) {
-            entries.extend(row.entries.iter().zip(0i64..).map(|(entry, ordinal)| (&row.known, ordinal, entry)));
+        for row in rows.iter().filter(|row| won.contains(row.summary.key.as_str())) {
+            entries.extend(row.entries.iter().zip(0i64..).map(|(entry, ordinal)| (&row.summary, ordinal, entry)));
         }
         for some in entries.chunks(ENTRIES_PER_STATEMENT) {
-            let columns: [Param; 8] = [
+            let columns: [PostgresParam; 8] = [
                 bucket.clone(),
                 (&column(some, |(pack, ..)| &pack.key), texts.clone()),
                 (&column(some, |(pack, ..)| &pack.etag), texts.clone()),
@@ -241,9 +244,9 @@ impl Catalog for Postgres {
         run(transaction.commit()).await
     }
 
-    async fn unstarted(&self, wanted: &Wanted) -> Result<(u64, Vec<Unstarted>), Failure> {
+    async fn pending_packs(&self, wanted: &TriggerFilter) -> Result<(u64, Vec<PendingPack>), PackError> {
         let text = Type::TEXT;
-        let params: [Param; 5] = [
+        let params: [PostgresParam; 5] = [
             (&self.bucket, text.clone()),
             (&wanted.prefix, text.clone()),
             (&wanted.suffix, text.clone()),
@@ -253,16 +256,16 @@ impl Catalog for Postgres {
         let query = format!("{} LIMIT {QUEUE_ROWS}", self.sql(UNSTARTED));
         let rows = run(self.client.lock().await.query_typed(&query, &params)).await?;
         let pack = |row: &tokio_postgres::Row| {
-            let (size, records) = (row.try_get::<_, i64>(2)?, row.try_get::<_, Option<i64>>(3)?);
-            let (size, records) = (size.unsigned_abs(), records.map(i64::unsigned_abs));
-            Ok(Unstarted { key: row.try_get(0)?, etag: row.try_get(1)?, size, records })
+            let size = row.try_get::<_, i64>(2)?.unsigned_abs();
+            let records = row.try_get::<_, Option<i64>>(3)?.map(i64::unsigned_abs);
+            Ok(PendingPack { key: row.try_get(0)?, etag: row.try_get(1)?, size, records })
         };
         let count: i64 = rows.first().map_or(Ok(0), |row| row.try_get(4)).map_err(refused)?;
         Ok((count.unsigned_abs(), rows.iter().map(pack).collect::<Result<_, _>>().map_err(refused)?))
     }
 
-    async fn record(&self, runs: &[Started]) -> Result<(), Failure> {
-        let columns: [Param; 5] = [
+    async fn record(&self, runs: &[StartedRun]) -> Result<(), PackError> {
+        let columns: [PostgresParam; 5] = [
             (&self.bucket, Type::TEXT),
             (&column(runs, |run| &run.key), Type::TEXT_ARRAY),
             (&column(runs, |run| &run.etag), Type::TEXT_ARRAY),

@@ -5,6 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use serde_json::json;
 
 use super::*;
+use crate::{api::PackReason, connect::EgressGuard};
 
 async fn open_at(
     kind: &str,
@@ -12,10 +13,10 @@ async fn open_at(
     table: &str,
     bucket: &str,
     authority: Option<&str>,
-) -> Result<Box<dyn Catalog>, Failure> {
+) -> Result<Box<dyn CatalogClient>, PackError> {
     let spec = serde_json::from_value(json!({kind: {"secretRef": {"name": "s"}, "table": table}})).unwrap();
     let guard = EgressGuard::new(&["127.0.0.1/32".parse().unwrap()], &[]);
-    open(&spec, bucket, &Address { url, authority, guard: &guard }).await
+    open(&spec, bucket, &DatabaseAddress { url, authority, guard: &guard }).await
 }
 
 fn server(name: &str) -> String {
@@ -26,25 +27,24 @@ fn new_table() -> String {
     format!("t{}", SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_nanos())
 }
 
-async fn open_in(kind: &str, table: &str, bucket: &str) -> Box<dyn Catalog> {
+async fn open_in(kind: &str, table: &str, bucket: &str) -> Box<dyn CatalogClient> {
     open_at(kind, &server(&format!("{}_URL", kind.to_uppercase())), table, bucket, None).await.unwrap()
 }
 
-fn row(key: &str, etag: &str, version: i64) -> Row {
-    let (key, etag, format) = (key.to_owned(), etag.to_owned(), "Opaque".to_owned());
-    let known = Known {
-        key,
-        etag,
+fn row(key: &str, etag: &str, version: i64) -> CatalogRow {
+    let summary = RowSummary {
+        key: key.to_owned(),
+        etag: etag.to_owned(),
         size: 5 << 40,
         last_modified: 1_700_000_000,
-        state: State::Indexed,
+        state: RowState::Indexed,
         reason: String::new(),
-        format,
+        format: "Opaque".to_owned(),
     };
-    Row { known, records: None, metadata: "{}".to_owned(), entries: Vec::new(), version }
+    CatalogRow { summary, records: None, metadata: "{}".to_owned(), entries: Vec::new(), version }
 }
 
-fn keys(rows: Vec<Known>) -> Vec<String> {
+fn keys(rows: Vec<RowSummary>) -> Vec<String> {
     rows.into_iter().map(|row| row.key).collect()
 }
 
@@ -69,7 +69,7 @@ async fn keys_are_values_and_scan_in_byte_order(kind: &str) {
     ];
     let rows = sorted.map(|key| row(key, key, 1));
     catalog.write(&rows).await.unwrap();
-    assert_eq!(catalog.scan("", "", None).await.unwrap(), rows.clone().map(|row| row.known));
+    assert_eq!(catalog.scan("", "", None).await.unwrap(), rows.clone().map(|row| row.summary));
     assert_eq!(catalog.lookup(&sorted.map(str::to_owned)).await.unwrap().len(), sorted.len());
     assert_eq!(keys(catalog.scan("", "?", Some("a")).await.unwrap()), ["B", "\\", "\\'", "a"]);
     for (prefix, count) in [("a", 4), ("a\u{7f}", 1), ("\\", 2), ("\u{10ffff}", 1), ("%", 0)] {
@@ -114,7 +114,11 @@ async fn a_name_cannot_become_sql_and_the_guard_holds(kind: &str) {
         let refused = open(
             &spec,
             "b",
-            &Address { url: &url, authority: None, guard: &EgressGuard::new(&[], &["0.0.0.0/0".parse().unwrap()]) },
+            &DatabaseAddress {
+                url: &url,
+                authority: None,
+                guard: &EgressGuard::new(&[], &["0.0.0.0/0".parse().unwrap()]),
+            },
         )
         .await;
         assert_eq!(refused.err().unwrap().reason, PackReason::EgressDenied);

@@ -4,18 +4,18 @@ use serde_json::json;
 use super::*;
 use crate::api::{OWED_AT, REQUESTED_AT};
 
-struct Simulation {
+struct PackSimulation {
     object: PackReconcile,
     now: Timestamp,
     running: Option<Timestamp>,
     passes: usize,
     /// What a pass says that it did, when it ends.
     outcome: Tally,
-    /// Of the last drive: how it was told, and the second for which it asked to be woken.
+    /// Of the last reconcile: its stage, and the second for which it asked to be woken.
     last: (Stage, Option<i64>),
 }
 
-impl Simulation {
+impl PackSimulation {
     /// Its first pass is under way.
     fn start(more: &str) -> Self {
         let spec =
@@ -28,12 +28,18 @@ impl Simulation {
         simulation
     }
 
-    fn drive(&mut self, result: Option<Result<String, Failure>>, is_taking_charge: bool) {
-        let report = result.map(|result| Report { tally: self.outcome, totals: None, problems: Vec::new(), result });
+    fn reconcile(&mut self, result: Option<Result<String, PackError>>, is_taking_charge: bool) {
+        let report =
+            result.map(|result| PassReport { tally: self.outcome, totals: None, problems: Vec::new(), result });
         let tally = Tally { listed: self.now.as_second().unsigned_abs(), ..Tally::default() };
-        let flight =
-            self.running.map(|started_at| Flight { started_at, is_outdated: false, tally, report: report.as_ref() });
-        let observed = Observed { trigger: None, flight, is_taking_charge, poll_turn: true, may_start: true };
+        let running_pass = self.running.map(|started_at| ObservedPass {
+            started_at,
+            is_outdated: false,
+            tally,
+            report: report.as_ref(),
+        });
+        let observed =
+            PackObservation { trigger: None, running_pass, is_taking_charge, poll_turn: true, may_start: true };
         let decision = decide(&self.object, &self.object.spec.backoff_config(), &observed, self.now);
         self.passes += usize::from(decision.starts_pass);
         self.last = (decision.stage, decision.wake_at.map(|at| at.as_second()));
@@ -52,7 +58,7 @@ impl Simulation {
 
     fn wait(&mut self, seconds: i64) {
         self.now += SignedDuration::from_secs(seconds);
-        self.drive(None, false);
+        self.reconcile(None, false);
     }
 
     /// Waits for the next poll, and gives the milliseconds that this took.
@@ -64,16 +70,16 @@ impl Simulation {
     }
 
     fn finish(&mut self) {
-        self.drive(Some(Ok(String::new())), false);
+        self.reconcile(Some(Ok(String::new())), false);
     }
 
     fn fail(&mut self) {
-        self.drive(Some(Err(Failure::new(PackReason::ListFailed, "down"))), false);
+        self.reconcile(Some(Err(PackError::new(PackReason::ListFailed, "down"))), false);
     }
 
     fn restart(&mut self) {
         self.running = None;
-        self.drive(None, true);
+        self.reconcile(None, true);
     }
 
     fn annotate(&mut self, name: &str) {
@@ -90,7 +96,7 @@ impl Simulation {
 
 #[test]
 fn an_unfinished_pass_is_a_noop_and_with_no_interval_is_owed_for_ever() {
-    let mut run = Simulation::start("interval: 0");
+    let mut run = PackSimulation::start("interval: 0");
     assert!(run.status().owed, "owed is stored before the pass begins");
     let waits: Vec<_> = (0..300).map(|_| (run.fail(), run.poll()).1 / 1000).collect();
     assert_eq!(waits[..7], [1, 2, 4, 8, 16, 30, 30]);
@@ -101,7 +107,7 @@ fn an_unfinished_pass_is_a_noop_and_with_no_interval_is_owed_for_ever() {
 
 #[test]
 fn neither_the_interval_nor_a_restart_nor_a_notification_brings_an_owed_pass_forward() {
-    let mut run = Simulation::start("interval: 1s\nbackoff: {pollInterval: 10s}");
+    let mut run = PackSimulation::start("interval: 1s\nbackoff: {pollInterval: 10s}");
     run.fail();
     run.wait(5);
     run.restart();
@@ -112,7 +118,7 @@ fn neither_the_interval_nor_a_restart_nor_a_notification_brings_an_owed_pass_for
 #[test]
 fn a_restart_runs_a_pass_unless_told_not_to() {
     for (more, passes) in [("", 2), ("reconcileOnStart: false", 1)] {
-        let mut run = Simulation::start(more);
+        let mut run = PackSimulation::start(more);
         run.finish();
         run.restart();
         assert_eq!(run.passes, passes);
@@ -121,7 +127,7 @@ fn a_restart_runs_a_pass_unless_told_not_to() {
 
 #[test]
 fn a_crash_during_any_pass_costs_a_noop() {
-    let mut run = Simulation::start("");
+    let mut run = PackSimulation::start("");
     run.restart();
     assert_eq!((run.state(), run.status().reason), ((PackPhase::Owed, 1, 1), Some(PackReason::Interrupted)));
     run.annotate(REQUESTED_AT);
@@ -131,7 +137,7 @@ fn a_crash_during_any_pass_costs_a_noop() {
 
 #[test]
 fn a_requested_pass_is_free_but_cannot_hold_off_a_poll() {
-    let mut run = Simulation::start("");
+    let mut run = PackSimulation::start("");
     run.fail();
     let budget = run.status().standing.budget.clone();
     run.annotate(REQUESTED_AT);
@@ -145,7 +151,7 @@ fn a_requested_pass_is_free_but_cannot_hold_off_a_poll() {
 
 #[test]
 fn under_a_tombstone_the_interval_still_fires_and_only_a_finished_pass_lifts_it() {
-    let mut run = Simulation::start("interval: 1s\ngiveUp: {maxNoops: 1}");
+    let mut run = PackSimulation::start("interval: 1s\ngiveUp: {maxNoops: 1}");
     run.fail();
     run.restart();
     run.annotate(OWED_AT);
@@ -161,7 +167,7 @@ fn under_a_tombstone_the_interval_still_fires_and_only_a_finished_pass_lifts_it(
 
 #[test]
 fn a_pass_clears_only_the_mark_that_it_saw_at_its_start() {
-    let mut run = Simulation::start("");
+    let mut run = PackSimulation::start("");
     run.annotate(OWED_AT);
     run.finish();
     assert_eq!((run.status().reason, run.poll()), (Some(PackReason::NotifyFailed), 30_500));
@@ -171,8 +177,8 @@ fn a_pass_clears_only_the_mark_that_it_saw_at_its_start() {
 
 #[test]
 fn ready_holds_from_a_finished_pass_until_one_fails() {
-    let mut run = Simulation::start("");
-    let conditions = |run: &Simulation| ["Ready", "Reconciling"].map(|type_| run.status().standing.holds(type_));
+    let mut run = PackSimulation::start("");
+    let conditions = |run: &PackSimulation| ["Ready", "Reconciling"].map(|type_| run.status().standing.holds(type_));
     assert_eq!(conditions(&run), [false, true]);
     run.finish();
     assert_eq!(conditions(&run), [true, false]);
@@ -184,7 +190,7 @@ fn ready_holds_from_a_finished_pass_until_one_fails() {
 
 #[test]
 fn suspending_keeps_the_count_and_clears_the_times() {
-    let mut run = Simulation::start("");
+    let mut run = PackSimulation::start("");
     run.fail();
     run.poll();
     run.suspend(true);
@@ -200,7 +206,7 @@ fn suspending_keeps_the_count_and_clears_the_times() {
 
 #[test]
 fn a_long_pass_shows_its_progress_every_five_seconds() {
-    let mut run = Simulation::start("");
+    let mut run = PackSimulation::start("");
     let shown: Vec<_> =
         (0..5).map(|_| (run.wait(3), run.status().current_pass.as_ref().unwrap().tally.listed).1).collect();
     assert_eq!(shown, [0, 6, 6, 12, 12]);
@@ -208,7 +214,7 @@ fn a_long_pass_shows_its_progress_every_five_seconds() {
 
 #[test]
 fn a_pass_that_ended_shows_its_own_counts() {
-    let mut run = Simulation::start("");
+    let mut run = PackSimulation::start("");
     run.wait(6);
     run.outcome = Tally { listed: 9, indexed: 2, ..Tally::default() };
     run.finish();
@@ -218,7 +224,7 @@ fn a_pass_that_ended_shows_its_own_counts() {
 
 #[test]
 fn a_failed_notification_gets_its_pass_soon_if_the_last_pass_found_something() {
-    let mut run = Simulation::start("");
+    let mut run = PackSimulation::start("");
     run.outcome.indexed = 1;
     run.finish();
     run.annotate(OWED_AT);
@@ -227,7 +233,7 @@ fn a_failed_notification_gets_its_pass_soon_if_the_last_pass_found_something() {
 
 #[test]
 fn a_new_spec_is_not_ready_until_its_pass_has_finished() {
-    let mut run = Simulation::start("");
+    let mut run = PackSimulation::start("");
     run.finish();
     run.annotate(REQUESTED_AT);
     assert!(run.status().standing.holds("Ready"));
@@ -237,8 +243,8 @@ fn a_new_spec_is_not_ready_until_its_pass_has_finished() {
 }
 
 #[test]
-fn a_drive_is_told_by_what_it_did_and_is_woken_for_progress_or_for_the_interval() {
-    let mut run = Simulation::start("giveUp: {maxNoops: 2}");
+fn a_reconcile_reports_what_it_did_and_is_requeued_for_progress_or_for_the_interval() {
+    let mut run = PackSimulation::start("giveUp: {maxNoops: 2}");
     assert_eq!(run.last, (Stage::Waiting, Some(5)));
     run.finish();
     assert_eq!(run.last, (Stage::Applied, Some(600)));
@@ -257,9 +263,15 @@ fn a_drive_is_told_by_what_it_did_and_is_woken_for_progress_or_for_the_interval(
 
 #[test]
 fn an_operator_that_stops_starts_no_pass_and_does_not_spin_on_one_that_is_due() {
-    let mut run = Simulation::start("");
+    let mut run = PackSimulation::start("");
     run.finish();
-    let observed = Observed { trigger: None, flight: None, is_taking_charge: false, poll_turn: true, may_start: false };
+    let observed = PackObservation {
+        trigger: None,
+        running_pass: None,
+        is_taking_charge: false,
+        poll_turn: true,
+        may_start: false,
+    };
     let decision =
         decide(&run.object, &run.object.spec.backoff_config(), &observed, Timestamp::from_second(600).unwrap());
     assert_eq!((decision.starts_pass, decision.wake_at), (false, None));
@@ -268,5 +280,5 @@ fn an_operator_that_stops_starts_no_pass_and_does_not_spin_on_one_that_is_due() 
 /// During an upgrade, the replicas of two releases must ask for the same Lease.
 #[test]
 fn the_lease_is_named_as_in_every_release() {
-    assert_eq!(Simulation::start("").status().lease.as_deref(), Some("redrive-pack-190373aa4b201031a952"));
+    assert_eq!(PackSimulation::start("").status().lease.as_deref(), Some("redrive-pack-190373aa4b201031a952"));
 }

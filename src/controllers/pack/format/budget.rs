@@ -7,24 +7,27 @@ use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::{EXPANSION, Index};
+use super::{EXPANSION, PackIndex};
 
 const SMALL_FOOTER_BYTES: u64 = 64 << 10;
 
+/// A share of the [`FooterBudget`], which is given back when it is dropped.
 pub type Reserved = OwnedSemaphorePermit;
 
+/// Limits the memory that all footers take together while they are downloaded and decoded.
 pub struct FooterBudget {
-    downloads: Part,
-    small: Part,
-    large: Part,
+    downloads: FooterBudgetPart,
+    small: FooterBudgetPart,
+    large: FooterBudgetPart,
 }
 
-struct Part {
+/// One of the three parts of the [`FooterBudget`], counted in KiB.
+struct FooterBudgetPart {
     kib: u32,
     free: Arc<Semaphore>,
 }
 
-impl Part {
+impl FooterBudgetPart {
     fn of_mib(mib: u32) -> Self {
         Self { kib: mib << 10, free: Arc::new(Semaphore::new((mib << 10) as usize)) }
     }
@@ -37,7 +40,11 @@ impl Part {
 
 impl Default for FooterBudget {
     fn default() -> Self {
-        Self { downloads: Part::of_mib(64), small: Part::of_mib(64), large: Part::of_mib(128) }
+        Self {
+            downloads: FooterBudgetPart::of_mib(64),
+            small: FooterBudgetPart::of_mib(64),
+            large: FooterBudgetPart::of_mib(128),
+        }
     }
 }
 
@@ -52,7 +59,7 @@ impl FooterBudget {
     }
 }
 
-impl Index {
+impl PackIndex {
     /// Gives back all of a reservation but what the entries take until they are written.
     pub fn keep(&self, mut reserved: Reserved) -> Reserved {
         let bytes: usize = self.entries.iter().map(|entry| size_of_val(entry) + entry.attributes.len()).sum();

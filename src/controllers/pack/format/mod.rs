@@ -1,4 +1,5 @@
-//! Pack formats: from the end of a file to its entries. Pure, and wary: any bytes give an index or a rejection.
+//! The pack formats. Each finds the footer at the end of a file, and decodes it into entries. The readers are pure, and
+//! trust nothing in a file: any bytes give either an index or a rejection, in bounded memory.
 
 mod budget;
 mod dmi;
@@ -15,54 +16,57 @@ use serde_json::{Map, Value};
 pub use self::budget::{FooterBudget, Reserved};
 use crate::{
     api::{Format, text},
-    connect::s3::Head,
+    connect::s3::ObjectHead,
 };
 
 const MAX_FOOTER_BYTES: u64 = 64 << 20;
 /// How many times its own size a footer may take once it is decoded.
 const EXPANSION: u64 = 32;
 
-/// A format whose index is in a footer.
-pub trait Reader: Send + Sync {
+/// Reads a format whose index is in a footer.
+pub trait FooterReader: Send + Sync {
     /// Where the footer lies in the object, given the object's last bytes.
-    fn locate(&self, head: &Head, tail: &[u8]) -> Result<Range<u64>, Rejection>;
+    fn locate(&self, head: &ObjectHead, tail: &[u8]) -> Result<Range<u64>, PackRejection>;
 
-    fn decode(&self, head: &Head, footer: &[u8], tail: &[u8]) -> Result<Index, Rejection>;
+    fn decode(&self, head: &ObjectHead, footer: &[u8], tail: &[u8]) -> Result<PackIndex, PackRejection>;
 }
 
 /// `None` for a format of which nothing is read.
-pub fn reader(format: Format) -> Option<&'static dyn Reader> {
+pub fn reader(format: Format) -> Option<&'static dyn FooterReader> {
     match format {
-        Format::Parquet => Some(&parquet::Parquet),
-        Format::DmiPack => Some(&dmi::DmiPack),
+        Format::Parquet => Some(&parquet::ParquetReader),
+        Format::DmiPack => Some(&dmi::DmiReader),
         Format::Opaque => None,
     }
 }
 
-/// [`Reader::locate`], with the checks that all formats share.
-pub fn locate(reader: &dyn Reader, head: &Head, tail: &[u8]) -> Result<Range<u64>, Rejection> {
+/// [`FooterReader::locate`], with the checks that all formats share.
+pub fn locate(reader: &dyn FooterReader, head: &ObjectHead, tail: &[u8]) -> Result<Range<u64>, PackRejection> {
     if head.size == 0 {
-        return Err(Rejection::new(Fault::Empty, "the object has no bytes"));
+        return Err(PackRejection::new(RejectionKind::Empty, "the object has no bytes"));
     }
     let place = reader.locate(head, tail)?;
     match place.end - place.start {
         ..=MAX_FOOTER_BYTES => Ok(place),
-        bytes => {
-            Err(Rejection::new(Fault::FooterTooLarge, format!("the footer has {bytes} bytes, and the limit is 64 MiB")))
-        }
+        bytes => Err(PackRejection::new(
+            RejectionKind::FooterTooLarge,
+            format!("the footer has {bytes} bytes, and the limit is 64 MiB"),
+        )),
     }
 }
 
+/// What a pack's footer says about its contents.
 #[derive(Debug)]
-pub struct Index {
+pub struct PackIndex {
     pub records: u64,
     /// For the pack's `metadata`.
     pub summary: Map<String, Value>,
-    pub entries: Vec<Entry>,
+    pub entries: Vec<PackEntry>,
 }
 
+/// A byte range of a pack that can be read alone, such as a row group of Parquet.
 #[derive(Clone, Debug)]
-pub struct Entry {
+pub struct PackEntry {
     pub byte_offset: u64,
     pub byte_length: u64,
     pub records: u64,
@@ -70,8 +74,9 @@ pub struct Entry {
     pub attributes: String,
 }
 
+/// The word with which a rejected row's `reason` begins. Catalogs store these names, so they must not change.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Fault {
+enum RejectionKind {
     Empty,
     BadMagic,
     BadChecksum,
@@ -81,30 +86,30 @@ enum Fault {
     Unsupported,
 }
 
-/// Why no pass could index a pack.
+/// Why a pack is not valid. Reading the same bytes again would not help, so a rejection is stored and not retried.
 #[derive(Debug, thiserror::Error)]
-#[error("{fault:?}: {problem}")]
-pub struct Rejection {
-    fault: Fault,
+#[error("{kind:?}: {problem}")]
+pub struct PackRejection {
+    kind: RejectionKind,
     problem: String,
 }
 
-impl Rejection {
-    fn new(fault: Fault, problem: impl AsRef<str>) -> Self {
-        Self { fault, problem: text::excerpt(problem.as_ref(), 300) }
+impl PackRejection {
+    fn new(kind: RejectionKind, problem: impl AsRef<str>) -> Self {
+        Self { kind, problem: text::excerpt(problem.as_ref(), 300) }
     }
 
     /// `reason` is a rejection as the catalog has it.
     pub fn blames_user_metadata(reason: &str) -> bool {
-        reason.starts_with(&format!("{:?}:", Fault::BadMetadata))
+        reason.starts_with(&format!("{:?}:", RejectionKind::BadMetadata))
     }
 
     pub fn corrupt(problem: impl AsRef<str>) -> Self {
-        Self::new(Fault::BadFooter, problem)
+        Self::new(RejectionKind::BadFooter, problem)
     }
 }
 
-/// JSON text that every catalog takes: PostgreSQL's `jsonb` refuses U+0000, so that becomes U+FFFD.
+/// JSON text that every catalog accepts: PostgreSQL's `jsonb` refuses U+0000, so that becomes U+FFFD.
 pub fn storable(value: &Value) -> String {
     // Splitting at escaped backslashes leaves only real escapes in the pieces.
     value.to_string().split(r"\\").map(|piece| piece.replace(r"\u0000", "\u{fffd}")).collect::<Vec<_>>().join(r"\\")

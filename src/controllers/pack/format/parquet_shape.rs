@@ -1,10 +1,10 @@
-//! Walks a Parquet footer before the `parquet` crate does, which recurses on a schema without limit
+//! Checks a Parquet footer before the `parquet` crate decodes it, because the crate recurses on a schema without limit
 //! and allocates for the counts that a footer claims.
 //!
-//! The crate reads a known field as what it should be, whatever type the bytes declare. So this walk
-//! knows those fields too, and refuses a footer on which the two could part ways.
+//! The crate reads a known field as what it should be, whatever type the bytes declare. So this check
+//! knows those fields too, and refuses a footer that the two could read differently.
 
-use super::{EXPANSION, Fault, Rejection};
+use super::{EXPANSION, PackRejection, RejectionKind};
 
 const MAX_NESTING: usize = 32;
 const MAX_SCHEMA_DEPTH: usize = 100;
@@ -15,59 +15,76 @@ const MAX_DECODED_BYTES: u64 = 768 << 20;
 
 /// A type of Thrift's compact protocol. A struct lists its fields from id 1.
 #[derive(Clone, Copy)]
-enum Shape {
+enum ThriftType {
     Unknown,
     Bool,
     Byte,
     Int,
     Double,
     Binary,
-    List(&'static Shape),
-    Struct(&'static [Shape]),
+    List(&'static ThriftType),
+    Struct(&'static [ThriftType]),
 }
-use Shape::{Binary, Bool, Byte, Double, Int, List, Struct, Unknown};
+use ThriftType::{Binary, Bool, Byte, Double, Int, List, Struct, Unknown};
 
-const EMPTY: Shape = Struct(&[]);
-const TIME: Shape = Struct(&[Bool, Struct(&[EMPTY; 3])]);
+const EMPTY: ThriftType = Struct(&[]);
+const TIME: ThriftType = Struct(&[Bool, Struct(&[EMPTY; 3])]);
 #[rustfmt::skip]
-const LOGICAL_TYPE: Shape = Struct(&[
+const LOGICAL_TYPE: ThriftType = Struct(&[
     EMPTY, EMPTY, EMPTY, EMPTY, Struct(&[Int, Int]), EMPTY, TIME, TIME, Unknown, Struct(&[Byte, Bool]),
     EMPTY, EMPTY, EMPTY, EMPTY, EMPTY, Struct(&[Byte]), Struct(&[Binary]), Struct(&[Binary, Int]), EMPTY,
 ]);
-const SCHEMA_ELEMENT: &[Shape] = &[Int, Int, Int, Binary, Int, Int, Int, Int, Int, LOGICAL_TYPE];
-const KEY_VALUES: Shape = List(&Struct(&[Binary, Binary]));
-const STATISTICS: Shape = Struct(&[Binary, Binary, Int, Int, Binary, Binary, Bool, Bool, Int]);
+const SCHEMA_ELEMENT: &[ThriftType] = &[Int, Int, Int, Binary, Int, Int, Int, Int, Int, LOGICAL_TYPE];
+const KEY_VALUES: ThriftType = List(&Struct(&[Binary, Binary]));
+const STATISTICS: ThriftType = Struct(&[Binary, Binary, Int, Int, Binary, Binary, Bool, Bool, Int]);
 #[rustfmt::skip]
-const COLUMN_METADATA: Shape = Struct(&[
+const COLUMN_METADATA: ThriftType = Struct(&[
     Int, List(&Int), List(&Binary), Int, Int, Int, Int, KEY_VALUES, Int, Int, Int, STATISTICS, List(&Struct(&[Int; 3])),
     Int, Int, Struct(&[Int, List(&Int), List(&Int)]), Struct(&[Struct(&[Double; 8]), List(&Int)]),
 ]);
-const COLUMN_CHUNK: Shape = Struct(&[Binary, Int, COLUMN_METADATA, Int, Int, Int, Int]);
-const ROW_GROUP: Shape = Struct(&[List(&COLUMN_CHUNK), Int, Int, List(&Struct(&[Int, Bool, Bool])), Int, Int, Int]);
-const FILE: &[Shape] =
+const COLUMN_CHUNK: ThriftType = Struct(&[Binary, Int, COLUMN_METADATA, Int, Int, Int, Int]);
+const ROW_GROUP: ThriftType =
+    Struct(&[List(&COLUMN_CHUNK), Int, Int, List(&Struct(&[Int, Bool, Bool])), Int, Int, Int]);
+const FILE: &[ThriftType] =
     &[Int, List(&Struct(SCHEMA_ELEMENT)), Int, List(&ROW_GROUP), KEY_VALUES, Binary, List(&Struct(&[EMPTY; 3]))];
 
-const MALFORMED: &str = "the footer is not well-formed Thrift";
+/// Why a footer is refused before it is decoded.
+#[derive(Debug, thiserror::Error)]
+enum ThriftError {
+    #[error("the footer is not well-formed Thrift")]
+    Malformed,
+    #[error("a field of the footer has the wrong type")]
+    WrongType,
+    #[error("the footer is nested too deeply")]
+    TooDeep,
+    #[error("a group of the schema claims more children than there are")]
+    TooManyChildren,
+    #[error("the schema is nested more than 100 levels deep")]
+    SchemaTooDeep,
+}
 
-pub fn check(footer: &[u8]) -> Result<(), Rejection> {
-    let mut walk = Walk { rest: footer, decoded: 0, path_bytes: 0, row_groups: 0 };
-    walk.fields(FILE, |walk, id, type_, shape| match id {
-        2 => walk.schema(),
-        _ => walk.value(type_, shape, 0).map(|length| walk.row_groups += if id == 4 { length } else { 0 }),
-    })
-    .map_err(Rejection::corrupt)?;
+/// Rejects a footer that is malformed, or that would take too much memory to decode.
+pub fn check(footer: &[u8]) -> Result<(), PackRejection> {
+    let mut scanner = ThriftScanner { rest: footer, decoded: 0, path_bytes: 0, row_groups: 0 };
+    scanner
+        .fields(FILE, |scanner, id, type_, shape| match id {
+            2 => scanner.schema(),
+            _ => scanner.value(type_, shape, 0).map(|length| scanner.row_groups += if id == 4 { length } else { 0 }),
+        })
+        .map_err(|error| PackRejection::corrupt(error.to_string()))?;
     // Each row group's entry names each column by its whole path.
-    let decoded = walk.decoded.saturating_add(walk.path_bytes.saturating_mul(walk.row_groups + 2));
+    let decoded = scanner.decoded.saturating_add(scanner.path_bytes.saturating_mul(scanner.row_groups + 2));
     if decoded > (footer.len() as u64 * EXPANSION + (1 << 20)).min(MAX_DECODED_BYTES) {
-        return Err(Rejection::new(
-            Fault::FooterTooLarge,
+        return Err(PackRejection::new(
+            RejectionKind::FooterTooLarge,
             format!("decoding the footer would take {} MiB", decoded >> 20),
         ));
     }
     Ok(())
 }
 
-struct Walk<'a> {
+/// Reads through a footer's Thrift encoding without keeping any value, and estimates what decoding it would take.
+struct ThriftScanner<'a> {
     rest: &'a [u8],
     /// An estimate of the memory that decoding all so far takes.
     decoded: u64,
@@ -75,10 +92,8 @@ struct Walk<'a> {
     row_groups: u64,
 }
 
-type Walked<T> = Result<T, &'static str>;
-
 /// Whether a type as declared on the wire is read in the same way as `shape`.
-fn fits(type_: u8, shape: Shape) -> bool {
+fn fits(type_: u8, shape: ThriftType) -> bool {
     matches!(
         (type_, shape),
         (_, Unknown)
@@ -96,16 +111,20 @@ fn unzigzag(number: u64) -> i64 {
     (number >> 1).cast_signed() ^ -(number & 1).cast_signed()
 }
 
-impl Walk<'_> {
-    fn byte(&mut self) -> Walked<u8> {
-        self.rest.split_off_first().copied().ok_or(MALFORMED)
+impl ThriftScanner<'_> {
+    fn byte(&mut self) -> Result<u8, ThriftError> {
+        self.rest.split_off_first().copied().ok_or(ThriftError::Malformed)
     }
 
-    fn skip(&mut self, bytes: u64) -> Walked<u64> {
-        usize::try_from(bytes).ok().and_then(|bytes| self.rest.split_off(..bytes)).map(|_| bytes).ok_or(MALFORMED)
+    fn skip(&mut self, bytes: u64) -> Result<u64, ThriftError> {
+        usize::try_from(bytes)
+            .ok()
+            .and_then(|bytes| self.rest.split_off(..bytes))
+            .map(|_| bytes)
+            .ok_or(ThriftError::Malformed)
     }
 
-    fn varint(&mut self) -> Walked<u64> {
+    fn varint(&mut self) -> Result<u64, ThriftError> {
         let mut number = 0;
         for shift in (0..64).step_by(7) {
             let byte = self.byte()?;
@@ -114,23 +133,23 @@ impl Walk<'_> {
                 return Ok(number);
             }
         }
-        Err(MALFORMED)
+        Err(ThriftError::Malformed)
     }
 
     /// The length of a list, and the type of its elements.
-    fn list(&mut self, element: Shape) -> Walked<(u64, u8)> {
+    fn list(&mut self, element: ThriftType) -> Result<(u64, u8), ThriftError> {
         let header = self.byte()?;
         let length = if header >> 4 == 15 { self.varint()? } else { (header >> 4).into() };
         let is_sound = length == 0 || (length <= self.rest.len() as u64 && fits(header & 15, element));
-        is_sound.then_some((length, header & 15)).ok_or(MALFORMED)
+        is_sound.then_some((length, header & 15)).ok_or(ThriftError::Malformed)
     }
 
     /// Hands each field of a struct to `read`, with its id, its declared type and its known shape.
     fn fields(
         &mut self,
-        shapes: &[Shape],
-        mut read: impl FnMut(&mut Self, i16, u8, Shape) -> Walked<()>,
-    ) -> Walked<()> {
+        shapes: &[ThriftType],
+        mut read: impl FnMut(&mut Self, i16, u8, ThriftType) -> Result<(), ThriftError>,
+    ) -> Result<(), ThriftError> {
         self.decoded += STRUCT_BYTES;
         let mut id = 0i16;
         loop {
@@ -140,20 +159,20 @@ impl Walk<'_> {
                 (_, 0) => unzigzag(self.varint()?).try_into().ok(),
                 (_, delta) => id.checked_add(delta.into()),
             }
-            .ok_or(MALFORMED)?;
+            .ok_or(ThriftError::Malformed)?;
             let shape =
                 usize::try_from(id).ok().and_then(|id| shapes.get(id.checked_sub(1)?)).copied().unwrap_or(Unknown);
             if !fits(header & 15, shape) {
-                return Err("a field of the footer has the wrong type");
+                return Err(ThriftError::WrongType);
             }
             read(self, id, header & 15, shape)?;
         }
     }
 
-    /// Passes over one value. Gives a number as it is encoded, or the length of a string or a list.
-    fn value(&mut self, type_: u8, shape: Shape, depth: usize) -> Walked<u64> {
+    /// Passes over one value. Returns a number as it is encoded, or the length of a string or a list.
+    fn value(&mut self, type_: u8, shape: ThriftType, depth: usize) -> Result<u64, ThriftError> {
         match type_ {
-            _ if depth > MAX_NESTING => Err("the footer is nested too deeply"),
+            _ if depth > MAX_NESTING => Err(ThriftError::TooDeep),
             1 | 2 => Ok(0),
             3 => self.skip(1),
             4..=6 => self.varint(),
@@ -169,21 +188,23 @@ impl Walk<'_> {
             }
             12 => {
                 let shapes = if let Struct(shapes) = shape { shapes } else { &[] };
-                self.fields(shapes, |walk, _, type_, shape| walk.value(type_, shape, depth + 1).map(drop)).map(|()| 0)
+                self.fields(shapes, |scanner, _, type_, shape| scanner.value(type_, shape, depth + 1).map(drop))
+                    .map(|()| 0)
             }
-            _ => Err(MALFORMED),
+            _ => Err(ThriftError::Malformed),
         }
     }
 
     /// The schema is a tree, written as a list in which each node says how many children follow it.
-    fn schema(&mut self) -> Walked<()> {
+    fn schema(&mut self) -> Result<(), ThriftError> {
         let (length, _) = self.list(Struct(SCHEMA_ELEMENT))?;
         // For each group that is open: how many children are to come, and the bytes of its path.
         let mut open: Vec<(u64, u64)> = Vec::new();
         for after in (0..length).rev() {
-            let (mut name, mut children) = (0, 0);
-            self.fields(SCHEMA_ELEMENT, |walk, id, type_, shape| {
-                match (id, walk.value(type_, shape, 1)?) {
+            let mut name = 0;
+            let mut children = 0;
+            self.fields(SCHEMA_ELEMENT, |scanner, id, type_, shape| {
+                match (id, scanner.value(type_, shape, 1)?) {
                     (4, length) => name = length,
                     (5, count) => children = unzigzag(count),
                     _ => {}
@@ -191,7 +212,7 @@ impl Walk<'_> {
                 Ok(())
             })?;
             let children = u64::try_from(children).ok().filter(|children| *children <= after);
-            let children = children.ok_or("a group of the schema claims more children than there are")?;
+            let children = children.ok_or(ThriftError::TooManyChildren)?;
             let path = open.last_mut().map_or(0, |(to_come, path)| {
                 *to_come -= 1;
                 *path + name + ELEMENT_BYTES
@@ -203,7 +224,7 @@ impl Walk<'_> {
             }
             self.decoded += children * ELEMENT_BYTES;
             if open.len() > MAX_SCHEMA_DEPTH {
-                return Err("the schema is nested more than 100 levels deep");
+                return Err(ThriftError::SchemaTooDeep);
             }
             while open.pop_if(|(to_come, _)| *to_come == 0).is_some() {}
         }

@@ -14,12 +14,12 @@ use serde_json::json;
 use super::*;
 use crate::simulate::seeded;
 
-fn index(format: Format, bytes: &[u8], user_metadata: BTreeMap<String, String>) -> Result<Index, Rejection> {
-    let head = Head {
+fn index(format: Format, bytes: &[u8], user_metadata: BTreeMap<String, String>) -> Result<PackIndex, PackRejection> {
+    let head = ObjectHead {
         key: format!("a=b/{}.dmi-pack", samples::DMI_ID),
         size: bytes.len() as u64,
         user_metadata,
-        ..Head::default()
+        ..ObjectHead::default()
     };
     let reader = reader(format).unwrap();
     let place = locate(reader, &head, bytes)?;
@@ -96,7 +96,9 @@ fn bounds_follow_the_logical_type_and_unsound_ones_are_left_out() {
 #[test]
 fn a_broken_parquet_file_is_rejected_with_its_reason() {
     let good = samples::parquet(&[&[1]]);
-    let footer = locate(&parquet::Parquet, &Head { size: good.len() as u64, ..Head::default() }, &good).unwrap();
+    let footer =
+        locate(&parquet::ParquetReader, &ObjectHead { size: good.len() as u64, ..ObjectHead::default() }, &good)
+            .unwrap();
     // A schema of 100,000 groups, each the only child of the one before.
     let nested =
         [&b"\x15\x02\x19\xfc\xa1\x8d\x06"[..], &b"\x35\x00\x18\x01g\x15\x02\x00".repeat(100_000), b"\x48\x01c\x00\x00"]
@@ -117,7 +119,8 @@ fn a_broken_parquet_file_is_rejected_with_its_reason() {
     ] {
         assert!(parquet_refusal(&bytes).starts_with(expected), "{expected}: {}", parquet_refusal(&bytes));
     }
-    let huge = locate(&parquet::Parquet, &Head { size: 1 << 40, ..Head::default() }, b"\x01\0\0\x04PAR1");
+    let huge =
+        locate(&parquet::ParquetReader, &ObjectHead { size: 1 << 40, ..ObjectHead::default() }, b"\x01\0\0\x04PAR1");
     assert!(huge.unwrap_err().to_string().starts_with("FooterTooLarge"));
 }
 
@@ -179,7 +182,7 @@ proptest! {
     #[test]
     fn no_damage_to_a_parquet_footer_panics_or_yields_a_range_outside_the_file(edits in vec(any::<(sample::Index, u8, bool)>(), 1..4)) {
         let good = samples::parquet(&[&[1, 2], &[3]]);
-        let place = locate(&parquet::Parquet, &Head { size: good.len() as u64, ..Head::default() }, &good).unwrap();
+        let place = locate(&parquet::ParquetReader, &ObjectHead { size: good.len() as u64, ..ObjectHead::default() }, &good).unwrap();
         let (data, footer) = good[..place.end as usize].split_at(place.start as usize);
         let bytes = [data, &with_footer(&damage(footer.to_vec(), &edits))[4..]].concat();
         for entry in index(Format::Parquet, &bytes, BTreeMap::new()).into_iter().flat_map(|index| index.entries) {

@@ -1,18 +1,19 @@
-//! Looks at one object, and says what its row should be.
+//! The stage of a pass that looks at one object. It sends a HEAD, reads and decodes the footer if the object has
+//! changed, and returns the row that the catalog should have.
 
 use std::ops::Range;
 
 use bytes::Bytes;
 use serde_json::json;
 
-use super::{Candidate, FoundBy, Session, is_directory_marker};
+use super::{CandidateKey, FoundBy, IndexingContext, is_directory_marker};
 use crate::{
     api::PackReason,
-    connect::s3::{Head, Miss},
+    connect::s3::{ObjectError, ObjectHead, S3Error},
     controllers::pack::{
-        Failure,
-        catalog::{Known, Row, State},
-        format::{self, Index, Reader, Rejection, Reserved},
+        PackError,
+        catalog::{CatalogRow, RowState, RowSummary},
+        format::{self, FooterReader, PackIndex, PackRejection, Reserved},
     },
 };
 
@@ -22,66 +23,67 @@ const TAIL_BYTES: u64 = 64 << 10;
 const READS: usize = 3;
 /// After so many requests in a row without an answer, the bucket itself is asked. If it is silent
 /// too, waiting out a timeout for each remaining pack would only delay the next pass.
-const MAX_SILENCES: usize = 64;
+const MAX_UNANSWERED: usize = 64;
 
 /// A row to write, and the share of the footer budget that its entries take up until then.
-pub(super) struct Change {
-    pub row: Row,
+pub(super) struct RowChange {
+    pub row: CatalogRow,
     pub reserved: Option<Reserved>,
 }
 
-enum NoIndex {
-    Rejected(Rejection),
-    Miss(Miss),
+/// Why a footer gave no index: it is not valid, or it could not be read.
+enum FooterError {
+    Rejected(PackRejection),
+    Unreadable(ObjectError),
 }
 
-impl Session<'_> {
-    /// A pack's own failure goes into the ledger. Only one that dooms the whole pass is returned.
-    pub(super) async fn examine(&self, candidate: Candidate, version: i64) -> Result<Option<Change>, Failure> {
-        let mut result = self.look(&candidate, version).await;
+impl IndexingContext<'_> {
+    /// Returns the row to write, if it has changed. A failure of this one pack is only counted. An error is returned
+    /// when the whole pass cannot go on.
+    pub(super) async fn examine(&self, candidate: CandidateKey, version: i64) -> Result<Option<RowChange>, PackError> {
+        let mut result = self.read_row(&candidate, version).await;
         for _ in 1..READS {
-            if matches!(result, Err(Miss::Changed)) {
-                result = self.look(&candidate, self.catalog.clock().await?).await;
+            if matches!(result, Err(ObjectError::Changed)) {
+                result = self.read_row(&candidate, self.catalog.clock().await?).await;
             }
         }
-        if matches!(result, Err(Miss::Gone))
+        if matches!(result, Err(ObjectError::Gone))
             && candidate.found_by == FoundBy::Notification
             && !self.store.has_bucket().await.unwrap_or(false)
         {
-            result = Err(Miss::Refused(Failure::new(
-                PackReason::HeadFailed,
-                "HEAD says 404, and so does the bucket itself",
-            )));
+            result = Err(ObjectError::Refused(S3Error::NoBucket));
         }
-        let silences = self.ledger.silences(matches!(result, Err(Miss::Silent(_))));
+        let unanswered = self.progress.count_unanswered(matches!(result, Err(ObjectError::NoAnswer(_))));
         let failure = match result {
             Ok(change) => return Ok(change),
-            Err(Miss::Gone) => {
-                let row =
-                    candidate.row.filter(|row| candidate.found_by != FoundBy::Listing && row.state != State::Missing);
-                return Ok(row.map(|row| Change { row: missing(row, version), reserved: None }));
+            Err(ObjectError::Gone) => {
+                let row = candidate
+                    .row
+                    .filter(|row| candidate.found_by != FoundBy::Listing && row.state != RowState::Missing);
+                return Ok(row.map(|row| RowChange { row: missing(row, version), reserved: None }));
             }
-            Err(Miss::Changed) => {
-                Failure::new(PackReason::IndexFailed, "it was overwritten each time that it was read")
+            Err(ObjectError::Changed) => {
+                PackError::new(PackReason::IndexFailed, "it was overwritten each time that it was read")
             }
-            Err(Miss::Archived) => Failure::new(PackReason::HeadFailed, "HEAD says that it is archived"),
-            Err(Miss::Refused(failure) | Miss::Silent(failure)) => failure,
+            Err(ObjectError::Archived) => PackError::new(PackReason::HeadFailed, "HEAD says that it is archived"),
+            Err(ObjectError::Refused(error) | ObjectError::NoAnswer(error)) => error.into(),
         };
-        self.ledger.failed(&candidate.key, &failure);
+        self.progress.count_failed(&candidate.key, &failure);
         let is_store_down =
-            silences > 0 && silences.is_multiple_of(MAX_SILENCES) && self.store.has_bucket().await.is_none();
+            unanswered > 0 && unanswered.is_multiple_of(MAX_UNANSWERED) && self.store.has_bucket().await.is_none();
         if is_store_down { Err(failure) } else { Ok(None) }
     }
 
-    async fn look(&self, candidate: &Candidate, version: i64) -> Result<Option<Change>, Miss> {
-        let (head, format) = (self.store.head(&candidate.key).await?, self.spec.format);
+    async fn read_row(&self, candidate: &CandidateKey, version: i64) -> Result<Option<RowChange>, ObjectError> {
+        let head = self.store.head(&candidate.key).await?;
+        let format = self.spec.format;
         if is_directory_marker(&head.key, head.size) {
-            return Err(Miss::Gone);
+            return Err(ObjectError::Gone);
         }
         if let Some(row) =
-            candidate.row.as_ref().filter(|row| row.is_settled_for(head.etag(), head.size, head.last_modified, format))
+            candidate.row.as_ref().filter(|row| row.is_up_to_date(head.etag(), head.size, head.last_modified, format))
         {
-            self.ledger.stands(&row.key, row.state, &row.reason);
+            self.progress.count_unchanged(&row.key, row.state, &row.reason);
             return Ok(None);
         }
         let read = match format::reader(format) {
@@ -91,12 +93,12 @@ impl Session<'_> {
             None => Ok((None, None)),
         };
         let (state, reason, (index, reserved)) = match read {
-            Ok(read) => (State::Indexed, String::new(), read),
-            Err(NoIndex::Rejected(rejection)) => (State::Rejected, rejection.to_string(), (None, None)),
-            Err(NoIndex::Miss(Miss::Archived)) => (State::Archived, String::new(), (None, None)),
-            Err(NoIndex::Miss(miss)) => return Err(miss),
+            Ok(read) => (RowState::Indexed, String::new(), read),
+            Err(FooterError::Rejected(rejection)) => (RowState::Rejected, rejection.to_string(), (None, None)),
+            Err(FooterError::Unreadable(ObjectError::Archived)) => (RowState::Archived, String::new(), (None, None)),
+            Err(FooterError::Unreadable(miss)) => return Err(miss),
         };
-        let known = Known {
+        let summary = RowSummary {
             key: head.key.clone(),
             etag: head.etag().to_owned(),
             size: head.size,
@@ -105,28 +107,32 @@ impl Session<'_> {
             reason,
             format: format.as_str().to_owned(),
         };
-        if candidate.row.as_ref() == Some(&known) {
+        if candidate.row.as_ref() == Some(&summary) {
             return Ok(None);
         }
         let mut metadata = json!({"user": head.user_metadata});
-        let (records, entries) = index.map_or((None, Vec::new()), |Index { records, summary, entries }| {
-            summary.into_iter().for_each(|(name, value)| metadata[name] = value);
+        let (records, entries) = index.map_or((None, Vec::new()), |PackIndex { records, summary: fields, entries }| {
+            fields.into_iter().for_each(|(name, value)| metadata[name] = value);
             (Some(records), entries)
         });
-        Ok(Some(Change {
-            row: Row { known, records, metadata: format::storable(&metadata), entries, version },
+        Ok(Some(RowChange {
+            row: CatalogRow { summary, records, metadata: format::storable(&metadata), entries, version },
             reserved,
         }))
     }
 
-    async fn read_footer(&self, reader: &'static dyn Reader, head: &Head) -> Result<(Index, Reserved), NoIndex> {
+    async fn read_footer(
+        &self,
+        reader: &'static dyn FooterReader,
+        head: &ObjectHead,
+    ) -> Result<(PackIndex, Reserved), FooterError> {
         let read = async |range: Range<u64>| match range.is_empty() {
             true => Ok(Bytes::new()),
-            false => self.store.read(head, range).await.map_err(NoIndex::Miss),
+            false => self.store.read(head, range).await.map_err(FooterError::Unreadable),
         };
         let tail_start = head.size.saturating_sub(TAIL_BYTES);
         let tail = read(tail_start..head.size).await?;
-        let place = format::locate(reader, head, &tail).map_err(NoIndex::Rejected)?;
+        let place = format::locate(reader, head, &tail).map_err(FooterError::Rejected)?;
         let (footer, _downloaded) = match place.start.checked_sub(tail_start) {
             Some(start) => (tail.slice(start as usize..(place.end - tail_start) as usize), None),
             None => {
@@ -134,18 +140,22 @@ impl Session<'_> {
                 (read(place).await?, Some(downloaded))
             }
         };
-        let (head, reserved) = (head.clone(), self.footers.decode(footer.len() as u64).await);
+        let head = head.clone();
+        let reserved = self.footers.decode(footer.len() as u64).await;
         let decoded = tokio::task::spawn_blocking(move || {
             reader.decode(&head, &footer, &tail).map(|index| {
                 let kept = index.keep(reserved);
                 (index, kept)
             })
         });
-        decoded.await.unwrap_or_else(|_| Err(Rejection::corrupt("it cannot be decoded"))).map_err(NoIndex::Rejected)
+        decoded
+            .await
+            .unwrap_or_else(|_| Err(PackRejection::corrupt("it cannot be decoded")))
+            .map_err(FooterError::Rejected)
     }
 }
 
-fn missing(row: Known, version: i64) -> Row {
-    let known = Known { state: State::Missing, reason: String::new(), ..row };
-    Row { known, records: None, metadata: "{}".to_owned(), entries: Vec::new(), version }
+fn missing(row: RowSummary, version: i64) -> CatalogRow {
+    let summary = RowSummary { state: RowState::Missing, reason: String::new(), ..row };
+    CatalogRow { summary, records: None, metadata: "{}".to_owned(), entries: Vec::new(), version }
 }

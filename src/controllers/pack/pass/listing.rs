@@ -10,13 +10,13 @@ use futures::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::mpsc::Sender;
 
-use super::{Candidate, FoundBy, Session, is_directory_marker};
+use super::{CandidateKey, FoundBy, IndexingContext, is_directory_marker};
 use crate::{
     api::PackReason,
-    connect::s3::Listed,
+    connect::s3::ListedObject,
     controllers::pack::{
-        Failure,
-        catalog::{Known, SCAN_ROWS, State},
+        PackError,
+        catalog::{RowState, RowSummary, SCAN_ROWS},
     },
 };
 
@@ -24,63 +24,65 @@ const MAX_RANGES: usize = 16;
 /// Each range reads one page past its end, so smaller ones would not pay.
 const MIN_PAGES_PER_RANGE: usize = 2;
 const PASSES_IN_RANGES: u32 = 9;
-const MAX_LANDMARKS: usize = 128;
+const MAX_SPLIT_CANDIDATES: usize = 128;
 /// Rows that were not listed are held until the listing is complete. Past this, the pass lists again for the rest.
 const MAX_UNLISTED_BYTES: usize = 8 << 20;
-/// A store may skip over many deleted keys without finding one, but tokens that go round must end.
+/// A store may skip over many deleted keys without finding one, but a listing whose tokens form a cycle must end.
 const MAX_IDLE_PAGES: usize = 10_000;
 
-/// Where to split the next listings of one bucket.
+/// The keys at which the next listings of one bucket are split into ranges. It is kept between passes, in memory only.
 #[derive(Default)]
-pub struct Ranges {
+pub struct ListingSplits {
     splits: Vec<String>,
     uses_left: u32,
 }
 
-impl Ranges {
+impl ListingSplits {
     pub(super) fn take_splits(&mut self) -> Vec<String> {
         let Some(left) = self.uses_left.checked_sub(1) else { return Vec::new() };
         self.uses_left = left;
         self.splits.clone()
     }
 
-    pub(super) fn learn(&mut self, was_end_to_end: bool, found: &Found) {
+    /// Chooses new splits, if the listing went from end to end.
+    pub(super) fn update(&mut self, was_end_to_end: bool, found: &ListingResult) {
         if was_end_to_end {
-            let landmarks = if found.is_ordered { found.landmarks.as_slice() } else { &[] };
-            let count = MAX_RANGES.min(landmarks.len() / MIN_PAGES_PER_RANGE);
-            self.splits = (1..count).map(|range| landmarks[range * landmarks.len() / count - 1].clone()).collect();
+            let split_candidates = if found.is_ordered { found.split_candidates.as_slice() } else { &[] };
+            let count = MAX_RANGES.min(split_candidates.len() / MIN_PAGES_PER_RANGE);
+            self.splits =
+                (1..count).map(|range| split_candidates[range * split_candidates.len() / count - 1].clone()).collect();
             self.uses_left = PASSES_IN_RANGES;
         }
     }
 }
 
 /// What a listing found, besides the candidates that it sent on.
-pub(super) struct Found {
+pub(super) struct ListingResult {
     pub is_ordered: bool,
     /// Rows whose keys it did not meet.
-    pub unlisted: Vec<Known>,
+    pub unlisted: Vec<RowSummary>,
     pub has_more_unlisted: bool,
     unlisted_bytes: usize,
     /// The last key of every `stride`th page.
-    landmarks: Vec<String>,
+    split_candidates: Vec<String>,
     stride: usize,
     pages: usize,
 }
 
-impl Found {
+impl ListingResult {
     fn note_page(&mut self, last_key: &str) {
         self.pages += 1;
         if self.pages.is_multiple_of(self.stride) {
-            self.landmarks.push(last_key.to_owned());
+            self.split_candidates.push(last_key.to_owned());
         }
-        if self.landmarks.len() == MAX_LANDMARKS {
-            self.landmarks = self.landmarks.drain(..).skip(1).step_by(2).collect();
+        if self.split_candidates.len() == MAX_SPLIT_CANDIDATES {
+            self.split_candidates = self.split_candidates.drain(..).skip(1).step_by(2).collect();
             self.stride *= 2;
         }
     }
 
-    fn note_unlisted(&mut self, row: Known) {
-        self.unlisted_bytes += size_of::<Known>() + row.key.len() + row.etag.len() + row.reason.len();
+    fn note_unlisted(&mut self, row: RowSummary) {
+        self.unlisted_bytes += size_of::<RowSummary>() + row.key.len() + row.etag.len() + row.reason.len();
         self.has_more_unlisted = self.unlisted_bytes > MAX_UNLISTED_BYTES;
         if !self.has_more_unlisted {
             self.unlisted.push(row);
@@ -88,31 +90,31 @@ impl Found {
     }
 }
 
-pub(super) struct Listing<'a> {
-    session: &'a Session<'a>,
-    found: Mutex<Found>,
+/// One listing of a bucket, as a whole or in key ranges that run side by side.
+pub(super) struct BucketListing<'a> {
+    context: &'a IndexingContext<'a>,
+    found: Mutex<ListingResult>,
 }
 
-impl<'a> Listing<'a> {
-    pub fn new(session: &'a Session<'a>) -> Self {
-        let (unlisted, landmarks) = (Vec::new(), Vec::new());
-        let found = Found {
+impl<'a> BucketListing<'a> {
+    pub fn new(context: &'a IndexingContext<'a>) -> Self {
+        let found = ListingResult {
             is_ordered: true,
-            unlisted,
+            unlisted: Vec::new(),
             has_more_unlisted: false,
             unlisted_bytes: 0,
-            landmarks,
+            split_candidates: Vec::new(),
             stride: 1,
             pages: 0,
         };
-        Self { session, found: Mutex::new(found) }
+        Self { context, found: Mutex::new(found) }
     }
 
-    pub fn finish(self) -> Found {
+    pub fn finish(self) -> ListingResult {
         self.found.into_inner()
     }
 
-    pub async fn run(&self, splits: &[String], candidates: Sender<Candidate>) -> Result<(), Failure> {
+    pub async fn run(&self, splits: &[String], candidates: Sender<CandidateKey>) -> Result<(), PackError> {
         let bounds: Vec<_> =
             iter::once(None).chain(splits.iter().map(|split| Some(split.as_str()))).chain([None]).collect();
         let ranges = bounds.array_windows().map(|[after, through]| self.range(*after, *through, &candidates));
@@ -124,12 +126,15 @@ impl<'a> Listing<'a> {
         &self,
         after: Option<&str>,
         through: Option<&str>,
-        candidates: &Sender<Candidate>,
-    ) -> Result<(), Failure> {
-        let Session { spec, store, .. } = self.session;
-        let (prefix, is_whole) = (&spec.source.prefix, after.is_none() && through.is_none());
+        candidates: &Sender<CandidateKey>,
+    ) -> Result<(), PackError> {
+        let IndexingContext { spec, store, .. } = self.context;
+        let prefix = &spec.source.prefix;
+        let is_whole = after.is_none() && through.is_none();
         let mut page = store.list(prefix, after, None).await?;
-        let (mut reached, mut highest, mut idle_pages) = (after.unwrap_or_default().to_owned(), String::new(), 0);
+        let mut reached = after.unwrap_or_default().to_owned();
+        let mut highest = String::new();
+        let mut idle_pages = 0;
         loop {
             let keys = iter::once(&reached).chain(page.objects.iter().map(|object| &object.key));
             let is_ordered = {
@@ -143,10 +148,14 @@ impl<'a> Listing<'a> {
             }
             idle_pages += 1;
             if let Some(key) = page.objects.iter().map(|object| &object.key).max().filter(|key| **key > highest) {
-                (highest, idle_pages) = (key.clone(), 0);
+                highest = key.clone();
+                idle_pages = 0;
             }
             if idle_pages > MAX_IDLE_PAGES {
-                return Err(Failure::new(PackReason::ListFailed, "the store gives pages without end, and no new key"));
+                return Err(PackError::new(
+                    PackReason::ListFailed,
+                    "the store gives pages without end, and no new key",
+                ));
             }
 
             let last = page.objects.last().map_or_else(|| reached.clone(), |object| object.key.clone());
@@ -167,29 +176,30 @@ impl<'a> Listing<'a> {
                 tokio::join!(next, self.compare(objects, is_ordered.then_some((&reached, upto)), candidates));
             compared?;
             let Some(next) = next else { return Ok(()) };
-            (page, reached) = (next?, last);
+            page = next?;
+            reached = last;
         }
     }
 
     /// Sends on what is new or changed. `span` is the keys that the page accounts for, if it is in order.
     async fn compare(
         &self,
-        objects: Vec<Listed>,
+        objects: Vec<ListedObject>,
         span: Option<(&str, Option<&str>)>,
-        candidates: &Sender<Candidate>,
-    ) -> Result<(), Failure> {
-        let Session { spec, catalog, ledger, .. } = self.session;
+        candidates: &Sender<CandidateKey>,
+    ) -> Result<(), PackError> {
+        let IndexingContext { spec, catalog, progress, .. } = self.context;
         let mut rows = match span {
             Some((after, upto)) => self.rows_in(after, upto, &objects).await?,
             None => catalog.lookup(&objects.iter().map(|object| object.key.clone()).collect::<Vec<_>>()).await?,
         };
-        ledger.listed(objects.len());
-        for Listed { key, etag, size, last_modified } in objects {
+        progress.count_listed(objects.len());
+        for ListedObject { key, etag, size, last_modified } in objects {
             match rows.remove(&key) {
-                Some(row) if row.is_settled_for(&etag, size, last_modified, spec.format) => {
-                    ledger.stands(&key, row.state, &row.reason)
+                Some(row) if row.is_up_to_date(&etag, size, last_modified, spec.format) => {
+                    progress.count_unchanged(&key, row.state, &row.reason)
                 }
-                row => _ = candidates.send(Candidate { key, row, found_by: FoundBy::Listing }).await,
+                row => _ = candidates.send(CandidateKey { key, row, found_by: FoundBy::Listing }).await,
             }
         }
         Ok(())
@@ -200,17 +210,18 @@ impl<'a> Listing<'a> {
         &self,
         after: &str,
         upto: Option<&str>,
-        objects: &[Listed],
-    ) -> Result<HashMap<String, Known>, Failure> {
-        let Session { spec, catalog, .. } = self.session;
-        let (mut after, mut listed) = (after.to_owned(), HashMap::new());
+        objects: &[ListedObject],
+    ) -> Result<HashMap<String, RowSummary>, PackError> {
+        let IndexingContext { spec, catalog, .. } = self.context;
+        let mut after = after.to_owned();
+        let mut listed = HashMap::new();
         loop {
             let rows = catalog.scan(&spec.source.prefix, &after, upto).await?;
             let more_after = rows.get(SCAN_ROWS - 1).map(|last| last.key.clone());
             for row in rows {
                 if objects.binary_search_by(|object| object.key.cmp(&row.key)).is_ok() {
                     listed.insert(row.key.clone(), row);
-                } else if row.state != State::Missing && spec.covers(&row.key) {
+                } else if row.state != RowState::Missing && spec.covers(&row.key) {
                     self.found.lock().note_unlisted(row);
                 }
             }

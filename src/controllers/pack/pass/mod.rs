@@ -1,11 +1,12 @@
-//! A pass, as a stream in which listing, comparing, reading and writing overlap.
+//! A pass brings the catalog up to date with the bucket. It is a pipeline, in which listing, comparing, reading and
+//! writing all go on at once.
 //!
 //! ```text
 //! list ─► compare with the catalog ─► HEAD and read the footer ─► write in batches
 //!              └─ rows that were not listed ─► (once the listing is complete) HEAD ─┘
 //! ```
 //!
-//! Each arrow is bounded, so memory does not grow with the bucket.
+//! Each arrow is a bounded channel, so memory does not grow with the bucket.
 
 mod examine;
 mod listing;
@@ -16,17 +17,17 @@ use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
-use self::listing::Listing;
+use self::listing::BucketListing;
 pub use self::{
-    listing::Ranges,
-    progress::{Ledger, Report},
+    listing::ListingSplits,
+    progress::{PassProgress, PassReport},
 };
 use super::{
-    Failure,
-    catalog::{Catalog, Known},
+    PackError,
+    catalog::{CatalogClient, RowSummary},
     format::FooterBudget,
 };
-use crate::{api::PackReconcileSpec, connect::s3::Store};
+use crate::{api::PackReconcileSpec, connect::s3::BucketClient};
 
 /// Objects that are examined at once.
 const CONCURRENCY: usize = 32;
@@ -34,40 +35,41 @@ const CONCURRENCY: usize = 32;
 const PER_VERSION: usize = 64;
 const QUEUE: usize = 1000;
 
-/// A bucket and a catalog, open for one pass or one notification.
-pub struct Session<'a> {
+/// All that one pass or one notification works with: an open bucket, an open catalog, and where progress is counted.
+pub struct IndexingContext<'a> {
     pub spec: &'a PackReconcileSpec,
-    pub store: Store,
-    pub catalog: Box<dyn Catalog>,
+    pub store: BucketClient,
+    pub catalog: Box<dyn CatalogClient>,
     pub footers: &'a FooterBudget,
-    pub ledger: &'a Ledger,
+    pub progress: &'a PassProgress,
 }
 
 /// A key whose row may be out of date.
-struct Candidate {
+struct CandidateKey {
     key: String,
-    row: Option<Known>,
+    row: Option<RowSummary>,
     found_by: FoundBy,
 }
 
 /// How a key came up, which decides what a 404 for it shows.
 #[derive(Clone, Copy, PartialEq)]
 enum FoundBy {
-    /// Nothing yet: the listing is not complete.
+    /// The listing named it. A 404 shows nothing yet, because the listing is not complete.
     Listing,
-    /// That it is gone: a complete listing lacked it.
+    /// A complete listing lacked it, so a 404 shows that it is gone.
     Absence,
-    /// That it is gone, unless it is the bucket that is. No listing has shown the bucket to be there.
+    /// A notification named it. A 404 shows that it is gone only if the bucket itself is there.
     Notification,
 }
 
-impl Session<'_> {
-    /// Gives a note for the status. Packs that failed are in the ledger, and do not stop the others.
-    pub async fn pass(&self, ranges: &Mutex<Ranges>) -> Result<String, Failure> {
+impl IndexingContext<'_> {
+    /// Runs a whole pass, and returns a note for the status. A pack that fails is counted in `progress`, and does not
+    /// stop the others.
+    pub async fn pass(&self, ranges: &Mutex<ListingSplits>) -> Result<String, PackError> {
         let mut splits = ranges.lock().take_splits();
         loop {
-            self.ledger.begin_listing();
-            let listing = Listing::new(self);
+            self.progress.begin_listing();
+            let listing = BucketListing::new(self);
             self.process(|candidates| listing.run(&splits, candidates)).await?;
             let found = listing.finish();
             if !found.is_ordered && !splits.is_empty() {
@@ -75,23 +77,25 @@ impl Session<'_> {
                 splits.clear();
                 continue;
             }
-            ranges.lock().learn(splits.is_empty(), &found);
-            self.ledger.complete_listing();
+            ranges.lock().update(splits.is_empty(), &found);
+            self.progress.complete_listing();
             if !found.is_ordered {
                 return Ok("the store does not list keys in order, so passes mark no row as missing".to_owned());
             }
-            let missing_before = self.ledger.tally().missing;
-            let absent = |row: Known| Candidate { key: row.key.clone(), row: Some(row), found_by: FoundBy::Absence };
+            let missing_before = self.progress.tally().missing;
+            let absent =
+                |row: RowSummary| CandidateKey { key: row.key.clone(), row: Some(row), found_by: FoundBy::Absence };
             self.process_all(found.unlisted.into_iter().map(absent)).await?;
-            if !found.has_more_unlisted || self.ledger.tally().missing == missing_before {
+            if !found.has_more_unlisted || self.progress.tally().missing == missing_before {
                 return Ok(String::new());
             }
         }
     }
 
-    pub async fn look_at(&self, keys: Vec<String>) -> Result<(), Failure> {
+    /// Brings the rows of the keys that a notification named up to date.
+    pub async fn look_at(&self, keys: Vec<String>) -> Result<(), PackError> {
         let mut rows = self.catalog.lookup(&keys).await?;
-        self.process_all(keys.into_iter().map(|key| Candidate {
+        self.process_all(keys.into_iter().map(|key| CandidateKey {
             row: rows.remove(&key),
             key,
             found_by: FoundBy::Notification,
@@ -99,15 +103,15 @@ impl Session<'_> {
         .await
     }
 
-    /// Those that this marks as missing are looked at once more. The same bytes may have been
-    /// uploaded again meanwhile, by someone who then found the row right and so wrote nothing.
-    async fn process_all(&self, all: impl Iterator<Item = Candidate>) -> Result<(), Failure> {
+    /// Processes the candidates, and then looks once more at those that it marked as missing. The same bytes may have
+    /// been uploaded again meanwhile, and whoever was notified of that found the row correct and wrote nothing.
+    async fn process_all(&self, all: impl Iterator<Item = CandidateKey>) -> Result<(), PackError> {
         self.process_each(all).await?;
-        let marked = self.ledger.take_marked_missing().into_iter();
-        self.process_each(marked.map(|key| Candidate { key, row: None, found_by: FoundBy::Absence })).await
+        let marked = self.progress.take_marked_missing().into_iter();
+        self.process_each(marked.map(|key| CandidateKey { key, row: None, found_by: FoundBy::Absence })).await
     }
 
-    async fn process_each(&self, all: impl Iterator<Item = Candidate>) -> Result<(), Failure> {
+    async fn process_each(&self, all: impl Iterator<Item = CandidateKey>) -> Result<(), PackError> {
         let send = |candidates: mpsc::Sender<_>| async move {
             for candidate in all {
                 _ = candidates.send(candidate).await;
@@ -119,11 +123,12 @@ impl Session<'_> {
 
     /// Examines what `find` sends, and writes what has changed. If `find` fails, what it had sent
     /// by then is still indexed.
-    async fn process<F>(&self, find: impl FnOnce(mpsc::Sender<Candidate>) -> F) -> Result<(), Failure>
+    async fn process<F>(&self, find: impl FnOnce(mpsc::Sender<CandidateKey>) -> F) -> Result<(), PackError>
     where
-        F: Future<Output = Result<(), Failure>>,
+        F: Future<Output = Result<(), PackError>>,
     {
-        let ((found, candidates), (changed, changes)) = (mpsc::channel(QUEUE), mpsc::channel(QUEUE));
+        let (found, candidates) = mpsc::channel(QUEUE);
+        let (changed, changes) = mpsc::channel(QUEUE);
         let (versioned, mut to_examine) = mpsc::channel(CONCURRENCY);
         let examine = async move {
             let changed = &changed;
@@ -137,16 +142,21 @@ impl Session<'_> {
             .await
         };
         let find = find(found);
-        tokio::try_join!(async { Ok(find.await) }, self.stamp(candidates, versioned), examine, self.write_all(changes))?
-            .0
+        tokio::try_join!(
+            async { Ok(find.await) },
+            self.assign_versions(candidates, versioned),
+            examine,
+            self.write_all(changes)
+        )?
+        .0
     }
 
     /// Gives each candidate a version from before its HEAD, so that a writer who saw the object earlier loses.
-    async fn stamp(
+    async fn assign_versions(
         &self,
-        mut candidates: mpsc::Receiver<Candidate>,
-        versioned: mpsc::Sender<(Candidate, i64)>,
-    ) -> Result<(), Failure> {
+        mut candidates: mpsc::Receiver<CandidateKey>,
+        versioned: mpsc::Sender<(CandidateKey, i64)>,
+    ) -> Result<(), PackError> {
         let mut some = Vec::new();
         while candidates.recv_many(&mut some, PER_VERSION).await > 0 {
             let version = self.catalog.clock().await?;

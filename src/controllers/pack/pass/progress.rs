@@ -1,139 +1,148 @@
-//! Keeps count of what a pass does, and turns that into its report.
+//! Counts what a pass does while it runs. The reconcile reads the counts to show progress, and at the end they become
+//! the pass's report.
 
 use parking_lot::Mutex;
 
 use crate::{
     api::{PackReason, Problem, Tally, text},
-    controllers::pack::{Failure, catalog::State, metrics::PackMetrics},
+    controllers::pack::{PackError, catalog::RowState, metrics::PackMetrics},
 };
 
 const MAX_PROBLEMS: usize = 10;
 
 /// How a pass ended.
-pub struct Report {
+pub struct PassReport {
     pub tally: Tally,
     /// Known only after a complete listing.
-    pub totals: Option<Totals>,
+    pub totals: Option<PackTotals>,
     pub problems: Vec<Problem>,
     /// A note, or why the pass is owed.
-    pub result: Result<String, Failure>,
+    pub result: Result<String, PackError>,
 }
 
-/// How the listed packs stand in the catalog.
+/// How many of the listed packs the catalog has as indexed, and how many as rejected.
 #[derive(Clone, Copy, Default)]
-pub struct Totals {
+pub struct PackTotals {
     pub packs: u64,
     pub rejected: u64,
 }
 
-pub struct Ledger {
+/// The progress of one pass, shared between the stages that add to it and the reconcile that reads it.
+pub struct PassProgress {
     metrics: PackMetrics,
     namespace: String,
-    book: Mutex<Book>,
+    counts: Mutex<PassCounts>,
 }
 
+/// The part of [`PassProgress`] that changes, kept under one lock.
 #[derive(Default)]
-struct Book {
+struct PassCounts {
     tally: Tally,
-    totals: Totals,
+    totals: PackTotals,
     is_listing_complete: bool,
     failures: Vec<Problem>,
     rejections: Vec<Problem>,
     marked_missing: Vec<String>,
     /// Requests in a row that the store did not answer.
-    silences: usize,
+    unanswered: usize,
 }
 
-impl Ledger {
+impl PassProgress {
     pub fn new(metrics: PackMetrics, namespace: String) -> Self {
-        Self { metrics, namespace, book: Mutex::default() }
+        Self { metrics, namespace, counts: Mutex::default() }
     }
 
     pub fn tally(&self) -> Tally {
-        self.book.lock().tally
+        self.counts.lock().tally
     }
 
     /// A pass may list more than once, and each listing meets every pack again.
     pub(super) fn begin_listing(&self) {
-        let mut book = self.book.lock();
-        *book = Book { tally: Tally { listed: 0, failed: 0, ..book.tally }, ..Book::default() };
+        let mut counts = self.counts.lock();
+        *counts = PassCounts { tally: Tally { listed: 0, failed: 0, ..counts.tally }, ..PassCounts::default() };
     }
 
     pub(super) fn complete_listing(&self) {
-        self.book.lock().is_listing_complete = true;
+        self.counts.lock().is_listing_complete = true;
     }
 
-    pub(super) fn listed(&self, count: usize) {
-        self.book.lock().tally.listed += count as u64;
+    pub(super) fn count_listed(&self, count: usize) {
+        self.counts.lock().tally.listed += count as u64;
     }
 
-    /// A pack whose row is up to date.
-    pub(super) fn stands(&self, key: &str, state: State, reason: &str) {
-        let mut book = self.book.lock();
+    /// Counts a pack whose row is up to date.
+    pub(super) fn count_unchanged(&self, key: &str, state: RowState, reason: &str) {
+        let mut counts = self.counts.lock();
         match state {
-            State::Indexed => book.totals.packs += 1,
-            State::Rejected => {
-                book.totals.rejected += 1;
-                keep_first(&mut book.rejections, key, PackReason::Rejected, reason);
+            RowState::Indexed => counts.totals.packs += 1,
+            RowState::Rejected => {
+                counts.totals.rejected += 1;
+                keep_first(&mut counts.rejections, key, PackReason::Rejected, reason);
             }
-            State::Missing => book.marked_missing.push(key.to_owned()),
-            State::Archived => {}
+            RowState::Missing => counts.marked_missing.push(key.to_owned()),
+            RowState::Archived => {}
         }
     }
 
-    pub(super) fn wrote(&self, key: &str, state: State, reason: &str) {
-        self.stands(key, state, reason);
+    /// Counts a pack whose row has just been written.
+    pub(super) fn count_written(&self, key: &str, state: RowState, reason: &str) {
+        self.count_unchanged(key, state, reason);
         self.metrics.pack(&self.namespace, state.as_str());
-        let tally = &mut self.book.lock().tally;
+        let tally = &mut self.counts.lock().tally;
         *match state {
-            State::Indexed => &mut tally.indexed,
-            State::Rejected => &mut tally.rejected,
-            State::Archived => &mut tally.archived,
-            State::Missing => &mut tally.missing,
+            RowState::Indexed => &mut tally.indexed,
+            RowState::Rejected => &mut tally.rejected,
+            RowState::Archived => &mut tally.archived,
+            RowState::Missing => &mut tally.missing,
         } += 1;
     }
 
     pub(super) fn take_marked_missing(&self) -> Vec<String> {
-        std::mem::take(&mut self.book.lock().marked_missing)
+        std::mem::take(&mut self.counts.lock().marked_missing)
     }
 
-    pub(super) fn failed(&self, key: &str, failure: &Failure) {
+    pub(super) fn count_failed(&self, key: &str, failure: &PackError) {
         self.metrics.pack(&self.namespace, "failed");
-        let mut book = self.book.lock();
-        book.tally.failed += 1;
-        keep_first(&mut book.failures, key, failure.reason, &failure.message);
+        let mut counts = self.counts.lock();
+        counts.tally.failed += 1;
+        keep_first(&mut counts.failures, key, failure.reason, &failure.message);
     }
 
-    /// Notes whether the store answered, and gives how many times in a row it has not.
-    pub(super) fn silences(&self, was_silent: bool) -> usize {
-        let mut book = self.book.lock();
-        book.silences = if was_silent { book.silences + 1 } else { 0 };
-        book.silences
+    /// Notes whether the store answered, and returns how many times in a row it has not.
+    pub(super) fn count_unanswered(&self, was_unanswered: bool) -> usize {
+        let mut counts = self.counts.lock();
+        counts.unanswered = if was_unanswered { counts.unanswered + 1 } else { 0 };
+        counts.unanswered
     }
 
     /// One pack that failed is enough to leave the pass unfinished.
-    pub fn report(&self, result: Result<String, Failure>) -> Report {
-        let book = self.book.lock();
-        let result = result.and_then(|note| match (book.failures.first(), book.tally.failed) {
+    pub fn report(&self, result: Result<String, PackError>) -> PassReport {
+        let counts = self.counts.lock();
+        let result = result.and_then(|note| match (counts.failures.first(), counts.tally.failed) {
             (None, _) => Ok(note),
             (Some(first), 1) => {
-                Err(Failure::new(first.reason, format!("pack {}: {}", shown(&first.key), first.message)))
+                Err(PackError::new(first.reason, format!("pack {}: {}", quoted(&first.key), first.message)))
             }
-            (Some(first), count) => Err(Failure::new(
+            (Some(first), count) => Err(PackError::new(
                 first.reason,
-                format!("{count} packs failed, such as {}: {}", shown(&first.key), first.message),
+                format!("{count} packs failed, such as {}: {}", quoted(&first.key), first.message),
             )),
         });
-        let problems = book.failures.iter().chain(&book.rejections).take(MAX_PROBLEMS).cloned().collect();
-        Report { tally: book.tally, totals: book.is_listing_complete.then_some(book.totals), problems, result }
+        let problems = counts.failures.iter().chain(&counts.rejections).take(MAX_PROBLEMS).cloned().collect();
+        PassReport {
+            tally: counts.tally,
+            totals: counts.is_listing_complete.then_some(counts.totals),
+            problems,
+            result,
+        }
     }
 }
 
-fn shown(key: &str) -> String {
+fn quoted(key: &str) -> String {
     format!("{:?}", text::excerpt(key, 160))
 }
 
-/// The first by key, so that the same problems give the same status in whatever order they are met.
+/// Keeps the problems with the lowest keys, so that the status does not depend on the order in which they were met.
 fn keep_first(problems: &mut Vec<Problem>, key: &str, reason: PackReason, message: &str) {
     let position = problems.partition_point(|problem| problem.key.as_str() < key);
     if position < MAX_PROBLEMS {

@@ -1,4 +1,5 @@
-//! One round of a trigger: counts its Executions, starts as many as there is room for, and records them.
+//! The rounds of a trigger. Each round counts the trigger's Executions, starts as many new ones as `maxActive` leaves
+//! room for, and records those in the catalog.
 
 use std::{
     collections::{BTreeMap, HashSet, VecDeque},
@@ -16,8 +17,8 @@ use crate::{
         self, Execution, ExecutionTemplateSpec, PackReason, PackReconcile, Phase, Trigger, TriggerStatus, marks, text,
     },
     controllers::pack::{
-        Failure, Indexer,
-        catalog::{Catalog, Started, Unstarted, Wanted},
+        Indexer, PackError,
+        catalog::{CatalogClient, PendingPack, StartedRun, TriggerFilter},
     },
     engine::{InvalidSpec, Plan},
     runs::{RunIndex, RunStarter, RunSummary},
@@ -27,10 +28,12 @@ const MAX_ACTIVE: u32 = 20;
 const MAX_STUCK: u32 = 100;
 const SUCCEEDED_TTL: api::Duration = api::Duration::from_secs(3600);
 /// Reading the queue goes through the whole table, so what was read is used for this long.
-const QUEUE_LASTS: Duration = Duration::from_secs(5);
+const QUEUE_MAX_AGE: Duration = Duration::from_secs(5);
 const REQUESTS_AT_ONCE: usize = 8;
 
-pub struct Rounds {
+/// Runs the rounds of one trigger, and holds what it remembers between them. All of that can be found again after a
+/// restart.
+pub struct TriggerWorker {
     indexer: Arc<Indexer>,
     runs: Arc<RunIndex>,
     starter: RunStarter,
@@ -38,11 +41,11 @@ pub struct Rounds {
     object: Arc<PackReconcile>,
     namespace: String,
     label: String,
-    catalog: Option<Box<dyn Catalog>>,
+    catalog: Option<Box<dyn CatalogClient>>,
     /// The template as it was last compiled, and what was wrong with it.
     checked: Option<(Arc<ExecutionTemplateSpec>, Option<InvalidSpec>)>,
     /// The newest of the pending packs, when they were read, and whether rows may have come since.
-    queue: VecDeque<Unstarted>,
+    queue: VecDeque<PendingPack>,
     read_at: Instant,
     may_have_grown: bool,
     status: TriggerStatus,
@@ -52,11 +55,7 @@ pub struct Rounds {
     recorded: HashSet<String>,
 }
 
-fn start_failed(problem: String) -> Failure {
-    Failure::new(PackReason::StartFailed, format!("cannot start an Execution: {problem}"))
-}
-
-impl Rounds {
+impl TriggerWorker {
     pub fn new(
         indexer: Arc<Indexer>,
         runs: Arc<RunIndex>,
@@ -95,7 +94,7 @@ impl Rounds {
         self.may_have_grown = true;
     }
 
-    /// Gives how the trigger stands, and whether the round failed.
+    /// Runs one round. Returns the trigger's status, and whether the round failed.
     pub async fn run(&mut self) -> (TriggerStatus, bool) {
         let result = self.try_run().await;
         let has_failed = result.is_err();
@@ -108,16 +107,17 @@ impl Rounds {
         (self.status.clone(), has_failed)
     }
 
-    /// Gives why it is paused, if it is.
-    async fn try_run(&mut self) -> Result<Option<Failure>, Failure> {
+    /// Returns why the trigger is paused, if it is.
+    async fn try_run(&mut self) -> Result<Option<PackError>, PackError> {
         let runs = self.count().await?;
         if self.object.spec.suspend {
-            return Ok(Some(Failure::new(PackReason::Suspended, "spec.suspend is true")));
+            return Ok(Some(PackError::new(PackReason::Suspended, "spec.suspend is true")));
         }
         self.record_earlier(&runs).await?;
-        let (pause, max_active) = (self.pause(), self.trigger.max_active.unwrap_or(MAX_ACTIVE));
+        let pause = self.pause();
+        let max_active = self.trigger.max_active.unwrap_or(MAX_ACTIVE);
         let room = if pause.is_some() { 0 } else { u64::from(max_active).saturating_sub(self.status.active) as usize };
-        let is_old = self.read_at.elapsed() > QUEUE_LASTS;
+        let is_old = self.read_at.elapsed() > QUEUE_MAX_AGE;
         let wants_more = room > 0 && self.status.pending > 0 && (is_old || self.queue.is_empty());
         if self.may_have_grown || wants_more {
             self.read_queue().await?;
@@ -129,11 +129,11 @@ impl Rounds {
         Ok(pause)
     }
 
-    async fn count(&mut self) -> Result<BTreeMap<String, Arc<RunSummary>>, Failure> {
+    async fn count(&mut self) -> Result<BTreeMap<String, Arc<RunSummary>>, PackError> {
         let runs = self.runs.triggered.members(&self.namespace, &self.label);
         self.unseen.retain(|name| !runs.contains_key(name));
         for name in self.unseen.clone() {
-            let execution = self.starter.get(&name).await.map_err(start_failed)?;
+            let execution = self.starter.get(&name).await?;
             if execution.is_none_or(|execution| {
                 execution.has_ended() || execution.labels().get(marks::TRIGGER) != Some(&self.label)
             }) {
@@ -146,37 +146,38 @@ impl Rounds {
         Ok(runs)
     }
 
-    fn pause(&mut self) -> Option<Failure> {
-        let (Trigger { suspend, max_stuck, .. }, stuck) = (&self.trigger, self.status.stuck);
+    fn pause(&mut self) -> Option<PackError> {
+        let Trigger { suspend, max_stuck, .. } = &self.trigger;
+        let stuck = self.status.stuck;
         if *suspend {
-            Some(Failure::new(PackReason::Suspended, "spec.trigger.suspend is true"))
+            Some(PackError::new(PackReason::Suspended, "spec.trigger.suspend is true"))
         } else if stuck >= max_stuck.unwrap_or(MAX_STUCK).into() {
             let selector = format!("{}={}", marks::TRIGGER, self.label);
             let message = format!(
                 "{stuck} of its Executions (-l {selector}) stand failed or tombstoned; \
                  wake them, or rerun and then delete them, or raise maxStuck"
             );
-            Some(Failure::new(PackReason::MaxStuck, message))
+            Some(PackError::new(PackReason::MaxStuck, message))
         } else {
-            self.template_fault()
+            self.template_problem()
         }
     }
 
-    /// A run that could only fail would use its pack up.
-    fn template_fault(&mut self) -> Option<Failure> {
+    /// Each version of a pack gets only one run, so none is started while the template is missing or invalid.
+    fn template_problem(&mut self) -> Option<PackError> {
         let name = &self.trigger.template;
         let Some(template) = self.runs.template(&self.namespace, name) else {
             let message = format!("ExecutionTemplate {name:?} does not exist in this namespace");
-            return Some(Failure::new(PackReason::TemplateMissing, message));
+            return Some(PackError::new(PackReason::TemplateMissing, message));
         };
         self.checked.take_if(|(checked, _)| !Arc::ptr_eq(checked, &template));
         let compile = || Plan::compile((&template.steps, &template.finally)).err();
         let check = || (template.clone(), tokio::task::block_in_place(compile));
         let invalid = self.checked.get_or_insert_with(check).1.as_ref()?;
-        Some(Failure::new(PackReason::TemplateInvalid, format!("ExecutionTemplate {name:?}: {invalid}")))
+        Some(PackError::new(PackReason::TemplateInvalid, format!("ExecutionTemplate {name:?}: {invalid}")))
     }
 
-    async fn catalog(&mut self) -> Result<&dyn Catalog, Failure> {
+    async fn catalog(&mut self) -> Result<&dyn CatalogClient, PackError> {
         let catalog = match self.catalog.take() {
             Some(catalog) => catalog,
             None => self.indexer.catalog(&self.object).await?,
@@ -184,25 +185,28 @@ impl Rounds {
         Ok(&**self.catalog.insert(catalog))
     }
 
-    async fn read_queue(&mut self) -> Result<(), Failure> {
-        let (object, trigger) = (self.object.clone(), self.trigger.clone());
+    async fn read_queue(&mut self) -> Result<(), PackError> {
+        let object = self.object.clone();
+        let trigger = self.trigger.clone();
         let since = trigger.since.map_or(0, |since| since.as_second());
-        let wanted = Wanted {
+        let wanted = TriggerFilter {
             prefix: &object.spec.source.prefix,
             suffix: object.spec.suffix(),
             since,
             template: &trigger.template,
         };
-        let (pending, queue) = self.catalog().await?.unstarted(&wanted).await?;
-        (self.status.pending, self.queue, self.read_at, self.may_have_grown) =
-            (pending, queue.into(), Instant::now(), false);
+        let (pending, queue) = self.catalog().await?.pending_packs(&wanted).await?;
+        self.status.pending = pending;
+        self.queue = queue.into();
+        self.read_at = Instant::now();
+        self.may_have_grown = false;
         Ok(())
     }
 
-    async fn start(&mut self, packs: Vec<Unstarted>) -> Result<(), Failure> {
+    async fn start(&mut self, packs: Vec<PendingPack>) -> Result<(), PackError> {
         let executions: Vec<_> = packs.iter().map(|pack| self.execution(pack)).collect();
         let template = &self.trigger.template;
-        let record = |(Unstarted { key, etag, .. }, execution): (_, &Execution)| Started {
+        let record = |(PendingPack { key, etag, .. }, execution): (_, &Execution)| StartedRun {
             key,
             etag,
             template: template.clone(),
@@ -213,7 +217,7 @@ impl Rounds {
         let starter = &self.starter;
         let starts =
             stream::iter(executions).map(|execution| starter.start(execution)).buffer_unordered(REQUESTS_AT_ONCE);
-        starts.try_collect::<()>().await.map_err(start_failed)?;
+        starts.try_collect::<()>().await?;
         self.catalog().await?.record(&started).await?;
         self.status.pending = self.status.pending.saturating_sub(started.len() as u64);
         self.status.active += started.len() as u64;
@@ -222,11 +226,11 @@ impl Rounds {
     }
 
     /// Records the starts that a crash or a failure has kept from being recorded, and takes the mark off all that are.
-    async fn record_earlier(&mut self, runs: &BTreeMap<String, Arc<RunSummary>>) -> Result<(), Failure> {
+    async fn record_earlier(&mut self, runs: &BTreeMap<String, Arc<RunSummary>>) -> Result<(), PackError> {
         let marked: Vec<_> = runs.iter().filter_map(|(name, run)| Some((name, run.unrecorded.as_ref()?))).collect();
         let started = |(name, (template, pack)): &(&String, &(String, Value))| {
             let text = |field: &str| pack[field].as_str().map(str::to_owned);
-            Some(Started {
+            Some(StartedRun {
                 key: text("key")?,
                 etag: text("etag")?,
                 template: template.clone(),
@@ -240,20 +244,17 @@ impl Rounds {
             self.recorded.extend(unrecorded.into_iter().map(|started| started.execution));
             self.may_have_grown = true;
         }
-        let (starter, names) = (&self.starter, Vec::from_iter(marked.iter().map(|(name, _)| (*name).clone())));
+        let starter = &self.starter;
+        let names = Vec::from_iter(marked.iter().map(|(name, _)| (*name).clone()));
         let unmark = |name: String| async move { starter.mark_recorded(&name).await };
-        stream::iter(names.clone())
-            .map(unmark)
-            .buffer_unordered(REQUESTS_AT_ONCE)
-            .try_collect::<()>()
-            .await
-            .map_err(start_failed)?;
+        stream::iter(names.clone()).map(unmark).buffer_unordered(REQUESTS_AT_ONCE).try_collect::<()>().await?;
         self.recorded.retain(|name| names.contains(name) || self.unseen.contains(name));
         Ok(())
     }
 
-    fn execution(&self, Unstarted { key, etag, size, records }: &Unstarted) -> Execution {
-        let (template, spec) = (&self.trigger.template, &self.object.spec);
+    fn execution(&self, PendingPack { key, etag, size, records }: &PendingPack) -> Execution {
+        let template = &self.trigger.template;
+        let spec = &self.object.spec;
         let bucket = &spec.source.bucket;
         let identity = json!([template, spec.catalog.table().table, bucket, key, etag]).to_string();
         let mut execution = Execution::from_template(&marks::derived(template, &identity), template);

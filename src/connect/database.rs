@@ -1,0 +1,29 @@
+//! What the connections to PostgreSQL and to ClickHouse have in common: where they go, and how they fail.
+
+use super::{EgressDenied, EgressGuard, tls::BadAuthority};
+
+/// How to reach a database.
+pub struct DatabaseAddress<'a> {
+    /// It holds the password, so no message may quote it.
+    pub url: &'a str,
+    /// A `ca.crt`, which takes the place of the system's certificates.
+    pub authority: Option<&'a str>,
+    pub guard: &'a EgressGuard,
+}
+
+/// Why no connection to a database was made.
+#[derive(Debug, thiserror::Error)]
+pub enum DatabaseConnectError {
+    #[error(transparent)]
+    Denied(#[from] EgressDenied),
+    #[error(transparent)]
+    BadAuthority(#[from] BadAuthority),
+    #[error("the Secret's url must be like {expected}")]
+    BadUrl { expected: &'static str },
+    #[error("the Secret's url must be like {expected} ({problem})")]
+    UnparsableUrl { expected: &'static str, problem: String },
+    #[error("sslmode must be disable, allow, prefer, require, verify-ca or verify-full")]
+    BadSslMode,
+    #[error("cannot connect to PostgreSQL at {host}:{port}: {problem}")]
+    PostgresUnreachable { host: String, port: u16, problem: String },
+}
