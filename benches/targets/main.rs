@@ -25,9 +25,11 @@ use futures::FutureExt;
 async fn main() {
     let parts = [
         ("floor", floor::measure().boxed_local()),
+        ("temporal", temporal::measure().boxed_local()),
         ("steps", steps::measure().boxed_local()),
         ("stuck", stuck::measure().boxed_local()),
         ("resting", resting::measure().boxed_local()),
+        ("rclone", packs::measure_beside_rclone().boxed_local()),
         ("bucket", packs::measure_bucket().boxed_local()),
         ("synthetic", packs::measure_synthetic().boxed_local()),
     ];

@@ -10,7 +10,7 @@ use futures::{StreamExt, stream};
 use reqwest::{Method, RequestBuilder};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::sync::watch;
+use tokio::{process::Command, sync::watch};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
@@ -112,10 +112,15 @@ impl Namespace {
         Self { name, client, path, kind, cluster, created: 0.into(), latest, _watch: watch }
     }
 
-    /// One that serves this namespace alone, and has listed it.
+    /// One that serves this namespace, and has listed it. `REDRIVE_BINARY` names a binary to measure in place of ours.
     pub async fn operator(&self, flags: &[&str]) -> Operator {
         let own = ["--namespace", &self.name, "--allow-egress", "127.0.0.0/8"];
-        Operator::start(&self.cluster.kubeconfig, &[&own, flags].concat()).await
+        let binary = std::env::var_os("REDRIVE_BINARY").filter(|path| !path.is_empty());
+        let mut command = Command::new(binary.unwrap_or(env!("CARGO_BIN_EXE_redrive").into()));
+        command.env_clear().env("KUBECONFIG", &self.cluster.kubeconfig).kill_on_drop(true);
+        let operator = Operator::launch(command, &[&own, flags].concat()).await;
+        operator.logs("ready").await;
+        operator
     }
 
     /// Gives its name and its resourceVersion.

@@ -99,7 +99,7 @@ impl Packs {
     }
 }
 
-pub async fn measure_bucket() {
+pub async fn measure_beside_rclone() {
     let packs = Packs::new().await;
     let (bucket, _operator) = (S3::minio().bucket(&packs.0.name).await, packs.0.operator(&[]).await);
     let (url, objects) = (&bucket.server.url, 20_000);
@@ -115,10 +115,15 @@ pub async fn measure_bucket() {
     }
     first.print("a first pass over 20,000 objects, beside rclone with HEADs", "ms", Target::AtMost(0.6));
     again.print("a pass that finds nothing new, beside rclone without", "ms", Target::AtMost(1.25));
+}
 
-    bucket.fill(objects..200_000).await;
+pub async fn measure_bucket() {
+    let packs = Packs::new().await;
+    let bucket = S3::minio().bucket(&packs.0.name).await;
+    let _operator = packs.0.operator(&[]).await;
+    bucket.fill(0..200_000).await;
     let measure = "one serial listing beside such a pass: 200,000 objects, 30 ms away";
-    packs.afar(url, 0, 200_000).await.print(measure, "ms", Target::AtLeast(4.0));
+    packs.afar(&bucket.server.url, 0, 200_000).await.print(measure, "ms", Target::AtLeast(4.0));
 }
 
 pub async fn measure_synthetic() {

@@ -6,17 +6,41 @@ use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
 use crate::{
+    figures::{Rounds, Target},
+    floor::{BURSTS, burst, per_second},
     harness::{eventually, server},
+    namespace::Namespace,
     service::Service,
 };
 
-pub struct Temporal {
+/// The runs that redrive and Temporal each finish in a second.
+pub async fn measure() {
+    let namespace = Namespace::new("Execution").await;
+    let service = Service::start().await;
+    let _operator = namespace.operator(&["--poll-rate", "0"]).await;
+    let spec = service.chain(3);
+    let run = async || _ = namespace.run(&spec).await;
+    // The first burst warms the API server up, and is not counted.
+    burst(&run).await;
+    let mut rounds = Rounds::default();
+    for _ in 0..3 {
+        let mut ours = Vec::new();
+        for _ in 0..BURSTS {
+            ours.push(burst(&run).await);
+        }
+        // It is not left running, since it is busy even when it has no work.
+        rounds.0.push((per_second(&ours), Temporal::start().await.per_second(&service).await));
+    }
+    rounds.print("runs a second, 16 at a time, beside Temporal's dev server", "a second", Target::AtLeast(5.0));
+}
+
+struct Temporal {
     address: String,
     _server: (Child, TempDir),
 }
 
 impl Temporal {
-    pub async fn start() -> Self {
+    async fn start() -> Self {
         let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port().to_string();
         let (folder, mut command) = (TempDir::new().unwrap(), Command::new("temporal"));
         command.args(["server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", &port]);
@@ -30,7 +54,7 @@ impl Temporal {
         Self { address, _server: (server, folder) }
     }
 
-    pub async fn per_second(&self, service: &Service) -> f64 {
+    async fn per_second(&self, service: &Service) -> f64 {
         let script = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/targets/temporal.py");
         let output = Command::new(server("PYTHON")).args(["-B", script, &self.address, &service.url]).output().await;
         let output = output.unwrap();
