@@ -26,4 +26,5 @@ mod releases;
 mod schema;
 mod templates;
 mod traces;
+mod tutorial;
 mod workloads;
