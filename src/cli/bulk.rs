@@ -9,7 +9,7 @@ use tokio::time::{MissedTickBehavior, interval};
 
 use super::{
     access::{Access, Session},
-    change::Change,
+    action::Change,
     listing::{Name, Row, Selection},
     output::{self, Error, Output},
 };

@@ -1,8 +1,8 @@
 //! The command line: one file a subcommand, and beside them what they share.
 
 pub(crate) mod access;
+mod action;
 mod bulk;
-mod change;
 pub(crate) mod listing;
 mod manifest;
 mod operator;
@@ -18,7 +18,7 @@ use std::{panic, process::ExitCode, thread};
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use self::{access::Access, change::Change, output::Error};
+use self::{access::Access, action::Change, output::Error};
 use crate::{api, connect, engine};
 
 /// A Kubernetes operator for work that must finish, or else stop costing anything and say why
