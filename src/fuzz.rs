@@ -1,4 +1,5 @@
-//! What `make fuzz` feeds: our parsers, each with what must hold for any bytes. Each says whether it took them.
+//! The targets of `make fuzz`. Each feeds arbitrary bytes to one of our parsers, asserts what must hold for any input,
+//! and returns whether the parser accepted them.
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::{Value, json};
@@ -11,11 +12,11 @@ use crate::{
     server::{cloud_event, notification},
 };
 
-/// A parser's name, which is also that of its folder of seeds.
-pub type Target = (&'static str, fn(&[u8]) -> bool);
+/// A target's name, which is also that of its folder of seeds, and its function.
+pub type FuzzTarget = (&'static str, fn(&[u8]) -> bool);
 
-/// All of them.
-pub const TARGETS: [Target; 6] = [
+/// All the targets.
+pub const TARGETS: [FuzzTarget; 6] = [
     ("duration", duration),
     ("template", template),
     ("dmi", dmi),
@@ -42,7 +43,8 @@ fn template(bytes: &[u8]) -> bool {
 
 /// The bytes as a whole pack, and as the footer of a pack whose checksum is right.
 fn dmi(bytes: &[u8]) -> bool {
-    let (place, checksum) = ([192, bytes.len() as u64].map(u64::to_le_bytes).concat(), crc32fast::hash(bytes));
+    let place = [192, bytes.len() as u64].map(u64::to_le_bytes).concat();
+    let checksum = crc32fast::hash(bytes);
     let whole = [&[0; 192], bytes, b"DMIFTR\0\0\x01\0\0\0", &place, &checksum.to_le_bytes(), &[0; 32]].concat();
     pack(Format::DmiPack, bytes) | pack(Format::DmiPack, &whole)
 }

@@ -9,17 +9,21 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
 use super::{
-    access::{FIELD_MANAGER, Session},
-    listing::{Kind, Row},
-    output::{self, Error},
+    access::{ClusterClient, FIELD_MANAGER},
+    error::CliError,
+    listing, output,
 };
-use crate::api::{Execution, ExecutionSpec, REQUESTED_AT, marks};
+use crate::{
+    api::{Execution, ExecutionSpec, REQUESTED_AT, marks},
+    view::{ObjectSummary, WorkKind},
+};
 
-/// How often a status write may come between our read and our own write.
-const TRIES: usize = 5;
+/// How often a cancel is tried again when a status write comes between our read and our write.
+const MAX_CANCEL_TRIES: usize = 5;
 
+/// What a bulk command does to each object.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Change {
+pub enum BulkAction {
     Wake,
     Rerun,
     Suspend,
@@ -27,12 +31,27 @@ pub enum Change {
     Cancel,
 }
 
-impl Change {
-    pub fn kinds(self) -> &'static [Kind] {
-        if matches!(self, Self::Rerun | Self::Cancel) { &[Kind::Execution] } else { Kind::BOTH }
+/// Why an action cannot be applied to an object.
+#[derive(Debug, thiserror::Error)]
+pub enum Obstacle {
+    #[error("this is for Executions only")]
+    NotAnExecution,
+    #[error("it is under way; cancel it first")]
+    UnderWay,
+    #[error("it has ended; rerun starts it anew")]
+    Ended,
+    #[error("it is suspended; resume it")]
+    Suspended,
+    #[error("it has moved on since it was listed")]
+    ChangedSinceListed,
+}
+
+impl BulkAction {
+    pub fn kinds(self) -> &'static [WorkKind] {
+        if matches!(self, Self::Rerun | Self::Cancel) { &[WorkKind::Execution] } else { WorkKind::BOTH }
     }
 
-    pub fn done(self) -> &'static str {
+    pub fn past_tense(self) -> &'static str {
         match self {
             Self::Wake => "woken",
             Self::Rerun => "rerun",
@@ -42,96 +61,106 @@ impl Change {
         }
     }
 
-    pub fn obstacle(self, row: &Row) -> Option<&'static str> {
-        let has_ended = row.status.finished_at.is_some();
+    pub fn obstacle(self, summary: &ObjectSummary) -> Option<Obstacle> {
+        let has_ended = summary.status.finished_at.is_some();
         match self {
-            _ if !self.kinds().contains(&row.kind) => Some("this is for Executions only"),
-            Self::Rerun => {
-                (!has_ended && row.status.phase != "Tombstoned").then_some("it is under way; cancel it first")
-            }
-            _ if has_ended => Some("it has ended; rerun starts it anew"),
-            Self::Wake if row.spec.suspend && !row.spec.cancel => Some("it is suspended; resume it"),
+            _ if !self.kinds().contains(&summary.kind) => Some(Obstacle::NotAnExecution),
+            Self::Rerun => (!has_ended && summary.status.phase != "Tombstoned").then_some(Obstacle::UnderWay),
+            _ if has_ended => Some(Obstacle::Ended),
+            Self::Wake if summary.spec.suspend && !summary.spec.cancel => Some(Obstacle::Suspended),
             _ => None,
         }
     }
 
-    /// A selector leaves out what the change would do nothing for, and what would then run beside its own rerun.
-    pub fn selects(self, row: &Row) -> bool {
-        let is_replaced = row.metadata.annotations.rerun_as.is_some();
+    /// Whether a selector includes the object. It leaves out those that the action would not change, and those that
+    /// would then run beside their own rerun.
+    pub fn selects(self, summary: &ObjectSummary) -> bool {
+        let is_replaced = summary.metadata.annotations.rerun_as.is_some();
         let is_wanted = match self {
-            Self::Wake => row.is_stuck() && !is_replaced,
+            Self::Wake => summary.is_stuck() && !is_replaced,
             Self::Rerun => !is_replaced,
-            Self::Suspend => !row.spec.suspend,
-            Self::Resume => row.spec.suspend && !is_replaced,
-            Self::Cancel => !row.spec.cancel,
+            Self::Suspend => !summary.spec.suspend,
+            Self::Resume => summary.spec.suspend && !is_replaced,
+            Self::Cancel => !summary.spec.cancel,
         };
-        is_wanted && self.obstacle(row).is_none()
+        is_wanted && self.obstacle(summary).is_none()
     }
 
-    /// Gives the name of the Execution that it has started, if any. A change that cannot be undone is made only while
-    /// `is_wanted` still holds, since a paced run comes to an object long after it was listed.
+    /// Applies the action, and returns the name of the Execution that it has started, if any.
+    ///
+    /// A paced command may reach an object long after listing it. So before an action that cannot be undone, the object
+    /// is read again and `is_wanted` must still hold.
     pub async fn apply(
         self,
-        session: &Session,
-        listed: &Row,
-        is_wanted: impl Fn(&Row) -> bool,
-    ) -> Result<Option<String>, Error> {
-        let explain = |error| session.explain(error);
-        let afresh = async || {
-            let Row { kind, metadata, .. } = listed;
-            let object: Value = kind.get(session, &metadata.namespace, &metadata.name).await.map_err(explain)?;
-            match Row::deserialize(&object).map_err(Error::of)? {
-                row if row.metadata.uid == metadata.uid && is_wanted(&row) => Ok((row, object)),
-                _ => Err(Error::of("it has moved on since it was listed")),
+        cluster: &ClusterClient,
+        listed: &ObjectSummary,
+        is_wanted: impl Fn(&ObjectSummary) -> bool,
+    ) -> Result<Option<String>, CliError> {
+        let explain = |error| CliError::from(cluster.explain(error));
+        let reread = async || {
+            let ObjectSummary { kind, metadata, .. } = listed;
+            let object: Value =
+                listing::get(cluster, *kind, &metadata.namespace, &metadata.name).await.map_err(explain)?;
+            match ObjectSummary::deserialize(&object)? {
+                summary if summary.metadata.uid == metadata.uid && is_wanted(&summary) => Ok((summary, object)),
+                _ => Err(CliError::from(Obstacle::ChangedSinceListed)),
             }
         };
         let fields = match self {
             Self::Wake => json!({"metadata": {"annotations": {REQUESTED_AT: Timestamp::now()}}}),
             Self::Suspend | Self::Resume => json!({"spec": {"suspend": self == Self::Suspend}}),
-            Self::Rerun => return rerun(session, listed, afresh().await?.1).await.map(Some),
+            Self::Rerun => return rerun(cluster, listed, reread().await?.1).await.map(Some),
             Self::Cancel => {
-                for _ in 0..TRIES {
-                    let version = afresh().await?.0.metadata.resource_version;
+                for _ in 0..MAX_CANCEL_TRIES {
+                    let version = reread().await?.0.metadata.resource_version;
                     let fields = json!({"metadata": {"resourceVersion": version}, "spec": {"cancel": true}});
-                    match patch(session, listed, fields).await {
+                    match patch(cluster, listed, fields).await {
                         Err(kube::Error::Api(status)) if status.is_conflict() => {}
                         done => return done.map(|()| None).map_err(explain),
                     }
                 }
-                // One that changes all the time is under way, and was wanted each time.
+                // An object that keeps changing is under way. It was still selected at each try, so cancel it anyway.
                 json!({"spec": {"cancel": true}})
             }
         };
-        patch(session, listed, fields).await.map(|()| None).map_err(explain)
+        patch(cluster, listed, fields).await.map(|()| None).map_err(explain)
     }
 }
 
-async fn patch(session: &Session, Row { kind, metadata, .. }: &Row, mut fields: Value) -> kube::Result<()> {
-    // Not a later object of the same name.
+async fn patch(
+    cluster: &ClusterClient,
+    ObjectSummary { kind, metadata, .. }: &ObjectSummary,
+    mut fields: Value,
+) -> kube::Result<()> {
+    // The UID keeps the patch from reaching a later object of the same name.
     fields["metadata"]["uid"] = metadata.uid.as_str().into();
     let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
-    let request =
-        kind.request(Some(&metadata.namespace)).patch_metadata(&metadata.name, &params, &Patch::Merge(fields));
-    session.client.request::<IgnoredAny>(request.map_err(kube::Error::BuildRequest)?).await.map(drop)
+    let request = listing::requests(*kind, Some(&metadata.namespace)).patch_metadata(
+        &metadata.name,
+        &params,
+        &Patch::Merge(fields),
+    );
+    cluster.client.request::<IgnoredAny>(request.map_err(kube::Error::BuildRequest)?).await.map(drop)
 }
 
-async fn rerun(session: &Session, row: &Row, earlier: Value) -> Result<String, Error> {
-    let api = Api::<Execution>::namespaced(session.client.clone(), &row.metadata.namespace);
+async fn rerun(cluster: &ClusterClient, summary: &ObjectSummary, earlier: Value) -> Result<String, CliError> {
+    let api = Api::<Execution>::namespaced(cluster.client.clone(), &summary.metadata.namespace);
     let params = PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), dry_run: false };
-    let again = rerun_of(serde_json::from_value(earlier).map_err(Error::of)?);
-    let name = api.create(&params, &again).await.map_err(|error| session.explain(error))?.name_any();
-    if let Err(error) = patch(session, row, json!({"metadata": {"annotations": {marks::RERUN_AS: name}}})).await {
-        output::warn(&format!("{} is not marked as rerun: {}", row.metadata.name, session.explain(error)));
+    let again = rerun_of(serde_json::from_value(earlier)?);
+    let name = api.create(&params, &again).await.map_err(|error| cluster.explain(error))?.name_any();
+    if let Err(error) = patch(cluster, summary, json!({"metadata": {"annotations": {marks::RERUN_AS: name}}})).await {
+        output::warn(&format!("{} is not marked as rerun: {}", summary.metadata.name, cluster.explain(error)));
     }
     Ok(name)
 }
 
-/// It keeps its scheduled time, but no schedule or trigger counts it as its own.
+/// A copy to start afresh. It keeps its scheduled time, but no schedule or trigger counts it as its own.
 fn rerun_of(earlier: Execution) -> Execution {
     let mut again =
         Execution::new("", ExecutionSpec { events: Vec::new(), suspend: false, cancel: false, ..earlier.spec.clone() });
     let first = earlier.annotations().get(marks::RERUN_OF).cloned().unwrap_or_else(|| earlier.name_any());
-    (again.metadata.name, again.metadata.generate_name) = (None, Some(super::run::prefix(&first)));
+    again.metadata.name = None;
+    again.metadata.generate_name = Some(super::run::name_prefix(&first));
     *again.labels_mut() = earlier.labels().clone();
     again.labels_mut().retain(|label, _| ![marks::SCHEDULE, marks::TRIGGER].contains(&label.as_str()));
     let scheduled_at = earlier.annotations().get_key_value(marks::SCHEDULED_AT);

@@ -1,164 +1,108 @@
-//! Finds Executions and PackReconciles, a page at a time, and keeps only the few fields that a list needs.
+//! Finds the Executions and PackReconciles that a command is about: by name, or by listing them a page at a time.
 
 use std::str::FromStr;
 
-use jiff::Timestamp;
 use kube::{
     Resource,
     api::{GetParams, ListParams},
     core::{ListMeta, Request},
 };
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{
-    access::{self, Session},
-    output::{self, Error},
+    access::{self, ClusterClient, ClusterError, InvalidName},
+    output,
 };
-use crate::api::{Budget, Execution, PackReason, PackReconcile, Reason, text};
+use crate::{
+    api::{Execution, PackReason, PackReconcile, Reason, text},
+    view::{ObjectSummary, WorkKind},
+};
 
 /// A page is held whole, and one object may take a megabyte.
-const PAGE: u32 = 250;
+const PAGE_SIZE: u32 = 250;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Kind {
-    #[default]
-    Execution,
-    PackReconcile,
+/// Why an argument that names or selects objects is refused.
+#[derive(Debug, thiserror::Error)]
+pub enum SelectionError {
+    #[error(transparent)]
+    Name(#[from] InvalidName),
+    #[error("the kind must be execution or packreconcile")]
+    UnknownKind,
+    #[error("this is for Executions only")]
+    NotAnExecution,
+    #[error("it is empty, and would select everything")]
+    EmptySelector,
+    #[error("there is no such reason{hint}")]
+    UnknownReason { hint: String },
 }
 
-impl Kind {
-    pub const BOTH: &[Self] = &[Self::Execution, Self::PackReconcile];
-
-    pub fn word(self) -> &'static str {
-        if self == Self::Execution { "execution" } else { "packreconcile" }
-    }
-
-    pub fn request(self, namespace: Option<&str>) -> Request {
-        let path = if self == Self::Execution { Execution::url_path } else { PackReconcile::url_path };
-        Request::new(path(&(), namespace))
-    }
-
-    pub async fn get<T: DeserializeOwned>(self, session: &Session, namespace: &str, name: &str) -> kube::Result<T> {
-        let request = self.request(Some(namespace)).get(name, &GetParams::default());
-        session.client.request(request.map_err(kube::Error::BuildRequest)?).await
-    }
+/// Builds requests for the objects of one kind, in one namespace or in all.
+pub fn requests(kind: WorkKind, namespace: Option<&str>) -> Request {
+    Request::new(match kind {
+        WorkKind::Execution => Execution::url_path(&(), namespace),
+        WorkKind::PackReconcile => PackReconcile::url_path(&(), namespace),
+    })
 }
 
-/// `NAME`, or `KIND/NAME`.
+/// Reads one object, decoded as whichever type the caller needs.
+pub async fn get<T: DeserializeOwned>(
+    cluster: &ClusterClient,
+    kind: WorkKind,
+    namespace: &str,
+    name: &str,
+) -> kube::Result<T> {
+    let request = requests(kind, Some(namespace)).get(name, &GetParams::default());
+    cluster.client.request(request.map_err(kube::Error::BuildRequest)?).await
+}
+
+/// An argument that names one object, as `NAME` or `KIND/NAME`.
 #[derive(Clone)]
-pub struct Name {
-    kind: Option<Kind>,
+pub struct ObjectName {
+    kind: Option<WorkKind>,
     name: String,
 }
 
-impl FromStr for Name {
-    type Err = String;
+impl FromStr for ObjectName {
+    type Err = SelectionError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, SelectionError> {
         let Some((kind, name)) = text.split_once('/') else {
-            return Ok(Self { kind: None, name: access::name(text)? });
+            return Ok(Self { kind: None, name: access::parse_name(text)? });
         };
         let word = kind.to_lowercase();
         let word = word.trim_end_matches(".redrive.dev").trim_end_matches('s');
-        let kind =
-            Kind::BOTH.iter().find(|kind| kind.word() == word).ok_or("the kind must be execution or packreconcile")?;
-        Ok(Self { kind: Some(*kind), name: access::name(name)? })
+        let kind = WorkKind::BOTH.iter().find(|kind| kind.word() == word).ok_or(SelectionError::UnknownKind)?;
+        Ok(Self { kind: Some(*kind), name: access::parse_name(name)? })
     }
 }
 
-impl Name {
+impl ObjectName {
     pub fn as_str(&self) -> &str {
         &self.name
     }
 
-    /// For a command that takes no other kind.
-    pub fn of_execution(text: &str) -> Result<String, String> {
+    /// Parses the argument of a command that takes only Executions.
+    pub fn of_execution(text: &str) -> Result<String, SelectionError> {
         let Self { kind, name } = text.parse()?;
-        if kind == Some(Kind::PackReconcile) { Err("this is for Executions only".to_owned()) } else { Ok(name) }
+        if kind == Some(WorkKind::PackReconcile) { Err(SelectionError::NotAnExecution) } else { Ok(name) }
     }
 
-    /// A bare name is an Execution's, and failing that a PackReconcile's.
-    pub async fn get<T: DeserializeOwned>(&self, session: &Session) -> Result<T, Error> {
-        let get = |kind: Kind| kind.get(session, &session.namespace, &self.name);
+    /// Reads the object. A name without a kind is looked up as an Execution first, and then as a PackReconcile.
+    pub async fn fetch<T: DeserializeOwned>(&self, cluster: &ClusterClient) -> Result<T, ClusterError> {
+        let get = |kind: WorkKind| get(cluster, kind, &cluster.namespace, &self.name);
         let found = match get(self.kind.unwrap_or_default()).await {
             Err(error) if self.kind.is_none() && access::is_absent(&error) => {
-                get(Kind::PackReconcile).await.or(Err(error))
+                get(WorkKind::PackReconcile).await.or(Err(error))
             }
             found => found,
         };
-        found.map_err(|error| session.explain(error))
+        found.map_err(|error| cluster.explain(error))
     }
 }
 
-#[derive(Deserialize)]
-pub struct Row {
-    pub kind: Kind,
-    pub metadata: Metadata,
-    pub spec: Spec,
-    #[serde(default)]
-    pub status: Status,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Metadata {
-    pub name: String,
-    pub namespace: String,
-    pub uid: String,
-    pub resource_version: String,
-    #[serde(default)]
-    pub annotations: Annotations,
-}
-
-#[derive(Default, Deserialize)]
-pub struct Annotations {
-    #[serde(rename = "redrive.dev/rerunAs")]
-    pub rerun_as: Option<String>,
-}
-
-#[derive(Deserialize)]
-pub struct Spec {
-    #[serde(default)]
-    pub suspend: bool,
-    #[serde(default)]
-    pub cancel: bool,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Status {
-    pub phase: String,
-    pub reason: String,
-    pub step: String,
-    pub message: String,
-    pub budget: Budget,
-    pub tombstoned_at: Option<Timestamp>,
-    pub finished_at: Option<Timestamp>,
-    pub trigger: Option<Box<Self>>,
-}
-
-impl Row {
-    /// Whether it is blocked, tombstoned or unreadable, or owes a pass that has failed.
-    pub fn is_stuck(&self) -> bool {
-        let Status { phase, reason, .. } = &self.status;
-        match self.kind {
-            Kind::Execution => phase == "Blocked" || phase == "Tombstoned" || reason == crate::runtime::UNDECODABLE,
-            Kind::PackReconcile => phase != "Suspended" && !reason.is_empty(),
-        }
-    }
-
-    /// Takes the cause of a trigger that has paused by itself for the object's own, if that has none.
-    fn with_trigger(mut self) -> Self {
-        let trigger = self.status.trigger.take().filter(|trigger| trigger.reason != "Suspended");
-        if let Some(trigger) = trigger.filter(|_| self.status.reason.is_empty()) {
-            (self.status.reason, self.status.message) = (trigger.reason, trigger.message);
-        }
-        self
-    }
-}
-
+/// The flags that select objects by namespace, label, reason and step.
 #[derive(clap::Args)]
-pub struct Selection {
+pub struct SelectionFlags {
     /// Look in every namespace
     #[arg(short = 'A', long)]
     pub all_namespaces: bool,
@@ -173,60 +117,77 @@ pub struct Selection {
     pub step: Option<String>,
 }
 
-/// An unset variable in a script must not select everything.
-fn labels(text: &str) -> Result<String, &'static str> {
-    if text.trim().is_empty() { Err("it is empty, and would select everything") } else { Ok(text.to_owned()) }
+/// Refuses an empty selector, so that an unset variable in a script does not select everything.
+fn labels(text: &str) -> Result<String, SelectionError> {
+    if text.trim().is_empty() { Err(SelectionError::EmptySelector) } else { Ok(text.to_owned()) }
 }
 
-fn reason(text: &str) -> Result<&'static str, String> {
+fn reason(text: &str) -> Result<&'static str, SelectionError> {
     let mut known = Reason::WORDS.iter().chain(PackReason::WORDS).copied();
     let meant = text::did_you_mean(text, known.clone());
-    let cure = if meant.is_empty() { "; see the REASON column of redrive stuck" } else { &meant };
-    known.find(|word| word.eq_ignore_ascii_case(text)).ok_or_else(|| format!("there is no such reason{cure}"))
+    let hint = if meant.is_empty() { "; see the REASON column of redrive stuck" } else { &meant };
+    known
+        .find(|word| word.eq_ignore_ascii_case(text))
+        .ok_or_else(|| SelectionError::UnknownReason { hint: hint.to_owned() })
 }
 
+/// One page of a list, as the API server sends it.
 #[derive(Deserialize)]
-struct Page {
+struct SummaryPage {
     metadata: ListMeta,
-    items: Vec<Row>,
+    items: Vec<ObjectSummary>,
 }
 
-impl Selection {
-    pub fn namespace<'a>(&self, session: &'a Session) -> Option<&'a str> {
-        Some(session.namespace.as_str()).filter(|_| !self.all_namespaces)
+impl SelectionFlags {
+    pub fn namespace<'a>(&self, cluster: &'a ClusterClient) -> Option<&'a str> {
+        Some(cluster.namespace.as_str()).filter(|_| !self.all_namespaces)
     }
 
     pub fn is_narrowed(&self) -> bool {
         self.selector.is_some() || self.reason.is_some() || self.step.is_some()
     }
 
-    /// Whether its status is as wanted. The API server judges its labels.
-    pub fn fits(&self, Row { status, .. }: &Row) -> bool {
+    /// Whether the status is as the flags ask. The API server has already applied the label selector.
+    pub fn matches(&self, ObjectSummary { status, .. }: &ObjectSummary) -> bool {
         self.reason.is_none_or(|reason| status.reason == reason)
             && self.step.as_ref().is_none_or(|step| status.step == *step)
     }
 
     /// Gives each selected object that has not succeeded to `visit`.
-    pub async fn each(&self, session: &Session, kinds: &[Kind], mut visit: impl FnMut(Row)) -> Result<(), Error> {
+    pub async fn for_each(
+        &self,
+        cluster: &ClusterClient,
+        kinds: &[WorkKind],
+        mut visit: impl FnMut(ObjectSummary),
+    ) -> Result<(), ClusterError> {
         for &kind in kinds {
-            match self.each_of(session, kind, &mut visit).await {
-                // Many who work with Executions have no need to read the other kind.
+            match self.for_each_of_kind(cluster, kind, &mut visit).await {
+                // Many users of Executions have no right to read PackReconciles, and need none.
                 Err(kube::Error::Api(status)) if status.code == 403 && kind != kinds[0] => {
                     output::warn(&status.message)
                 }
-                listed => listed.map_err(|error| session.explain(error))?,
+                listed => listed.map_err(|error| cluster.explain(error))?,
             }
         }
         Ok(())
     }
 
-    async fn each_of(&self, session: &Session, kind: Kind, visit: &mut impl FnMut(Row)) -> kube::Result<()> {
-        let mut params = ListParams::default().limit(PAGE).fields("status.phase!=Succeeded");
+    async fn for_each_of_kind(
+        &self,
+        cluster: &ClusterClient,
+        kind: WorkKind,
+        visit: &mut impl FnMut(ObjectSummary),
+    ) -> kube::Result<()> {
+        let mut params = ListParams::default().limit(PAGE_SIZE).fields("status.phase!=Succeeded");
         params.label_selector = self.selector.clone();
         loop {
-            let request = kind.request(self.namespace(session)).list(&params).map_err(kube::Error::BuildRequest)?;
-            let page: Page = session.client.request(request).await?;
-            page.items.into_iter().map(Row::with_trigger).filter(|row| self.fits(row)).for_each(&mut *visit);
+            let request = requests(kind, self.namespace(cluster)).list(&params).map_err(kube::Error::BuildRequest)?;
+            let page: SummaryPage = cluster.client.request(request).await?;
+            page.items
+                .into_iter()
+                .map(ObjectSummary::with_trigger_cause)
+                .filter(|summary| self.matches(summary))
+                .for_each(&mut *visit);
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 return Ok(());

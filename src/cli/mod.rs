@@ -1,12 +1,15 @@
-//! The command line: one file a subcommand, and beside them what they share.
+//! The `redrive` command. Each subcommand has a file of its own, and beside them are the parts that they share:
+//! connecting to the cluster, finding objects, reading files and printing.
 
-pub(crate) mod access;
+mod access;
 mod action;
 mod bulk;
-pub(crate) mod listing;
+mod error;
+mod input;
+mod listing;
 mod manifest;
 mod operator;
-pub(crate) mod output;
+mod output;
 mod run;
 mod send;
 mod stuck;
@@ -18,7 +21,7 @@ use std::{panic, process::ExitCode, thread};
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use self::{access::Access, action::Change, output::Error};
+use self::{access::ClusterFlags, action::BulkAction, error::CliError};
 use crate::{api, connect, engine};
 
 /// A Kubernetes operator for work that must finish, or else stop costing anything and say why
@@ -27,33 +30,34 @@ use crate::{api, connect, engine};
 struct Cli {
     // As with kubectl, these may stand before the subcommand or after it.
     #[command(flatten)]
-    access: Access,
+    access: ClusterFlags,
     #[command(subcommand)]
     command: Command,
 }
 
+/// The subcommands.
 #[derive(Subcommand)]
 enum Command {
     /// List what is blocked or tombstoned, grouped by cause
-    Stuck(stuck::Args),
+    Stuck(stuck::StuckArgs),
     /// Show what holds up an Execution or a PackReconcile, and what to type
-    Why(why::Args),
+    Why(why::WhyArgs),
     /// Start an Execution from a file or a template
-    Run(run::Args),
+    Run(run::RunArgs),
     /// Append an event to an Execution
-    Send(send::Args),
+    Send(send::SendArgs),
     /// Have blocked or tombstoned work tried again now
-    Wake(bulk::Args),
+    Wake(bulk::BulkArgs),
     /// Start a new Execution with the same params, and the template as it is now
-    Rerun(bulk::Args),
+    Rerun(bulk::BulkArgs),
     /// Start nothing new, and poll nothing
-    Suspend(bulk::Args),
+    Suspend(bulk::BulkArgs),
     /// Undo suspend
-    Resume(bulk::Args),
+    Resume(bulk::BulkArgs),
     /// Stop an Execution's running steps, run its finally, and end it
-    Cancel(bulk::Args),
+    Cancel(bulk::BulkArgs),
     /// Check manifests, with no cluster
-    Validate(validate::Args),
+    Validate(validate::ValidateArgs),
     /// Run the operator against the cluster that kubectl would use
     Operator(Box<crate::operator::Config>),
     /// Print the CustomResourceDefinitions as YAML
@@ -69,32 +73,32 @@ pub fn run() -> ExitCode {
     connect::tls::install_provider();
     let command = thread::Builder::new().stack_size(engine::STACK_BYTES).spawn(|| dispatch(cli));
     let result =
-        command.map_err(Error::of).and_then(|thread| thread.join().unwrap_or_else(|it| panic::resume_unwind(it)));
+        command.map_err(CliError::from).and_then(|thread| thread.join().unwrap_or_else(|it| panic::resume_unwind(it)));
     result.unwrap_or_else(|error| {
         output::error(&error);
         ExitCode::FAILURE
     })
 }
 
-fn dispatch(Cli { access, command }: Cli) -> Result<ExitCode, Error> {
+fn dispatch(Cli { access, command }: Cli) -> Result<ExitCode, CliError> {
     match command {
         Command::Stuck(args) => block_on(stuck::run(args, access)),
         Command::Why(args) => block_on(why::run(args, access)),
         Command::Run(args) => block_on(run::run(args, access)),
         Command::Send(args) => block_on(send::run(args, access)),
-        Command::Wake(args) => block_on(bulk::run(Change::Wake, args, access)),
-        Command::Rerun(args) => block_on(bulk::run(Change::Rerun, args, access)),
-        Command::Suspend(args) => block_on(bulk::run(Change::Suspend, args, access)),
-        Command::Resume(args) => block_on(bulk::run(Change::Resume, args, access)),
-        Command::Cancel(args) => block_on(bulk::run(Change::Cancel, args, access)),
+        Command::Wake(args) => block_on(bulk::run(BulkAction::Wake, args, access)),
+        Command::Rerun(args) => block_on(bulk::run(BulkAction::Rerun, args, access)),
+        Command::Suspend(args) => block_on(bulk::run(BulkAction::Suspend, args, access)),
+        Command::Resume(args) => block_on(bulk::run(BulkAction::Resume, args, access)),
+        Command::Cancel(args) => block_on(bulk::run(BulkAction::Cancel, args, access)),
         Command::Validate(args) => validate::run(&args),
-        Command::Operator(_) if access != Access::default() => {
-            Err(Error::of("the operator takes its flags after its name, and its cluster from KUBECONFIG"))
+        Command::Operator(_) if access != ClusterFlags::default() => Err(CliError::ClusterFlagsForOperator),
+        Command::Operator(config) => {
+            operator::run(*config).map(|()| ExitCode::SUCCESS).map_err(|error| CliError::Operator(error.into()))
         }
-        Command::Operator(config) => operator::run(*config).map(|()| ExitCode::SUCCESS).map_err(Error::of),
         Command::Crds => {
             for crd in api::crds() {
-                output::print(&format!("---\n{}", serde_saphyr::to_string(&crd).map_err(Error::of)?))?;
+                output::print(&format!("---\n{}", serde_saphyr::to_string(&crd)?))?;
             }
             Ok(ExitCode::SUCCESS)
         }
@@ -106,8 +110,8 @@ fn dispatch(Cli { access, command }: Cli) -> Result<ExitCode, Error> {
     }
 }
 
-fn block_on(command: impl Future<Output = Result<ExitCode, Error>>) -> Result<ExitCode, Error> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::of)?;
+fn block_on(command: impl Future<Output = Result<ExitCode, CliError>>) -> Result<ExitCode, CliError> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(command);
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();

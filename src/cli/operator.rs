@@ -1,4 +1,4 @@
-//! `redrive operator`.
+//! `redrive operator`: sets up logs, traces and the async runtime, and runs the operator until it stops.
 
 use crate::{
     engine,
@@ -12,7 +12,8 @@ pub fn run(config: Config) -> Result<(), Error> {
     let runtime =
         tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(engine::STACK_BYTES).build()?;
     let result = runtime.block_on(operator::run(config));
-    // Waiting for its threads could hang on a name lookup, and stopping it under a drive makes that drive's timers panic.
+    // The runtime is leaked on purpose. Waiting for its threads could hang on a name lookup, and stopping it during a
+    // reconcile makes that reconcile's timers panic.
     std::mem::forget(runtime);
     tracer.inspect(|tracer| _ = tracer.shutdown());
     result

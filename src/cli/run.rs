@@ -9,25 +9,31 @@ use kube::ResourceExt;
 use serde_json::{Map, Value, json};
 
 use super::{
-    access::{self, Access, FIELD_MANAGER, Session},
-    listing::Kind,
-    manifest::{self, Severity},
-    output::{self, Error, Output},
+    access::{self, ClusterClient, ClusterFlags, FIELD_MANAGER},
+    error::CliError,
+    input::InputError,
+    listing,
+    manifest::{self, FindingSeverity},
+    output::{self, OutputFlags},
     watch,
 };
-use crate::api::{Execution, ExecutionTemplate, marks, text};
+use crate::{
+    api::{Execution, ExecutionTemplate, marks, text},
+    view::WorkKind,
+};
 
+/// The arguments of `redrive run`.
 #[derive(clap::Args)]
 #[group(skip)]
-pub struct Args {
+pub struct RunArgs {
     /// A manifest with one Execution in it, or - for standard input
     #[arg(required_unless_present = "template", conflicts_with = "template")]
     file: Option<PathBuf>,
     /// The ExecutionTemplate to run
-    #[arg(long, value_name = "NAME", value_parser = access::name)]
+    #[arg(long, value_name = "NAME", value_parser = access::parse_name)]
     template: Option<String>,
     /// The Execution's name [default: the file's, or the template's with a random ending]
-    #[arg(long, value_parser = access::name)]
+    #[arg(long, value_parser = access::parse_name)]
     name: Option<String>,
     /// Set a param: NAME=TEXT, or NAME:=JSON. If its default is no string, the text is read as JSON; repeatable
     #[arg(short, long = "param", value_name = "NAME=VALUE")]
@@ -36,45 +42,46 @@ pub struct Args {
     #[arg(short, long)]
     watch: bool,
     #[command(flatten)]
-    output: Output,
+    output: OutputFlags,
     #[command(flatten)]
-    access: Access,
+    access: ClusterFlags,
 }
 
 /// A `generateName` that leaves room in a label for the API server's random ending.
-pub fn prefix(stem: &str) -> String {
+pub fn name_prefix(stem: &str) -> String {
     marks::suffixed(&stem[..stem.floor_char_boundary(57)], "")
 }
 
-pub async fn run(args: Args, outer: Access) -> Result<ExitCode, Error> {
-    let params: Vec<_> = args.params.iter().map(|param| split(param)).collect::<Result<_, _>>()?;
+pub async fn run(args: RunArgs, outer: ClusterFlags) -> Result<ExitCode, CliError> {
+    let params: Vec<_> = args.params.iter().map(|param| split_param(param)).collect::<Result<_, _>>()?;
     let mut object = match (&args.file, &args.template) {
         (Some(file), _) => from_file(file)?,
         (None, template) => from_template(template.as_deref().unwrap_or_default()),
     };
-    let mut session = args.access.connect(outer).await?;
-    if let Some(own) = object["metadata"]["namespace"].as_str().filter(|_| session.access.namespace().is_none()) {
-        session.namespace = access::name(own).map_err(|problem| Error::of(format!("metadata.namespace: {problem}")))?;
+    let mut cluster = args.access.connect(outer).await?;
+    if let Some(own) = object["metadata"]["namespace"].as_str().filter(|_| cluster.flags.namespace().is_none()) {
+        cluster.namespace = access::parse_name(own).map_err(CliError::InvalidNamespace)?;
     }
     if let Some(name) = args.name {
-        (object["metadata"]["name"], object["metadata"]["generateName"]) = (name.into(), Value::Null);
+        object["metadata"]["name"] = name.into();
+        object["metadata"]["generateName"] = Value::Null;
     }
     let shared = match object["spec"]["template"].as_str() {
         Some(name) => {
-            json!(session.api::<ExecutionTemplate>().get(name).await.map_err(|error| session.explain(error))?.spec)
+            json!(cluster.api::<ExecutionTemplate>().get(name).await.map_err(|error| cluster.explain(error))?.spec)
         }
         None => Value::Null,
     };
     for (name, value) in params {
-        object["spec"]["params"][name] = param(name, value, [&object["spec"], &shared])?;
+        object["spec"]["params"][name] = param_value(name, value, [&object["spec"], &shared])?;
     }
 
-    let execution = create(&session, &object).await?;
+    let execution = create(&cluster, &object).await?;
     if !args.output.is_json() {
         output::print(&format!("execution/{} created", execution.name_any()))?;
     }
     let (execution, code) = if args.watch {
-        watch::follow(&session, execution, !args.output.is_json()).await?
+        watch::follow(&cluster, execution, !args.output.is_json()).await?
     } else {
         (execution, ExitCode::SUCCESS)
     };
@@ -86,19 +93,17 @@ pub async fn run(args: Args, outer: Access) -> Result<ExitCode, Error> {
 
 fn from_template(name: &str) -> Value {
     let mut execution = Execution::from_template("", name);
-    (execution.metadata.name, execution.metadata.generate_name) = (None, Some(prefix(name)));
+    (execution.metadata.name, execution.metadata.generate_name) = (None, Some(name_prefix(name)));
     json!(execution)
 }
 
-fn from_file(path: &Path) -> Result<Value, Error> {
+fn from_file(path: &Path) -> Result<Value, InputError> {
     let (executions, others): (Vec<_>, _) =
         manifest::read(path)?.into_iter().partition(|document| document.kind() == Some("Execution"));
-    let [document] = <[_; 1]>::try_from(executions).map_err(|all| {
-        let cure = "apply it with kubectl, and start a template with --template";
-        Error::of(format!("{} must hold one Execution, and holds {}; {cure}", path.display(), all.len()))
-    })?;
-    if let Some(finding) = document.check().into_iter().find(|finding| finding.severity == Severity::Error) {
-        return Err(Error::of(format!("{}:{}: {finding}", path.display(), finding.line)));
+    let [document] = <[_; 1]>::try_from(executions)
+        .map_err(|all| InputError::NotOneExecution { path: path.into(), count: all.len() })?;
+    if let Some(finding) = document.check().into_iter().find(|finding| finding.severity == FindingSeverity::Error) {
+        return Err(InputError::Invalid { path: path.into(), finding });
     }
     if !others.is_empty() {
         output::warn(&format!("only the Execution of {} is created; kubectl applies the rest", path.display()));
@@ -106,23 +111,35 @@ fn from_file(path: &Path) -> Result<Value, Error> {
     Ok(document.value)
 }
 
-enum Given<'a> {
+/// Why a `-p` argument is refused.
+#[derive(Debug, thiserror::Error)]
+pub enum ParamError {
+    #[error("-p {0}: write NAME=TEXT, or NAME:=JSON")]
+    Malformed(String),
+    #[error("-p {name}: no step names this param{hint}")]
+    Unknown { name: String, hint: String },
+    #[error("-p {name}: not JSON: {error}")]
+    NotJson { name: String, error: serde_json::Error },
+    #[error("-p {name}: write JSON like its default, {default}")]
+    WrongType { name: String, default: String },
+}
+
+/// The value of a `-p` argument as it was typed: after `=`, or after `:=`.
+enum ParamValue<'a> {
     Text(&'a str),
     Json(&'a str),
 }
 
-fn split(param: &str) -> Result<(&str, Given<'_>), Error> {
+fn split_param(param: &str) -> Result<(&str, ParamValue<'_>), ParamError> {
     let parts = param.split_once('=').map(|(name, value)| match name.strip_suffix(':') {
-        Some(name) => (name, Given::Json(value)),
-        None => (name, Given::Text(value)),
+        Some(name) => (name, ParamValue::Json(value)),
+        None => (name, ParamValue::Text(value)),
     });
-    parts
-        .filter(|(name, _)| !name.is_empty())
-        .ok_or_else(|| Error::of(format!("-p {param}: write NAME=TEXT, or NAME:=JSON")))
+    parts.filter(|(name, _)| !name.is_empty()).ok_or_else(|| ParamError::Malformed(param.to_owned()))
 }
 
-/// `specs` are the Execution's and its template's.
-fn param(name: &str, given: Given, specs: [&Value; 2]) -> Result<Value, Error> {
+/// Converts a typed value to JSON, guided by the param's default. `specs` are the Execution's and its template's.
+fn param_value(name: &str, given: ParamValue, specs: [&Value; 2]) -> Result<Value, ParamError> {
     let defaults: Map<_, _> = specs
         .iter()
         .rev()
@@ -130,42 +147,38 @@ fn param(name: &str, given: Given, specs: [&Value; 2]) -> Result<Value, Error> {
         .flatten()
         .map(|(name, value)| (name.clone(), value.clone()))
         .collect();
-    // A param needs no default, so only one that no expression names either is a slip.
+    // A param needs no default, so it counts as a typo only if no expression names it either.
     let is_named =
         |spec: &&Value| spec.to_string().split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word == name);
     if !defaults.contains_key(name) && !specs.iter().any(is_named) {
         let meant = text::did_you_mean(name, defaults.keys().map(String::as_str));
-        let cure = if meant.is_empty() { "; if it is meant, give it a default in spec.params" } else { &meant };
-        return Err(Error::of(format!("-p {name}: no step names this param{cure}")));
+        let hint = if meant.is_empty() { "; if it is meant, give it a default in spec.params" } else { &meant };
+        return Err(ParamError::Unknown { name: name.to_owned(), hint: hint.to_owned() });
     }
     match (given, defaults.get(name)) {
-        (Given::Text(text), None | Some(Value::String(_) | Value::Null)) => Ok(text.into()),
-        (Given::Json(json), _) => {
-            serde_json::from_str(json).map_err(|error| Error::of(format!("-p {name}: not JSON: {error}")))
+        (ParamValue::Text(text), None | Some(Value::String(_) | Value::Null)) => Ok(text.into()),
+        (ParamValue::Json(json), _) => {
+            serde_json::from_str(json).map_err(|error| ParamError::NotJson { name: name.to_owned(), error })
         }
-        (Given::Text(text), Some(default)) => {
+        (ParamValue::Text(text), Some(default)) => {
             let value = serde_json::from_str(text)
                 .ok()
                 .filter(|value| std::mem::discriminant(value) == std::mem::discriminant(default));
-            value.ok_or_else(|| {
-                Error::of(format!(
-                    "-p {name}: write JSON like its default, {}",
-                    text::excerpt(&default.to_string(), 80)
-                ))
+            value.ok_or_else(|| ParamError::WrongType {
+                name: name.to_owned(),
+                default: text::excerpt(&default.to_string(), 80),
             })
         }
     }
 }
 
-/// The manifest goes out as it was written, so that the API server judges all of it.
-async fn create(session: &Session, object: &Value) -> Result<Execution, Error> {
-    let path = Kind::Execution.request(Some(&session.namespace)).url_path;
+/// Sends the manifest as it was written, so that the API server validates all of it.
+async fn create(cluster: &ClusterClient, object: &Value) -> Result<Execution, CliError> {
+    let path = listing::requests(WorkKind::Execution, Some(&cluster.namespace)).url_path;
     let request = http::Request::post(format!("{path}?fieldValidation=Strict&fieldManager={FIELD_MANAGER}"));
     let request = request.header(http::header::CONTENT_TYPE, "application/json").body(object.to_string().into_bytes());
-    session.client.request(request.map_err(Error::of)?).await.map_err(|error| match error {
-        kube::Error::Api(status) if status.is_already_exists() => {
-            Error::of(format!("{}; choose another with --name", status.message))
-        }
-        other => session.explain(other),
+    cluster.client.request(request?).await.map_err(|error| match error {
+        kube::Error::Api(status) if status.is_already_exists() => CliError::NameTaken(status.message),
+        other => cluster.explain(other).into(),
     })
 }

@@ -1,24 +1,28 @@
-//! `redrive send`: appends an event, straight at the API server.
+//! `redrive send`: appends an event to an Execution. It writes to the API server directly, so it needs no operator.
 
 use std::{path::Path, process::ExitCode};
 
 use serde_json::{Value, json};
 
 use super::{
-    access::Access,
-    listing::Name,
-    output::{self, Error, Output, clean},
+    access::ClusterFlags,
+    error::CliError,
+    input,
+    listing::ObjectName,
+    output::{self, OutputFlags},
 };
 use crate::{
     api::Event,
     runtime::{self, AppendError},
+    view::clean,
 };
 
+/// The arguments of `redrive send`.
 #[derive(clap::Args)]
 #[group(skip)]
-pub struct Args {
+pub struct SendArgs {
     /// The Execution
-    #[arg(value_parser = Name::of_execution)]
+    #[arg(value_parser = ObjectName::of_execution)]
     name: String,
     /// What happened, such as payment.settled
     #[arg(long = "type", value_name = "TYPE", allow_hyphen_values = true)]
@@ -33,18 +37,23 @@ pub struct Args {
     #[arg(long, value_name = "JSON", allow_hyphen_values = true)]
     data: Option<String>,
     #[command(flatten)]
-    output: Output,
+    output: OutputFlags,
     #[command(flatten)]
-    access: Access,
+    access: ClusterFlags,
 }
 
-pub async fn run(Args { name, type_, id, prev, data, output, access }: Args, outer: Access) -> Result<ExitCode, Error> {
-    let id = id.map_or_else(|| getrandom::u64().map(|random| format!("sent-{random:016x}")), Ok).map_err(Error::of)?;
+pub async fn run(
+    SendArgs { name, type_, id, prev, data, output, access }: SendArgs,
+    outer: ClusterFlags,
+) -> Result<ExitCode, CliError> {
+    let id = id
+        .map_or_else(|| getrandom::u64().map(|random| format!("sent-{random:016x}")), Ok)
+        .map_err(CliError::Random)?;
     let event = Event { id, type_, prev, data: data.as_deref().map(read_data).transpose()?.flatten() };
-    let session = access.connect(outer).await?;
-    let is_new = runtime::append(&session.api(), &name, None, &event).await.map_err(|error| match error {
-        AppendError::Request(error) => session.explain(error),
-        other => Error::of(other),
+    let cluster = access.connect(outer).await?;
+    let is_new = runtime::append(&cluster.api(), &name, None, &event).await.map_err(|error| match error {
+        AppendError::Request(error) => cluster.explain(error).into(),
+        other => CliError::Append(other),
     })?;
     if output.is_json() {
         output::print_json(&json!({"id": event.id, "duplicate": !is_new}))?;
@@ -55,9 +64,8 @@ pub async fn run(Args { name, type_, id, prev, data, output, access }: Args, out
     Ok(ExitCode::SUCCESS)
 }
 
-fn read_data(argument: &str) -> Result<Option<Value>, Error> {
+fn read_data(argument: &str) -> Result<Option<Value>, CliError> {
     let path = argument.strip_prefix('@').or((argument == "-").then_some(argument));
-    let text = path.map_or(Ok(argument.to_owned()), |path| output::read(Path::new(path)))?;
-    serde_json::from_str(&text)
-        .map_err(|error| Error::of(format!("--data is not JSON ({error}); text needs its quotes, as in '\"ok\"'")))
+    let text = path.map_or(Ok(argument.to_owned()), |path| input::read(Path::new(path)))?;
+    serde_json::from_str(&text).map_err(CliError::DataNotJson)
 }

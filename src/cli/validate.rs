@@ -1,4 +1,4 @@
-//! `redrive validate`: checks manifests as the API server and the operator would, with neither.
+//! `redrive validate`: checks manifests as the API server and the operator would, without needing either.
 
 use std::{fs, path::PathBuf, process::ExitCode};
 
@@ -6,55 +6,65 @@ use console::style;
 use serde::Serialize;
 
 use super::{
-    manifest::{self, Finding, Severity},
-    output::{self, Error, Output, clean},
+    error::CliError,
+    manifest::{self, Finding, FindingSeverity},
+    output::{self, OutputFlags},
 };
+use crate::view::clean;
 
+/// The arguments of `redrive validate`.
 #[derive(clap::Args)]
 #[group(skip)]
-pub struct Args {
+pub struct ValidateArgs {
     /// Files, folders of them, or - for standard input. Objects of other API groups are skipped
     #[arg(required = true, value_name = "FILE")]
     paths: Vec<PathBuf>,
     #[command(flatten)]
-    output: Output,
+    output: OutputFlags,
 }
 
+/// The result for all files together. Its fields are those of `-o json`.
 #[derive(Default, Serialize)]
-struct Report {
+struct ValidationReport {
     checked: usize,
     skipped: usize,
-    findings: Vec<InFile>,
+    findings: Vec<FindingInFile>,
     unreadable: Vec<String>,
 }
 
+/// A finding, with the file that it was found in.
 #[derive(Serialize)]
-struct InFile {
+struct FindingInFile {
     file: String,
     #[serde(flatten)]
     finding: Finding,
 }
 
-pub fn run(args: &Args) -> Result<ExitCode, Error> {
-    let mut report = Report::default();
+pub fn run(args: &ValidateArgs) -> Result<ExitCode, CliError> {
+    let mut report = ValidationReport::default();
     for path in args.paths.iter().flat_map(files) {
         let documents = manifest::read(&path).inspect_err(output::error);
         for document in documents.map_err(|error| report.unreadable.push(error.to_string())).unwrap_or_default() {
             *if document.is_ours() { &mut report.checked } else { &mut report.skipped } += 1;
             let file = path.display().to_string();
-            report.findings.extend(document.check().into_iter().map(|finding| InFile { file: file.clone(), finding }));
+            report
+                .findings
+                .extend(document.check().into_iter().map(|finding| FindingInFile { file: file.clone(), finding }));
         }
     }
     if report.checked + report.skipped + report.unreadable.len() == 0 {
-        return Err(Error::of("there is no object to check; folders within a folder are not read"));
+        return Err(CliError::NothingToValidate);
     }
-    let errors = report.findings.iter().filter(|found| found.finding.severity == Severity::Error).count();
+    let errors = report.findings.iter().filter(|found| found.finding.severity == FindingSeverity::Error).count();
     if args.output.is_json() {
         output::print_json(&report)?;
     } else if report.checked + report.skipped > 0 {
-        for InFile { file, finding } in &report.findings {
-            let severity =
-                if finding.severity == Severity::Error { style("error").red() } else { style("warning").yellow() };
+        for FindingInFile { file, finding } in &report.findings {
+            let severity = if finding.severity == FindingSeverity::Error {
+                style("error").red()
+            } else {
+                style("warning").yellow()
+            };
             output::print(&format!(
                 "{}:{}: {}: {}",
                 clean(file),
@@ -63,13 +73,14 @@ pub fn run(args: &Args) -> Result<ExitCode, Error> {
                 clean(&finding.to_string())
             ))?;
         }
-        let (Report { checked, skipped, .. }, warnings) = (&report, report.findings.len() - errors);
+        let ValidationReport { checked, skipped, .. } = &report;
+        let warnings = report.findings.len() - errors;
         output::print(&format!("checked: {checked}, skipped: {skipped}, errors: {errors}, warnings: {warnings}"))?;
     }
     Ok(if errors + report.unreadable.len() == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// Of a folder, the files that `kubectl apply -f` would take.
+/// The path itself, or for a folder the files that `kubectl apply -f` would take from it.
 fn files(path: &PathBuf) -> Vec<PathBuf> {
     let Ok(entries) = fs::read_dir(path) else { return vec![path.clone()] };
     let is_manifest = |path: &PathBuf| {

@@ -1,5 +1,5 @@
-//! `redrive run --watch`: follows an Execution to its end. A terminal gets the tree redrawn, and anything else a line for
-//! each change.
+//! `redrive run --watch`: follows an Execution to its end. On a terminal the tree of steps is redrawn in place. Any other
+//! output gets one line for each change.
 
 use std::{collections::HashMap, pin::pin, process::ExitCode, time::Duration};
 
@@ -12,54 +12,55 @@ use kube::{
 };
 use tokio::time::{Instant, sleep};
 
-use super::{
-    access::Session,
-    output::{self, Error},
-};
+use super::{access::ClusterClient, error::CliError, output};
 use crate::api::{Execution, Phase};
 use crate::view;
 
-const REDRAW: Duration = Duration::from_secs(1);
+const REDRAW_INTERVAL: Duration = Duration::from_secs(1);
 /// How long an Execution may go unseen before the user is told that no operator may be serving it.
-const UNSEEN: Duration = Duration::from_secs(10);
+const NO_OPERATOR_AFTER: Duration = Duration::from_secs(10);
 /// How many tries in a row, a second apart, may fail to reach the API server.
-const TRIES: u32 = 60;
+const MAX_FAILURES: u32 = 60;
 
-/// Gives its last version, and the exit code.
+/// Waits for the Execution to end or be tombstoned. Returns its last version and the exit code.
 pub async fn follow(
-    session: &Session,
+    cluster: &ClusterClient,
     mut execution: Execution,
     is_shown: bool,
-) -> Result<(Execution, ExitCode), Error> {
-    let mut versions = pin!(versions(session.api(), &execution));
-    let (mut view, mut hint_at) = (View::default(), Some(Instant::now() + UNSEEN));
+) -> Result<(Execution, ExitCode), CliError> {
+    let mut versions = pin!(versions(cluster.api(), &execution));
+    let mut display = ProgressDisplay::default();
+    let mut hint_at = Some(Instant::now() + NO_OPERATOR_AFTER);
     let code = loop {
         if is_shown {
-            view.show(&execution)?;
+            display.show(&execution)?;
         }
         match execution.status.as_ref().and_then(|status| status.phase) {
             Some(Phase::Succeeded) => break 0,
             Some(Phase::Failed | Phase::Cancelled) => break 1,
             Some(Phase::Tombstoned) => break 3,
             None if hint_at.take_if(|at| *at <= Instant::now()).is_some() => {
-                view.clear();
+                display.clear();
                 output::warn(&"no operator has taken it up yet; is one running for this namespace?");
             }
             _ => {}
         }
-        if let Ok(next) = tokio::time::timeout(REDRAW, versions.next()).await {
-            let next = next.transpose().map_err(|error| session.explain(error))?;
-            execution = next.ok_or_else(|| Error::of("the Execution was deleted"))?;
+        if let Ok(next) = tokio::time::timeout(REDRAW_INTERVAL, versions.next()).await {
+            let next = next.transpose().map_err(|error| cluster.explain(error))?;
+            execution = next.ok_or(CliError::Deleted)?;
         }
     };
     if is_shown {
-        let (was_drawn, explanation) = (view.clear(), view::execution(&execution, &session.access, Timestamp::now()));
+        let was_drawn = display.clear();
+        let explanation = view::explain_execution(&execution, &cluster.flags.commands(), Timestamp::now());
         output::print(&if was_drawn { explanation.to_string() } else { explanation.without_steps().to_string() })?;
     }
     Ok((execution, code.into()))
 }
 
-/// Each version since this one, until it is deleted. Starting from a list could miss an end that `ttl` follows at once.
+/// Yields each later version of the Execution until it is deleted.
+///
+/// It watches from the version that was created. Starting from a list could miss an end that `ttl` follows at once.
 fn versions(api: Api<Execution>, from: &Execution) -> impl Stream<Item = kube::Result<Execution>> + use<> {
     let params = WatchParams::default().fields(&format!("metadata.name={}", from.name_any()));
     let start = (api, params, from.resource_version().unwrap_or_default(), stream::empty().boxed());
@@ -78,9 +79,10 @@ fn versions(api: Api<Execution>, from: &Execution) -> impl Stream<Item = kube::R
                 Some(Err(kube::Error::Api(status))) if (401..=404).contains(&status.code) => {
                     return Err(kube::Error::Api(status));
                 }
-                Some(Err(error)) if failures == TRIES => return Err(error),
+                Some(Err(error)) if failures == MAX_FAILURES => return Err(error),
                 Some(Err(_)) => {
-                    (failures, events) = (failures + 1, stream::empty().boxed());
+                    failures += 1;
+                    events = stream::empty().boxed();
                     sleep(Duration::from_secs(1)).await;
                 }
                 None => {
@@ -92,27 +94,28 @@ fn versions(api: Api<Execution>, from: &Execution) -> impl Stream<Item = kube::R
     })
 }
 
+/// What has been shown so far, so that the next version can replace it or add to it.
 #[derive(Default)]
-struct View {
+struct ProgressDisplay {
     /// On a terminal, how many lines are to be drawn over.
     drawn: usize,
     /// Elsewhere, the last line of each step.
-    said: HashMap<String, String>,
+    printed: HashMap<String, String>,
 }
 
-impl View {
-    fn show(&mut self, execution: &Execution) -> Result<(), Error> {
+impl ProgressDisplay {
+    fn show(&mut self, execution: &Execution) -> Result<(), CliError> {
         let terminal = Term::stdout();
         let Some((rows, columns)) = terminal.size_checked().filter(|_| !console::is_dumb()) else {
-            for (name, line) in view::changes(execution) {
-                if self.said.insert(name, line.clone()).as_ref() != Some(&line) {
+            for (name, line) in view::step_log_lines(execution) {
+                if self.printed.insert(name, line.clone()).as_ref() != Some(&line) {
                     output::print(&line)?;
                 }
             }
             return Ok(());
         };
         // Lines that wrap or scroll away could not be drawn over.
-        let lines = view::live(execution, usize::from(rows).saturating_sub(2).max(2), Timestamp::now());
+        let lines = view::live_tree(execution, usize::from(rows).saturating_sub(2).max(2), Timestamp::now());
         let fitted: Vec<_> =
             lines.iter().map(|line| console::truncate_str(line, columns.saturating_sub(1).into(), "…")).collect();
         self.clear();
@@ -120,7 +123,7 @@ impl View {
         output::print(&fitted.join("\n"))
     }
 
-    /// Says whether there was anything to clear.
+    /// Erases what was drawn, and says whether there was anything.
     fn clear(&mut self) -> bool {
         let drawn = std::mem::take(&mut self.drawn);
         drawn > 0 && Term::stdout().clear_last_lines(drawn).is_ok()

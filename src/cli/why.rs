@@ -1,52 +1,51 @@
-//! `redrive why`: what holds one object up, and what to type.
+//! `redrive why`: shows what holds one object up, and what to type next.
 
 use std::process::ExitCode;
 
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{
-    access::Access,
-    listing::Name,
-    output::{self, Error},
-};
+use super::{access::ClusterFlags, error::CliError, listing::ObjectName, output};
 use crate::view;
 
+/// The arguments of `redrive why`.
 #[derive(clap::Args)]
 #[group(skip)]
-pub struct Args {
+pub struct WhyArgs {
     /// NAME, or KIND/NAME
-    name: Name,
+    name: ObjectName,
     /// How to print the result
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
-    output: Format,
+    output: WhyFormat,
     #[command(flatten)]
-    access: Access,
+    access: ClusterFlags,
 }
 
+/// The output formats of `redrive why`, which can also draw the graph.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Format {
+enum WhyFormat {
     Text,
     Json,
     Mermaid,
 }
 
-pub async fn run(Args { name, output, access }: Args, outer: Access) -> Result<ExitCode, Error> {
-    let session = access.connect(outer).await?;
-    let (object, now): (Value, _) = (name.get(&session).await?, Timestamp::now());
+pub async fn run(WhyArgs { name, output, access }: WhyArgs, outer: ClusterFlags) -> Result<ExitCode, CliError> {
+    let cluster = access.connect(outer).await?;
+    let object: Value = name.fetch(&cluster).await?;
+    let commands = cluster.flags.commands();
+    let now = Timestamp::now();
     let explanation = match (object["kind"] == "Execution", output) {
-        (true, Format::Mermaid) => {
+        (true, WhyFormat::Mermaid) => {
             return output::print(&view::mermaid(&decode(object)?)).map(|()| ExitCode::SUCCESS);
         }
-        (false, Format::Mermaid) => return Err(Error::of("a PackReconcile has no steps to draw")),
-        (true, _) => view::execution(&decode(object)?, &session.access, now),
-        (false, _) => view::pack(&decode(object)?, &session.access, now),
+        (false, WhyFormat::Mermaid) => return Err(CliError::NoStepsToDraw),
+        (true, _) => view::explain_execution(&decode(object)?, &commands, now),
+        (false, _) => view::explain_pack(&decode(object)?, &commands, now),
     };
-    if output == Format::Json { output::print_json(&explanation) } else { output::print(&explanation.to_string()) }?;
+    if output == WhyFormat::Json { output::print_json(&explanation) } else { output::print(&explanation.to_string()) }?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn decode<T: serde::de::DeserializeOwned>(object: Value) -> Result<T, Error> {
-    serde_path_to_error::deserialize(object)
-        .map_err(|error| Error::of(format!("this version of redrive cannot read {error}")))
+fn decode<T: serde::de::DeserializeOwned>(object: Value) -> Result<T, CliError> {
+    Ok(serde_path_to_error::deserialize(object)?)
 }

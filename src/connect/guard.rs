@@ -1,4 +1,6 @@
-//! Decides which addresses may be dialled, and resolves names to those alone.
+//! The egress guard: decides which addresses may be dialled, and resolves host names to those alone.
+//!
+//! The check is made on the addresses that are then dialled, so a name cannot change its answer in between.
 
 use std::{
     error::Error,
@@ -9,7 +11,7 @@ use std::{
 use ipnet::IpNet;
 use url::{Host, Url};
 
-/// Where the operator's own pod and its node's credentials are.
+/// The ranges that hold the operator's own pod and its node's credentials.
 const REFUSED_BY_DEFAULT: [&str; 8] = [
     "127.0.0.0/8",
     "::1/128",
@@ -23,25 +25,27 @@ const REFUSED_BY_DEFAULT: [&str; 8] = [
     "100.100.100.200/32",
 ];
 
-/// Of two rules for the same range, the later kind wins.
+/// What applies to one range of addresses. If two rules have the same range, the later variant wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Rule {
+enum EgressRule {
     RefusedByDefault,
     Allowed,
     Denied,
 }
 
+/// The default rules together with those of `--allow-egress` and `--deny-egress`. It is cheap to clone.
 #[derive(Clone, Debug)]
 pub struct EgressGuard {
-    rules: Arc<[(IpNet, Rule)]>,
+    rules: Arc<[(IpNet, EgressRule)]>,
 }
 
+/// A connection was not made, because the guard refuses its address.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("the operator may not connect to {0}; its --allow-egress and --deny-egress flags decide that")]
 pub struct EgressDenied(IpAddr);
 
 impl EgressDenied {
-    /// The refusal that is behind a client's error, if one is.
+    /// Finds a denial among the causes of a client's error.
     pub fn behind<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a Self> {
         super::causes(error).find_map(|cause| cause.downcast_ref())
     }
@@ -49,18 +53,18 @@ impl EgressDenied {
 
 impl EgressGuard {
     pub fn new(allow: &[IpNet], deny: &[IpNet]) -> Self {
-        let defaults = REFUSED_BY_DEFAULT.map(|range| (range.parse().expect("a CIDR"), Rule::RefusedByDefault));
-        let allowed = allow.iter().map(|range| (*range, Rule::Allowed));
-        let denied = deny.iter().map(|range| (*range, Rule::Denied));
+        let defaults = REFUSED_BY_DEFAULT.map(|range| (range.parse().expect("a CIDR"), EgressRule::RefusedByDefault));
+        let allowed = allow.iter().map(|range| (*range, EgressRule::Allowed));
+        let denied = deny.iter().map(|range| (*range, EgressRule::Denied));
         Self { rules: defaults.into_iter().chain(allowed).chain(denied).collect() }
     }
 
     /// The narrowest range that holds the address decides. An address in none is allowed.
     fn check(&self, address: IpAddr) -> Result<(), EgressDenied> {
-        let address = reached_by(address);
+        let address = effective_address(address);
         let rules = self.rules.iter().filter(|(range, _)| range.contains(&address));
         match rules.map(|(range, rule)| (range.prefix_len(), *rule)).max() {
-            None | Some((_, Rule::Allowed)) => Ok(()),
+            None | Some((_, EgressRule::Allowed)) => Ok(()),
             Some(_) => Err(EgressDenied(address)),
         }
     }
@@ -76,22 +80,23 @@ impl EgressGuard {
 
     /// The addresses of `host` that may be dialled. The caller dials these, and does not resolve again.
     pub async fn resolve(&self, host: &str, port: u16) -> Result<Vec<SocketAddr>, Box<dyn Error + Send + Sync>> {
-        let (mut allowed, mut refusal) = (Vec::new(), None);
+        let mut allowed = Vec::new();
+        let mut last_denied = None;
         for address in tokio::net::lookup_host((host, port)).await? {
             match self.check(address.ip()) {
                 Ok(()) => allowed.push(address),
-                Err(denied) => refusal = Some(denied),
+                Err(denied) => last_denied = Some(denied),
             }
         }
-        match refusal {
+        match last_denied {
             Some(denied) if allowed.is_empty() => Err(denied.into()),
             _ => Ok(allowed),
         }
     }
 }
 
-/// The IPv4 address behind a mapped or NAT64 one.
-fn reached_by(address: IpAddr) -> IpAddr {
+/// The address that a connection really reaches: an IPv4-mapped or NAT64 address stands for an IPv4 one.
+fn effective_address(address: IpAddr) -> IpAddr {
     match address.to_canonical() {
         IpAddr::V6(v6) if v6.segments()[..6] == [0x64, 0xff9b, 0, 0, 0, 0] => {
             Ipv4Addr::from_bits(v6.to_bits() as u32).into()

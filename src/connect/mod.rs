@@ -1,4 +1,7 @@
-//! The egress guard, which every connection made on a user's behalf passes.
+//! Outbound connections that are made on a user's behalf.
+//!
+//! Each one passes the egress guard, which keeps users away from the operator's own pod and its node's credentials. The
+//! TLS settings and the HTTP client are here too.
 
 pub mod clickhouse;
 mod database;

@@ -1,10 +1,12 @@
-//! Takes the values of Secrets out of what a server says, since servers echo them, above all in errors.
+//! Masks the values of Secrets in what a server answers. Servers often echo them, above all in errors, and what they
+//! answer ends up in status.
 
 use aho_corasick::{AhoCorasick, MatchKind};
 use serde_json::Value;
 
 const MASK: &str = "***";
 
+/// Replaces each of a set of secret values with `***`.
 pub struct Redactor(Option<AhoCorasick>);
 
 impl Redactor {
@@ -17,7 +19,7 @@ impl Redactor {
         Self((!all.is_empty()).then(|| build().expect("Secrets are far smaller than an automaton may be")))
     }
 
-    /// In one pass, so that a mask is never itself taken for a value.
+    /// Masks all values in one pass, so that a mask is never itself taken for a value.
     pub fn text(&self, text: String) -> String {
         let Some(secrets) = &self.0 else { return text };
         secrets.replace_all(&text, &vec![MASK; secrets.patterns_len()])

@@ -1,4 +1,4 @@
-//! The guard as the name resolver of each HTTP client.
+//! Plugs the egress guard in as the name resolver of hyper's and the AWS SDK's HTTP clients.
 
 use std::{
     error::Error,
@@ -13,7 +13,7 @@ use hyper_util::client::legacy::connect::{HttpConnector, dns::Name};
 use super::EgressGuard;
 
 impl EgressGuard {
-    /// Dials what the guard resolves, for `http` and for `https`.
+    /// A TCP connector that dials only what the guard resolves. It serves both `http` and `https`.
     pub fn connector(self) -> HttpConnector<Self> {
         let mut tcp = HttpConnector::new_with_resolver(self);
         tcp.enforce_http(false);

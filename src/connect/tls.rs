@@ -1,4 +1,4 @@
-//! TLS settings for connections to users' servers.
+//! TLS settings for connections to users' servers: which authorities are trusted, and how much is verified.
 
 use std::sync::{Arc, LazyLock};
 
@@ -6,7 +6,7 @@ use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
     client::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-        verify_server_cert_signed_by_trust_anchor, verify_server_name,
+        verify_server_cert_signed_by_trust_anchor,
     },
     crypto::{self, WebPkiSupportedAlgorithms},
     pki_types::{CertificateDer, ServerName, UnixTime, pem::PemObject},
@@ -23,13 +23,14 @@ static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
 });
 
 /// How much of a server's certificate is checked. PostgreSQL's `sslmode` asks for each of these.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verify {
     Nothing,
     Issuer,
     IssuerAndName,
 }
 
+/// A Secret's `ca.crt` cannot be used.
 #[derive(Debug, thiserror::Error)]
 #[error("ca.crt does not hold certificates in PEM form")]
 pub struct BadAuthority;
@@ -39,12 +40,12 @@ fn provider() -> crypto::CryptoProvider {
     crypto::ring::default_provider()
 }
 
-/// For the clients that take the process's default.
+/// Makes ring the process's default, for the clients that do not take a configuration from here.
 pub fn install_provider() {
     _ = provider().install_default();
 }
 
-/// The certificates of a `ca.crt`, which take the place of the system's.
+/// The trusted authorities: those of a `ca.crt` if there is one, and otherwise the system's.
 pub fn roots(authority: Option<&str>) -> Result<Arc<RootCertStore>, BadAuthority> {
     let Some(pem) = authority else { return Ok(SYSTEM_ROOTS.clone()) };
     let mut roots = RootCertStore::empty();
@@ -55,35 +56,38 @@ pub fn roots(authority: Option<&str>) -> Result<Arc<RootCertStore>, BadAuthority
 }
 
 pub fn client_config(authority: Option<&str>, verify: Verify) -> Result<ClientConfig, BadAuthority> {
-    let algorithms = provider().signature_verification_algorithms;
     let builder = ClientConfig::builder_with_provider(Arc::new(provider())).with_safe_default_protocol_versions();
     let builder = builder.expect("ring has the default versions of TLS");
-    let verifier = Verifier { roots: roots(authority)?, verify, algorithms };
+    let roots = roots(authority)?;
+    let roots = match verify {
+        Verify::IssuerAndName => return Ok(builder.with_root_certificates(roots).with_no_client_auth()),
+        Verify::Issuer => Some(roots),
+        Verify::Nothing => None,
+    };
+    let verifier = AnyNameVerifier { roots, algorithms: provider().signature_verification_algorithms };
     Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth())
 }
 
+/// Accepts a certificate for any host name. PostgreSQL's weaker `sslmode`s need this, and rustls has no such verifier.
 #[derive(Debug)]
-struct Verifier {
-    roots: Arc<RootCertStore>,
-    verify: Verify,
+struct AnyNameVerifier {
+    /// The authorities that must have issued the certificate, or `None` if any issuer will do.
+    roots: Option<Arc<RootCertStore>>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-impl ServerCertVerifier for Verifier {
+impl ServerCertVerifier for AnyNameVerifier {
     fn verify_server_cert(
         &self,
         own: &CertificateDer,
         chain: &[CertificateDer],
-        name: &ServerName,
+        _name: &ServerName,
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        if self.verify >= Verify::Issuer {
+        if let Some(roots) = &self.roots {
             let own = ParsedCertificate::try_from(own).map_err(|_| CertificateError::BadEncoding)?;
-            verify_server_cert_signed_by_trust_anchor(&own, &self.roots, chain, now, self.algorithms.all)?;
-            if self.verify == Verify::IssuerAndName {
-                verify_server_name(&own, name)?;
-            }
+            verify_server_cert_signed_by_trust_anchor(&own, roots, chain, now, self.algorithms.all)?;
         }
         Ok(ServerCertVerified::assertion())
     }

@@ -10,6 +10,7 @@ use crate::{
     telemetry::logs,
 };
 
+/// The settings of one operator process. The comments on the fields are its `--help`.
 #[derive(Debug, clap::Args)]
 pub struct Config {
     /// Where to take events and notifications
@@ -66,21 +67,32 @@ pub struct Config {
 
     /// How to write logs; RUST_LOG sets their level
     #[arg(long, env = "REDRIVE_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
-    pub log_format: logs::Format,
+    pub log_format: logs::LogFormat,
 }
 
-fn public_url(text: &str) -> Result<Url, &'static str> {
+/// Why the value of a flag is refused. clap adds the name of the flag.
+#[derive(Debug, thiserror::Error)]
+enum InvalidFlag {
+    #[error("write one like https://hooks.example.com, with no query")]
+    PublicUrl,
+    #[error("write a range like 10.0.0.0/8")]
+    Range,
+    #[error("a namespace's name has lower-case letters, digits and hyphens")]
+    Namespace,
+}
+
+fn public_url(text: &str) -> Result<Url, InvalidFlag> {
     let is_base = |url: &Url| matches!(url.scheme(), "http" | "https") && url.query().or(url.fragment()).is_none();
-    Url::parse(text).ok().filter(is_base).ok_or("write one like https://hooks.example.com, with no query")
+    Url::parse(text).ok().filter(is_base).ok_or(InvalidFlag::PublicUrl)
 }
 
-fn range(text: &str) -> Result<IpNet, &'static str> {
+fn range(text: &str) -> Result<IpNet, InvalidFlag> {
     let text = text.trim();
-    text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).map_err(|_| "write a range like 10.0.0.0/8")
+    text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).map_err(|_| InvalidFlag::Range)
 }
 
-fn namespace(text: &str) -> Result<String, &'static str> {
+fn namespace(text: &str) -> Result<String, InvalidFlag> {
     let text = text.trim();
     let is_name = !text.is_empty() && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
-    if is_name { Ok(text.to_owned()) } else { Err("a namespace's name has lower-case letters, digits and hyphens") }
+    if is_name { Ok(text.to_owned()) } else { Err(InvalidFlag::Namespace) }
 }

@@ -45,7 +45,7 @@ pub enum Error {
     #[error(transparent)]
     Preflight(#[from] preflight::PreflightError),
     #[error("cannot get the key that signs callback URLs: {0}")]
-    CallbackKey(String),
+    CallbackKey(callback_key::CallbackKeyError),
     #[error("cannot listen on {1} ({0}): {2}")]
     Listen(&'static str, SocketAddr, io::Error),
     #[error("cannot start: {0}")]

@@ -1,5 +1,7 @@
-//! Refuses to start on CRDs that would lose part of a status. The API server prunes unknown fields
-//! without a word, and a budget that is pruned at each write never runs out.
+//! Refuses to start if the installed CRDs would lose part of a status.
+//!
+//! The API server silently prunes fields that its schema does not know, and a give-up budget that is pruned at each write
+//! never runs out.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition as Crd;
 use kube::{Api, Client, ResourceExt};
@@ -10,10 +12,11 @@ use crate::{
     runtime::{INSTALL_CRDS, client},
 };
 
+/// Why the installed CRDs will not do.
 #[derive(Debug, thiserror::Error)]
 pub enum PreflightError {
-    #[error("cannot read the CRD {0}: {1}")]
-    Unreadable(String, String),
+    #[error("cannot read the CRD {name}: {}", client::describe(error))]
+    Unreadable { name: String, error: Box<kube::Error> },
     #[error("the CRD {0} is not installed. Install it with: {INSTALL_CRDS}")]
     Absent(String),
     #[error("the installed CRD {0} is too old for this operator: it lacks {1}. Upgrade it with: {INSTALL_CRDS}")]
@@ -26,28 +29,28 @@ pub async fn check_crds(client: &Client) -> Result<(), PreflightError> {
         let installed = match Api::<Crd>::all(client.clone()).get_opt(&name).await {
             Ok(Some(installed)) => installed,
             Ok(None) => return Err(PreflightError::Absent(name)),
-            Err(error) => return Err(PreflightError::Unreadable(name, client::describe(&error))),
+            Err(error) => return Err(PreflightError::Unreadable { name, error: error.into() }),
         };
         for version in &ours.spec.versions {
             let theirs = installed.spec.versions.iter().find(|theirs| theirs.name == version.name && theirs.served);
-            if let Some(lack) = lack_in_version(&json!(version), &json!(theirs)) {
-                return Err(PreflightError::Outdated(name, lack));
+            if let Some(missing) = missing_in_version(&json!(version), &json!(theirs)) {
+                return Err(PreflightError::Outdated(name, missing));
             }
         }
     }
     Ok(())
 }
 
-fn lack_in_version(ours: &Value, theirs: &Value) -> Option<String> {
+fn missing_in_version(ours: &Value, theirs: &Value) -> Option<String> {
     if theirs["subresources"]["status"].is_null() {
         return Some(format!("the version {} with a status subresource", ours["name"]));
     }
     let status = |version: &Value| version["schema"]["openAPIV3Schema"]["properties"]["status"].clone();
-    lack(&status(ours), &status(theirs), "status")
+    first_missing(&status(ours), &status(theirs), "status")
 }
 
-/// The first thing that our schema can hold and theirs would prune or refuse.
-fn lack(ours: &Value, theirs: &Value, path: &str) -> Option<String> {
+/// The first field or value that our schema allows and the installed one would prune or refuse.
+fn first_missing(ours: &Value, theirs: &Value, path: &str) -> Option<String> {
     let keeps_all = |schema: &Value| schema["x-kubernetes-preserve-unknown-fields"] == true;
     if theirs.is_null() || (keeps_all(ours) && !keeps_all(theirs)) {
         return Some(path.to_owned());
@@ -58,8 +61,8 @@ fn lack(ours: &Value, theirs: &Value, path: &str) -> Option<String> {
         return Some(format!("the value {word} of {path}"));
     }
     if !ours["items"].is_null() {
-        return lack(&ours["items"], &theirs["items"], &format!("{path}[]"));
+        return first_missing(&ours["items"], &theirs["items"], &format!("{path}[]"));
     }
     let mut fields = ours["properties"].as_object()?.iter();
-    fields.find_map(|(name, field)| lack(field, &theirs["properties"][name], &format!("{path}.{name}")))
+    fields.find_map(|(name, field)| first_missing(field, &theirs["properties"][name], &format!("{path}.{name}")))
 }

@@ -1,4 +1,4 @@
-//! `/metrics`, `/healthz` and `/readyz`.
+//! The routes for Kubernetes and Prometheus: `/healthz`, `/readyz` and `/metrics`. They have a port of their own.
 
 use std::sync::{
     Arc,
@@ -10,6 +10,7 @@ use http::{StatusCode, header};
 
 use crate::telemetry::Metrics;
 
+/// What the probe routes report.
 pub struct Probes {
     pub metrics: Metrics,
     pub is_ready: AtomicBool,

@@ -7,11 +7,13 @@ use kube::{Api, Client};
 
 use super::client;
 
+/// The data of one Secret, as it was when it was read.
 pub struct Secret {
     name: String,
     data: BTreeMap<String, ByteString>,
 }
 
+/// Why a value could not be had from a Secret. Each variant holds the name of the Secret first.
 #[derive(Debug, thiserror::Error)]
 pub enum SecretError {
     #[error("Secret {0:?} does not exist in this namespace")]

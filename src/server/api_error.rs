@@ -1,4 +1,4 @@
-//! The answer to a request that was not carried out.
+//! Turns a failed request into an HTTP answer: a status, a JSON body with the reason, and any header that goes with it.
 
 use axum::{
     Json,
@@ -8,6 +8,7 @@ use http::{HeaderValue, StatusCode, header};
 
 use crate::{api::text, runtime::client};
 
+/// Why a request was not carried out, as its sender is told.
 #[derive(Clone, Debug)]
 pub struct ApiError {
     pub status: StatusCode,

@@ -1,4 +1,7 @@
-//! Who may use a route: the bearer of a Kubernetes token whose owner may `patch` the object.
+//! Decides who may use a route, and how often.
+//!
+//! A sender presents a Kubernetes token. The API server is asked who owns it (a TokenReview), and whether that owner may
+//! `patch` the object (a SubjectAccessReview). A permission is cached for a few seconds.
 
 use std::{
     any::TypeId,
@@ -18,7 +21,7 @@ use kube::{Api, Client, api::PostParams};
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
-use super::{ApiError, Target};
+use super::{ApiError, ObjectPath};
 use crate::{limits::FairQueue, runtime::Kind};
 
 /// How long a revoked token or permission may go on working. Refusals are not remembered.
@@ -27,13 +30,16 @@ const MAX_REMEMBERED: usize = 10_000;
 /// Requests a second: unreviewed ones from one address, and allowed ones for one kind in one namespace.
 const RATE: NonZeroU32 = NonZeroU32::new(200).unwrap();
 
+/// Checks the tokens of requests, and limits their rate.
 pub struct Authorizer {
     client: Client,
-    /// By a hash of the token and the object, when the permission was seen.
+    /// When each permission was last confirmed, by a hash of the token and the object.
     allowed: Mutex<HashMap<[u8; 32], Instant>>,
     /// The requests of a burst wait for the review of the first, instead of each asking for one.
     reviewing: FairQueue,
+    /// Limits the reviews that one address can cause.
     reviews: DefaultKeyedRateLimiter<IpAddr>,
+    /// Limits the permitted requests for one kind in one namespace.
     requests: DefaultKeyedRateLimiter<(TypeId, String)>,
 }
 
@@ -61,12 +67,13 @@ impl Authorizer {
         }
     }
 
-    /// `is_fixed_token` says whether the object itself names this token. It is asked only if need be.
+    /// Succeeds if the token may act on the object. `is_fixed_token` says whether the object's own Secret holds this
+    /// token, and is awaited only if the permission is not cached.
     pub async fn admit<K: Kind>(
         &self,
         peer: IpAddr,
         token: &str,
-        target: &Target,
+        target: &ObjectPath,
         is_fixed_token: impl Future<Output = bool>,
     ) -> Result<(), ApiError> {
         let key: [u8; 32] =
@@ -83,7 +90,8 @@ impl Authorizer {
         Ok(())
     }
 
-    pub fn throttle<K: Kind>(&self, target: &Target) -> Result<(), ApiError> {
+    /// Counts a permitted request against its namespace's rate, and refuses it if that is used up.
+    pub fn throttle<K: Kind>(&self, target: &ObjectPath) -> Result<(), ApiError> {
         self.requests.check_key(&(TypeId::of::<K>(), target.namespace.clone())).map_err(too_many)
     }
 
@@ -96,7 +104,8 @@ impl Authorizer {
         }
     }
 
-    /// A token for the audience `redrive` is the safer kind: it is worth nothing at the API server.
+    /// Finds the token's owner. The audience `redrive` is tried first: such a token is safer, because the API server
+    /// itself does not accept it.
     async fn authenticate(&self, token: &str) -> Result<UserInfo, ApiError> {
         for audiences in [Some(vec!["redrive".to_owned()]), None] {
             let spec = TokenReviewSpec { token: Some(token.to_owned()), audiences };
@@ -111,7 +120,7 @@ impl Authorizer {
         Err(ApiError::new(StatusCode::UNAUTHORIZED, "this token is not valid"))
     }
 
-    async fn authorize<K: Kind>(&self, user: UserInfo, target: &Target) -> Result<(), ApiError> {
+    async fn authorize<K: Kind>(&self, user: UserInfo, target: &ObjectPath) -> Result<(), ApiError> {
         let attributes = ResourceAttributes {
             verb: Some("patch".to_owned()),
             group: Some(K::group(&()).into_owned()),
@@ -134,7 +143,8 @@ impl Authorizer {
         if review.status.is_some_and(|status| status.allowed) {
             return Ok(());
         }
-        let (who, Target { namespace, name }) = (username.unwrap_or_default(), target);
+        let who = username.unwrap_or_default();
+        let ObjectPath { namespace, name } = target;
         let message = format!("{who:?} may not patch {} {name:?} in the namespace {namespace:?}", K::kind(&()));
         Err(ApiError::new(StatusCode::FORBIDDEN, message))
     }

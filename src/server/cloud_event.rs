@@ -9,10 +9,10 @@ use serde_json::Value;
 use super::{ApiError, json};
 use crate::api::Event;
 
-/// Unknown fields are refused, since a payload that was meant for `data` would be lost.
+/// An event in our own shape. Unknown fields are refused, since a payload that was meant for `data` would be lost.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Plain {
+struct PlainEvent {
     id: String,
     #[serde(rename = "type")]
     type_: String,
@@ -20,9 +20,9 @@ struct Plain {
     data: Option<Value>,
 }
 
-/// `prev` is an extension attribute. The other attributes are not kept.
+/// A CloudEvent in structured mode. `prev` is an extension attribute. Attributes not listed here are dropped.
 #[derive(Deserialize)]
-struct Structured {
+struct StructuredCloudEvent {
     id: String,
     #[serde(rename = "type")]
     type_: String,
@@ -41,7 +41,7 @@ pub fn read(headers: &HeaderMap, body: &[u8]) -> Result<Event, ApiError> {
         }
         _ if headers.contains_key("ce-specversion") => binary(headers, content_type, body)?,
         _ => {
-            let Plain { id, type_, prev, data } = json(body)?;
+            let PlainEvent { id, type_, prev, data } = json(body)?;
             Event { id, type_, prev, data }
         }
     };
@@ -52,8 +52,8 @@ fn media_type(content_type: &str) -> String {
     content_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
 }
 
-fn structured(event: Structured) -> Result<Event, ApiError> {
-    let Structured { id, type_, prev, mut data, data_base64, datacontenttype } = event;
+fn structured(event: StructuredCloudEvent) -> Result<Event, ApiError> {
+    let StructuredCloudEvent { id, type_, prev, mut data, data_base64, datacontenttype } = event;
     if let Some(encoded) = data_base64 {
         let bytes =
             BASE64_STANDARD.decode(encoded).map_err(|error| ApiError::bad_request(format!("data_base64: {error}")))?;
@@ -74,7 +74,7 @@ fn binary(headers: &HeaderMap, content_type: Option<&str>, body: &[u8]) -> Resul
     })
 }
 
-/// JSON if its content type says so, and otherwise text.
+/// Decodes an event's data: as JSON if its content type says so, and otherwise as text.
 fn payload(content_type: Option<&str>, bytes: &[u8]) -> Result<Option<Value>, ApiError> {
     if bytes.is_empty() {
         return Ok(None);

@@ -10,7 +10,7 @@ use http::StatusCode;
 use kube::Api;
 use serde_json::{Value, json};
 
-use super::{ApiError, Ingress, Target, auth, cloud_event};
+use super::{ApiError, ObjectPath, ServerState, auth, cloud_event};
 use crate::{
     api::{Event, Execution},
     engine::sizes,
@@ -18,29 +18,29 @@ use crate::{
 };
 
 pub async fn append(
-    State(ingress): State<Arc<Ingress>>,
+    State(server): State<Arc<ServerState>>,
     Extension(peer): Extension<IpAddr>,
-    Path(target): Path<Target>,
+    Path(target): Path<ObjectPath>,
     request: Request,
 ) -> Result<(StatusCode, Json<Value>), ApiError> {
     let headers = request.headers().clone();
     let token = auth::bearer_token(&headers)?;
-    ingress.check(&target)?;
-    ingress.authorizer.admit::<Execution>(peer, token, &target, async { false }).await?;
-    ingress.authorizer.throttle::<Execution>(&target)?;
-    let event = cloud_event::read(&headers, &super::body(request, sizes::EVENTS_BYTES).await?)?;
-    store(&ingress, &target, None, event).await
+    server.check(&target)?;
+    server.authorizer.admit::<Execution>(peer, token, &target, async { false }).await?;
+    server.authorizer.throttle::<Execution>(&target)?;
+    let event = cloud_event::read(&headers, &super::read_body(request, sizes::EVENTS_BYTES).await?)?;
+    store(&server, &target, None, event).await
 }
 
-/// `uid` is that of the only Execution that the sender may append to, if there is only one.
+/// Appends the event and builds the answer. If `uid` is given, only the Execution with that UID may receive it.
 pub async fn store(
-    ingress: &Ingress,
-    target: &Target,
+    server: &ServerState,
+    target: &ObjectPath,
     uid: Option<&str>,
     event: Event,
 ) -> Result<(StatusCode, Json<Value>), ApiError> {
-    let api = Api::<Execution>::namespaced(ingress.client.clone(), &target.namespace);
-    let _turn = ingress.appends.acquire(&format!("{}/{}", target.namespace, target.name)).await;
+    let api = Api::<Execution>::namespaced(server.client.clone(), &target.namespace);
+    let _turn = server.appends.acquire(&format!("{}/{}", target.namespace, target.name)).await;
     let is_new = runtime::append(&api, &target.name, uid, &event).await?;
     let status = if is_new { StatusCode::CREATED } else { StatusCode::OK };
     Ok((status, Json(json!({"id": event.id, "duplicate": !is_new}))))
@@ -50,8 +50,8 @@ impl From<AppendError> for ApiError {
     fn from(error: AppendError) -> Self {
         let status = match error {
             AppendError::Request(error) => return error.into(),
-            AppendError::Invalid(_) => StatusCode::BAD_REQUEST,
-            AppendError::Foreign => StatusCode::FORBIDDEN,
+            AppendError::BadLength { .. } | AppendError::TooDeep => StatusCode::BAD_REQUEST,
+            AppendError::WrongUid => StatusCode::FORBIDDEN,
             AppendError::Ended => StatusCode::CONFLICT,
             AppendError::Full(_) => StatusCode::PAYLOAD_TOO_LARGE,
             AppendError::Refused(_) => StatusCode::UNPROCESSABLE_ENTITY,

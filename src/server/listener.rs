@@ -1,6 +1,6 @@
-//! Serves HTTP with bounds on connections and on slow clients.
+//! Accepts connections and serves HTTP on them, with limits on their number and on how slow a client may be.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use axum::{Extension, Router, serve::Listener};
 use http::StatusCode;
@@ -10,24 +10,24 @@ use hyper_util::{
     server::graceful::GracefulShutdown,
     service::TowerToHyperService,
 };
-use std::sync::Arc;
 use tokio::{net::TcpListener, sync::Semaphore};
 use tower::Layer;
 use tower_http::timeout::TimeoutLayer;
 
 const MAX_CONNECTIONS: usize = 1024;
-/// For a request's head to arrive, which also bounds how long a connection may stand idle.
+/// How long a request's head may take to arrive. This also bounds how long a connection may stand idle.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
-/// For its body to arrive and its effect to be stored.
+/// How long a request's body may take to arrive and its effect to be stored.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Serves until `stop`, then answers the requests that have begun. Handlers find the client's
 /// address as an `Extension<IpAddr>`.
 pub async fn serve(mut listener: TcpListener, routes: Router, stop: impl Future<Output = ()>) {
     let routes = routes.layer(TimeoutLayer::with_status_code(StatusCode::REQUEST_TIMEOUT, REQUEST_TIMEOUT));
-    let (room, open) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), GracefulShutdown::new());
+    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let open = GracefulShutdown::new();
     let accept = async {
-        while let Ok(place) = room.clone().acquire_owned().await {
+        while let Ok(slot) = slots.clone().acquire_owned().await {
             let (stream, peer) = Listener::accept(&mut listener).await;
             let service = TowerToHyperService::new(Extension(peer.ip()).layer(routes.clone()));
             let mut http = http1::Builder::new();
@@ -35,7 +35,7 @@ pub async fn serve(mut listener: TcpListener, routes: Router, stop: impl Future<
             let connection = open.watch(http.serve_connection(TokioIo::new(stream), service));
             tokio::spawn(async move {
                 _ = connection.await;
-                drop(place);
+                drop(slot);
             });
         }
     };

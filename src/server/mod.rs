@@ -1,5 +1,7 @@
-//! The HTTP routes through which other systems report events and uploads. Any replica answers them, straight
-//! from the API server: a 2xx means that the effect is stored, and a repeat is harmless.
+//! The HTTP routes through which other systems report events and uploads.
+//!
+//! Any replica can answer them, because they read and write the API server directly and keep nothing that matters in
+//! memory. A 2xx means that the effect is stored, and sending a request twice is harmless.
 
 mod api_error;
 mod auth;
@@ -22,7 +24,8 @@ pub use self::listener::serve;
 use self::{api_error::ApiError, auth::Authorizer};
 use crate::{api::marks, controllers::pack::Indexer, engine::Callbacks, limits::FairQueue};
 
-struct Ingress {
+/// What the handlers of all routes share.
+struct ServerState {
     client: Client,
     authorizer: Authorizer,
     indexer: Arc<Indexer>,
@@ -31,8 +34,8 @@ struct Ingress {
     namespaces: Vec<String>,
     /// Appends to one object take turns, instead of racing each other at the API server.
     appends: FairQueue,
-    /// The PackReconciles that have had a notification turned away, and are yet to be marked for it.
-    overrun: Mutex<HashSet<Target>>,
+    /// The PackReconciles that have had a notification throttled, and are yet to be marked as owing a pass for it.
+    throttled: Mutex<HashSet<ObjectPath>>,
 }
 
 pub fn routes(
@@ -41,32 +44,33 @@ pub fn routes(
     callbacks: Option<Arc<Callbacks>>,
     namespaces: Vec<String>,
 ) -> Router {
-    let ingress = Ingress {
+    let server = ServerState {
         authorizer: Authorizer::new(client.clone()),
         client,
         indexer,
         callbacks,
         namespaces,
         appends: FairQueue::each(1),
-        overrun: Mutex::default(),
+        throttled: Mutex::default(),
     };
     Router::new()
         .route("/v1/namespaces/{namespace}/executions/{name}/events", post(events::append))
         .route("/v1/namespaces/{namespace}/executions/{name}/callbacks/{token}", post(callbacks::append))
         .route("/v1/namespaces/{namespace}/packreconciles/{name}/notify", post(notify::notify))
         .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "there is no such route"))
-        .with_state(Arc::new(ingress))
+        .with_state(Arc::new(server))
 }
 
-/// The object that a request is about.
+/// The namespace and the name in a request's path.
 #[derive(Clone, PartialEq, Eq, Hash, serde::Deserialize)]
-struct Target {
+struct ObjectPath {
     namespace: String,
     name: String,
 }
 
-impl Ingress {
-    fn check(&self, target: &Target) -> Result<(), ApiError> {
+impl ServerState {
+    /// Refuses a path that names no valid object, or one in a namespace that this operator does not serve.
+    fn check(&self, target: &ObjectPath) -> Result<(), ApiError> {
         if !marks::is_name(&target.namespace) || !marks::is_name(&target.name) {
             return Err(ApiError::new(StatusCode::NOT_FOUND, "the path does not hold a valid namespace and name"));
         }
@@ -78,8 +82,8 @@ impl Ingress {
     }
 }
 
-/// Reads a body. This comes after authentication, so that strangers cannot make us hold one.
-async fn body(request: Request, max_bytes: usize) -> Result<Bytes, ApiError> {
+/// Reads a whole body. Call it after authentication, so that strangers cannot make us hold one.
+async fn read_body(request: Request, max_bytes: usize) -> Result<Bytes, ApiError> {
     axum::body::to_bytes(request.into_body(), max_bytes).await.map_err(|_| {
         ApiError::new(
             StatusCode::PAYLOAD_TOO_LARGE,

@@ -1,4 +1,4 @@
-//! Reads the keys from a bucket's notification.
+//! Reads the keys of changed objects from a bucket's notification, in each of the shapes that senders use.
 
 use http::StatusCode;
 use serde::Deserialize;
@@ -9,47 +9,51 @@ use crate::{api::PackReconcileSpec, connect::s3::form_decode};
 const MAX_KEYS: usize = 1000;
 const MAX_KEY_BYTES: usize = 1024;
 
-/// Our own shape, S3's and MinIO's, or EventBridge's.
+/// A notification in any known shape: our own has `keys`, S3's and MinIO's `Records`, and EventBridge's `detail`.
 #[derive(Deserialize)]
-struct Notification {
+struct NotificationBody {
     keys: Option<Vec<String>>,
     #[serde(rename = "Records")]
-    records: Option<Vec<Record>>,
-    detail: Option<Change>,
+    records: Option<Vec<S3Record>>,
+    detail: Option<S3Change>,
 }
 
+/// One entry of `Records`.
 #[derive(Deserialize)]
-struct Record {
-    s3: Change,
+struct S3Record {
+    s3: S3Change,
 }
 
+/// Says which object of which bucket has changed.
 #[derive(Deserialize)]
-struct Change {
-    bucket: Bucket,
-    object: Object,
+struct S3Change {
+    bucket: S3Bucket,
+    object: S3Object,
 }
 
+/// The bucket that a change is in.
 #[derive(Deserialize)]
-struct Bucket {
+struct S3Bucket {
     name: String,
 }
 
+/// The object that has changed. Its key may be form-encoded.
 #[derive(Deserialize)]
-struct Object {
+struct S3Object {
     #[serde(default)]
     key: String,
 }
 
 /// The keys to look at, each once. Those of other buckets, prefixes and suffixes are dropped.
 pub fn keys(body: &[u8], spec: &PackReconcileSpec) -> Result<Vec<String>, ApiError> {
-    let ours = |change: Change| (change.bucket.name == spec.source.bucket).then_some(change.object.key);
+    let ours = |change: S3Change| (change.bucket.name == spec.source.bucket).then_some(change.object.key);
     let mut keys: Vec<_> = match super::json(body)? {
-        Notification { keys: Some(keys), .. } => keys,
-        Notification { records: Some(records), .. } => {
+        NotificationBody { keys: Some(keys), .. } => keys,
+        NotificationBody { records: Some(records), .. } => {
             records.into_iter().filter_map(|record| form_decode(&ours(record.s3)?)).collect()
         }
         // Looking at a key that does not exist is harmless, so it need not be known whether this one is encoded.
-        Notification { detail: Some(change), .. } => {
+        NotificationBody { detail: Some(change), .. } => {
             ours(change).into_iter().flat_map(|key| [form_decode(&key), Some(key)]).flatten().collect()
         }
         _ => return Err(ApiError::bad_request("the body must have keys, Records or detail")),

@@ -1,4 +1,6 @@
 //! The notify route: indexes just the keys that a bucket says have changed.
+//!
+//! If a notification cannot be carried out, the PackReconcile is marked as owing a full pass, so no change is lost.
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
@@ -14,38 +16,38 @@ use kube::{
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{ApiError, Ingress, Target, auth, notification};
+use super::{ApiError, ObjectPath, ServerState, auth, notification};
 use crate::{
     api::{PackReconcile, Tally, marks},
     runtime::{FIELD_MANAGER, Secret, client},
 };
 
 const MAX_BODY_BYTES: usize = 1 << 20;
-/// Short of the server's own timeout, so that there is time to record the failure and to say so.
+/// How long indexing may take. It is below the request's own timeout, so that a failure can be recorded and reported.
 const TIMEOUT: Duration = Duration::from_secs(20);
-/// The notifications that are turned away within this time share one write.
-const OVERRUN_WINDOW: Duration = Duration::from_secs(1);
-const OVERRUN_TRIES: usize = 10;
+/// The notifications that are throttled within this time share one write.
+const THROTTLED_WINDOW: Duration = Duration::from_secs(1);
+const THROTTLED_TRIES: usize = 10;
 
 pub async fn notify(
-    State(ingress): State<Arc<Ingress>>,
+    State(server): State<Arc<ServerState>>,
     Extension(peer): Extension<IpAddr>,
-    Path(target): Path<Target>,
+    Path(target): Path<ObjectPath>,
     request: Request,
 ) -> Result<Json<Value>, ApiError> {
     let token = auth::bearer_token(request.headers())?.to_owned();
-    ingress.check(&target)?;
-    let api = Api::<PackReconcile>::namespaced(ingress.client.clone(), &target.namespace);
-    let is_fixed_token = is_fixed_token(&ingress, &api, &target, &token);
-    ingress.authorizer.admit::<PackReconcile>(peer, &token, &target, is_fixed_token).await?;
-    if let Err(refusal) = ingress.authorizer.throttle::<PackReconcile>(&target) {
-        if ingress.overrun.lock().insert(target.clone()) {
+    server.check(&target)?;
+    let api = Api::<PackReconcile>::namespaced(server.client.clone(), &target.namespace);
+    let is_fixed_token = is_fixed_token(&server, &api, &target, &token);
+    server.authorizer.admit::<PackReconcile>(peer, &token, &target, is_fixed_token).await?;
+    if let Err(error) = server.authorizer.throttle::<PackReconcile>(&target) {
+        if server.throttled.lock().insert(target.clone()) {
             // A shutdown waits for the request, and the task outlives a sender that hangs up.
-            _ = tokio::spawn(owe_for_overrun(ingress, api, target)).await;
+            _ = tokio::spawn(owe_for_throttled(server, api, target)).await;
         }
-        return Err(refusal);
+        return Err(error);
     }
-    let body = super::body(request, MAX_BODY_BYTES).await?;
+    let body = super::read_body(request, MAX_BODY_BYTES).await?;
 
     let object = api.get(&target.name).await?;
     if object.spec.suspend {
@@ -54,24 +56,26 @@ pub async fn notify(
     let keys = notification::keys(&body, &object.spec)?;
     let count = keys.len();
     // In a task of its own, so that a failure is recorded even if the sender has hung up.
-    let work = tokio::spawn(carry_out(ingress, api, object, keys));
+    let work = tokio::spawn(index_keys(server, api, object, keys));
     let tally =
         work.await.map_err(|_| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "the notification was cut off"))??;
     let Tally { indexed, rejected, archived, missing, .. } = tally;
     Ok(Json(json!({"keys": count, "indexed": indexed, "rejected": rejected, "archived": archived, "missing": missing})))
 }
 
-async fn is_fixed_token(ingress: &Ingress, api: &Api<PackReconcile>, target: &Target, token: &str) -> bool {
+/// Whether this is the token in the Secret that the PackReconcile's `notifications` names.
+async fn is_fixed_token(server: &ServerState, api: &Api<PackReconcile>, target: &ObjectPath, token: &str) -> bool {
     let Ok(Some(notifications)) = api.get(&target.name).await.map(|object| object.spec.notifications) else {
         return false;
     };
-    let secret = Secret::read(&ingress.client, &target.namespace, &notifications.secret_ref.name).await;
+    let secret = Secret::read(&server.client, &target.namespace, &notifications.secret_ref.name).await;
     // Comparing hashes takes a time that says nothing of the token.
     secret.is_ok_and(|secret| secret.text("token").is_ok_and(|fixed| Sha256::digest(fixed) == Sha256::digest(token)))
 }
 
-async fn carry_out(
-    ingress: Arc<Ingress>,
+/// Indexes the keys. If that fails or takes too long, it makes a pass owed instead.
+async fn index_keys(
+    server: Arc<ServerState>,
     api: Api<PackReconcile>,
     object: PackReconcile,
     keys: Vec<String>,
@@ -79,11 +83,11 @@ async fn carry_out(
     if keys.is_empty() {
         return Ok(Tally::default());
     }
-    let problem = match tokio::time::timeout(TIMEOUT, ingress.indexer.look_at(&object, keys)).await {
+    let problem = match tokio::time::timeout(TIMEOUT, server.indexer.look_at(&object, keys)).await {
         Ok(Ok(tally)) => {
             if object.spec.trigger.is_some() {
                 // In whole seconds, so that a burst changes the object once a second.
-                mark(&api, &object, marks::INDEXED_AT, format!("{:.0}", jiff::Timestamp::now())).await?;
+                annotate(&api, &object, marks::INDEXED_AT, format!("{:.0}", jiff::Timestamp::now())).await?;
             }
             return Ok(tally);
         }
@@ -96,34 +100,35 @@ async fn carry_out(
         problem,
         "a notification failed"
     );
-    owe(&api, &object).await?;
+    owe_pass(&api, &object).await?;
     Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, format!("not indexed, so a pass is owed: {problem}")))
 }
 
-/// Not every sender tries again after a 429.
-async fn owe_for_overrun(ingress: Arc<Ingress>, api: Api<PackReconcile>, target: Target) {
-    for _ in 0..OVERRUN_TRIES {
-        tokio::time::sleep(OVERRUN_WINDOW).await;
-        ingress.overrun.lock().remove(&target);
-        let error = match async { owe(&api, &api.get(&target.name).await?).await }.await {
+/// Makes a pass owed after a notification was throttled, because not every sender tries again after a 429.
+async fn owe_for_throttled(server: Arc<ServerState>, api: Api<PackReconcile>, target: ObjectPath) {
+    for _ in 0..THROTTLED_TRIES {
+        tokio::time::sleep(THROTTLED_WINDOW).await;
+        server.throttled.lock().remove(&target);
+        let error = match async { owe_pass(&api, &api.get(&target.name).await?).await }.await {
             Ok(()) => return,
             Err(error) => client::describe(&error),
         };
-        let Target { namespace, name } = &target;
+        let ObjectPath { namespace, name } = &target;
         tracing::warn!(namespace, name, error, "cannot make a pass owed for notifications that came too fast");
     }
 }
 
-/// `object` was read after the notification came. A mark that was new then is for a pass that starts later, and so
-/// finds these keys too.
-async fn owe(api: &Api<PackReconcile>, object: &PackReconcile) -> Result<(), kube::Error> {
+/// Marks the object as owing a pass, unless it has a mark that no pass has taken up yet.
+///
+/// `object` was read after the notification came, so the pass for such a mark starts later and finds these keys too.
+async fn owe_pass(api: &Api<PackReconcile>, object: &PackReconcile) -> Result<(), kube::Error> {
     match object.new_owed_mark() {
         Some(_) => Ok(()),
-        None => mark(api, object, marks::OWED_AT, jiff::Timestamp::now().to_string()).await,
+        None => annotate(api, object, marks::OWED_AT, jiff::Timestamp::now().to_string()).await,
     }
 }
 
-async fn mark(
+async fn annotate(
     api: &Api<PackReconcile>,
     object: &PackReconcile,
     annotation: &str,

@@ -9,42 +9,43 @@ use std::{
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 
-pub(super) struct Flights {
+/// Keeps the two gauges for the calls or passes of one kind: how many are under way, and the age of the oldest.
+pub(super) struct InFlightTracker {
     count: Gauge,
     oldest_seconds: Gauge<f64, AtomicU64>,
-    /// Start times, under numbers that rise with them.
+    /// The start times, keyed by a rising number, so that the first entry is the oldest.
     started: Mutex<BTreeMap<u64, Instant>>,
 }
 
-/// Counts as in flight until it is dropped.
-pub struct InFlight {
-    flights: Arc<Flights>,
+/// One call or pass, which counts as in flight until this is dropped.
+pub struct InFlightGuard {
+    tracker: Arc<InFlightTracker>,
     number: u64,
 }
 
-impl Flights {
+impl InFlightTracker {
     pub fn new(count: Gauge, oldest_seconds: Gauge<f64, AtomicU64>) -> Arc<Self> {
         Arc::new(Self { count, oldest_seconds, started: Mutex::default() })
     }
 
-    pub fn begin(self: &Arc<Self>) -> InFlight {
+    pub fn begin(self: &Arc<Self>) -> InFlightGuard {
         let mut started = self.started.lock();
         let number = started.last_key_value().map_or(0, |(last, _)| last + 1);
         started.insert(number, Instant::now());
         self.count.inc();
-        InFlight { flights: self.clone(), number }
+        InFlightGuard { tracker: self.clone(), number }
     }
 
-    /// An age has no moment at which it changes, so it is the one figure that is taken at a scrape.
+    /// Updates the age of the oldest. An age changes all the time, so this is called at each scrape.
     pub fn measure_oldest(&self) {
         self.oldest_seconds
             .set(self.started.lock().first_key_value().map_or(0.0, |(_, at)| at.elapsed().as_secs_f64()));
     }
 }
 
-impl Drop for InFlight {
+impl Drop for InFlightGuard {
     fn drop(&mut self) {
-        self.flights.started.lock().remove(&self.number);
-        self.flights.count.dec();
+        self.tracker.started.lock().remove(&self.number);
+        self.tracker.count.dec();
     }
 }

@@ -1,7 +1,7 @@
-//! The registry, and the series that every re-driven kind has.
+//! The Prometheus registry, and the series that every reconciled kind has.
 //!
-//! The give-up mechanism always runs, so its series exist at 0 from the start. No label holds an
-//! object's name or an error's text.
+//! The give-up mechanism always runs, so its series exist at 0 from the start. No label holds an object's name or an
+//! error's text, which keeps the number of series bounded.
 
 use std::{
     sync::{Arc, atomic::AtomicU64},
@@ -20,11 +20,14 @@ use prometheus_client::{
     registry::{Metric, Registry},
 };
 
-use super::in_flight::{Flights, InFlight};
+use super::in_flight::{InFlightGuard, InFlightTracker};
 use crate::api::{Bound, Stage};
 
-type Labels<const N: usize> = [(&'static str, &'static str); N];
-pub type Histograms<const N: usize> = Family<Labels<N>, Histogram, fn() -> Histogram>;
+/// The names and values of labels that are known at compile time.
+type StaticLabels<const N: usize> = [(&'static str, &'static str); N];
+/// A family of histograms with `N` labels.
+pub type Histograms<const N: usize> = Family<StaticLabels<N>, Histogram, fn() -> Histogram>;
+/// The labels of `redrive_objects`: kind, namespace, phase and reason.
 type ObjectLabels = [(&'static str, String); 4];
 
 const STAGES: [(Stage, &str); 7] = [
@@ -38,16 +41,17 @@ const STAGES: [(Stage, &str); 7] = [
 ];
 const BOUNDS: [(Bound, &str); 2] = [(Bound::MaxNoops, "max_noops"), (Bound::MaxStall, "max_stall")];
 
+/// All the metrics of this process, as `/metrics` serves them.
 pub struct Metrics {
     registry: Mutex<Registry>,
-    give_ups: Family<Labels<2>, Counter>,
-    drives: Family<Labels<2>, Counter>,
+    give_ups: Family<StaticLabels<2>, Counter>,
+    drives: Family<StaticLabels<2>, Counter>,
     poll_lag: Histograms<1>,
     drive_seconds: Histograms<1>,
-    in_flight: Family<Labels<1>, Gauge>,
-    in_flight_oldest: Family<Labels<1>, Gauge<f64, AtomicU64>>,
+    in_flight: Family<StaticLabels<1>, Gauge>,
+    in_flight_oldest: Family<StaticLabels<1>, Gauge<f64, AtomicU64>>,
     objects: Arc<Mutex<Family<ObjectLabels, Gauge>>>,
-    flights: Mutex<Vec<Arc<Flights>>>,
+    trackers: Mutex<Vec<Arc<InFlightTracker>>>,
 }
 
 fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
@@ -64,9 +68,9 @@ impl Metrics {
     pub fn new() -> Self {
         let mut registry = Registry::default();
         #[cfg(target_os = "linux")]
-        registry.register_collector(Box::new(super::process::ProcessFigures));
+        registry.register_collector(Box::new(super::process::ProcessCollector));
         let r = &mut registry;
-        let build = add(r, "redrive_build_info", "The operator's version", Family::<Labels<1>, Gauge>::default());
+        let build = add(r, "redrive_build_info", "The operator's version", Family::<StaticLabels<1>, Gauge>::default());
         build.get_or_create(&[("version", env!("CARGO_PKG_VERSION"))]).set(1);
         let lag =
             Histograms::new_with_constructor(|| Histogram::new([0.01, 0.1, 0.5, 1.0, 5.0, 15.0, 60.0, 300.0, 1800.0]));
@@ -88,7 +92,7 @@ impl Metrics {
                 Family::default(),
             ),
             objects: Arc::new(Mutex::new(add(r, "redrive_objects", "Objects, by phase and reason", Family::default()))),
-            flights: Mutex::default(),
+            trackers: Mutex::default(),
             registry: Mutex::new(registry),
         }
     }
@@ -101,11 +105,11 @@ impl Metrics {
     /// Creates the series of one kind.
     pub fn of_kind(&self, kind: &'static str) -> KindMetrics {
         let label = ("kind", kind);
-        let flights = Flights::new(
+        let tracker = InFlightTracker::new(
             self.in_flight.get_or_create_owned(&[label]),
             self.in_flight_oldest.get_or_create_owned(&[label]),
         );
-        self.flights.lock().push(flights.clone());
+        self.trackers.lock().push(tracker.clone());
         KindMetrics {
             kind,
             give_ups: BOUNDS
@@ -114,19 +118,20 @@ impl Metrics {
             poll_lag: self.poll_lag.get_or_create_owned(&[label]),
             drive_seconds: self.drive_seconds.get_or_create_owned(&[label]),
             objects: self.objects.clone(),
-            flights,
+            tracker,
         }
     }
 
     /// A scrape, in Prometheus's text format.
     pub fn encode(&self) -> Result<String, std::fmt::Error> {
-        self.flights.lock().iter().for_each(|flights| flights.measure_oldest());
+        self.trackers.lock().iter().for_each(|tracker| tracker.measure_oldest());
         let mut text = String::new();
         prometheus_text::encode(&mut text, &self.registry.lock())?;
         Ok(text)
     }
 }
 
+/// The series of one kind, with their labels already resolved.
 #[derive(Clone)]
 pub struct KindMetrics {
     kind: &'static str,
@@ -135,7 +140,7 @@ pub struct KindMetrics {
     poll_lag: Histogram,
     drive_seconds: Histogram,
     objects: Arc<Mutex<Family<ObjectLabels, Gauge>>>,
-    flights: Arc<Flights>,
+    tracker: Arc<InFlightTracker>,
 }
 
 impl KindMetrics {
@@ -146,13 +151,14 @@ impl KindMetrics {
 
     /// Measures until the result is dropped.
     pub fn time_drive(&self) -> impl Drop {
-        struct Timer<'a>(&'a Histogram, Instant);
-        impl Drop for Timer<'_> {
+        /// Records the time since its creation when it is dropped.
+        struct DurationTimer<'a>(&'a Histogram, Instant);
+        impl Drop for DurationTimer<'_> {
             fn drop(&mut self) {
                 self.0.observe(self.1.elapsed().as_secs_f64());
             }
         }
-        Timer(&self.drive_seconds, Instant::now())
+        DurationTimer(&self.drive_seconds, Instant::now())
     }
 
     pub fn drove(&self, stage: Stage) {
@@ -167,10 +173,11 @@ impl KindMetrics {
         self.poll_lag.observe(lag.as_secs_f64());
     }
 
-    pub fn in_flight(&self) -> InFlight {
-        self.flights.begin()
+    pub fn in_flight(&self) -> InFlightGuard {
+        self.tracker.begin()
     }
 
+    /// Counts one object in `redrive_objects` until the result is dropped.
     pub fn count(&self, namespace: &str, phase: &str, reason: &str) -> Counted {
         let labels = [("kind", self.kind), ("namespace", namespace), ("phase", phase), ("reason", reason)];
         let labels = labels.map(|(name, value)| (name, value.to_owned()));

@@ -1,4 +1,4 @@
-//! What the operator tells of itself: logs, metrics and traces.
+//! How the operator reports on itself: structured logs, Prometheus metrics and OpenTelemetry traces.
 
 mod in_flight;
 pub mod logs;

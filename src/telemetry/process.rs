@@ -1,4 +1,4 @@
-//! The usual figures of a process, under Prometheus's usual names. They are read at each scrape.
+//! Reports the process's CPU time, memory, descriptors and threads, under the names that Prometheus clients usually use.
 
 use procfs::{ProcResult, process::Process};
 use prometheus_client::{
@@ -7,14 +7,17 @@ use prometheus_client::{
     metrics::{counter::ConstCounter, gauge::ConstGauge},
 };
 
+/// Reads the figures from `/proc` at each scrape.
 #[derive(Debug)]
-pub struct ProcessFigures;
+pub struct ProcessCollector;
 
-type Figure = (&'static str, &'static str, Box<dyn EncodeMetric>);
+/// A metric's name, its help text and its value.
+type ProcessMetric = (&'static str, &'static str, Box<dyn EncodeMetric>);
 
-fn read() -> ProcResult<[Figure; 5]> {
+fn read() -> ProcResult<[ProcessMetric; 5]> {
     let process = Process::myself()?;
-    let (stat, seconds) = (process.stat()?, |ticks: u64| ticks as f64 / procfs::ticks_per_second() as f64);
+    let stat = process.stat()?;
+    let seconds = |ticks: u64| ticks as f64 / procfs::ticks_per_second() as f64;
     let gauge = |value: f64| Box::new(ConstGauge::new(value));
     Ok([
         ("process_cpu_seconds", "CPU time spent.", Box::new(ConstCounter::new(seconds(stat.utime + stat.stime)))),
@@ -29,7 +32,7 @@ fn read() -> ProcResult<[Figure; 5]> {
     ])
 }
 
-impl Collector for ProcessFigures {
+impl Collector for ProcessCollector {
     fn encode(&self, mut encoder: DescriptorEncoder) -> std::fmt::Result {
         for (name, help, metric) in read().into_iter().flatten() {
             metric.encode(encoder.encode_descriptor(name, help, None, metric.metric_type())?)?;

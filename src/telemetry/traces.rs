@@ -1,17 +1,19 @@
-//! Traces, sent by OTLP over HTTP when the standard `OTEL_*` variables name a collector.
+//! Sends traces by OTLP over HTTP, when the standard `OTEL_*` variables name a collector.
 //!
-//! An object's UID gives its trace's id. So all its drives and attempts fall into one trace, whichever
-//! process made them, and nothing need be stored.
+//! A trace's id is derived from the object's UID. All reconciles and attempts of an object therefore fall into one trace,
+//! whichever process made them, and nothing needs to be stored.
 
-use std::{cell::Cell, env};
+use std::{cell::Cell, collections::HashMap, env};
 
 use opentelemetry::{
     Context, KeyValue, SpanId, TraceId, global,
+    propagation::TextMapPropagator,
     trace::{SpanKind, Status, TraceContextExt, Tracer},
 };
 use opentelemetry_otlp::{ExporterBuildError, SpanExporter};
 use opentelemetry_sdk::{
     Resource,
+    propagation::TraceContextPropagator,
     trace::{IdGenerator, RandomIdGenerator, SdkTracerProvider},
 };
 
@@ -20,10 +22,11 @@ thread_local! {
     static NEXT_TRACE: Cell<Option<TraceId>> = const { Cell::new(None) };
 }
 
+/// Gives a new trace the id that [`Span::of_object`] has derived from a UID, and all else a random id.
 #[derive(Debug)]
-struct Ids;
+struct UidTraceIds;
 
-impl IdGenerator for Ids {
+impl IdGenerator for UidTraceIds {
     fn new_trace_id(&self) -> TraceId {
         NEXT_TRACE.take().unwrap_or_else(|| RandomIdGenerator::default().new_trace_id())
     }
@@ -33,7 +36,7 @@ impl IdGenerator for Ids {
     }
 }
 
-/// Shut the result down to send the last spans.
+/// Starts the exporter, if a collector is configured. Shut the result down to send the last spans.
 pub fn init() -> Result<Option<SdkTracerProvider>, ExporterBuildError> {
     let variable = |name| env::var(name).unwrap_or_default().to_lowercase();
     let has_collector = ["OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"]
@@ -47,7 +50,7 @@ pub fn init() -> Result<Option<SdkTracerProvider>, ExporterBuildError> {
         resource = resource.with_service_name("redrive");
     }
     let provider = SdkTracerProvider::builder().with_batch_exporter(SpanExporter::builder().with_http().build()?);
-    let provider = provider.with_id_generator(Ids).with_resource(resource.build()).build();
+    let provider = provider.with_id_generator(UidTraceIds).with_resource(resource.build()).build();
     global::set_tracer_provider(provider.clone());
     Ok(Some(provider))
 }
@@ -57,6 +60,7 @@ pub fn init() -> Result<Option<SdkTracerProvider>, ExporterBuildError> {
 pub struct Span(Context);
 
 impl Span {
+    /// Starts a top-level span in the trace of the object with this UID.
     pub fn of_object(name: &'static str, uid: &str) -> Self {
         // A ratio sampler reads the top bits of the second half, which in a UUID are always the same.
         let uid = u128::from_str_radix(&uid.replace('-', ""), 16).ok();
@@ -64,7 +68,7 @@ impl Span {
         Self::default().child(name, SpanKind::Internal)
     }
 
-    /// A call, or a pass.
+    /// Starts a child span for outgoing work: a call, or a pass.
     pub fn client(&self, name: &'static str) -> Self {
         self.child(name, SpanKind::Client)
     }
@@ -82,7 +86,7 @@ impl Span {
         self.0.span().set_status(Status::error(message));
     }
 
-    /// `describe` gives the name and the attributes. It is called only if the span is kept.
+    /// Adds an event. `describe` gives its name and attributes, and is called only if the span is recorded.
     pub fn event(&self, describe: impl FnOnce() -> (&'static str, Vec<(&'static str, String)>)) {
         if self.0.span().is_recording() {
             let (name, attributes) = describe();
@@ -94,8 +98,8 @@ impl Span {
 
     /// The W3C header that makes a server's spans children of this one.
     pub fn traceparent(&self) -> Option<String> {
-        let span = self.0.span();
-        let context = Some(span.span_context()).filter(|context| context.is_valid())?;
-        Some(format!("00-{}-{}-{:02x}", context.trace_id(), context.span_id(), context.trace_flags().to_u8()))
+        let mut headers = HashMap::new();
+        TraceContextPropagator::new().inject_context(&self.0, &mut headers);
+        headers.remove("traceparent")
     }
 }

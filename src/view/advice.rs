@@ -1,4 +1,4 @@
-//! What to do about an object, as commands to paste.
+//! Works out what the user can do about a stuck or failed object, with a command to paste where there is one.
 
 use std::collections::BTreeSet;
 
@@ -7,75 +7,76 @@ use regex_lite::Regex;
 use serde::Serialize;
 use serde_json::json;
 
+use super::CommandBuilder;
 use crate::{
     api::{Execution, PackReason, PackReconcile, Phase, Reason, StepKey, StepPhase, StepStatus, marks},
-    cli::access::Access,
     engine::{Awaited, awaited},
-    runtime::UNDECODABLE,
 };
 
-/// A thousand blocked items need not be answered one by one.
-const STEPS: usize = 10;
+/// Only this many steps are looked at, so that a thousand blocked items do not each get their own advice.
+const MAX_ADVISED_STEPS: usize = 10;
 
+/// One thing that the user can do: a sentence, and often a command.
 #[derive(PartialEq, Serialize)]
 pub struct Advice {
     pub text: String,
     pub command: Option<String>,
 }
 
-/// Whether a cause is one that may have been mended where the operator cannot see it.
+/// Whether `redrive wake` is worth offering: the cause may have been fixed in a way that the operator cannot see.
 pub fn waking_helps(reason: &str) -> bool {
-    use Reason::{AwaitingEvent, ChainGap, CircuitOpen, PolicyMissing, TemplateMissing};
-    let needs_more = [AwaitingEvent.as_str(), ChainGap.as_str(), PackReason::MaxStuck.as_str(), UNDECODABLE];
+    use Reason::{AwaitingEvent, ChainGap, CircuitOpen, PolicyMissing, TemplateMissing, Undecodable};
+    let needs_more = [AwaitingEvent.as_str(), ChainGap.as_str(), PackReason::MaxStuck.as_str(), Undecodable.as_str()];
     let resumes_by_itself =
         [CircuitOpen.as_str(), PolicyMissing.as_str(), TemplateMissing.as_str(), PackReason::TemplateInvalid.as_str()];
     !needs_more.contains(&reason) && !resumes_by_itself.contains(&reason)
 }
 
+/// Writes the advice for one object.
 struct Adviser<'a> {
-    access: &'a Access,
+    commands: &'a CommandBuilder,
     namespace: String,
     name: String,
 }
 
 impl Adviser<'_> {
-    fn own(&self, text: &str, verb: &str, more: &[&str]) -> Advice {
-        let command = self.access.own_command(&[&[verb, &self.name], more].concat(), Some(&self.namespace));
+    fn redrive(&self, text: &str, verb: &str, more: &[&str]) -> Advice {
+        let command = self.commands.redrive(&[&[verb, &self.name], more].concat(), Some(&self.namespace));
         Advice { text: text.to_owned(), command: Some(command) }
     }
 
     fn kubectl(&self, text: &str, words: &[&str]) -> Advice {
-        Advice { text: text.to_owned(), command: Some(self.access.command("kubectl", words, Some(&self.namespace))) }
+        Advice { text: text.to_owned(), command: Some(self.commands.kubectl(words, Some(&self.namespace))) }
     }
 
-    fn unseen(&self) -> Advice {
+    fn no_operator(&self) -> Advice {
         Advice { text: "No operator has taken it up yet. Is one running for this namespace?".to_owned(), command: None }
     }
 
     fn resume(&self) -> Advice {
-        self.own("It is suspended. To go on:", "resume", &[])
+        self.redrive("It is suspended. To go on:", "resume", &[])
     }
 
     fn wake(&self) -> Advice {
-        self.own("Once the cause is mended, try it again now:", "wake", &[])
+        self.redrive("Once the cause is mended, try it again now:", "wake", &[])
     }
 
-    /// `data` is what the steps read of the event.
+    /// Advice for a step that waits for an event. `data` lists the paths that the steps read from that event.
     fn event(&self, awaited: Awaited, data: &[String]) -> Advice {
         match awaited {
             Awaited::Type(type_) => {
                 let type_ = type_.as_deref().unwrap_or("TYPE");
                 if data.is_empty() {
-                    return self.own("Send the event:", "send", &["--type", type_]);
+                    return self.redrive("Send the event:", "send", &["--type", type_]);
                 }
                 let text = format!("Send the event, with your own JSON. The steps read {}:", data.join(", "));
-                self.own(&text, "send", &["--type", type_, "--data", "JSON"])
+                self.redrive(&text, "send", &["--type", type_, "--data", "JSON"])
             }
             Awaited::Id(id) => {
                 let text = format!(
                     "Have the event {id:?} sent again. If it is gone for good, and no step needs it, stand in for it:"
                 );
-                self.own(&text, "send", &["--id", &id, "--type", "lost"])
+                self.redrive(&text, "send", &["--id", &id, "--type", "lost"])
             }
             Awaited::NoLoop => self.kubectl("Remove the event from spec.events:", &["edit", "execution", &self.name]),
         }
@@ -108,35 +109,39 @@ impl Adviser<'_> {
     }
 }
 
-/// The paths into an `event` step's data that its own expressions and those of other steps spell out.
+/// The paths into an `event` step's data that appear in its own expressions or in those of other steps.
 fn data_read(execution: &Execution, key: StepKey) -> Vec<String> {
     let own = execution.step(key.step);
     let by_name = format!(r"\bsteps\W+{}\W+output(?:\[\w+\])?", regex_lite::escape(&own.name));
     let places = [(json!(own), r"(?:^|[^.\w])(?:event|output)"), (json!(execution.sections()), &by_name)];
     let paths = places.iter().flat_map(|(text, owner)| {
-        let (text, path) = (text.to_string(), Regex::new(&format!(r"{owner}\.(data\b(?:\.\w+\b)*)")).ok());
+        let text = text.to_string();
+        let path = Regex::new(&format!(r"{owner}\.(data\b(?:\.\w+\b)*)")).ok();
         Vec::from_iter(path.iter().flat_map(|path| path.captures_iter(&text)).map(|found| found[1].to_owned()))
     });
     Vec::from_iter(BTreeSet::from_iter(paths))
 }
 
-pub fn execution(execution: &Execution, access: &Access) -> Vec<Advice> {
-    let adviser = Adviser { access, namespace: execution.namespace().unwrap_or_default(), name: execution.name_any() };
+pub fn for_execution(execution: &Execution, commands: &CommandBuilder) -> Vec<Advice> {
+    let adviser =
+        Adviser { commands, namespace: execution.namespace().unwrap_or_default(), name: execution.name_any() };
     let Some((status, phase)) = execution.status.as_ref().and_then(|status| Some((status, status.phase?))) else {
-        return vec![adviser.unseen()];
+        return vec![adviser.no_operator()];
     };
     let mut all = Vec::new();
     let has_cause = |(_, step): &(StepKey, &StepStatus)| {
         matches!(step.phase, StepPhase::Blocked | StepPhase::Failed) || step.reason == Some(Reason::AwaitingEvent)
     };
-    for (key, step) in status.work().filter(has_cause).take(STEPS) {
+    for (key, step) in status.work().filter(has_cause).take(MAX_ADVISED_STEPS) {
         all.extend(adviser.step(execution, key, step).filter(|advice| !all.contains(advice)));
     }
     match (phase, execution.missing_template()) {
         (Phase::Suspended, _) => all = vec![adviser.resume()],
         // Its own steps cannot be edited, so they would fail again.
         (Phase::Failed, _) if status.reason == Some(Reason::InvalidSpec) && execution.spec.template.is_none() => {}
-        (Phase::Failed | Phase::Cancelled, _) => all.push(adviser.own("To run it again from the start:", "rerun", &[])),
+        (Phase::Failed | Phase::Cancelled, _) => {
+            all.push(adviser.redrive("To run it again from the start:", "rerun", &[]))
+        }
         (_, Some(name)) => {
             all.push(Advice {
                 text: format!("Apply the ExecutionTemplate {name:?}. It then starts by itself."),
@@ -148,14 +153,14 @@ pub fn execution(execution: &Execution, access: &Access) -> Vec<Advice> {
     all
 }
 
-pub fn pack(pack: &PackReconcile, access: &Access) -> Vec<Advice> {
+pub fn for_pack(pack: &PackReconcile, commands: &CommandBuilder) -> Vec<Advice> {
     let adviser = Adviser {
-        access,
+        commands,
         namespace: pack.namespace().unwrap_or_default(),
         name: format!("packreconcile/{}", pack.name_any()),
     };
     let Some(status) = pack.status.as_ref().filter(|status| status.phase.is_some()) else {
-        return vec![adviser.unseen()];
+        return vec![adviser.no_operator()];
     };
     if pack.spec.suspend {
         return vec![adviser.resume()];

@@ -1,34 +1,31 @@
-//! Puts a stored object into words and pictures. Pure: the time is given.
+//! Explains one object, as `redrive why` does: its phase, its steps, its cause, its budget, and what to do next.
 
 use std::fmt;
 
-use console::{StyledObject, style};
+use console::style;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use serde::Serialize;
 
 use super::{
+    CommandBuilder, WorkKind,
     advice::{self, Advice},
     graph,
+    text::{clean, elapsed, painted},
 };
-use crate::api::{BackoffConfig, CommonStatus, Execution, GiveUp, PackReconcile, StepStatus};
-use crate::cli::{
-    access::Access,
-    listing::Kind,
-    output::{clean, span},
-};
+use crate::api::{BackoffConfig, Budget, CommonStatus, Execution, GiveUp, PackReconcile, StepStatus};
 
-/// What `why` says. Its fields are those of `-o json`.
+/// What `redrive why` says about one object. It displays as text, and serializes as `-o json`.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Explanation {
-    kind: Kind,
+    kind: WorkKind,
     namespace: String,
     name: String,
     phase: Option<&'static str>,
     reason: Option<&'static str>,
     message: String,
-    budget: crate::api::Budget,
+    budget: Budget,
     tombstoned_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     steps: Vec<StepStatus>,
@@ -37,37 +34,39 @@ pub struct Explanation {
     headline: String,
     #[serde(skip)]
     tree: Vec<String>,
-    /// Each with its label.
+    /// Further lines to show, each as a label and a sentence.
     #[serde(skip)]
     facts: Vec<(&'static str, String)>,
 }
 
-pub fn execution(execution: &Execution, access: &Access, now: Timestamp) -> Explanation {
+pub fn explain_execution(execution: &Execution, commands: &CommandBuilder, now: Timestamp) -> Explanation {
     let status = execution.status.clone().unwrap_or_default();
     let is_set = |field: fn(&GiveUp) -> bool| {
         field(&execution.spec.give_up) || execution.template().is_some_and(|shared| field(&shared.give_up))
     };
-    let is_assumed = !is_set(|own| own.max_noops.is_some()) || !is_set(|own| own.max_stall.is_some());
-    let mut facts = account(&status.standing, &execution.backoff_config(BackoffConfig::EXECUTION), is_assumed, now);
+    let assumes_defaults = !is_set(|own| own.max_noops.is_some()) || !is_set(|own| own.max_stall.is_some());
+    let mut facts =
+        budget_facts(&status.standing, &execution.backoff_config(BackoffConfig::EXECUTION), assumes_defaults, now);
     let deadline = execution.deadline_at().filter(|_| status.outcome.is_none());
-    facts.extend(deadline.map(|at| ("Deadline", format!("in {}", span(now, at)))));
+    facts.extend(deadline.map(|at| ("Deadline", format!("in {}", elapsed(now, at)))));
     Explanation {
         headline: graph::headline(execution, now),
-        tree: graph::tree(execution, now).into_iter().map(|(line, _)| line).collect(),
-        advice: advice::execution(execution, access),
+        tree: graph::tree(execution, now).into_iter().map(|line| line.text).collect(),
+        advice: advice::for_execution(execution, commands),
         phase: status.phase.map(|phase| phase.as_str()),
         reason: status.reason.map(|reason| reason.as_str()),
         steps: status.steps,
         facts,
-        ..Explanation::of(Kind::Execution, execution, status.standing)
+        ..Explanation::new(WorkKind::Execution, execution, status.standing)
     }
 }
 
-pub fn pack(pack: &PackReconcile, access: &Access, now: Timestamp) -> Explanation {
+pub fn explain_pack(pack: &PackReconcile, commands: &CommandBuilder, now: Timestamp) -> Explanation {
     let status = pack.status.clone().unwrap_or_default();
-    let mut facts = account(&status.standing, &pack.spec.backoff_config(), false, now);
-    let (packs, rejected) = (status.packs.unwrap_or_default(), status.rejected.unwrap_or_default());
-    let finished = |at| format!("{packs} packs and {rejected} rejected; a pass last finished {} ago", span(at, now));
+    let mut facts = budget_facts(&status.standing, &pack.spec.backoff_config(), false, now);
+    let packs = status.packs.unwrap_or_default();
+    let rejected = status.rejected.unwrap_or_default();
+    let finished = |at| format!("{packs} packs and {rejected} rejected; a pass last finished {} ago", elapsed(at, now));
     facts.push(("Catalog", status.last_finished_at.map_or("no pass has finished".to_owned(), finished)));
     facts.extend(status.current_pass.as_ref().map(|pass| {
         (
@@ -76,7 +75,7 @@ pub fn pack(pack: &PackReconcile, access: &Access, now: Timestamp) -> Explanatio
                 "{} listed and {} indexed in {}",
                 pass.tally.listed,
                 pass.tally.indexed,
-                span(pass.started_at, now)
+                elapsed(pass.started_at, now)
             ),
         )
     }));
@@ -95,60 +94,47 @@ pub fn pack(pack: &PackReconcile, access: &Access, now: Timestamp) -> Explanatio
             style(format!("packreconcile/{}", pack.name_any())).bold(),
             painted(phase.unwrap_or("New"))
         ),
-        advice: advice::pack(pack, access),
+        advice: advice::for_pack(pack, commands),
         reason: status.reason.map(|reason| reason.as_str()),
         phase,
         facts,
-        ..Explanation::of(Kind::PackReconcile, pack, status.standing)
+        ..Explanation::new(WorkKind::PackReconcile, pack, status.standing)
     }
 }
 
-/// `is_assumed` if the operator's flags may have changed the terms.
-fn account(
-    standing: &CommonStatus,
+/// Describes the give-up budget. `assumes_defaults` says that the spec leaves a bound to the operator's flags, which
+/// cannot be seen from here.
+fn budget_facts(
+    common: &CommonStatus,
     backoff_config: &BackoffConfig,
-    is_assumed: bool,
+    assumes_defaults: bool,
     now: Timestamp,
 ) -> Vec<(&'static str, String)> {
-    let budget = &standing.budget;
-    if let Some(at) = standing.tombstoned_at {
-        let bound = standing.condition("Tombstoned").map_or("", |condition| &condition.reason);
+    let budget = &common.budget;
+    if let Some(at) = common.tombstoned_at {
+        let bound = common.condition("Tombstoned").map_or("", |condition| &condition.reason);
         let again = if budget.give_ups() > 1 { format!(", {} times in all", budget.give_ups()) } else { String::new() };
-        return vec![("Budget", format!("ran out {} ago ({bound}){again}; it is no longer polled", span(at, now)))];
+        return vec![("Budget", format!("ran out {} ago ({bound}){again}; it is no longer polled", elapsed(at, now)))];
     }
     let Some(since) = budget.since() else { return Vec::new() };
     let of = |bound: String| if bound == "0" { String::new() } else { format!(" of {bound}") };
-    let (polls, stall) = (of(backoff_config.max_noops.to_string()), of(backoff_config.max_stall.to_string()));
-    let caveat = if is_assumed { " (unset bounds at the operator's defaults)" } else { "" };
+    let polls = of(backoff_config.max_noops.to_string());
+    let stall = of(backoff_config.max_stall.to_string());
+    let caveat = if assumes_defaults { " (unset bounds at the operator's defaults)" } else { "" };
     let next = match budget.next_poll_at() {
-        Some(at) if at > now => format!("in {}", span(now, at)),
-        Some(at) => format!("due for {}", span(at, now)),
+        Some(at) if at > now => format!("in {}", elapsed(now, at)),
+        Some(at) => format!("due for {}", elapsed(at, now)),
         None => "under way".to_owned(),
     };
     vec![
-        ("Budget", format!("{}{polls} polls and {}{stall} used{caveat}", budget.noops(), span(since, now))),
+        ("Budget", format!("{}{polls} polls and {}{stall} used{caveat}", budget.noops(), elapsed(since, now))),
         ("Next poll", next),
     ]
 }
 
-/// A phase in its colour.
-pub fn paint<T>(phase: &str, text: T) -> StyledObject<T> {
-    match phase {
-        "Succeeded" | "Synced" => style(text).green(),
-        "Failed" | "Tombstoned" => style(text).red(),
-        "Blocked" | "Owed" => style(text).yellow(),
-        "Running" | "Waiting" | "Reconciling" => style(text).cyan(),
-        _ => style(text).dim(),
-    }
-}
-
-pub fn painted(phase: &str) -> StyledObject<&str> {
-    paint(phase, phase)
-}
-
 impl Explanation {
-    fn of(kind: Kind, object: &impl ResourceExt, standing: CommonStatus) -> Self {
-        let CommonStatus { message, budget, tombstoned_at, .. } = standing;
+    fn new(kind: WorkKind, object: &impl ResourceExt, common: CommonStatus) -> Self {
+        let CommonStatus { message, budget, tombstoned_at, .. } = common;
         Self {
             namespace: object.namespace().unwrap_or_default(),
             name: object.name_any(),
@@ -166,6 +152,7 @@ impl Explanation {
         }
     }
 
+    /// Leaves out the tree, for a reader who has already seen each step.
     pub fn without_steps(self) -> Self {
         Self { tree: Vec::new(), ..self }
     }

@@ -1,12 +1,22 @@
-//! Puts a stored object into words and pictures. Pure: the time is given.
+//! Turns stored objects into words and pictures: what is stuck, why it is, the graph of its steps, and what to do.
+//!
+//! Everything here is pure. The caller supplies the objects and the current time, so the command line and any other
+//! front end can share it.
 
 mod advice;
+mod commands;
 mod explanation;
 mod graph;
+mod stuck;
+mod summary;
+mod text;
 
-use self::explanation::{paint, painted};
 pub use self::{
     advice::waking_helps,
-    explanation::{execution, pack},
-    graph::{changes, live, mermaid},
+    commands::CommandBuilder,
+    explanation::{explain_execution, explain_pack},
+    graph::{live_tree, mermaid, step_log_lines},
+    stuck::{StuckGroup, StuckGrouper},
+    summary::{ObjectSummary, WorkKind},
+    text::{clean, elapsed},
 };

@@ -1,4 +1,4 @@
-//! Where each field of a YAML document stands.
+//! Finds the line on which each field of a YAML document is written, so that a finding can point at it.
 
 use std::fmt;
 
@@ -8,11 +8,11 @@ use serde::{
 };
 use serde_saphyr::Spanned;
 
-/// The fields or items of one value, each by its part of a path (`.name` or `[0]`), and at the line of its key.
+/// The fields or items of one YAML value. Each has its part of a path (`.name` or `[0]`) and the line of its key.
 #[derive(Default)]
-pub struct Lines(Vec<(String, Spanned<Self>)>);
+pub struct FieldLines(Vec<(String, Spanned<Self>)>);
 
-impl Lines {
+impl FieldLines {
     /// The line of the field with this path, or of the nearest one above it that is written.
     pub fn of(&self, path: &str) -> Option<u64> {
         self.within(&format!(".{path}"))
@@ -25,7 +25,7 @@ impl Lines {
         inner.value.within(rest).or(Some(inner.referenced.line()))
     }
 
-    /// Those of each object of a `List`.
+    /// The lines of each object in a `List`.
     pub fn items(self) -> impl Iterator<Item = Spanned<Self>> {
         self.0
             .into_iter()
@@ -35,7 +35,7 @@ impl Lines {
     }
 }
 
-impl<'de> Deserialize<'de> for Lines {
+impl<'de> Deserialize<'de> for FieldLines {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(Self::default())
     }
@@ -49,7 +49,7 @@ macro_rules! scalars {
     )+};
 }
 
-impl<'de> Visitor<'de> for Lines {
+impl<'de> Visitor<'de> for FieldLines {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {

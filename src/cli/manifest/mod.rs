@@ -1,4 +1,4 @@
-//! Manifests as people write them: each object of a file, the line of each field, and all that is wrong with it.
+//! Reads manifests from YAML files and checks them without a cluster. Each finding names the field and its line.
 
 mod lines;
 mod schema;
@@ -10,8 +10,8 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use serde_saphyr::Spanned;
 
-use self::lines::Lines;
-use super::output::{self, Error};
+use self::lines::FieldLines;
+use super::input::{self, InputError};
 use crate::{
     api::{self, Execution, ExecutionTemplate, PackReconcile, StepPolicy, text},
     controllers::template,
@@ -20,29 +20,32 @@ use crate::{
 
 const API_VERSION: &str = "redrive.dev/v1alpha1";
 
-/// By kind.
+/// The schema of each of our kinds, by the name of the kind.
 static SCHEMAS: LazyLock<Vec<(String, Value)>> = LazyLock::new(|| {
     let crds = api::crds().into_iter().map(|crd| crd.spec);
     crds.map(|crd| (crd.names.kind, schema::for_manifests(json!(crd.versions[0].schema)["openAPIV3Schema"].take())))
         .collect()
 });
 
-pub struct Document {
+/// One Kubernetes object from a file, with the line of each of its fields.
+pub struct Manifest {
     pub value: Value,
-    lines: Spanned<Lines>,
+    lines: Spanned<FieldLines>,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
+/// Whether a finding makes the manifest invalid, or only deserves a look.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Severity {
+pub enum FindingSeverity {
     Error,
     Warning,
 }
 
-#[derive(Serialize)]
+/// One thing that is wrong with a manifest, and where it is.
+#[derive(Debug, Serialize)]
 pub struct Finding {
     pub line: u64,
-    pub severity: Severity,
+    pub severity: FindingSeverity,
     field: String,
     message: String,
 }
@@ -53,49 +56,44 @@ impl fmt::Display for Finding {
     }
 }
 
-/// The objects of a file, with those of a `List` in its place.
-pub fn read(path: &Path) -> Result<Vec<Document>, Error> {
-    let text = output::read(path)?;
-    let (values, lines) = (parse::<Value>(&text, path)?, parse::<Spanned<Lines>>(&text, path)?);
-    let mut documents = Vec::new();
+/// The objects of a file. A `List` is replaced by its items.
+pub fn read(path: &Path) -> Result<Vec<Manifest>, InputError> {
+    let text = input::read(path)?;
+    let values = parse::<Value>(&text, path)?;
+    let lines = parse::<Spanned<FieldLines>>(&text, path)?;
+    let mut manifests = Vec::new();
     for (mut value, lines) in values.into_iter().zip(lines) {
         match value["kind"].as_str() {
             Some("List") => {
                 let items = value["items"].as_array_mut().map(std::mem::take).unwrap_or_default();
-                documents
-                    .extend(items.into_iter().zip(lines.value.items()).map(|(value, lines)| Document { value, lines }));
+                manifests
+                    .extend(items.into_iter().zip(lines.value.items()).map(|(value, lines)| Manifest { value, lines }));
             }
-            Some(_) => documents.push(Document { value, lines }),
-            None => {
-                let line = lines.referenced.line();
-                return Err(Error::of(format!(
-                    "{}:{line}: this is not a Kubernetes object: it has no kind",
-                    path.display()
-                )));
-            }
+            Some(_) => manifests.push(Manifest { value, lines }),
+            None => return Err(InputError::NoKind { path: path.into(), line: lines.referenced.line() }),
         }
     }
-    Ok(documents)
+    Ok(manifests)
 }
 
-/// As kubectl reads YAML: `0644` is octal. The size of the text bounds all but what aliases can repeat.
-fn parse<T: DeserializeOwned>(text: &str, path: &Path) -> Result<Vec<T>, Error> {
+/// Parses YAML as kubectl does, so `0644` is octal. The size of the text bounds everything but what aliases repeat.
+fn parse<T: DeserializeOwned>(text: &str, path: &Path) -> Result<Vec<T>, InputError> {
     let budget = serde_saphyr::budget! { max_documents: usize::MAX, max_nodes: usize::MAX, max_events: usize::MAX };
     let options = serde_saphyr::options! { legacy_octal_numbers: true, with_snippet: false, budget: budget };
     serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
         let problem = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-        Error::of(format!("{} is not YAML: {problem}", path.display()))
+        InputError::NotYaml { path: path.into(), problem: problem.to_string() }
     })
 }
 
-impl Document {
+impl Manifest {
     /// Whether it is of our API group, or was clearly meant to be.
     pub fn is_ours(&self) -> bool {
         let version = self.value["apiVersion"].as_str().unwrap_or_default();
         let has_our_kind = SCHEMAS.iter().any(|(kind, _)| self.value["kind"] == *kind);
         let group = version.split('/').next().unwrap_or_default();
-        let is_slip = !group.contains('.') || text::nearest(group, ["redrive.dev"].into_iter()).is_some();
-        group == "redrive.dev" || (has_our_kind && is_slip)
+        let is_typo = !group.contains('.') || text::nearest(group, ["redrive.dev"].into_iter()).is_some();
+        group == "redrive.dev" || (has_our_kind && is_typo)
     }
 
     /// Its kind, if it is ours.
@@ -105,8 +103,8 @@ impl Document {
 
     pub fn check(&self) -> Vec<Finding> {
         let Some(kind) = self.kind() else { return Vec::new() };
-        let errors = self.errors(kind).into_iter().map(|error| (Severity::Error, error));
-        let warnings = self.warnings().map(|warning| (Severity::Warning, warning));
+        let errors = self.errors(kind).into_iter().map(|error| (FindingSeverity::Error, error));
+        let warnings = self.warnings().map(|warning| (FindingSeverity::Warning, warning));
         let finding = |(severity, InvalidSpec { path, problem })| Finding {
             line: self.lines.value.of(&path).unwrap_or(self.lines.referenced.line()),
             severity,
@@ -153,7 +151,7 @@ impl Document {
             .map_err(|error| InvalidSpec::new(&error.path().to_string(), error.inner().to_string()))
     }
 
-    /// An Execution with a fixed name can be applied, and so is likely to be applied again.
+    /// Warns of fields that do harm when a manifest is applied twice, as one with a fixed name is likely to be.
     fn warnings(&self) -> impl Iterator<Item = InvalidSpec> {
         let is_applied = self.kind() == Some("Execution") && self.value["metadata"]["name"].is_string();
         let warnings = [

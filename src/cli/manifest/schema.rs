@@ -1,4 +1,5 @@
-//! Holds an object against its CRD's schema. It knows the keywords that our CRDs use, and words each fault for a person.
+//! Checks an object against its CRD's schema. It knows only the keywords that our CRDs use, and describes each problem
+//! in words that a person can act on.
 
 use std::collections::{HashMap, HashSet};
 
@@ -12,7 +13,7 @@ use crate::{
     engine::{Expr, InvalidSpec, Scope},
 };
 
-/// A CRD's schema as it holds for a manifest: the API server ignores its status, and has its own rules for metadata.
+/// Adapts a CRD's schema to manifests: the API server ignores their status, and has its own rules for metadata.
 pub fn for_manifests(mut schema: Value) -> Value {
     let metadata = schemars::schema_for!(ObjectMeta).to_value();
     let fields = metadata["properties"].as_object().into_iter().flatten().map(|(name, field)| match &field["type"] {
@@ -25,20 +26,20 @@ pub fn for_manifests(mut schema: Value) -> Value {
 }
 
 pub fn check(object: &Value, schema: &Value) -> Vec<InvalidSpec> {
-    let mut walk = Walk::default();
-    walk.value(object, schema, "");
-    match object["metadata"]["name"].as_str().map(access::name) {
-        Some(Err(problem)) => walk.fault("metadata.name", problem),
-        None if object["metadata"]["generateName"].is_null() => walk.fault("metadata", "name is missing"),
+    let mut checker = SchemaChecker::default();
+    checker.value(object, schema, "");
+    match object["metadata"]["name"].as_str().map(access::parse_name) {
+        Some(Err(problem)) => checker.report("metadata.name", problem.to_string()),
+        None if object["metadata"]["generateName"].is_null() => checker.report("metadata", "name is missing"),
         _ => {}
     }
     for (name, value) in object["metadata"]["labels"].as_object().into_iter().flatten() {
         if !is_label(name, value.as_str().unwrap_or_default()) {
             let rule = "a label's name and value each have up to 63 letters and digits, with - _ and . between them";
-            walk.fault(&format!("metadata.labels.{name}"), rule);
+            checker.report(&format!("metadata.labels.{name}"), rule);
         }
     }
-    walk.faults
+    checker.problems
 }
 
 fn is_label(name: &str, value: &str) -> bool {
@@ -48,7 +49,10 @@ fn is_label(name: &str, value: &str) -> bool {
         has_its_letters && text.len() <= 63 && text.trim_matches(is_joint) == text
     };
     let (prefix, name) = name.split_once('/').map_or((None, name), |(prefix, name)| (Some(prefix), name));
-    prefix.is_none_or(|prefix| access::name(prefix).is_ok()) && !name.is_empty() && is_word(name) && is_word(value)
+    prefix.is_none_or(|prefix| access::parse_name(prefix).is_ok())
+        && !name.is_empty()
+        && is_word(name)
+        && is_word(value)
 }
 
 /// The API server reads a field that is null as one that is left out.
@@ -63,25 +67,26 @@ pub fn drop_nulls(value: &mut Value) {
     }
 }
 
+/// Walks a value and its schema together, collecting problems. It keeps the patterns that it has compiled.
 #[derive(Default)]
-struct Walk {
-    faults: Vec<InvalidSpec>,
+struct SchemaChecker {
+    problems: Vec<InvalidSpec>,
     patterns: HashMap<String, Option<Regex>>,
 }
 
-impl Walk {
-    fn fault(&mut self, path: &str, problem: impl Into<String>) {
+impl SchemaChecker {
+    fn report(&mut self, path: &str, problem: impl Into<String>) {
         let path = path.trim_start_matches('.');
-        self.faults.push(InvalidSpec::new(if path.is_empty() { "the object" } else { path }, problem));
+        self.problems.push(InvalidSpec::new(if path.is_empty() { "the object" } else { path }, problem));
     }
 
     fn value(&mut self, value: &Value, schema: &Value, path: &str) {
-        let before = self.faults.len();
+        let before = self.problems.len();
         if let Some(problem) = wrong_type(value, schema)
             .or_else(|| self.wrong_form(value, schema))
             .or_else(|| out_of_bounds(value, schema))
         {
-            return self.fault(path, problem);
+            return self.report(path, problem);
         }
         match value {
             Value::Object(fields) => self.fields(fields, schema, path),
@@ -89,12 +94,12 @@ impl Walk {
             _ => {}
         }
         // A field that is misspelt would otherwise be reported twice.
-        if self.faults.len() == before {
+        if self.problems.len() == before {
             let rules = schema["x-kubernetes-validations"].as_array().into_iter().flatten();
             let broken = rules
                 .filter(|rule| breaks(value, rule))
                 .map(|rule| rule["message"].as_str().unwrap_or_default().to_owned());
-            broken.chain(missing(value, schema)).for_each(|problem| self.fault(path, problem));
+            broken.chain(missing(value, schema)).for_each(|problem| self.report(path, problem));
         }
     }
 
@@ -105,7 +110,7 @@ impl Walk {
                 Some((_, Some(_))) | None if field.is_null() => {}
                 Some((_, Some(schema))) => self.value(field, schema, &path),
                 Some((known, None)) => {
-                    self.fault(
+                    self.report(
                         &path,
                         format!("unknown field{}", text::did_you_mean(name, known.keys().map(String::as_str))),
                     );
@@ -119,11 +124,12 @@ impl Walk {
     }
 
     fn items(&mut self, items: &[Value], schema: &Value, path: &str) {
-        let (key, mut seen) = (schema["x-kubernetes-list-map-keys"][0].as_str(), HashSet::new());
+        let key = schema["x-kubernetes-list-map-keys"][0].as_str();
+        let mut seen = HashSet::new();
         for (index, item) in items.iter().enumerate().filter(|_| schema["items"].is_object()) {
             self.value(item, &schema["items"], &format!("{path}[{index}]"));
             if let Some(key) = key.filter(|key| !seen.insert(&item[key])) {
-                self.fault(&format!("{path}[{index}].{key}"), "an earlier entry has the same");
+                self.report(&format!("{path}[{index}].{key}"), "an earlier entry has the same");
             }
         }
     }
@@ -148,7 +154,7 @@ impl Walk {
 
 fn wrong_type(value: &Value, schema: &Value) -> Option<String> {
     let (fits, wanted) = match schema["type"].as_str()? {
-        // Its pattern has more to say.
+        // A number in place of a duration gets a better message from the check of the pattern.
         "string" if value.is_number() && schema["pattern"].as_str().is_some_and(|pattern| pattern.contains("|ms|")) => {
             return None;
         }
@@ -204,10 +210,11 @@ fn missing(value: &Value, schema: &Value) -> Vec<String> {
     problems
 }
 
-/// A rule about edits names `oldSelf`, so here it cannot be evaluated, and is not broken.
+/// Whether the value breaks a CEL rule. A rule about edits names `oldSelf`, cannot be evaluated here, and so passes.
 fn breaks(value: &Value, rule: &Value) -> bool {
     let Ok(rule) = Expr::compile(rule["rule"].as_str().unwrap_or_default(), "") else { return false };
-    let (mut scope, mut value) = (Scope::new(), value.clone());
+    let mut scope = Scope::new();
+    let mut value = value.clone();
     drop_nulls(&mut value);
     scope.bind("self", &value);
     matches!(scope.holds(&rule), Ok(false))

@@ -1,4 +1,4 @@
-//! The times of a cron line in a time zone. The database of zones is compiled in.
+//! Works out the times at which a template's schedule is due, in its time zone. The database of zones is compiled in.
 
 use croner::{
     Cron,
@@ -12,6 +12,7 @@ use crate::{
     engine::InvalidSpec,
 };
 
+/// A parsed schedule, which can name its times before and after any moment.
 pub struct Clock {
     cron: Cron,
     zone: TimeZone,

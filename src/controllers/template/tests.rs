@@ -1,5 +1,5 @@
-//! Schedules on a given clock. Nothing but status and the runs is carried from one drive to the next, so each drive is
-//! also one after a restart.
+//! Runs schedules on a simulated clock. Only the status and the runs are carried from one reconcile to the next, so each
+//! reconcile also stands for the first one after a restart.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,8 @@ use jiff::SignedDuration;
 use super::{decide::Decision, *};
 use crate::api::Phase;
 
-struct Simulation {
+/// One template, the runs that it has started, and the time.
+struct ScheduleSimulation {
     template: ExecutionTemplate,
     runs: BTreeMap<String, Arc<RunSummary>>,
     /// The `scheduledAt` of each run that was created.
@@ -20,16 +21,17 @@ fn spec(schedule: &str) -> ExecutionTemplateSpec {
     serde_saphyr::from_str(&format!("{{steps: [{{name: a, sleep: 0}}], schedule: {{{schedule}}}}}")).unwrap()
 }
 
-impl Simulation {
+impl ScheduleSimulation {
     fn new(schedule: &str, now: &str) -> Self {
-        let (mut template, now) = (ExecutionTemplate::new("t", spec(schedule)), now.parse::<Timestamp>().unwrap());
+        let mut template = ExecutionTemplate::new("t", spec(schedule));
+        let now = now.parse::<Timestamp>().unwrap();
         template.metadata.creation_timestamp = Some(now.into());
         let mut simulation = Self { template, runs: BTreeMap::new(), started: Vec::new(), now };
         simulation.wait(0);
         simulation
     }
 
-    /// A drive that stops before its status is stored.
+    /// A reconcile that stops before its status is stored.
     fn crash(&mut self) -> Decision {
         let clock = check(&self.template.spec, self.now).unwrap();
         let decision = decide(&self.template, Ok(clock.as_ref()), &self.runs, self.now);
@@ -58,7 +60,7 @@ impl Simulation {
 }
 
 fn times(cron: &str, from: &str, hours: usize) -> Vec<String> {
-    let mut simulation = Simulation::new(&format!("cron: '{cron}', timeZone: Europe/Berlin"), from);
+    let mut simulation = ScheduleSimulation::new(&format!("cron: '{cron}', timeZone: Europe/Berlin"), from);
     (0..hours * 6).for_each(|_| _ = simulation.wait(10));
     simulation.started.iter().map(|at| format!("{}{}", &at[5..16], &at[19..])).collect()
 }
@@ -90,7 +92,7 @@ fn downtime_that_ends_in_or_after_a_change_of_clocks_runs_that_days_time_once() 
         ("2026-10-23T12:00Z", 37 * 60 + 45, "2026-10-25T02:30:00+02:00"),
         ("2026-03-27T12:00Z", 38 * 60, "2026-03-29T03:00:00+02:00"),
     ] {
-        let mut simulation = Simulation::new("cron: '30 2 * * *', timeZone: Europe/Berlin", from);
+        let mut simulation = ScheduleSimulation::new("cron: '30 2 * * *', timeZone: Europe/Berlin", from);
         simulation.wait(minutes);
         simulation.wait(60);
         assert_eq!(simulation.started, [expected]);
@@ -99,7 +101,7 @@ fn downtime_that_ends_in_or_after_a_change_of_clocks_runs_that_days_time_once() 
 
 #[test]
 fn a_run_that_was_deleted_does_not_start_again() {
-    let mut simulation = Simulation::new("cron: '@daily'", "2026-01-01T12:00Z");
+    let mut simulation = ScheduleSimulation::new("cron: '@daily'", "2026-01-01T12:00Z");
     simulation.wait(720);
     simulation.runs.clear();
     simulation.wait(1);
@@ -109,7 +111,7 @@ fn a_run_that_was_deleted_does_not_start_again() {
 #[test]
 fn forbid_puts_a_run_off_until_the_last_has_ended_or_is_tombstoned() {
     for phase in [Phase::Failed, Phase::Tombstoned] {
-        let mut simulation = Simulation::new("cron: '@hourly', concurrencyPolicy: Forbid", "2026-01-01T00:30Z");
+        let mut simulation = ScheduleSimulation::new("cron: '@hourly', concurrencyPolicy: Forbid", "2026-01-01T00:30Z");
         simulation.wait(30);
         assert_eq!((simulation.wait(150).status.reason.as_deref(), simulation.started.len()), (Some("AwaitingRun"), 1));
         simulation.put_runs_in(phase);
@@ -120,7 +122,7 @@ fn forbid_puts_a_run_off_until_the_last_has_ended_or_is_tombstoned() {
 
 #[test]
 fn replace_cancels_the_earlier_run_and_never_the_new_one() {
-    let mut simulation = Simulation::new("cron: '@hourly', concurrencyPolicy: Replace", "2026-01-01T00:30Z");
+    let mut simulation = ScheduleSimulation::new("cron: '@hourly', concurrencyPolicy: Replace", "2026-01-01T00:30Z");
     assert!(simulation.wait(30).cancel.is_empty());
     assert_eq!(simulation.wait(60).cancel, ["t-20260101-0100"]);
     simulation.put_runs_in(Phase::Tombstoned);
@@ -129,7 +131,7 @@ fn replace_cancels_the_earlier_run_and_never_the_new_one() {
 
 #[test]
 fn times_that_pass_while_it_is_suspended_are_not_made_up_for() {
-    let mut simulation = Simulation::new("cron: '@hourly', suspend: true", "2026-01-01T00:30Z");
+    let mut simulation = ScheduleSimulation::new("cron: '@hourly', suspend: true", "2026-01-01T00:30Z");
     simulation.wait(120);
     simulation.template.spec = spec("cron: '@hourly'");
     simulation.wait(1);
@@ -139,7 +141,7 @@ fn times_that_pass_while_it_is_suspended_are_not_made_up_for() {
 
 #[test]
 fn the_oldest_ended_runs_are_deleted_and_no_tombstone_is() {
-    let mut simulation = Simulation::new("cron: '@hourly', historyLimit: 2", "2026-01-01T00:30Z");
+    let mut simulation = ScheduleSimulation::new("cron: '@hourly', historyLimit: 2", "2026-01-01T00:30Z");
     (0..3).for_each(|_| _ = simulation.wait(60));
     simulation.put_runs_in(Phase::Tombstoned);
     assert!(simulation.wait(0).delete.is_empty());
