@@ -5,11 +5,13 @@
 //! `graph` moves the steps, and `summary` says in the status where that leaves things.
 
 mod call;
-mod event;
+
 mod graph;
 mod halt;
 mod items;
-mod job;
+mod tracked;
+#[path = "../steps/event.rs"]
+mod event;
 mod record;
 mod scope;
 mod summary;

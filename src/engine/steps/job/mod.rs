@@ -1,6 +1,6 @@
 //! The `job` step: the Job that it asks for, and what a Job and its pods say of an attempt.
 
-mod form;
+mod manifest;
 mod observation;
 #[cfg(test)]
 mod tests;
@@ -11,7 +11,7 @@ use k8s_openapi::api::{batch::v1::JobSpec, core::v1::Container};
 use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 
-use self::form::{Form, Place, Schema};
+use self::manifest::{Form, Place, Schema};
 pub use self::observation::{JobFacts, JobObservation, JobState, PodFacts, STOPPING};
 use crate::api::{Execution, JobStep, Reason, marks};
 use crate::engine::{
