@@ -65,7 +65,7 @@ impl BackoffConfig {
         max_stall: Duration::from_secs(0),
     };
 
-    /// These terms, except where an object sets its own.
+    /// These settings, except where an object sets its own.
     pub fn overridden_by(self, backoff: &Backoff, give_up: &GiveUp) -> Self {
         Self {
             poll_interval: backoff.poll_interval.unwrap_or(self.poll_interval),
@@ -179,7 +179,7 @@ impl Budget {
         self.since.get_or_insert(now);
     }
 
-    /// Sets the time of the next poll. This can only bring a poll forward, so no number of drives
+    /// Sets the time of the next poll. This can only bring a poll forward, so no number of reconciles
     /// postpones one.
     pub(crate) fn schedule_poll(&mut self, backoff_config: &BackoffConfig, now: Timestamp) {
         self.stall(now);
@@ -189,7 +189,7 @@ impl Budget {
         self.next_poll_at = [self.next_poll_at, Some(by_backoff), by_stall].into_iter().flatten().min();
     }
 
-    /// Nothing is blocked any more, but nothing advanced either: polls stop and the account stands.
+    /// Nothing is blocked any more, but nothing advanced either: polls stop and the count stands.
     pub(crate) fn stop_polling(&mut self) {
         self.next_poll_at = None;
         self.poll_started_at = None;

@@ -1,4 +1,4 @@
-//! The part of status that every re-driven kind shares: the budget, the tombstone, the conditions,
+//! The part of status that every polled kind shares: the budget, the tombstone, the conditions,
 //! and the record of which real events have been handled.
 
 use jiff::Timestamp;
@@ -65,7 +65,7 @@ pub(crate) enum Health {
     Stalled,
 }
 
-/// What a drive amounted to.
+/// What a reconcile amounted to. It is the `stage` label of `redrive_drive_total`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stage {
     /// It made progress.
@@ -150,7 +150,7 @@ impl CommonStatus {
         was_tombstoned
     }
 
-    /// Writes the message and the kstatus conditions. Every drive ends here.
+    /// Writes the message and the kstatus conditions. Every reconcile ends here.
     pub(crate) fn conclude(&mut self, health: Health, reason: &str, message: &str, now: Timestamp) {
         let message = text::message(message);
         self.set("Ready", matches!(health, Health::Ready | Health::Rechecking), reason, &message, now);

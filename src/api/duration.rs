@@ -78,10 +78,12 @@ impl FromStr for Duration {
         if text == "0" {
             return Ok(Self::default());
         }
-        let (mut rest, mut nanos) = (text, 0u64);
+        let mut rest = text;
+        let mut nanos = 0u64;
         loop {
             let (term, after) = first_term(rest).ok_or_else(|| InvalidDuration(text.to_owned()))?;
-            (rest, nanos) = (after, nanos.saturating_add(term));
+            rest = after;
+            nanos = nanos.saturating_add(term);
             if rest.is_empty() {
                 return Ok(Self { nanos });
             }

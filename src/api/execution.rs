@@ -124,7 +124,7 @@ impl Execution {
         self.status.as_ref()?.template.as_deref()
     }
 
-    /// The name of a template that it has yet to copy.
+    /// The name of its template, until that has been copied into status.
     pub(crate) fn missing_template(&self) -> Option<&str> {
         self.spec.template.as_deref().filter(|_| self.template().is_none())
     }

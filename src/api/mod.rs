@@ -34,6 +34,7 @@ pub use pack_status::{PackPhase, PackReason, PackReconcileStatus, Pass, Problem,
 pub use policy::{
     Bulkhead, Circuit, CircuitBreaker, Exhausted, RateLimit, Retry, StepPolicy, StepPolicySpec, StepPolicyStatus,
 };
+pub(crate) use step::StepBody;
 pub use step::{EventStep, ForEach, HttpStep, JobStep, Method, SecretHeader, Step};
 pub(crate) use step_status::StepKey;
 pub use step_status::{Call, Items, JobStatus, StepPhase, StepStatus};

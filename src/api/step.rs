@@ -11,10 +11,7 @@ use super::{Duration, Retry, schema, words};
 /// One thing to do. It has exactly one of http, job, event and sleep.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = schema::rule(
-    "[has(self.http), has(self.job), has(self.event), has(self.sleep)].exists_one(kind, kind)",
-    "a step needs exactly one of http, job, event and sleep",
-)))]
+#[schemars(extend("x-kubernetes-validations" = StepBody::exactly_one_rule()))]
 #[non_exhaustive]
 pub struct Step {
     /// Unique in this Execution: lower-case letters, digits and hyphens.
@@ -66,14 +63,70 @@ pub struct Step {
     pub sleep: Option<Duration>,
 }
 
+/// The one field of a [`Step`] that says what it does.
+#[derive(Clone, Copy)]
+pub(crate) enum StepBody<'a> {
+    Http(&'a HttpStep),
+    Job(&'a JobStep),
+    Event(&'a EventStep),
+    Sleep(Duration),
+}
+
+impl StepBody<'_> {
+    const FIELDS: [&'static str; 4] = ["http", "job", "event", "sleep"];
+
+    /// The name of the field. It is also the `type` label of the step's metrics.
+    pub fn field(self) -> &'static str {
+        match self {
+            Self::Http(_) => "http",
+            Self::Job(_) => "job",
+            Self::Event(_) => "event",
+            Self::Sleep(_) => "sleep",
+        }
+    }
+
+    pub fn exactly_one_message() -> String {
+        let [others @ .., last] = Self::FIELDS;
+        format!("a step needs exactly one of {} and {last}", others.join(", "))
+    }
+
+    /// The rule by which the API server refuses a step that has no body, or several.
+    fn exactly_one_rule() -> Value {
+        let tests = Self::FIELDS.map(|field| format!("has(self.{field})")).join(", ");
+        schema::rule(&format!("[{tests}].exists_one(kind, kind)"), &Self::exactly_one_message())
+    }
+}
+
 impl Step {
+    /// What the step does, or `None` unless exactly one such field is set.
+    pub(crate) fn body(&self) -> Option<StepBody<'_>> {
+        // Every field is named here, and the list has a fixed length, so that the compiler asks for a new kind.
+        #[rustfmt::skip]
+        let Self {
+            http, job, event, sleep,
+            name: _, needs: _, when: _, fail_if: _, continue_on_error: _, for_each: _, deadline: _, timeout: _,
+            retry: _, policy: _,
+        } = self;
+        let bodies: [_; StepBody::FIELDS.len()] = [
+            http.as_ref().map(StepBody::Http),
+            job.as_ref().map(StepBody::Job),
+            event.as_ref().map(StepBody::Event),
+            sleep.map(StepBody::Sleep),
+        ];
+        let mut set = bodies.into_iter().flatten();
+        set.next().filter(|_| set.next().is_none())
+    }
+
     /// The name of the field that says what it does.
     pub(crate) fn kind(&self) -> &'static str {
-        match self {
-            Self { http: Some(_), .. } => "http",
-            Self { job: Some(_), .. } => "job",
-            Self { event: Some(_), .. } => "event",
-            _ => "sleep",
+        self.body().map_or("", StepBody::field)
+    }
+
+    /// Whether a call that a crash has cut off may be made again.
+    pub(crate) fn may_resend(&self) -> bool {
+        match self.body() {
+            Some(StepBody::Http(http)) => http.resend != Some(false),
+            Some(StepBody::Job(_) | StepBody::Event(_) | StepBody::Sleep(_)) | None => true,
         }
     }
 }

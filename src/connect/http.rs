@@ -1,42 +1,25 @@
-//! The connections that calls go over: to addresses that the egress guard allows, and only while this replica leads.
-//!
-//! A leader may be frozen past its Lease at any point between storing a call and sending it, and wake after its
-//! successor has recorded the step. So the tenure is checked at the last point that there is: each write to a socket.
+//! The HTTP client that steps' calls go through. It dials only addresses that the egress guard allows, and writes only
+//! while this replica leads.
 
-use std::{
-    error::Error,
-    io,
-    pin::Pin,
-    task::{Context, Poll},
-    time::Duration,
-};
+use std::{error::Error, time::Duration};
 
 use bytes::Bytes;
 use http::{Request, Response, Uri};
 use http_body_util::Full;
-use hyper::{
-    body::Incoming,
-    rt::{Read, ReadBufCursor, Write},
-};
+use hyper::body::Incoming;
 use hyper_rustls::HttpsConnector;
 use hyper_util::{
-    client::legacy::{
-        self,
-        connect::{Connected, Connection},
-    },
-    rt::{TokioExecutor, TokioIo, TokioTimer},
+    client::legacy,
+    rt::{TokioExecutor, TokioTimer},
 };
-use tokio::net::TcpStream;
 use tower::{BoxError, ServiceExt, util::BoxCloneSyncService};
 
-use crate::{
-    connect::{self, EgressGuard, tls},
-    runtime::LeaseGuard,
-};
+use super::{EgressGuard, LeaseGuard, causes, leader_only::LeaderOnlyStream, tls};
 
 /// Shorter than the time after which NATs and load balancers forget a quiet connection.
 const KEEPALIVE: Duration = Duration::from_secs(15);
 
+/// A pool of connections that all steps share. It follows no redirect and has no timeout: its caller does both.
 pub struct HttpClient(
     legacy::Client<HttpsConnector<BoxCloneSyncService<Uri, LeaderOnlyStream, BoxError>>, Full<Bytes>>,
 );
@@ -62,7 +45,7 @@ impl HttpClient {
         // One connection may be retired, and the next one refused by a server that is going too.
         for _ in 0..2 {
             match self.0.request(request.clone()).await {
-                Err(error) if connect::causes(&error).any(was_not_taken) => {}
+                Err(error) if causes(&error).any(was_not_taken) => {}
                 answer => return answer,
             }
         }
@@ -76,36 +59,4 @@ fn was_not_taken(error: &(dyn Error + 'static)) -> bool {
         Some(h2::Reason::NO_ERROR) => error.is_go_away(),
         reason => reason == Some(h2::Reason::REFUSED_STREAM),
     })
-}
-
-struct LeaderOnlyStream {
-    socket: TokioIo<TcpStream>,
-    lease_guard: LeaseGuard,
-}
-
-impl Write for LeaderOnlyStream {
-    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        self.lease_guard.check().map_err(io::Error::other)?;
-        Pin::new(&mut self.socket).poll_write(context, bytes)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_flush(context)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_shutdown(context)
-    }
-}
-
-impl Read for LeaderOnlyStream {
-    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: ReadBufCursor) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_read(context, buffer)
-    }
-}
-
-impl Connection for LeaderOnlyStream {
-    fn connected(&self) -> Connected {
-        self.socket.connected()
-    }
 }

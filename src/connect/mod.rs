@@ -7,6 +7,7 @@ pub mod clickhouse;
 mod database;
 mod guard;
 pub mod http;
+mod leader_only;
 pub mod postgres;
 mod redact;
 mod resolvers;
@@ -17,6 +18,7 @@ use std::{error::Error, iter};
 
 pub use database::{DatabaseAddress, DatabaseConnectError};
 pub use guard::{EgressDenied, EgressGuard};
+pub use leader_only::LeaseGuard;
 pub use redact::Redactor;
 
 /// An error and its causes, outermost first.

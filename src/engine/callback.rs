@@ -7,6 +7,16 @@ use url::Url;
 
 use crate::api::Event;
 
+/// Why `callbackUrl()` cannot give a URL.
+#[derive(Debug, thiserror::Error)]
+pub enum CallbackError {
+    #[error("the operator must be started with --public-url")]
+    NoPublicUrl,
+    #[error("a type has 1 to {} characters", Event::MAX_NAME_CHARS)]
+    BadType,
+}
+
+/// Signs callback URLs, and verifies them.
 pub struct Callbacks {
     public_url: String,
     key: Hmac<Sha256>,
@@ -25,9 +35,9 @@ impl Callbacks {
         Self { public_url: public_url.as_str().trim_end_matches('/').to_owned(), key }
     }
 
-    pub(super) fn url(&self, namespace: &str, name: &str, uid: &str, type_: &str) -> Result<String, String> {
+    pub(super) fn url(&self, namespace: &str, name: &str, uid: &str, type_: &str) -> Result<String, CallbackError> {
         if !(1..=Event::MAX_NAME_CHARS).contains(&type_.chars().count()) {
-            return Err(format!("a type has 1 to {} characters", Event::MAX_NAME_CHARS));
+            return Err(CallbackError::BadType);
         }
         let claim = BASE64.encode(format!("{uid}/{type_}"));
         let signature = BASE64.encode(self.mac(namespace, name, &claim).finalize().into_bytes());

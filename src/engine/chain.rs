@@ -28,16 +28,17 @@ pub fn untaken<'a>(events: &'a [Event], taken: &HashSet<&str>) -> Vec<(&'a Event
 }
 
 /// How many untaken events lie before one in its chain.
-type Place<'a> = Result<usize, Gap<'a>>;
+type ChainDepth<'a> = Result<usize, Gap<'a>>;
 
 /// Walks back from `event`, and remembers the place of all that it passes, so that no link is walked twice.
 fn place<'a>(
     event: &'a Event,
     by_id: &HashMap<&str, &'a Event>,
     taken: &HashSet<&str>,
-    places: &mut HashMap<&'a str, Place<'a>>,
-) -> Place<'a> {
-    let (mut current, mut passed) = (event, Vec::new());
+    places: &mut HashMap<&'a str, ChainDepth<'a>>,
+) -> ChainDepth<'a> {
+    let mut current = event;
+    let mut passed = Vec::new();
     let mut place = loop {
         if let Some(known) = places.get(current.id.as_str()) {
             break *known;

@@ -1,54 +1,37 @@
-//! The pure core of Executions: no client, clock or random source is in here.
+//! The rules of Executions, as pure functions. Nothing here has a client, a clock or a source of randomness.
 //!
-//! [`Plan`] checks and compiles a spec once. [`decide`] takes the plan, the stored status, what was
-//! observed and the time, and gives the next status and the calls to make once that is stored.
+//! [`Plan`] checks a spec and compiles it. [`decide`] takes the plan, the stored status, what the controller has
+//! observed and the time. It returns the next status, and the calls to make once that status is stored.
+//! What is particular to one kind of step is in [`steps`].
 
 mod callback;
 mod chain;
 mod decide;
-pub(crate) mod expr;
+mod errors;
+pub mod expr;
 mod outcome;
 mod plan;
 mod retry;
 pub mod sizes;
-pub(crate) mod steps;
+pub mod steps;
 
-pub use callback::{Callback, Callbacks};
-pub use decide::{
-    Admission, Awaited, Decision, Effect, InFlightCall, Observed, OutgoingCall, PolicyView, StepEvent, awaited, decide,
+pub use self::{
+    callback::{Callback, Callbacks},
+    decide::{
+        Admission, Deciding, Decision, DueCall, InFlightCall, Observed, OutgoingCall, PolicyView, StepEvent, awaited,
+        decide,
+    },
+    errors::{Cause, InvalidSpec},
+    expr::{Expr, Scope},
+    outcome::Outcome,
+    plan::Plan,
+    retry::ErrorCode,
+    steps::{
+        Answer, Awaited, Effect, Observation,
+        http::{HttpRequest, HttpResponse},
+        job::{JobFacts, JobObservation, PodFacts},
+    },
 };
-pub use expr::{Expr, Scope};
-pub use outcome::{Outcome, Response};
-pub use plan::{InvalidSpec, Plan};
-pub use retry::ErrorCode;
-pub use steps::http::Request;
-pub use steps::job::{JobFacts, JobObservation, PodFacts};
 
-use crate::api::Reason;
-
-/// The stack that a thread needs to compile and evaluate expressions. Only what is touched is resident.
+/// The stack that a thread needs to compile and evaluate expressions. Only the part that is used takes memory.
 pub const STACK_BYTES: usize = 32 << 20;
-
-/// Why a step does not succeed.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Cause {
-    pub reason: Reason,
-    pub message: String,
-}
-
-impl Cause {
-    pub fn new(reason: Reason, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into() }
-    }
-
-    /// What blocks a step whose probe failed in this way.
-    pub fn of_probe(self) -> Self {
-        Self::new(Reason::CircuitOpen, format!("the breaker's probe failed: {}", self.message))
-    }
-}
-
-impl From<expr::EvalError> for Cause {
-    fn from(error: expr::EvalError) -> Self {
-        Self::new(Reason::ExpressionFailed, error.to_string())
-    }
-}

@@ -1,6 +1,6 @@
 //! Which failures are tried again, and how long after.
 
-use std::{fmt, str::FromStr};
+use std::fmt;
 
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
@@ -18,6 +18,13 @@ pub enum ErrorCode {
 }
 
 impl ErrorCode {
+    /// Reads the word that status keeps.
+    pub fn parse(word: &str) -> Option<Self> {
+        let named = [Self::Timeout, Self::Connection, Self::BulkheadFull, Self::JobFailed];
+        named.into_iter().find(|code| code.to_string() == word).or_else(|| Self::of_status(word.parse().ok()?))
+    }
+
+    /// The code of an HTTP status, if that status is worth retrying.
     pub fn of_status(status: u16) -> Option<Self> {
         matches!(status, 408 | 425 | 429 | 500..=599).then_some(Self::Status(status))
     }
@@ -35,18 +42,7 @@ impl fmt::Display for ErrorCode {
     }
 }
 
-impl FromStr for ErrorCode {
-    type Err = ();
-
-    fn from_str(word: &str) -> Result<Self, ()> {
-        let named = [Self::Timeout, Self::Connection, Self::BulkheadFull, Self::JobFailed]
-            .into_iter()
-            .find(|code| code.to_string() == word);
-        named.or_else(|| Self::of_status(word.parse().ok()?)).ok_or(())
-    }
-}
-
-/// The wait after this many failures. The jitter follows from `seed`, so a drive that is repeated decides the same.
+/// The wait after this many failures. The jitter follows from `seed`, so a reconcile that is repeated decides the same.
 pub(super) fn delay(retry: &Retry, failures: u32, seed: &str) -> Duration {
     let initial = retry.initial_delay.unwrap_or(Duration::from_millis(200));
     let full = initial

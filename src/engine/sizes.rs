@@ -29,6 +29,7 @@ pub fn stored_bytes(value: &impl Serialize) -> usize {
     serde_json::to_writer(&mut count, value).map_or(usize::MAX, |()| count.0)
 }
 
+/// A writer that only counts, so that measuring a value does not copy it.
 struct StoredBytes(usize);
 
 impl io::Write for StoredBytes {
@@ -69,26 +70,34 @@ pub fn check_bytes(spec_bytes: usize) -> Result<(), InvalidSpec> {
     Err(InvalidSpec::new("spec", problem))
 }
 
-/// Whether `output` can be stored beside so many bytes of others. If so, gives their new total; if not, says
-/// which limit it breaks.
-pub(super) fn check_output(output: &Value, others: usize) -> Result<usize, String> {
+/// Why a step's output cannot be stored.
+#[derive(Debug, thiserror::Error)]
+pub enum OutputError {
+    #[error("the output takes {} KiB, and the limit is {} KiB", bytes.div_ceil(KIB), OUTPUT_BYTES / KIB)]
+    TooLarge { bytes: usize },
+    #[error("the output is nested more than {JSON_DEPTH} levels deep")]
+    TooDeep,
+    #[error("the output has a key that cannot be stored")]
+    ReservedKey,
+    #[error("the outputs of all steps together would take more than {} KiB", ALL_OUTPUTS_BYTES / KIB)]
+    TooLargeInAll,
+}
+
+/// Checks that `output` can be stored beside so many bytes of other outputs, and returns their new total.
+pub(super) fn check_output(output: &Value, others: usize) -> Result<usize, OutputError> {
     let bytes = stored_bytes(output);
     if bytes > OUTPUT_BYTES {
-        return Err(format!(
-            "the output takes {} KiB, and the limit is {} KiB",
-            bytes.div_ceil(KIB),
-            OUTPUT_BYTES / KIB
-        ));
+        return Err(OutputError::TooLarge { bytes });
     }
     if depth(output) > JSON_DEPTH {
-        return Err(format!("the output is nested more than {JSON_DEPTH} levels deep"));
+        return Err(OutputError::TooDeep);
     }
     // serde_json gives one key a meaning of its own, and would not read such an output back.
     if Value::deserialize(output).ok().as_ref() != Some(output) {
-        return Err("the output has a key that cannot be stored".to_owned());
+        return Err(OutputError::ReservedKey);
     }
     if bytes + others > ALL_OUTPUTS_BYTES {
-        return Err(format!("the outputs of all steps together would take more than {} KiB", ALL_OUTPUTS_BYTES / KIB));
+        return Err(OutputError::TooLargeInAll);
     }
     Ok(bytes + others)
 }

@@ -9,15 +9,17 @@ use crate::api::{Circuit, CircuitBreaker, Duration};
 /// The window slides by this fraction of itself, so its memory does not grow with the calls.
 const SLICES: u32 = 10;
 
+/// The state of one circuit breaker, and the recent calls by which it opens.
 pub struct Breaker {
     circuit: Circuit,
     opened_at: Option<Timestamp>,
     /// How many transitions there have been. A call counts only in the state in which it was admitted.
     epoch: u64,
-    slices: VecDeque<Slice>,
+    slices: VecDeque<WindowSlice>,
 }
 
-struct Slice {
+/// The calls that ended in one tenth of the window.
+struct WindowSlice {
     began_at: Timestamp,
     calls: u32,
     failures: u32,
@@ -74,22 +76,24 @@ impl Breaker {
         let window = settings.window.unwrap_or(Duration::from_secs(30));
         let slice = Duration::from(std::time::Duration::from(window) / SLICES);
         self.slices.retain(|old| window.after(old.began_at) > now);
-        let mut current = self.slices.pop_back_if(|last| slice.after(last.began_at) > now).unwrap_or(Slice {
+        let mut current = self.slices.pop_back_if(|last| slice.after(last.began_at) > now).unwrap_or(WindowSlice {
             began_at: now,
             calls: 0,
             failures: 0,
         });
-        (current.calls, current.failures) =
-            (current.calls.saturating_add(1), current.failures.saturating_add((!is_healthy).into()));
+        current.calls = current.calls.saturating_add(1);
+        current.failures = current.failures.saturating_add((!is_healthy).into());
         self.slices.push_back(current);
-        let sum = |part: fn(&Slice) -> u32| self.slices.iter().map(|slice| f64::from(part(slice))).sum::<f64>();
-        let (calls, failures) = (sum(|slice| slice.calls), sum(|slice| slice.failures));
+        let sum = |part: fn(&WindowSlice) -> u32| self.slices.iter().map(|slice| f64::from(part(slice))).sum::<f64>();
+        let calls = sum(|slice| slice.calls);
+        let failures = sum(|slice| slice.failures);
         calls >= settings.minimum_calls.unwrap_or(10).into()
             && failures / calls >= settings.failure_ratio.unwrap_or(0.5)
     }
 
     fn enter(&mut self, circuit: Circuit, opened_at: Option<Timestamp>) {
-        (self.circuit, self.opened_at) = (circuit, opened_at);
+        self.circuit = circuit;
+        self.opened_at = opened_at;
         self.epoch += 1;
         self.slices.clear();
     }

@@ -8,24 +8,26 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::api::Bulkhead;
-use crate::controllers::policy::PolicySeries;
 
+/// Enforces a [`Bulkhead`]. Unlike a semaphore, its size can change while callers are inside or queued.
 pub struct BulkheadLimiter {
-    counts: Mutex<Counts>,
+    counts: Mutex<BulkheadCounts>,
     /// Held by the first in the queue. It is fair, which is what keeps the order.
     front: tokio::sync::Mutex<()>,
     changed: Notify,
-    series: Arc<PolicySeries>,
+    /// Told the length of the queue whenever that changes.
+    on_queue_depth: Box<dyn Fn(u32) + Send + Sync>,
 }
 
+/// The bound in force, and how many callers are inside and queued.
 #[derive(Default)]
-struct Counts {
+struct BulkheadCounts {
     bound: Option<Bulkhead>,
     inside: u32,
     waiting: u32,
 }
 
-impl Counts {
+impl BulkheadCounts {
     fn try_enter(&mut self) -> bool {
         let has_room = self.bound.is_none_or(|bound| self.inside < bound.max_concurrency);
         self.inside += u32::from(has_room);
@@ -33,14 +35,20 @@ impl Counts {
     }
 }
 
-/// Given back when it is dropped, however the attempt ended.
+/// A place inside a bulkhead. It is given back when this is dropped, however the attempt ended.
 pub struct BulkheadPermit(Arc<BulkheadLimiter>);
 
-struct Waiting<'a>(&'a BulkheadLimiter);
+/// Counts a caller as queued until it is dropped.
+struct BulkheadWaiter<'a>(&'a BulkheadLimiter);
 
 impl BulkheadLimiter {
-    pub fn new(series: Arc<PolicySeries>) -> Arc<Self> {
-        Arc::new(Self { counts: Mutex::default(), front: Default::default(), changed: Notify::new(), series })
+    pub fn new(on_queue_depth: impl Fn(u32) + Send + Sync + 'static) -> Arc<Self> {
+        Arc::new(Self {
+            counts: Mutex::default(),
+            front: Default::default(),
+            changed: Notify::new(),
+            on_queue_depth: Box::new(on_queue_depth),
+        })
     }
 
     pub fn edit(&self, bound: Option<Bulkhead>) {
@@ -54,6 +62,7 @@ impl BulkheadLimiter {
         BulkheadPermit(self.clone())
     }
 
+    /// Waits for a place, or returns `None` at once if the queue is full. `on_wait` is called first if it queues.
     pub async fn enter(self: &Arc<Self>, on_wait: impl FnOnce()) -> Option<BulkheadPermit> {
         let _waiting = {
             let mut counts = self.counts.lock();
@@ -68,8 +77,8 @@ impl BulkheadLimiter {
                 return None;
             }
             counts.waiting += 1;
-            self.series.queue_depth(counts.waiting);
-            Waiting(self)
+            (self.on_queue_depth)(counts.waiting);
+            BulkheadWaiter(self)
         };
         on_wait();
         let _front = self.front.lock().await;
@@ -80,11 +89,11 @@ impl BulkheadLimiter {
     }
 }
 
-impl Drop for Waiting<'_> {
+impl Drop for BulkheadWaiter<'_> {
     fn drop(&mut self) {
         let mut counts = self.0.counts.lock();
         counts.waiting -= 1;
-        self.0.series.queue_depth(counts.waiting);
+        (self.0.on_queue_depth)(counts.waiting);
     }
 }
 

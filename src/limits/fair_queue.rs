@@ -8,15 +8,15 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// Each key queues by itself first. So however much one key has waiting, a newcomer finds at most
-/// that key's share ahead of it.
+/// A semaphore with a limit for each key and one for all. Each key queues by itself first. So however much one key has
+/// waiting, a newcomer finds at most that key's share ahead of it.
 pub struct FairQueue {
     each: usize,
     by_key: Mutex<HashMap<String, Weak<Semaphore>>>,
     total: Arc<Semaphore>,
 }
 
-/// Given back when it is dropped.
+/// A place in a [`FairQueue`]. It is given back when this is dropped.
 pub struct Permit {
     _permits: [OwnedSemaphorePermit; 2],
 }
@@ -26,7 +26,7 @@ impl FairQueue {
         Self { each, by_key: Mutex::default(), total: Arc::new(Semaphore::new(total)) }
     }
 
-    /// With no total, for what may hang: then no number of keys can starve another.
+    /// A queue with no limit for all keys together. This suits work that may hang, since no keys can then starve another.
     pub fn each(each: usize) -> Self {
         Self::new(each, Semaphore::MAX_PERMITS)
     }
@@ -54,10 +54,10 @@ mod tests {
 
     #[test]
     fn a_newcomer_does_not_wait_for_a_crowd() {
-        let shares = FairQueue::new(2, 2);
-        let mut crowd: Vec<_> = (0..100).map(|_| Waiter::new(shares.acquire("crowd"))).collect();
-        assert_eq!(crowd.iter_mut().filter_map(|ticket| ticket.is_granted(Waker::noop()).then_some(())).count(), 2);
-        let mut newcomer = Waiter::new(shares.acquire("newcomer"));
+        let queue = FairQueue::new(2, 2);
+        let mut crowd: Vec<_> = (0..100).map(|_| Waiter::new(queue.acquire("crowd"))).collect();
+        assert_eq!(crowd.iter_mut().filter_map(|waiter| waiter.is_granted(Waker::noop()).then_some(())).count(), 2);
+        let mut newcomer = Waiter::new(queue.acquire("newcomer"));
         assert!(!newcomer.is_granted(Waker::noop()));
         drop(crowd.remove(0));
         assert!(newcomer.is_granted(Waker::noop()));

@@ -10,21 +10,23 @@ use tokio::{
 
 use crate::api::RateLimit;
 
+/// Enforces a [`RateLimit`]. Callers take their tokens in the order in which they came.
 #[derive(Default)]
 pub struct TokenBucket {
-    level: Mutex<Option<Level>>,
+    level: Mutex<Option<TokenLevel>>,
     /// Held by the first in the queue. It is fair, which is what keeps the order.
     front: tokio::sync::Mutex<()>,
     edited: Notify,
 }
 
-struct Level {
+/// The limit in force, and how many tokens there were at one moment.
+struct TokenLevel {
     limit: RateLimit,
     tokens: f64,
     at: Instant,
 }
 
-impl Level {
+impl TokenLevel {
     fn per_second(&self) -> f64 {
         f64::from(self.limit.requests) / self.limit.per.map_or(1.0, |per| Duration::from(per).as_secs_f64())
     }
@@ -40,10 +42,13 @@ impl TokenBucket {
     /// An edit keeps the tokens that there are, so it cannot be used to refill the bucket.
     pub fn edit(&self, limit: Option<RateLimit>) {
         let mut level = self.level.lock();
-        level.iter_mut().for_each(Level::refill);
+        level.iter_mut().for_each(TokenLevel::refill);
         let tokens = level.as_ref().map(|level| level.tokens);
-        *level =
-            limit.map(|limit| Level { limit, tokens: tokens.unwrap_or(limit.requests.into()), at: Instant::now() });
+        *level = limit.map(|limit| TokenLevel {
+            limit,
+            tokens: tokens.unwrap_or(limit.requests.into()),
+            at: Instant::now(),
+        });
         self.edited.notify_one();
     }
 

@@ -1,4 +1,4 @@
-//! A place in a queue that is kept between drives, with no task waiting on it.
+//! A place in a queue that is kept between reconciles, with no task waiting on it.
 
 use std::{
     pin::Pin,
@@ -6,33 +6,38 @@ use std::{
 };
 
 use futures::future::{BoxFuture, MaybeDone, maybe_done};
+use parking_lot::Mutex;
 
-/// Dropping a ticket gives up the place, or what it was granted.
-pub struct Waiter<T>(MaybeDone<BoxFuture<'static, T>>);
+/// A future that waits in some queue, and is polled by each reconcile instead of by a task. Dropping it gives up the
+/// place in the queue, or what it was granted.
+pub struct Waiter<T>(
+    // The mutex is never locked. It only makes the future `Sync`, so that a reconcile can hold it across an await.
+    Mutex<MaybeDone<BoxFuture<'static, T>>>,
+);
 
 impl<T> Waiter<T> {
     pub fn new(grant: impl Future<Output = T> + Send + 'static) -> Self {
         // Tokio may otherwise report a free permit as pending, to make a busy task yield.
-        Self(maybe_done(Box::pin(tokio::task::coop::unconstrained(grant))))
+        Self(Mutex::new(maybe_done(Box::pin(tokio::task::coop::unconstrained(grant)))))
     }
 
     /// Whether it has been granted. If not, `waker` is woken when it is.
     pub fn is_granted(&mut self, waker: &Waker) -> bool {
-        Pin::new(&mut self.0).poll(&mut Context::from_waker(waker)).is_ready()
+        Pin::new(self.0.get_mut()).poll(&mut Context::from_waker(waker)).is_ready()
     }
 
-    /// The same, giving what was granted.
+    /// Like [`Self::is_granted`], but returns what was granted.
     pub fn grant(&mut self, waker: &Waker) -> Option<&mut T> {
         self.is_granted(waker);
-        Pin::new(&mut self.0).output_mut()
+        Pin::new(self.0.get_mut()).output_mut()
     }
 
     pub fn into_grant(mut self) -> Option<T> {
-        Pin::new(&mut self.0).take_output()
+        Pin::new(self.0.get_mut()).take_output()
     }
 }
 
-/// A ticket for one of two queues, which moves to the other when its holder comes to belong there.
+/// A [`Waiter`] in one of two queues. It moves to the other queue when its holder comes to belong there.
 pub struct QueueSlot<T>(Option<(Waiter<T>, bool)>);
 
 impl<T> Default for QueueSlot<T> {
@@ -42,12 +47,13 @@ impl<T> Default for QueueSlot<T> {
 }
 
 impl<T> QueueSlot<T> {
+    /// `queue` says which of the two the holder belongs in now, and `join` joins that one.
     pub fn is_granted<F>(&mut self, queue: bool, waker: &Waker, join: impl FnOnce() -> F) -> bool
     where
         F: Future<Output = T> + Send + 'static,
     {
         let held =
-            self.0.take().and_then(|(mut ticket, held)| (held == queue || ticket.is_granted(waker)).then_some(ticket));
+            self.0.take().and_then(|(mut waiter, held)| (held == queue || waiter.is_granted(waker)).then_some(waiter));
         self.0.insert((held.unwrap_or_else(|| Waiter::new(join())), queue)).0.is_granted(waker)
     }
 }

@@ -1,63 +1,69 @@
-//! Builds the controllers, and runs their loops: for each kind, one a namespace, or one for all.
+//! Builds the controllers, and starts them in order. Each kind has one for each served namespace, or one for all.
 
 use std::sync::Arc;
 
-use futures::{
-    FutureExt,
-    future::{join_all, join3},
-};
+use futures::{FutureExt, future::join_all};
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
 use super::{Config, Error};
 use crate::{
+    api::BackoffConfig,
     connect::EgressGuard,
     controllers::{
-        execution::{Context, Executions, Jobs},
-        pack::{Indexer, Packs},
-        policy::Policies,
-        template::Templates,
+        execution::{self, ExecutionContext, JobCache, SharedState},
+        pack::{self, Indexer, PackContext},
+        policy::{self, PolicyContext, PolicyRegistry},
+        template::{self, TemplateContext},
     },
     engine::Callbacks,
     runs::RunIndex,
-    runtime::{Cluster, Controller},
-    telemetry::{KindMetrics, Metrics},
+    runtime::{Cluster, WatchTask},
+    telemetry::Metrics,
 };
 
+/// The contexts of all controllers, and their tasks once they have been started.
 pub struct Controllers {
     pub indexer: Arc<Indexer>,
     pub callbacks: Option<Arc<Callbacks>>,
     client: kube::Client,
-    jobs: Arc<Jobs>,
+    jobs: Arc<JobCache>,
     runs: Arc<RunIndex>,
-    templates: Arc<Controller<Templates>>,
-    policies: Arc<Controller<Arc<Policies>>>,
-    executions: Arc<Controller<Executions>>,
-    packs: Arc<Controller<Packs>>,
+    templates: Arc<TemplateContext>,
+    policies: Arc<PolicyContext>,
+    executions: Arc<ExecutionContext>,
+    packs: Arc<PackContext>,
     namespaces: Vec<String>,
-    loops: JoinSet<()>,
+    tasks: JoinSet<()>,
 }
 
 impl Controllers {
     pub fn new(config: &Config, cluster: &Cluster, callbacks: Option<Arc<Callbacks>>, metrics: &Metrics) -> Self {
-        let (guard, policies) = (EgressGuard::new(&config.allow_egress, &config.deny_egress), Policies::new(metrics));
+        let guard = EgressGuard::new(&config.allow_egress, &config.deny_egress);
+        let policies = PolicyRegistry::new(metrics);
         let indexer = Indexer::new(cluster.client.clone(), guard.clone(), config.ambient_credentials, metrics);
-        let (jobs, runs) = (Arc::<Jobs>::default(), Arc::<RunIndex>::default());
-        let context = Context { jobs: jobs.clone(), runs: runs.clone(), callbacks: callbacks.clone() };
-        let packs = Packs { indexer: indexer.clone(), runs: runs.clone() };
-        let (bounds, lease_guard) = ((config.max_noops, config.max_stall), cluster.lease_guard.clone());
-        let executions = Executions::new((guard, lease_guard), policies.clone(), context, metrics, bounds);
+        let jobs = Arc::<JobCache>::default();
+        let runs = Arc::<RunIndex>::default();
+        let shared = SharedState {
+            policies: policies.clone(),
+            jobs: jobs.clone(),
+            runs: runs.clone(),
+            callbacks: callbacks.clone(),
+        };
+        let backoff =
+            BackoffConfig { max_noops: config.max_noops, max_stall: config.max_stall, ..BackoffConfig::EXECUTION };
         Self {
-            policies: Controller::new(policies, cluster.clone(), KindMetrics::unpublished()),
-            executions: Controller::new(executions, cluster.clone(), metrics.of_kind("Execution")),
-            packs: Controller::new(packs, cluster.clone(), metrics.of_kind("PackReconcile")),
-            templates: Controller::new(Templates(runs.clone()), cluster.clone(), KindMetrics::unpublished()),
+            policies: PolicyContext::new(cluster, policies),
+            executions: ExecutionContext::new(cluster, guard, shared, metrics, backoff),
+            packs: PackContext::new(cluster, indexer.clone(), runs.clone(), metrics),
+            templates: TemplateContext::new(cluster, runs.clone()),
             client: cluster.client.clone(),
             indexer,
             callbacks,
             jobs,
             runs,
             namespaces: config.namespaces.clone(),
-            loops: JoinSet::new(),
+            tasks: JoinSet::new(),
         }
     }
 
@@ -68,36 +74,38 @@ impl Controllers {
         join_all(scopes.into_iter().map(|scope| self.start_in(scope))).await;
     }
 
-    /// Each loop starts once what it reads is listed. Otherwise a step would find its policy, its template or its Job
-    /// missing, or an open breaker closed; and a trigger would find room where there is none.
+    /// Each controller starts once what it reads has been listed. Otherwise a step would find its policy, its template
+    /// or its Job missing, or an open breaker closed; and a trigger would find room where there is none.
     fn start_in(&mut self, scope: Option<String>) -> impl Future + use<> {
-        let (namespace, runs) = (scope.as_deref(), self.runs.clone());
-        let jobs = self.spawn(async {}, self.jobs.run(&self.client, namespace));
-        let policies = self.spawn(async {}, self.policies.clone().run(namespace));
-        let templates = self.spawn(async {}, self.templates.clone().run(namespace));
-        let executions = self.spawn(join3(jobs, policies, templates), self.executions.clone().run(namespace));
-        let packs = self.packs.clone().run(namespace);
-        self.spawn(executions.map(move |()| runs.have_been_listed(scope)), packs)
+        let namespace = scope.as_deref();
+        let [jobs, pods] = self.jobs.watches(&self.client, namespace);
+        let policies = policy::controller(self.policies.clone(), namespace);
+        let templates = template::controller(self.templates.clone(), namespace);
+        let executions = execution::controller(self.executions.clone(), namespace);
+        let packs = pack::controller(self.packs.clone(), namespace);
+
+        let read_by_executions = [jobs, pods, policies, templates].map(|task| self.spawn_after(async {}, task));
+        let executions =
+            self.spawn_after(join_all(read_by_executions.map(CancellationToken::cancelled_owned)), executions);
+        let runs = self.runs.clone();
+        let runs_are_listed = executions.cancelled_owned().map(move |()| runs.have_been_listed(scope));
+        self.spawn_after(runs_are_listed, packs).cancelled_owned()
     }
 
-    /// `listed` ends once the loop has listed its objects.
-    fn spawn<L>(
-        &mut self,
-        after: impl Future<Output: Send> + Send + 'static,
-        (run, listed): (impl Future<Output = ()> + Send + 'static, L),
-    ) -> L {
-        self.loops.spawn(after.then(|_| run));
-        listed
+    /// Returns the token that is cancelled once the task has listed its objects.
+    fn spawn_after(&mut self, first: impl Future<Output: Send> + Send + 'static, task: WatchTask) -> CancellationToken {
+        self.tasks.spawn(first.then(|_| task.run));
+        task.listed
     }
 
-    /// A loop never ends by itself.
+    /// Returns only if a controller ends, which none does by itself.
     pub async fn failure(&mut self) -> Error {
-        self.loops.join_next().await;
+        self.tasks.join_next().await;
         Error::ControllerStopped
     }
 
-    /// Ends the loops, and with them every call and pass.
+    /// Ends the controllers, and with them every call and pass.
     pub async fn stop(&mut self) {
-        self.loops.shutdown().await;
+        self.tasks.shutdown().await;
     }
 }

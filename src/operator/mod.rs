@@ -25,8 +25,9 @@ use tokio::{
 pub use self::config::Config;
 use self::{controllers::Controllers, probes::Probes};
 use crate::{
+    connect::LeaseGuard,
     engine::Callbacks,
-    runtime::{self, Cluster, Lease, LeaseError, LeaseGuard, PollQueue, Shutdown, client},
+    runtime::{self, Cluster, Lease, LeaseError, PollQueue, Shutdown, client},
     server,
     telemetry::Metrics,
 };
@@ -130,7 +131,8 @@ async fn act(
 }
 
 fn stop_signal() -> io::Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}
@@ -154,8 +156,8 @@ async fn serve(
     controllers: &Controllers,
     probes: &Arc<Probes>,
 ) -> Result<JoinHandle<()>, Error> {
-    let (events, metrics) =
-        (listen("--listen", config.listen).await?, listen("--metrics-listen", config.metrics_listen).await?);
+    let events = listen("--listen", config.listen).await?;
+    let metrics = listen("--metrics-listen", config.metrics_listen).await?;
     let version = env!("CARGO_PKG_VERSION");
     tracing::info!(version, listen = %events.local_addr()?, metrics_listen = %metrics.local_addr()?, "started");
     tokio::spawn(server::serve(metrics, probes::routes(probes.clone()), pending()));
@@ -165,7 +167,8 @@ async fn serve(
         controllers.callbacks.clone(),
         config.namespaces.clone(),
     );
-    let (shutdown, linger) = (cluster.shutdown.clone(), if config.leader_elect { LINGER } else { Duration::ZERO });
+    let shutdown = cluster.shutdown.clone();
+    let linger = if config.leader_elect { LINGER } else { Duration::ZERO };
     Ok(tokio::spawn(server::serve(events, routes, async move {
         shutdown.draining().await;
         sleep(linger).await;

@@ -1,14 +1,16 @@
-//! The watched objects of one scope, each with a slot for what this process holds on its behalf.
+//! The watched objects of one namespace or of all, each with the state that this process keeps for it.
 //!
-//! A slot lives exactly as long as its object: dropping it is what ends a deleted object's calls.
+//! kube-runtime triggers no reconcile when an object is deleted. Instead, an object's state lives exactly as long as
+//! the object does, and dropping it is what ends a deleted object's calls.
 
 use std::{
     any::Any,
     collections::{HashMap, HashSet},
     sync::Arc,
+    task::{Wake, Waker},
 };
 
-use futures::{Stream, StreamExt, stream};
+use futures::{Stream, StreamExt, channel::mpsc, stream};
 use kube::{
     Api, Resource, ResourceExt,
     runtime::{
@@ -19,67 +21,114 @@ use kube::{
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::{Kind, UNDECODABLE, stored::Stored};
+use super::{Kind, UNDECODABLE, reconciliation::Bookkeeping, stored::Stored};
 use crate::telemetry::{Counted, KindMetrics};
 
-/// Something that lives exactly as long as one version of an object is the cached one.
+/// Something that lives for exactly as long as one version of an object is the cached one, such as its entry in an index.
 pub type Attachment = Arc<dyn Any + Send + Sync>;
 
+/// Makes the attachment of one version of an object.
 type Attach<K> = Box<dyn Fn(&K) -> Option<Attachment> + Send + Sync>;
 
-pub struct Cache<K: Kind, S> {
-    pub store: Store<Stored<K>>,
-    entries: Mutex<HashMap<String, Entry<S>>>,
+/// The stream of the objects whose waker has been woken.
+type WokenObjects<K> = mpsc::UnboundedReceiver<ObjectRef<Stored<K>>>;
+
+/// kube-runtime's store of objects, and beside it their in-memory state.
+pub struct ObjectCache<K: Kind, S> {
+    store: Store<Stored<K>>,
+    /// By UID, so that an object which takes the name of a deleted one does not get its state.
+    entries: Mutex<HashMap<String, CacheEntry<K, S>>>,
+    wakes: mpsc::UnboundedSender<ObjectRef<Stored<K>>>,
     metrics: KindMetrics,
     attach: Attach<K>,
-    /// Set off once the first list has been taken in.
-    pub listed: CancellationToken,
+    listed: CancellationToken,
 }
 
-struct Entry<S> {
-    slot: Arc<S>,
+/// All that is dropped when an object is deleted.
+struct CacheEntry<K, S> {
+    state: ObjectState<K, S>,
     _counted: Option<Counted>,
     _attachment: Option<Attachment>,
 }
 
-impl<K: Kind, S: Default + Send + Sync + 'static> Cache<K, S> {
-    /// The cache, and the stream that keeps it current and names each object that is to be driven.
+/// In-memory state for one object. It is lost on restart, so nothing here may be needed for correctness.
+pub struct ObjectState<K, S> {
+    pub(super) bookkeeping: Arc<tokio::sync::Mutex<Bookkeeping<K>>>,
+    /// What the kind's own controller keeps.
+    pub own: Arc<tokio::sync::Mutex<S>>,
+}
+
+/// A waker that triggers a reconcile of one object, through the controller's `reconcile_on`.
+struct ObjectWaker<K: Kind> {
+    object: ObjectRef<Stored<K>>,
+    wakes: mpsc::UnboundedSender<ObjectRef<Stored<K>>>,
+}
+
+impl<K: Kind> Wake for ObjectWaker<K> {
+    fn wake(self: Arc<Self>) {
+        _ = self.wakes.unbounded_send(self.object.clone());
+    }
+}
+
+impl<K: Kind, S: Default + Send + 'static> ObjectCache<K, S> {
+    /// Returns the cache and the controller's two streams of triggers: the objects that have changed, and those that
+    /// have been woken. Reading the first stream is what keeps the cache current.
     pub fn watch(
         api: Api<Stored<K>>,
         metrics: KindMetrics,
         attach: Attach<K>,
-    ) -> (Arc<Self>, impl Stream<Item = ObjectRef<Stored<K>>> + Send + use<K, S>) {
+    ) -> (Arc<Self>, impl Stream<Item = watcher::Result<Stored<K>>> + Send + use<K, S>, WokenObjects<K>) {
         let mut writer = Writer::default();
+        let (wakes, woken) = mpsc::unbounded();
         let cache = Arc::new(Self {
             store: writer.as_reader(),
             entries: Mutex::default(),
+            wakes,
             metrics,
             attach,
             listed: CancellationToken::new(),
         });
-        let changed = super::watch(api, watcher::Config::default()).flat_map({
+        let changes = super::watch(api, watcher::Config::default()).flat_map({
             let cache = cache.clone();
-            move |event| stream::iter(cache.follow(&mut writer, event))
+            move |event| stream::iter(cache.apply(&mut writer, event)).map(Ok)
         });
-        (cache, changed)
+        (cache, changes, woken)
     }
 
-    pub fn slot(&self, object: &Stored<K>) -> Option<Arc<S>> {
-        self.entries.lock().get(uid(object)).map(|entry| entry.slot.clone())
+    pub fn store(&self) -> Store<Stored<K>> {
+        self.store.clone()
     }
 
-    fn follow(&self, store: &mut Writer<Stored<K>>, event: Event<Stored<K>>) -> Vec<ObjectRef<Stored<K>>> {
+    /// A token that is cancelled once the first list has been taken in.
+    pub fn listed(&self) -> CancellationToken {
+        self.listed.clone()
+    }
+
+    /// Returns `None` if the object has been deleted.
+    pub fn state(&self, object: &Stored<K>) -> Option<ObjectState<K, S>> {
+        let entries = self.entries.lock();
+        let state = &entries.get(uid(object))?.state;
+        Some(ObjectState { bookkeeping: state.bookkeeping.clone(), own: state.own.clone() })
+    }
+
+    pub fn waker(&self, object: &Stored<K>) -> Waker {
+        let object = ObjectRef::new(&object.name_any()).within(&object.namespace().unwrap_or_default());
+        Arc::new(ObjectWaker { object, wakes: self.wakes.clone() }).into()
+    }
+
+    /// Takes in one event of the watch, and returns the objects to reconcile because of it.
+    fn apply(&self, store: &mut Writer<Stored<K>>, event: Event<Stored<K>>) -> Vec<Stored<K>> {
         match event {
             Event::Apply(object) => {
-                let key = object.key();
-                store.apply_watcher_event(&Event::Apply(self.admit(object)));
-                return vec![key];
+                let object = self.admit(object);
+                store.apply_watcher_event(&Event::Apply(object.clone()));
+                return vec![object];
             }
             Event::Delete(ref object) => {
                 store.apply_watcher_event(&event);
                 self.entries.lock().remove(uid(object));
             }
-            // During a relist the store still holds the old objects, so nothing is driven until it ends.
+            // During a relist the store still holds the old objects, so nothing is triggered until it ends.
             Event::Init => store.apply_watcher_event(&event),
             Event::InitApply(object) => store.apply_watcher_event(&Event::InitApply(self.admit(object))),
             Event::InitDone => {
@@ -88,25 +137,26 @@ impl<K: Kind, S: Default + Send + Sync + 'static> Cache<K, S> {
                 let present: HashSet<_> = objects.iter().map(|object| uid(object)).collect();
                 self.entries.lock().retain(|uid, _| present.contains(uid.as_str()));
                 self.listed.cancel();
-                return objects.iter().map(|object| object.key()).collect();
+                return objects.iter().map(|object| Stored::clone(object)).collect();
             }
         }
         Vec::new()
     }
 
-    /// Gives the object in the form in which to keep it.
+    /// Brings the object's entry up to date, and returns the object in the form in which to keep it.
     fn admit(&self, object: Stored<K>) -> Stored<K> {
-        let (census, attachment, is_deleted) = match object.open() {
-            Ok(object) => (object.census(), (self.attach)(&object), object.meta().deletion_timestamp.is_some()),
-            Err(_) => (Some(("", UNDECODABLE)), None, false),
-        };
+        let decoded = object.open().ok();
+        let labels = decoded.as_ref().map_or(Some(("", UNDECODABLE)), |object| object.phase_and_reason());
         let namespace = object.namespace().unwrap_or_default();
-        let counted = census.map(|(phase, reason)| self.metrics.count(&namespace, phase, reason));
+        let counted = labels.map(|(phase, reason)| self.metrics.count(&namespace, phase, reason));
+        let attachment = decoded.as_deref().and_then(&self.attach);
+
         let mut entries = self.entries.lock();
-        let slot = entries.remove(uid(&object)).map(|entry| entry.slot).unwrap_or_default();
+        let state = entries.remove(uid(&object)).map(|entry| entry.state);
         // Someone else's finalizer may keep a deleted object around, but its work ends now.
-        if !is_deleted {
-            entries.insert(uid(&object).to_owned(), Entry { slot, _counted: counted, _attachment: attachment });
+        if object.meta().deletion_timestamp.is_none() {
+            let state = state.unwrap_or_else(|| ObjectState { bookkeeping: Arc::default(), own: Arc::default() });
+            entries.insert(uid(&object).to_owned(), CacheEntry { state, _counted: counted, _attachment: attachment });
         }
         drop(entries);
         object.packed()

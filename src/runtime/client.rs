@@ -10,7 +10,7 @@ use hyper_util::{
 use kube::{Client, Config, client::ConfigExt};
 use tower::{BoxError, ServiceBuilder};
 
-use super::LeaseGuard;
+use crate::connect::LeaseGuard;
 
 /// How long the API server may take to begin its answer. A watch begins at once.
 pub(super) const TIMEOUT: Duration = Duration::from_secs(15);

@@ -8,17 +8,21 @@ use std::{
 
 use parking_lot::Mutex;
 
-pub struct WatchIndex<V>(Arc<Mutex<Groups<V>>>);
+/// Facts about watched objects, in named groups. A controller can ask to be woken when a group changes, which is how
+/// one kind reacts to another without polling.
+pub struct WatchIndex<V>(Arc<Mutex<IndexGroups<V>>>);
 
 /// A namespace, and a name within it.
 type GroupKey = (String, String);
 
-struct Groups<V> {
-    groups: HashMap<GroupKey, Group<V>>,
+/// The contents of a [`WatchIndex`]. Each member and watcher has a serial number, by which its guard knows it.
+struct IndexGroups<V> {
+    groups: HashMap<GroupKey, IndexGroup<V>>,
     serial: u64,
 }
 
-struct Group<V> {
+/// The members of one group by name, and the wakers of those who watch it.
+struct IndexGroup<V> {
     members: BTreeMap<String, (u64, V)>,
     watchers: HashMap<u64, Waker>,
 }
@@ -33,7 +37,7 @@ pub struct IndexGuard<V> {
 
 impl<V> Default for WatchIndex<V> {
     fn default() -> Self {
-        Self(Arc::new(Mutex::new(Groups { groups: HashMap::new(), serial: 0 })))
+        Self(Arc::new(Mutex::new(IndexGroups { groups: HashMap::new(), serial: 0 })))
     }
 }
 
@@ -75,11 +79,13 @@ impl<V: Clone + PartialEq> WatchIndex<V> {
         namespace: &str,
         group: &str,
         member: Option<&str>,
-        add: impl FnOnce(&mut Group<V>, u64),
+        add: impl FnOnce(&mut IndexGroup<V>, u64),
     ) -> IndexGuard<V> {
-        let (mut all, key) = (self.0.lock(), (namespace.to_owned(), group.to_owned()));
+        let key = (namespace.to_owned(), group.to_owned());
+        let mut all = self.0.lock();
         all.serial += 1;
-        let (serial, empty) = (all.serial, || Group { members: BTreeMap::new(), watchers: HashMap::new() });
+        let serial = all.serial;
+        let empty = || IndexGroup { members: BTreeMap::new(), watchers: HashMap::new() };
         add(all.groups.entry(key.clone()).or_insert_with(empty), serial);
         IndexGuard { index: self.clone(), group: key, member: member.map(str::to_owned), serial }
     }

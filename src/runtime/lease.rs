@@ -1,6 +1,6 @@
 //! A `coordination.k8s.io` Lease, taken and renewed by compare-and-swap.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::{
@@ -11,10 +11,10 @@ use kube::{
     Api, Client,
     api::{DeleteParams, PostParams, Preconditions},
 };
-use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{Cluster, client};
+use crate::connect::LeaseGuard;
 
 /// How long others wait after the last renewal.
 const DURATION: Duration = Duration::from_secs(15);
@@ -25,6 +25,7 @@ const RENEW_EVERY: Duration = Duration::from_secs(2);
 /// Short enough that one request that hangs leaves time for another.
 const RENEW_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// Why a Lease is not ours.
 #[derive(Debug, thiserror::Error)]
 pub enum LeaseError {
     #[error("the Lease {0} is held by {1}")]
@@ -33,22 +34,6 @@ pub enum LeaseError {
     Lost(String),
     #[error("the Lease {0} cannot be taken: {1}")]
     Unavailable(String, String),
-}
-
-/// Until when the holder of a Lease may act. Before one is taken, there is no bound.
-#[derive(Clone, Default)]
-pub struct LeaseGuard(Arc<Mutex<Option<Instant>>>);
-
-impl LeaseGuard {
-    /// For when nothing acts any more, and only the routes have yet to end.
-    pub fn lift(&self) {
-        *self.0.lock() = None;
-    }
-
-    pub fn check(&self) -> Result<(), &'static str> {
-        let end = *self.0.lock();
-        if end.is_some_and(|end| end <= Instant::now()) { Err("the Lease has run out") } else { Ok(()) }
-    }
 }
 
 /// A Lease that is ours.
@@ -68,10 +53,11 @@ impl Lease {
         Self::take_by(client, namespace, name, holder, age).await
     }
 
-    /// Waits until the Lease can be taken, and has it bound the process's tenure. Its age is the time for which this
+    /// Waits until the Lease can be taken, and has it limit how long the process may act. Its age is the time for which this
     /// process has seen it unchanged, so it does not matter whether the holder's clock agrees with ours.
     pub async fn campaign(Cluster { client, lease_guard, .. }: &Cluster, name: &str, holder: &str) -> Self {
-        let (mut seen, mut said) = (None, String::new());
+        let mut seen = None;
+        let mut said = String::new();
         loop {
             let age = |renewed| {
                 seen.take_if(|(before, _)| *before != renewed);
@@ -96,13 +82,15 @@ impl Lease {
         holder: &str,
         age: impl FnOnce(Timestamp) -> Duration,
     ) -> Result<Self, LeaseError> {
-        let (api, name) = (Api::<v1::Lease>::namespaced(client.clone(), namespace), name.to_owned());
+        let api = Api::<v1::Lease>::namespaced(client.clone(), namespace);
+        let name = name.to_owned();
         let refused = |error: kube::Error| match &error {
             kube::Error::Api(status) if status.code == 409 => LeaseError::Held(name.clone(), "another".to_owned()),
             _ => LeaseError::Unavailable(name.clone(), client::describe(&error)),
         };
         let mut lease = api.get_opt(&name).await.map_err(refused)?.unwrap_or_default();
-        let (now, renewed) = (Timestamp::now(), Instant::now());
+        let now = Timestamp::now();
+        let renewed = Instant::now();
         if let Some(other) =
             lease.spec.as_ref().and_then(|spec| live_holder(spec, age)).filter(|other| *other != holder)
         {
@@ -126,7 +114,8 @@ impl Lease {
     /// Renews the Lease until it is lost. That is known before anyone else may take it.
     pub async fn keep(&mut self) -> LeaseError {
         loop {
-            let end = *self.lease_guard.0.lock().insert(self.renewed + RENEW_DEADLINE);
+            let end = self.renewed + RENEW_DEADLINE;
+            self.lease_guard.allow_until(end);
             if let Err(_) | Ok(Ok(false)) = timeout_at(end, timeout(RENEW_EVERY + RENEW_TIMEOUT, self.renew())).await {
                 return LeaseError::Lost(self.name.clone());
             }
@@ -136,10 +125,14 @@ impl Lease {
     /// False if it has become someone else's. A failure to reach the API server is not that.
     async fn renew(&mut self) -> bool {
         sleep(RENEW_EVERY).await;
-        let (mut lease, sent) = (self.stored.clone(), Instant::now());
+        let mut lease = self.stored.clone();
+        let sent = Instant::now();
         lease.spec.get_or_insert_default().renew_time = Some(MicroTime(Timestamp::now()));
         match self.api.replace(&self.name, &PostParams::default(), &lease).await {
-            Ok(stored) => (self.stored, self.renewed) = (stored, sent),
+            Ok(stored) => {
+                self.stored = stored;
+                self.renewed = sent;
+            }
             Err(kube::Error::Api(status)) if status.is_conflict() || status.is_not_found() => {
                 return self.reread().await;
             }

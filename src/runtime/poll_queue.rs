@@ -1,4 +1,4 @@
-//! The poll lane: polls start at a bounded rate, namespaces taking turns. Fresh work never enters it.
+//! The poll queue: polls start at a bounded rate, namespaces taking turns. Fresh work never enters it.
 
 use std::{collections::VecDeque, num::NonZeroU32, sync::Arc};
 
@@ -6,12 +6,14 @@ use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
+/// Limits how many polls start each second, so that stuck work cannot crowd out healthy work.
 #[derive(Clone)]
-pub struct PollQueue(Option<Arc<Paced>>);
+pub struct PollQueue(Option<Arc<PacedPolls>>);
 
-struct Paced {
+/// The inside of a [`PollQueue`] that has a limit.
+struct PacedPolls {
     rate: DefaultDirectRateLimiter,
-    queue: Mutex<Queue<oneshot::Sender<()>>>,
+    queue: Mutex<RoundRobin<oneshot::Sender<()>>>,
     joined: Notify,
 }
 
@@ -22,14 +24,15 @@ impl PollQueue {
             // A small burst makes up for timers that fire late, which would otherwise lower the rate.
             let burst = NonZeroU32::new(per_second.div_ceil(10)).unwrap_or(NonZeroU32::MIN);
             let rate = RateLimiter::direct(Quota::per_second(rate).allow_burst(burst));
-            let paced = Arc::new(Paced { rate, queue: Mutex::new(Queue(VecDeque::new())), joined: Notify::new() });
+            let paced =
+                Arc::new(PacedPolls { rate, queue: Mutex::new(RoundRobin(VecDeque::new())), joined: Notify::new() });
             tokio::spawn(paced.clone().serve());
             paced
         }))
     }
 
     /// Waits for a turn. `is_last` marks a poll that would give up: it goes first in its namespace,
-    /// since it takes load off the lane for good.
+    /// since it takes load off the queue for good.
     pub fn turn(&self, namespace: &str, is_last: bool) -> impl Future<Output = ()> + Send + use<> {
         let wait = self.0.as_ref().and_then(|paced| {
             let mut queue = paced.queue.lock();
@@ -49,7 +52,7 @@ impl PollQueue {
     }
 }
 
-impl Paced {
+impl PacedPolls {
     async fn serve(self: Arc<Self>) {
         loop {
             self.joined.notified().await;
@@ -64,18 +67,19 @@ impl Paced {
 }
 
 /// The namespaces that have waiters, the next to be served first.
-struct Queue<T>(VecDeque<Waiters<T>>);
+struct RoundRobin<T>(VecDeque<NamespaceWaiters<T>>);
 
-struct Waiters<T> {
+/// The polls of one namespace that wait for a turn.
+struct NamespaceWaiters<T> {
     namespace: String,
     last_polls: VecDeque<T>,
     others: VecDeque<T>,
 }
 
-impl<T> Queue<T> {
+impl<T> RoundRobin<T> {
     fn push(&mut self, namespace: &str, is_last: bool, waiter: T) {
         let position = self.0.iter().position(|waiters| waiters.namespace == namespace).unwrap_or_else(|| {
-            self.0.push_back(Waiters {
+            self.0.push_back(NamespaceWaiters {
                 namespace: namespace.to_owned(),
                 last_polls: VecDeque::new(),
                 others: VecDeque::new(),
@@ -102,7 +106,7 @@ mod tests {
 
     #[test]
     fn namespaces_take_turns_and_last_polls_go_first_in_each() {
-        let mut queue = Queue(VecDeque::new());
+        let mut queue = RoundRobin(VecDeque::new());
         for (namespace, is_last, name) in
             [("a", false, "a1"), ("a", false, "a2"), ("a", true, "a3"), ("b", false, "b1")]
         {

@@ -7,6 +7,7 @@ use tokio_util::{
     task::{TaskTracker, task_tracker::TaskTrackerToken},
 };
 
+/// Tells the controllers that the operator is stopping, and keeps count of the work that it must wait for.
 #[derive(Clone, Default)]
 pub struct Shutdown {
     draining: CancellationToken,
@@ -14,7 +15,7 @@ pub struct Shutdown {
 }
 
 /// Something that a clean stop waits for, until this is dropped.
-pub type Work = TaskTrackerToken;
+pub type WorkGuard = TaskTrackerToken;
 
 impl Shutdown {
     pub fn is_draining(&self) -> bool {
@@ -26,7 +27,7 @@ impl Shutdown {
     }
 
     /// `None` once nothing new may start.
-    pub fn begin_work(&self) -> Option<Work> {
+    pub fn begin_work(&self) -> Option<WorkGuard> {
         // In this order, a drain that begins in between cannot miss it.
         let work = self.work.token();
         (!self.is_draining()).then_some(work)

@@ -1,5 +1,5 @@
 //! The one status writer. It writes only what changed, only on top of the version that was decided
-//! on, and it never lets a drive see a version that one of its own writes has replaced.
+//! on, and it never lets a reconcile see a version that one of its own writes has replaced.
 
 use std::{iter, sync::Arc};
 
@@ -10,10 +10,11 @@ use serde_json::value::to_raw_value;
 
 use super::{FIELD_MANAGER, Kind, client};
 
+/// Why a status was not written.
 #[derive(Debug, thiserror::Error)]
 pub enum WriteError {
     /// The watch will bring the newer object, or its deletion.
-    #[error("the object changed during the drive")]
+    #[error("the object changed during the reconcile")]
     Outdated,
     #[error("the object is too large for etcd to store with a status; make its spec smaller")]
     TooLarge,
@@ -60,7 +61,7 @@ impl<K: Kind> StatusWriter<K> {
         self.latest.clone()
     }
 
-    /// Gives the object as it is stored afterwards.
+    /// Returns the object as it is stored afterwards.
     pub async fn write(&mut self, client: &Client, object: &Arc<K>, status: &K::Status) -> Result<Arc<K>, WriteError> {
         if object.status() == Some(status) {
             return Ok(object.clone());
@@ -74,21 +75,24 @@ impl<K: Kind> StatusWriter<K> {
     }
 }
 
+/// One operation of a JSON Patch.
 #[derive(Serialize)]
-struct Operation<'a, T> {
+struct PatchOperation<'a, T> {
     op: &'a str,
     path: &'a str,
     value: T,
 }
 
+/// The API server's answer to a status write.
 #[derive(Deserialize)]
-struct Written {
-    metadata: Version,
+struct WriteResponse {
+    metadata: WrittenMetadata,
 }
 
+/// The one field of that answer that we do not know already.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Version {
+struct WrittenMetadata {
     resource_version: String,
 }
 
@@ -100,8 +104,9 @@ pub(super) async fn patch<R: Resource<DynamicType = ()>>(
     object: &R,
     fields: &[(&str, &impl Serialize)],
 ) -> Result<String, WriteError> {
-    let precondition = Operation { op: "replace", path: "/metadata/resourceVersion", value: object.resource_version() };
-    let changes = fields.iter().map(|(path, value)| Operation { op: "add", path, value });
+    let precondition =
+        PatchOperation { op: "replace", path: "/metadata/resourceVersion", value: object.resource_version() };
+    let changes = fields.iter().map(|(path, value)| PatchOperation { op: "add", path, value });
     let operations: Vec<_> = iter::once(to_raw_value(&precondition))
         .chain(changes.map(|change| to_raw_value(&change)))
         .collect::<Result<_, _>>()
@@ -114,7 +119,7 @@ pub(super) async fn patch<R: Resource<DynamicType = ()>>(
             .header(ACCEPT, "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1")
             .body(serde_json::to_vec(&operations).map_err(kube::Error::SerdeError)?)
             .map_err(kube::Error::HttpError)?;
-    let written = tokio::time::timeout(client::TIMEOUT, client.request::<Written>(request)).await;
+    let written = tokio::time::timeout(client::TIMEOUT, client.request::<WriteResponse>(request)).await;
     let written = written.map_err(|_| WriteError::Failed("the API server did not answer in time".to_owned()))??;
     Ok(written.metadata.resource_version)
 }

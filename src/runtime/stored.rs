@@ -4,9 +4,8 @@
 use std::{borrow::Cow, sync::Arc};
 
 use kube::{
-    Resource, ResourceExt,
+    Resource,
     core::{NamespaceResourceScope, ObjectMeta},
-    runtime::reflector::ObjectRef,
 };
 use serde::{Deserialize, Deserializer, de};
 use serde_json::value::RawValue;
@@ -14,6 +13,7 @@ use serde_json::value::RawValue;
 use super::Kind;
 use crate::api::{CommonStatus, text};
 
+/// One of our objects, in the form in which the cache holds it. This is the type that the controllers watch.
 #[derive(Clone, Debug)]
 pub enum Stored<K> {
     Decoded(Arc<K>),
@@ -22,21 +22,24 @@ pub enum Stored<K> {
     Undecodable(Arc<Undecodable>),
 }
 
+/// An object as JSON, with the little that must be known of it without decoding that.
 #[derive(Clone, Debug)]
 pub struct Packed {
     meta: ObjectMeta,
-    need: Need,
+    urgency: Urgency,
     json: Box<str>,
 }
 
-/// Whether an object is to be driven, and in which queue. Stuck is blocked or tombstoned, with no real event to answer.
+/// Whether an object needs to be reconciled, and in which queue it waits for that.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Need {
+pub enum Urgency {
     Fresh,
+    /// It is blocked or tombstoned, and has no real event to answer.
     Stuck,
     None,
 }
 
+/// An object that does not fit our types, such as one that a newer version has written.
 #[derive(Clone, Debug)]
 pub struct Undecodable {
     meta: ObjectMeta,
@@ -52,26 +55,30 @@ impl<K: Kind> Stored<K> {
     pub fn packed(self) -> Self {
         let Self::Decoded(object) = &self else { return self };
         let Some(Ok(json)) = object.is_at_rest().then(|| serde_json::to_string(object)) else { return self };
-        let (name, namespace, uid) = (object.meta().name.clone(), object.namespace(), object.uid());
-        let (resource_version, generation) = (object.resource_version(), object.meta().generation);
-        let meta = OutlineMeta { name, namespace, uid, resource_version, generation }.into();
-        Self::Packed(Arc::new(Packed { meta, need: self.need(), json: json.as_str().into() }))
+        let ObjectMeta { name, namespace, uid, resource_version, generation, deletion_timestamp, .. } =
+            object.meta().clone();
+        let meta = ObjectMeta {
+            name,
+            namespace,
+            uid,
+            resource_version,
+            generation,
+            deletion_timestamp,
+            ..ObjectMeta::default()
+        };
+        Self::Packed(Arc::new(Packed { meta, urgency: self.urgency(), json: json.as_str().into() }))
     }
 
-    pub fn key(&self) -> ObjectRef<Self> {
-        ObjectRef::new(&self.name_any()).within(&self.namespace().unwrap_or_default())
-    }
-
-    pub fn need(&self) -> Need {
+    pub fn urgency(&self) -> Urgency {
         let is_stuck = |standing: &CommonStatus| {
             let has_real_event = standing.has_new_spec(self.meta()) || standing.has_new_request(self.meta());
             (standing.is_tombstoned() || standing.budget.since().is_some()) && !has_real_event
         };
         match self {
-            Self::Packed(packed) => packed.need,
-            Self::Decoded(object) if object.is_final() => Need::None,
-            Self::Decoded(object) if object.standing().is_some_and(is_stuck) => Need::Stuck,
-            _ => Need::Fresh,
+            Self::Packed(packed) => packed.urgency,
+            Self::Decoded(object) if object.is_final() => Urgency::None,
+            Self::Decoded(object) if object.common_status().is_some_and(is_stuck) => Urgency::Stuck,
+            _ => Urgency::Fresh,
         }
     }
 
@@ -92,6 +99,7 @@ struct Outline {
     status: OutlineStatus,
 }
 
+/// The part of `metadata` that identifies one version of an object.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct OutlineMeta {
@@ -108,6 +116,7 @@ impl From<OutlineMeta> for ObjectMeta {
     }
 }
 
+/// The part of `status` that says whether an undecodable object must be reported.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct OutlineStatus {

@@ -1,6 +1,6 @@
 //! Runs `decide` against an Execution in memory, on a given clock, for the tests of the pure core.
 
-use std::{collections::HashMap, thread};
+use std::{collections::HashMap, sync::Arc, thread};
 
 use jiff::{SignedDuration, Timestamp};
 use proptest::test_runner::{Config, RngSeed};
@@ -10,8 +10,8 @@ use crate::api::{
     BackoffConfig, Budget, Event, Execution, ExecutionStatus, Phase, REQUESTED_AT, Stage, StepKey, StepStatus,
 };
 use crate::engine::{
-    Admission, Effect, InFlightCall, InvalidSpec, JobObservation, Observed, Outcome, Plan, PolicyView, Request,
-    Response, STACK_BYTES, StepEvent, decide, steps::job::JobState,
+    Admission, Answer, Deciding, Effect, HttpRequest, HttpResponse, InFlightCall, InvalidSpec, JobObservation,
+    Observation, Observed, Outcome, Plan, PolicyView, STACK_BYTES, StepEvent, decide, steps::job::JobState,
 };
 
 /// The same cases at each run. `PROPTEST_RNG_SEED` picks others.
@@ -29,65 +29,66 @@ pub fn on_operator_stack<T: Send>(work: impl FnOnce() -> T + Send) -> T {
 
 pub fn answer(status: u16, body: Value) -> Outcome {
     let value = json!({"status": status, "headers": {}, "body": body});
-    Outcome::Answered(Response { to: "GET http://host/".to_owned(), status, value })
+    Outcome::Answered(Answer::Http(HttpResponse { to: "GET http://host/".to_owned(), status, value }))
 }
 
-pub fn sight(state: JobState) -> JobObservation {
+pub fn observation(state: JobState) -> JobObservation {
     let has_run = matches!(state, JobState::Running | JobState::Succeeded(_) | JobState::Failed(_));
-    JobObservation { state, has_run, changes_at: None, ask: None }
+    JobObservation { state, has_run, changes_at: None, unexplained_uid: None }
 }
 
+/// One Execution, with a clock and a record of its effects. A test plays the cluster and the endpoints.
 pub struct Simulation {
     pub execution: Execution,
     pub now: Timestamp,
     pub admission: Admission,
     pub policy: PolicyView,
-    /// Whether the lane is free, so that a poll that is due has its turn.
+    /// Whether the poll queue is free, so that a poll that is due has its turn.
     pub poll_turn: bool,
-    /// These two hold for one drive.
+    /// These two hold for one reconcile.
     pub is_released: bool,
     pub probes: Vec<StepKey>,
-    pub notes: Vec<StepEvent>,
-    /// The second for which the last drive asked to be woken.
+    pub step_events: Vec<StepEvent>,
+    /// The second for which the last reconcile asked to be woken.
     pub timer: Option<i64>,
     /// Every call that was made, with the name of its step.
-    pub sent: Vec<(String, Request)>,
+    pub sent: Vec<(String, HttpRequest)>,
     /// Every Job that was asked for.
     pub launched: Vec<Value>,
     jobs: HashMap<StepKey, JobObservation>,
     pub writes: usize,
-    drives: usize,
+    reconciles: usize,
     plan: Result<Plan, InvalidSpec>,
-    flights: HashMap<StepKey, (Timestamp, Option<Outcome>)>,
+    calls: HashMap<StepKey, (Timestamp, Option<Outcome>)>,
 }
 
 impl Simulation {
-    /// An Execution with this spec, in YAML, that has had its first drive.
+    /// An Execution with this spec, in YAML, that has had its first reconcile.
     pub fn start(spec: &str) -> Self {
         let mut execution = Execution::new("run", serde_saphyr::from_str(spec).unwrap());
-        (execution.metadata.uid, execution.metadata.generation) = (Some("uid".to_owned()), Some(1));
+        execution.metadata.uid = Some("uid".to_owned());
+        execution.metadata.generation = Some(1);
         execution.metadata.creation_timestamp = Some(Timestamp::UNIX_EPOCH.into());
         let plan = on_operator_stack(|| Plan::compile(execution.sections()));
-        let (now, flights) = (Timestamp::UNIX_EPOCH, HashMap::new());
         let mut simulation = Self {
             execution,
-            now,
+            now: Timestamp::UNIX_EPOCH,
             admission: Admission::Go { is_probe: false },
             policy: PolicyView::default(),
             poll_turn: true,
             is_released: false,
             probes: Vec::new(),
-            notes: Vec::new(),
+            step_events: Vec::new(),
             timer: None,
             sent: Vec::new(),
             launched: Vec::new(),
             jobs: HashMap::new(),
             writes: 0,
-            drives: 0,
+            reconciles: 0,
             plan,
-            flights,
+            calls: HashMap::new(),
         };
-        simulation.drive();
+        simulation.reconcile();
         simulation
     }
 
@@ -122,50 +123,60 @@ impl Simulation {
 
     /// Has the cluster show a step's Job in this state, once it has been created.
     pub fn show(&mut self, name: &str, state: JobState) -> Option<Stage> {
-        if self.flights.contains_key(&self.key(name)) {
+        if self.calls.contains_key(&self.key(name)) {
             self.answer_step(name, &Outcome::Created);
         }
-        self.see(name, sight(state))
+        self.see(name, observation(state))
     }
 
     /// Has the cluster show this of a step's Job, whether or not its creation has been answered.
-    pub fn see(&mut self, name: &str, sight: JobObservation) -> Option<Stage> {
-        self.jobs.insert(self.key(name), sight);
-        self.drive()
+    pub fn see(&mut self, name: &str, observation: JobObservation) -> Option<Stage> {
+        self.jobs.insert(self.key(name), observation);
+        self.reconcile()
     }
 
-    /// Changes the spec, and drives.
+    /// Changes the spec, and reconciles.
     pub fn edit(&mut self, change: impl FnOnce(&mut crate::api::ExecutionSpec)) {
         change(&mut self.execution.spec);
         *self.execution.metadata.generation.as_mut().unwrap() += 1;
-        self.drive();
+        self.reconcile();
     }
 
-    pub fn drive(&mut self) -> Option<Stage> {
-        self.drives += 1;
-        assert!(self.drives < 10_000, "the Execution spins");
+    pub fn reconcile(&mut self) -> Option<Stage> {
+        self.reconciles += 1;
+        assert!(self.reconciles < 10_000, "the Execution spins");
         if self.execution.has_ended() {
             return None;
         }
-        let flights = self
-            .flights
-            .iter()
-            .map(|(step, (at, outcome))| (*step, InFlightCall { sent_at: *at, outcome: outcome.as_ref() }));
+        let calls = self.calls.iter().map(|(key, (sent_at, outcome))| {
+            (*key, InFlightCall { sent_at: *sent_at, outcome: outcome.clone().map(Arc::new) })
+        });
+        let (steps, finally) = self.execution.sections();
+        let policies = steps.iter().chain(finally).filter_map(|step| Some((step.policy.clone()?, self.policy)));
         let observed = Observed {
-            flights: flights.collect(),
-            jobs: &self.jobs,
+            calls: calls.collect(),
+            tracked: self.jobs.iter().map(|(key, job)| (*key, Observation::Job(job.clone()))).collect(),
+            policies: policies.collect(),
             callbacks: None,
             poll_turn: self.poll_turn,
             is_released: std::mem::take(&mut self.is_released),
             probes: std::mem::take(&mut self.probes),
-            policy: &|_| Some(self.policy),
-            admit: &mut |_, _| self.admission.clone(),
         };
-        let decision = decide(self.plan.as_ref(), &self.execution, &self.backoff_config(), observed, self.now);
-        self.notes.extend(decision.notes.iter().map(|(_, note)| note));
+        let mut deciding = decide(self.plan.as_ref(), &self.execution, &self.backoff_config(), &observed, self.now);
+        let decision = loop {
+            match deciding {
+                Deciding::Done(decision) => break *decision,
+                Deciding::NeedsAdmission(decider) => {
+                    let admissions =
+                        decider.due_calls().iter().map(|call| (call.key, self.admission.clone())).collect();
+                    deciding = decider.resume(admissions);
+                }
+            }
+        };
+        self.step_events.extend(decision.step_events.iter().map(|(_, event)| event));
         self.timer = decision.wake_at.map(|at| at.as_second());
         for call in decision.calls {
-            self.flights.insert(call.key, (self.now, None));
+            self.calls.insert(call.key, (self.now, None));
             self.jobs.remove(&call.key);
             match call.effect {
                 Effect::Http(request) => {
@@ -174,7 +185,7 @@ impl Simulation {
                 Effect::Job(manifest) => self.launched.push(manifest),
             }
         }
-        self.flights.retain(|key, _| key.find(&decision.status.steps).and_then(StepStatus::in_flight_since).is_some());
+        self.calls.retain(|key, _| key.find(&decision.status.steps).and_then(StepStatus::in_flight_since).is_some());
         // Through JSON, as through the API server: what is not stored is gone.
         let stored = serde_json::from_value(json!(decision.status)).unwrap();
         self.writes += usize::from(self.execution.status.as_ref() != Some(&stored));
@@ -184,7 +195,7 @@ impl Simulation {
 
     pub fn wait(&mut self, seconds: i64) -> Option<Stage> {
         self.now += SignedDuration::from_secs(seconds);
-        self.drive()
+        self.reconcile()
     }
 
     /// Waits for the next poll, and gives the seconds that this took.
@@ -196,28 +207,28 @@ impl Simulation {
 
     /// Ends every call that is under way.
     pub fn answer(&mut self, outcome: &Outcome) -> Option<Stage> {
-        self.flights.values_mut().for_each(|(_, ended)| *ended = Some(outcome.clone()));
-        self.drive()
+        self.calls.values_mut().for_each(|(_, ended)| *ended = Some(outcome.clone()));
+        self.reconcile()
     }
 
     pub fn answer_step(&mut self, name: &str, outcome: &Outcome) {
-        self.flights.get_mut(&self.key(name)).unwrap().1 = Some(outcome.clone());
-        self.drive();
+        self.calls.get_mut(&self.key(name)).unwrap().1 = Some(outcome.clone());
+        self.reconcile();
     }
 
     pub fn restart(&mut self) -> Option<Stage> {
-        self.flights.clear();
-        self.drive()
+        self.calls.clear();
+        self.reconcile()
     }
 
-    /// Changes the spec, without a drive.
+    /// Changes the spec, without a reconcile.
     pub fn append(&mut self, event: &str) -> &mut Self {
         self.execution.spec.events.push(serde_saphyr::from_str::<Event>(event).unwrap());
         *self.execution.metadata.generation.as_mut().unwrap() += 1;
         self
     }
 
-    /// Sets `requestedAt`, without a drive.
+    /// Sets `requestedAt`, without a reconcile.
     pub fn request(&mut self) -> &mut Self {
         let value =
             self.execution.metadata.annotations.get_or_insert_default().entry(REQUESTED_AT.to_owned()).or_default();

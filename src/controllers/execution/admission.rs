@@ -1,116 +1,135 @@
-//! Lets an Execution's calls out: past their policy's breaker, rate limit and bulkhead, and then
-//! their namespace's share. Nothing here holds a task; a step that must wait keeps a ticket.
+//! Admits an Execution's calls: past their policy's breaker, rate limit and bulkhead, and then within their
+//! namespace's limit. No task waits here. A call that must wait keeps its place, and the Execution is woken in its turn.
 
 use std::{collections::HashMap, sync::Arc};
 
-use kube::ResourceExt;
 use parking_lot::Mutex;
 
-use super::{Caller, breaker_waiters::BreakerWaiters};
+use super::ExecutionContext;
 use crate::{
-    api::{Execution, ExecutionStatus, Reason, StepKey, StepPhase},
-    controllers::policy::{LivePolicy, PolicyDecision, PolicyPermit, PolicySeries},
-    engine::{Admission, Cause},
-    limits::{BulkheadPermit, Permit, Waiter},
-    runtime::{Drive, Work},
+    api::{Execution, ExecutionStatus, Reason, StepKey},
+    controllers::policy::{BreakerWaiter, LivePolicy, PolicyDecision, PolicyPermit, PolicySeries},
+    engine::{Admission, Cause, DueCall},
+    limits::{BulkheadPermit, FairQueue, Permit, Waiter},
+    runtime::{Reconciliation, WorkGuard},
     telemetry::Span,
 };
 
+const CALLS_PER_NAMESPACE: usize = 512;
+
+/// Limits how many calls each namespace has under way.
+pub struct CallQueues {
+    first_calls: FairQueue,
+    /// Polls have as many places again, so that polls that hang hold up no healthy step.
+    polls: FairQueue,
+}
+
+impl Default for CallQueues {
+    fn default() -> Self {
+        Self { first_calls: FairQueue::each(CALLS_PER_NAMESPACE), polls: FairQueue::each(CALLS_PER_NAMESPACE) }
+    }
+}
+
+/// The calls of one Execution that are queued, or are admitted and not yet stored.
 #[derive(Default)]
 pub struct Admissions {
-    queued: HashMap<StepKey, Queued>,
-    /// The refusals of this drive, which count once it is stored.
+    queued: HashMap<StepKey, QueuedCall>,
+    /// What policies have refused during this decision. It is counted once the decision is stored.
     refusals: Vec<(Arc<PolicySeries>, PolicyDecision)>,
 }
 
-struct Queued {
-    policy: Option<(Arc<LivePolicy>, PolicyPermit)>,
-    /// It gives nothing if the bulkhead's queue is full.
-    ticket: Waiter<Option<(Option<BulkheadPermit>, Permit)>>,
-    /// The queue that the ticket stands in.
+/// A call that its breaker has let through, on its way through the queues behind that.
+struct QueuedCall {
+    policy: Option<PolicyPermit>,
+    /// It is granted `None` if the bulkhead's queue is full.
+    waiter: Waiter<Option<(Option<BulkheadPermit>, Permit)>>,
+    /// The queue that it stands in, as the reason that its step shows.
     waits_at: Arc<Mutex<Reason>>,
     /// Present once the call has been told to go.
-    work: Option<Work>,
+    work: Option<WorkGuard>,
 }
 
-/// What an admitted call holds.
-pub struct Admitted {
-    pub policy: Option<(Arc<LivePolicy>, PolicyPermit)>,
-    pub permit: Option<BulkheadPermit>,
-    pub share: Permit,
-    pub work: Work,
+/// What an admitted call holds until it ends.
+pub struct CallPermits {
+    pub policy: Option<PolicyPermit>,
+    pub bulkhead: Option<BulkheadPermit>,
+    pub namespace: Permit,
+    pub work: WorkGuard,
 }
 
-impl Admitted {
-    pub fn record(&self, span: &Span) {
-        let Some((policy, _)) = &self.policy else { return };
+impl CallPermits {
+    /// Counts the call as let through by each part of its policy.
+    pub fn count(&self, span: &Span) {
+        let Some(policy) = self.policy.as_ref().map(PolicyPermit::policy) else { return };
         let spec = policy.spec();
         let passed = [
             spec.circuit_breaker.map(|_| PolicyDecision::CircuitBreaker(true)),
             spec.rate_limit.map(|_| PolicyDecision::RateLimit(true)),
             spec.bulkhead.map(|_| PolicyDecision::Bulkhead(true)),
         ];
-        passed.into_iter().flatten().for_each(|decided| policy.series.record(decided, span));
+        passed.into_iter().flatten().for_each(|decision| policy.series.record(decision, span));
     }
 }
 
 impl Admissions {
+    pub fn begin_decision(&mut self) {
+        self.refusals.clear();
+    }
+
+    /// Says whether a call may go out now. `at_breaker` is its step's place among those that its breaker has blocked.
     pub fn ask(
         &mut self,
-        caller: &Caller,
-        drive: &Drive<Execution>,
-        parking: &BreakerWaiters,
-        key: StepKey,
-        phase: StepPhase,
+        ctx: &ExecutionContext,
+        current: &Reconciliation<Execution>,
+        call: DueCall,
+        policy_name: Option<&str>,
+        at_breaker: Option<&BreakerWaiter>,
     ) -> Admission {
-        let held = self.queued.remove(&key);
-        let Some(work) = drive.cluster.shutdown.begin_work() else {
+        let earlier = self.queued.remove(&call.key);
+        let Some(work) = current.cluster.shutdown.begin_work() else {
             return Admission::Wait(Cause::new(
                 Reason::Queued,
                 "the operator is stopping; the next one makes the call",
             ));
         };
-        let (namespace, name) =
-            (drive.object.namespace().unwrap_or_default(), drive.object.step(key.step).policy.as_deref());
-        let (policy, name) = (name.map(|name| caller.policies.get(&namespace, name)), name.unwrap_or_default());
-        // A breaker that has opened since also stops those who were already in the queues behind it.
-        let mut queued = match (held, policy) {
-            (_, Some(None)) => {
-                return Admission::Blocked(Cause::new(
-                    Reason::PolicyMissing,
-                    format!("StepPolicy {name:?} does not exist in this namespace"),
-                ));
-            }
-            (Some(held), None) => held,
-            (Some(held), Some(Some(policy)))
-                if held.policy.as_ref().is_some_and(|(_, passage)| passage.is_valid_for(&policy)) =>
-            {
-                held
-            }
-            (_, None) => Queued::join(caller, &namespace, phase, None),
-            (_, Some(Some(policy))) => match policy.pass(parking.place(key), drive.waker, drive.now) {
-                Some(passage) => Queued::join(caller, &namespace, phase, Some((policy, passage))),
-                None => {
-                    self.refusals.push((policy.series.clone(), PolicyDecision::CircuitBreaker(false)));
-                    return Admission::Blocked(Cause::new(
-                        Reason::CircuitOpen,
-                        format!("the breaker of StepPolicy {name:?} is open"),
-                    ));
-                }
-            },
+        let join = |permit| QueuedCall::join(&ctx.call_queues, current.namespace(), call, permit);
+        let Some(name) = policy_name else {
+            return self.check_queue(current, call.key, earlier.unwrap_or_else(|| join(None)), "", work);
         };
+        let Some(policy) = ctx.shared.policies.get(current.namespace(), name) else {
+            let message = format!("StepPolicy {name:?} does not exist in this namespace");
+            return Admission::Blocked(Cause::new(Reason::PolicyMissing, message));
+        };
+        // A breaker that has opened since also stops the calls that were already in the queues behind it.
+        let earlier = earlier.filter(|call| call.policy.as_ref().is_some_and(|permit| permit.is_valid_for(&policy)));
+        let pass = || policy.pass(at_breaker, &current.waker, current.now).map(|permit| join(Some(permit)));
+        let Some(queued) = earlier.or_else(pass) else {
+            self.refuse(&policy, PolicyDecision::CircuitBreaker(false));
+            let message = format!("the breaker of StepPolicy {name:?} is open");
+            return Admission::Blocked(Cause::new(Reason::CircuitOpen, message));
+        };
+        self.check_queue(current, call.key, queued, name, work)
+    }
 
+    fn check_queue(
+        &mut self,
+        current: &Reconciliation<Execution>,
+        key: StepKey,
+        mut queued: QueuedCall,
+        policy_name: &str,
+        work: WorkGuard,
+    ) -> Admission {
         let waited_at = *queued.waits_at.lock();
         let is_probe = queued.is_probe();
-        let admission = match queued.ticket.grant(drive.waker) {
+        let policy = queued.policy.as_ref().map(PolicyPermit::policy);
+        let admission = match queued.waiter.grant(&current.waker) {
             Some(Some(_)) => {
                 queued.work = Some(work);
                 Admission::Go { is_probe }
             }
             Some(None) => {
-                self.refusals
-                    .extend(queued.policy.map(|(policy, _)| (policy.series.clone(), PolicyDecision::Bulkhead(false))));
-                let message = format!("the bulkhead of StepPolicy {name:?} and its queue are full");
+                policy.inspect(|policy| self.refuse(policy, PolicyDecision::Bulkhead(false)));
+                let message = format!("the bulkhead of StepPolicy {policy_name:?} and its queue are full");
                 let cause = Cause::new(Reason::BulkheadFull, message);
                 // A probe spends no attempt.
                 return if is_probe { Admission::Blocked(cause.of_probe()) } else { Admission::Refused(cause) };
@@ -118,27 +137,17 @@ impl Admissions {
             None => {
                 let reason = *queued.waits_at.lock();
                 if reason == Reason::RateLimited && waited_at != reason {
-                    self.refusals.extend(
-                        queued
-                            .policy
-                            .iter()
-                            .map(|(policy, _)| (policy.series.clone(), PolicyDecision::RateLimit(false))),
-                    );
+                    policy.inspect(|policy| self.refuse(policy, PolicyDecision::RateLimit(false)));
                 }
-                Admission::Wait(Cause::new(
-                    reason,
-                    match reason {
-                        Reason::RateLimited => format!("it waits its turn under the rate limit of StepPolicy {name:?}"),
-                        Reason::BulkheadQueued => {
-                            format!("it waits for a place in the bulkhead of StepPolicy {name:?}")
-                        }
-                        _ => format!("this namespace has {} calls under way", super::CALLS_PER_NAMESPACE),
-                    },
-                ))
+                Admission::Wait(Cause::new(reason, waiting_message(reason, policy_name)))
             }
         };
         self.queued.insert(key, queued);
         admission
+    }
+
+    fn refuse(&mut self, policy: &LivePolicy, decision: PolicyDecision) {
+        self.refusals.push((policy.series.clone(), decision));
     }
 
     /// The steps that a breaker has let through as its probe, and whose call is yet to be stored.
@@ -146,49 +155,50 @@ impl Admissions {
         self.queued.iter().filter(|(_, queued)| queued.is_probe()).map(|(key, _)| *key).collect()
     }
 
-    pub fn begin_drive(&mut self) {
-        self.refusals.clear();
+    /// Hands over the permits of a call that was told to go.
+    pub fn take(&mut self, key: StepKey) -> Option<CallPermits> {
+        let QueuedCall { policy, waiter, work, .. } = self.queued.remove(&key)?;
+        let (bulkhead, namespace) = waiter.into_grant().flatten()?;
+        Some(CallPermits { policy, bulkhead, namespace, work: work? })
     }
 
-    pub fn take(&mut self, key: StepKey) -> Option<Admitted> {
-        let Queued { policy, ticket, work, .. } = self.queued.remove(&key)?;
-        let (permit, share) = ticket.into_grant().flatten()?;
-        Some(Admitted { policy, permit, share, work: work? })
-    }
-
-    /// Counts the refusals of a status that has been stored, and gives up the places that it no longer wants.
-    pub fn settle(&mut self, drive: &Drive<Execution>, status: &ExecutionStatus) {
-        self.refusals.drain(..).for_each(|(series, decided)| series.record(decided, &drive.span));
+    /// Counts the refusals behind a status that has been stored, and gives up the places that it no longer wants.
+    pub fn follow_status(&mut self, current: &Reconciliation<Execution>, status: &ExecutionStatus) {
+        self.refusals.drain(..).for_each(|(series, decision)| series.record(decision, &current.span));
         self.queued.retain(|key, _| {
             let due = key.find(&status.steps).and_then(|step| step.wake_at);
-            due.is_some_and(|due| due <= drive.now) && !drive.object.is_suspended()
+            due.is_some_and(|due| due <= current.now) && !current.object.is_suspended()
         });
     }
 }
 
-impl Queued {
+fn waiting_message(reason: Reason, policy_name: &str) -> String {
+    match reason {
+        Reason::RateLimited => format!("it waits its turn under the rate limit of StepPolicy {policy_name:?}"),
+        Reason::BulkheadQueued => format!("it waits for a place in the bulkhead of StepPolicy {policy_name:?}"),
+        _ => format!("this namespace has {CALLS_PER_NAMESPACE} calls under way"),
+    }
+}
+
+impl QueuedCall {
     fn is_probe(&self) -> bool {
-        self.policy.as_ref().is_some_and(|(_, passage)| passage.is_probe)
+        self.policy.as_ref().is_some_and(|permit| permit.is_probe)
     }
 
-    fn join(
-        caller: &Caller,
-        namespace: &str,
-        phase: StepPhase,
-        policy: Option<(Arc<LivePolicy>, PolicyPermit)>,
-    ) -> Self {
-        let shares = if phase == StepPhase::Blocked { &caller.polls } else { &caller.first_calls };
-        let (share, waits_at) = (shares.acquire(namespace), Arc::new(Mutex::new(Reason::Queued)));
-        let (limits, place) = (policy.as_ref().map(|(policy, _)| policy.clone()), waits_at.clone());
-        let ticket = Waiter::new(async move {
-            let mut permit = None;
+    fn join(queues: &CallQueues, namespace: &str, call: DueCall, policy: Option<PolicyPermit>) -> Self {
+        let namespace_permit = if call.is_poll { &queues.polls } else { &queues.first_calls }.acquire(namespace);
+        let limits = policy.as_ref().map(|permit| permit.policy().clone());
+        let waits_at = Arc::new(Mutex::new(Reason::Queued));
+        let place = waits_at.clone();
+        let waiter = Waiter::new(async move {
+            let mut bulkhead = None;
             if let Some(policy) = limits {
                 policy.take_token(|| *place.lock() = Reason::RateLimited).await;
-                permit = Some(policy.take_permit(|| *place.lock() = Reason::BulkheadQueued).await?);
+                bulkhead = Some(policy.enter_bulkhead(|| *place.lock() = Reason::BulkheadQueued).await?);
             }
             *place.lock() = Reason::Queued;
-            Some((permit, share.await))
+            Some((bulkhead, namespace_permit.await))
         });
-        Self { policy, ticket, waits_at, work: None }
+        Self { policy, waiter, waits_at, work: None }
     }
 }

@@ -1,85 +1,85 @@
 //! Keeps the steps that a policy blocks, tombstoned ones too, where that policy can wake them.
 //!
-//! This is rebuilt from status at each drive, so after a restart they are all waiting again.
+//! This is rebuilt from status at each reconcile, so after a restart they are all waiting again.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, mem};
 
-use kube::ResourceExt;
+use jiff::Timestamp;
 
 use crate::{
-    api::{Execution, ExecutionStatus, Reason, Step, StepKey, StepStatus},
-    controllers::policy::{BreakerWaiter, Policies},
+    api::{Execution, Reason, Step, StepKey, StepStatus},
+    controllers::policy::{BreakerWaiter, PolicyRegistry},
     limits::Waiter,
-    runtime::{Drive, IndexGuard},
+    runtime::{IndexGuard, Reconciliation},
 };
 
+/// The steps of one Execution that wait for a breaker to close, or for their policy to be created.
 #[derive(Default)]
 pub struct BreakerWaiters {
     at_breakers: HashMap<StepKey, BreakerWaiter>,
-    arrivals: HashMap<StepKey, IndexGuard<()>>,
-    /// A breaker may release thousands at once, so each goes through the poll lane.
-    lane_turn: Option<Waiter<()>>,
+    for_policies: HashMap<StepKey, IndexGuard<()>>,
+    /// A breaker may release thousands of Executions at once, so each goes through the poll queue.
+    release_turn: Option<Waiter<()>>,
 }
 
-/// One that is suspended must not take a turn that it will not use.
-fn parked_steps(execution: &Execution) -> impl Iterator<Item = (StepKey, (&StepStatus, &Step))> {
-    let work = execution.status.iter().filter(|_| !execution.is_suspended()).flat_map(ExecutionStatus::work);
-    work.filter(|(_, status)| status.is_parked()).map(|(key, status)| (key, (status, execution.step(key.step))))
+/// A suspended Execution has none, so that it does not take a probe's turn that it will not use.
+fn parked_steps(execution: &Execution) -> impl Iterator<Item = (StepKey, &StepStatus, &Step)> {
+    let parked =
+        StepKey::all(execution.stored_steps()).filter(|(_, step)| step.is_parked() && !execution.is_suspended());
+    parked.map(|(key, status)| (key, status, execution.step(key.step)))
 }
 
 impl BreakerWaiters {
-    pub fn place(&self, key: StepKey) -> Option<&BreakerWaiter> {
+    pub fn waiter(&self, key: StepKey) -> Option<&BreakerWaiter> {
         self.at_breakers.get(&key)
     }
 
     /// The steps whose turn it is to be their breaker's probe.
-    pub fn probes(&self, drive: &Drive<Execution>) -> Vec<StepKey> {
-        self.at_breakers
-            .iter()
-            .filter(|(_, parked)| parked.is_called_to_probe(drive.now))
-            .map(|(key, _)| *key)
-            .collect()
+    pub fn probes(&self, now: Timestamp) -> Vec<StepKey> {
+        self.at_breakers.iter().filter(|(_, waiter)| waiter.is_next_probe(now)).map(|(key, _)| *key).collect()
     }
 
-    /// Whether what a step was blocked on has changed, and the lane has given this Execution its turn.
-    pub fn is_released(&mut self, policies: &Policies, drive: &Drive<Execution>) -> bool {
-        let namespace = drive.object.namespace().unwrap_or_default();
-        let has_changed = |(_, (status, step)): (StepKey, (&StepStatus, &Step))| {
-            let policy = step.policy.as_deref().and_then(|name| policies.get(&namespace, name));
+    /// Whether what a step was blocked on has changed, and the poll queue has given this Execution its turn.
+    pub fn is_released(&mut self, policies: &PolicyRegistry, current: &Reconciliation<Execution>) -> bool {
+        let has_changed = |(_, status, step): (StepKey, &StepStatus, &Step)| {
+            let policy = step.policy.as_deref().and_then(|name| policies.get(current.namespace(), name));
             match status.reason {
                 Some(Reason::CircuitOpen) => policy.is_none_or(|policy| !policy.is_open()),
                 _ => policy.is_some(),
             }
         };
-        if !parked_steps(&drive.object).any(has_changed) || drive.cluster.shutdown.is_draining() {
-            self.lane_turn = None;
+        if !parked_steps(&current.object).any(has_changed) || current.cluster.shutdown.is_draining() {
+            self.release_turn = None;
             return false;
         }
-        self.lane_turn
-            .get_or_insert_with(|| Waiter::new(drive.cluster.poll_queue.turn(&namespace, false)))
-            .is_granted(drive.waker)
+        let join = || Waiter::new(current.cluster.poll_queue.turn(current.namespace(), false));
+        self.release_turn.get_or_insert_with(join).is_granted(&current.waker)
     }
 
-    /// Follows the status that has been stored. A step that has probed comes back at the end of the line.
-    pub fn settle(&mut self, policies: &Policies, drive: &Drive<Execution>, was_released: bool) {
-        let namespace = drive.object.namespace().unwrap_or_default();
-        let (mut at_breakers, mut arrivals) =
-            (std::mem::take(&mut self.at_breakers), std::mem::take(&mut self.arrivals));
-        for (key, (status, step)) in parked_steps(&drive.object) {
+    /// Has the steps wait that the stored status shows as blocked by a policy. A step that has been the probe comes back
+    /// at the end of the line.
+    pub fn follow_status(
+        &mut self,
+        policies: &PolicyRegistry,
+        current: &Reconciliation<Execution>,
+        was_released: bool,
+    ) {
+        let mut at_breakers = mem::take(&mut self.at_breakers);
+        let mut for_policies = mem::take(&mut self.for_policies);
+        for (key, status, step) in parked_steps(&current.object) {
             let name = step.policy.as_deref().unwrap_or_default();
             if status.reason == Some(Reason::PolicyMissing) {
-                let watch = || policies.await_arrival(&namespace, name, drive.waker);
-                self.arrivals.insert(key, arrivals.remove(&key).unwrap_or_else(watch));
-            } else if let Some(policy) = policies.get(&namespace, name) {
-                let is_resendable = step.http.as_ref().is_none_or(|http| http.resend != Some(false));
-                let park = || policy.park(is_resendable, drive.waker, drive.now);
-                self.at_breakers
-                    .insert(key, at_breakers.remove(&key).filter(BreakerWaiter::is_current).unwrap_or_else(park));
+                let watch = || policies.await_arrival(current.namespace(), name, &current.waker);
+                self.for_policies.insert(key, for_policies.remove(&key).unwrap_or_else(watch));
+            } else if let Some(policy) = policies.get(current.namespace(), name) {
+                let earlier = at_breakers.remove(&key).filter(BreakerWaiter::is_current);
+                let park = || policy.park(step.may_resend(), &current.waker, current.now);
+                self.at_breakers.insert(key, earlier.unwrap_or_else(park));
             }
         }
-        // What changed between the decision and now has woken nobody.
-        if !was_released && self.is_released(policies, drive) {
-            drive.waker.wake_by_ref();
+        // A change between the decision and now has woken nobody.
+        if !was_released && self.is_released(policies, current) {
+            current.waker.wake_by_ref();
         }
     }
 }

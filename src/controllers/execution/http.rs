@@ -1,6 +1,6 @@
 //! Makes one HTTP call: adds its Secrets, follows redirects under the egress guard, and reads a bounded answer.
 
-use std::error::Error;
+use std::{error::Error, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
@@ -14,17 +14,24 @@ use crate::connect::http::HttpClient;
 use crate::{
     api::{Duration, Reason},
     connect::{self, EgressDenied, EgressGuard, Redactor},
-    engine::{Cause, Outcome, Request, Response, sizes},
-    runtime::{LeaseGuard, Secret},
+    engine::{Answer, Cause, HttpRequest, HttpResponse, Outcome, sizes},
+    runtime::{Cluster, Secret, SecretError},
+    telemetry::Span,
 };
 
 const MAX_REDIRECTS: usize = 10;
+/// For a call whose step and policy declare no timeout.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub struct Sender {
-    wire: HttpClient,
+/// Makes the calls of all `http` steps.
+pub struct HttpSender {
+    client: HttpClient,
     guard: EgressGuard,
+    /// For reading Secrets.
+    cluster: kube::Client,
 }
 
+/// Why a request got no response that a step could use.
 #[derive(Debug, thiserror::Error)]
 enum SendError {
     #[error(transparent)]
@@ -47,21 +54,44 @@ impl SendError {
     }
 }
 
-impl Sender {
-    pub fn new(guard: EgressGuard, lease_guard: LeaseGuard) -> Self {
-        Self { wire: HttpClient::new(guard.clone(), lease_guard), guard }
+/// Why a header cannot be filled from its Secret. No message holds the value.
+#[derive(Debug, thiserror::Error)]
+enum SecretHeaderError {
+    #[error(transparent)]
+    Secret(#[from] SecretError),
+    #[error("key {key:?} of Secret {name:?}, or its prefix, holds a line break or another control character")]
+    ControlCharacter { name: String, key: String },
+}
+
+impl HttpSender {
+    pub fn new(guard: EgressGuard, cluster: &Cluster) -> Self {
+        Self {
+            client: HttpClient::new(guard.clone(), cluster.lease_guard.clone()),
+            guard,
+            cluster: cluster.client.clone(),
+        }
     }
 
-    pub async fn send(
-        &self,
-        client: &kube::Client,
-        namespace: &str,
-        mut request: Request,
-        timeout: Duration,
-    ) -> Outcome {
-        let redactor = match add_secrets(client, namespace, &mut request).await {
+    /// Returns the call that sends `request`, as part of the trace of `span`.
+    pub fn send(
+        self: Arc<Self>,
+        namespace: String,
+        mut request: HttpRequest,
+        timeout: Option<Duration>,
+        span: &Span,
+    ) -> impl Future<Output = Outcome> + Send + use<> {
+        span.set("http.request.method", request.method.to_string());
+        span.set("server.address", request.url.host_str().unwrap_or_default().to_owned());
+        if let Some(parent) = span.traceparent().and_then(|parent| parent.parse().ok()) {
+            request.headers.entry("traceparent").or_insert(parent);
+        }
+        async move { self.call(&namespace, request, timeout.unwrap_or(DEFAULT_TIMEOUT)).await }
+    }
+
+    async fn call(&self, namespace: &str, mut request: HttpRequest, timeout: Duration) -> Outcome {
+        let redactor = match add_secrets(&self.cluster, namespace, &mut request).await {
             Ok(redactor) => redactor,
-            Err(message) => return Outcome::NotSent(Cause::new(Reason::SecretMissing, message)),
+            Err(error) => return Outcome::NotSent(Cause::new(Reason::SecretMissing, error.to_string())),
         };
         let to = request.describe();
         let Ok(exchanged) = tokio::time::timeout(timeout.into(), self.exchange(request)).await else {
@@ -71,10 +101,9 @@ impl Sender {
             Ok((status, headers, body)) => {
                 let body =
                     serde_json::from_slice(&body).unwrap_or_else(|_| Value::from(String::from_utf8_lossy(&body)));
-                let (headers, body) = (redactor.value(headers), redactor.value(body));
-                let mut value = json!({"status": status.as_u16(), "headers": headers});
-                value["body"] = body;
-                Outcome::Answered(Response { to, status: status.as_u16(), value })
+                let mut value = json!({"status": status.as_u16(), "headers": redactor.value(headers)});
+                value["body"] = redactor.value(body);
+                Outcome::Answered(Answer::Http(HttpResponse { to, status: status.as_u16(), value }))
             }
             Err(error) => {
                 let message = redactor.text(format!("{to}: {error}"));
@@ -87,11 +116,11 @@ impl Sender {
         }
     }
 
-    async fn exchange(&self, mut request: Request) -> Result<(StatusCode, Value, Bytes), SendError> {
+    async fn exchange(&self, mut request: HttpRequest) -> Result<(StatusCode, Value, Bytes), SendError> {
         for _ in 0..=MAX_REDIRECTS {
             self.guard.check_url(&request.url)?;
             let call = message(&request).map_err(|error| SendError::of(&error))?;
-            let (head, body) = self.wire.send(call).await.map_err(|error| SendError::of(&error))?.into_parts();
+            let (head, body) = self.client.send(call).await.map_err(|error| SendError::of(&error))?.into_parts();
             if !redirect(&mut request, head.status, &head.headers) {
                 let body = Limited::new(body, sizes::RESPONSE_BYTES).collect().await;
                 let body = body.map_err(|error| SendError::of(error.as_ref()))?.to_bytes();
@@ -103,7 +132,9 @@ impl Sender {
 }
 
 /// The request as it goes out. The step's own headers take the place of those that are made here.
-fn message(Request { method, url, headers, body, .. }: &Request) -> Result<http::Request<Full<Bytes>>, http::Error> {
+fn message(
+    HttpRequest { method, url, headers, body, .. }: &HttpRequest,
+) -> Result<http::Request<Full<Bytes>>, http::Error> {
     let mut head = http::Request::builder()
         .method(method)
         .uri(format!("{}://{}", url.scheme(), &url[Position::BeforeHost..Position::AfterQuery]))
@@ -125,17 +156,26 @@ fn message(Request { method, url, headers, body, .. }: &Request) -> Result<http:
     Ok(message)
 }
 
-async fn add_secrets(client: &kube::Client, namespace: &str, request: &mut Request) -> Result<Redactor, String> {
+/// Puts a response's status on the span of its call.
+pub fn describe_response(response: &HttpResponse, span: &Span) {
+    span.set("http.response.status_code", i64::from(response.status));
+    if response.status >= 400 {
+        span.fail(format!("{} answered {}", response.to, response.status));
+    }
+}
+
+/// Fills the headers that come from Secrets. Returns what takes their values out of the response again.
+async fn add_secrets(
+    client: &kube::Client,
+    namespace: &str,
+    request: &mut HttpRequest,
+) -> Result<Redactor, SecretHeaderError> {
     let mut values = Vec::new();
     for (name, source) in &request.secret_headers {
-        let secret = Secret::read(client, namespace, &source.name).await.map_err(|error| error.to_string())?;
-        let text = secret.text(&source.key).map_err(|error| error.to_string())?;
-        let mut value = HeaderValue::try_from(format!("{}{text}", source.prefix)).map_err(|_| {
-            format!(
-                "key {:?} of Secret {:?}, or its prefix, holds a line break or another control character",
-                source.key, source.name
-            )
-        })?;
+        let secret = Secret::read(client, namespace, &source.name).await?;
+        let text = secret.text(&source.key)?;
+        let mut value = HeaderValue::try_from(format!("{}{text}", source.prefix))
+            .map_err(|_| SecretHeaderError::ControlCharacter { name: source.name.clone(), key: source.key.clone() })?;
         value.set_sensitive(true);
         request.headers.insert(name, value);
         values.push(text.to_owned());
@@ -144,7 +184,7 @@ async fn add_secrets(client: &kube::Client, namespace: &str, request: &mut Reque
 }
 
 /// Turns `request` into the one that a redirect asks for. False if the response is not one to follow.
-fn redirect(request: &mut Request, status: StatusCode, headers: &HeaderMap) -> bool {
+fn redirect(request: &mut HttpRequest, status: StatusCode, headers: &HeaderMap) -> bool {
     let becomes_get = match status.as_u16() {
         301 | 302 => request.method == Method::POST,
         303 => request.method != Method::HEAD,
@@ -154,7 +194,8 @@ fn redirect(request: &mut Request, status: StatusCode, headers: &HeaderMap) -> b
     let location = headers.get(header::LOCATION).and_then(|location| request.url.join(location.to_str().ok()?).ok());
     let Some(location) = location.filter(|url| matches!(url.scheme(), "http" | "https")) else { return false };
     if becomes_get {
-        (request.method, request.body) = (Method::GET, None);
+        request.method = Method::GET;
+        request.body = None;
         request.headers.remove(header::CONTENT_TYPE);
     }
     if location.origin() != request.url.origin() {

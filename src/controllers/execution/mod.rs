@@ -1,275 +1,144 @@
-//! The Execution controller: observe, decide, write status once, act.
+//! The Execution controller.
+//!
+//! [`reconcile`] is the place to start reading. The rules that it applies are in [`crate::engine`]. The files beside
+//! this one gather what the rules need to know (`observe`), and carry out what they decide (`effects`).
 
 mod admission;
 mod breaker_waiters;
 mod calls;
+mod effects;
 mod http;
 mod jobs;
+mod observe;
 mod report;
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
-use kube::ResourceExt;
+use kube::runtime::controller::Action;
 
-pub use self::jobs::Jobs;
+pub use self::jobs::JobCache;
 use self::{
-    admission::{Admissions, Admitted},
+    admission::{Admissions, CallQueues},
     breaker_waiters::BreakerWaiters,
-    calls::Calls,
-    http::Sender,
-    jobs::{JobApi, JobObservations, TrackedJobs},
-    report::Reporter,
+    calls::InFlightCalls,
+    http::HttpSender,
+    jobs::TrackedJobs,
+    report::StepMetrics,
 };
+use super::policy::PolicyRegistry;
 use crate::{
-    api::{
-        BackoffConfig, CommonStatus, Duration, Execution, ExecutionStatus, ExecutionTemplateSpec, Phase, Reason, Step,
-        StepKey,
-    },
+    api::{BackoffConfig, CommonStatus, Execution, ExecutionStatus, ExecutionTemplateSpec, Phase, Reason},
     connect::EgressGuard,
-    controllers::policy::{Policies, PolicyDecision, PolicySeries},
-    engine::{Callbacks, Decision, Effect, InvalidSpec, Observed, OutgoingCall, Plan, PolicyView, StepEvent, decide},
-    limits::FairQueue,
-    runs::{RunIndex, RunStarter},
-    runtime::{Attachment, Drive, Driver, IndexGuard, Kind, LeaseGuard, WriteError},
-    telemetry::{Metrics, Span},
+    engine::{Callbacks, InvalidSpec, Plan},
+    runs::RunIndex,
+    runtime::{
+        Attachment, Cluster, IndexGuard, Kind, ReconcileError, Reconciler, Stored, WatchTask, catch_panic, error_policy,
+    },
+    telemetry::Metrics,
 };
 
-/// Calls at once from one namespace. Polls have as many again, so that hung polls hold up no first call.
-const CALLS_PER_NAMESPACE: usize = 512;
+/// How many steps one reconcile may run in a row before it gives other objects a turn.
+const STEPS_PER_RECONCILE: usize = 8;
 
-pub struct Executions {
-    defaults: BackoffConfig,
-    caller: Arc<Caller>,
-    context: Context,
-    reporter: Reporter,
+/// What the reconciles of all Executions share.
+pub struct ExecutionContext {
+    reconciler: Reconciler<Execution, ExecutionState>,
+    shared: SharedState,
+    http: Arc<HttpSender>,
+    call_queues: CallQueues,
+    step_metrics: StepMetrics,
 }
 
-/// What the controller is given by the rest of the operator.
-pub struct Context {
-    pub jobs: Arc<Jobs>,
+/// What the Execution controller shares with the rest of the operator.
+pub struct SharedState {
+    pub policies: Arc<PolicyRegistry>,
+    pub jobs: Arc<JobCache>,
     pub runs: Arc<RunIndex>,
     pub callbacks: Option<Arc<Callbacks>>,
 }
 
-/// What all Executions' calls share.
-struct Caller {
-    sender: Sender,
-    policies: Arc<Policies>,
-    first_calls: FairQueue,
-    polls: FairQueue,
-}
-
+/// In-memory state for one Execution. It is lost on restart, so nothing here may be needed for correctness.
 #[derive(Default)]
-pub struct Memory {
-    /// Steps cannot be edited, so they are compiled once.
+struct ExecutionState {
+    /// Steps cannot be edited, so they need not be compiled at each reconcile.
     plan: Option<Result<Plan, InvalidSpec>>,
     admissions: Admissions,
-    calls: Calls,
-    parking: BreakerWaiters,
-    following: TrackedJobs,
+    calls: InFlightCalls,
+    breaker_waiters: BreakerWaiters,
+    jobs: TrackedJobs,
+    /// Wakes the Execution when the template that it lacks arrives.
     awaited_template: Option<IndexGuard<Arc<ExecutionTemplateSpec>>>,
 }
 
-impl Driver for Executions {
-    type Object = Execution;
-    type Memory = Memory;
+/// Builds the controller for one namespace, or for all.
+pub fn controller(ctx: Arc<ExecutionContext>, namespace: Option<&str>) -> WatchTask {
+    let attach = {
+        let ctx = ctx.clone();
+        move |execution: &Execution| ctx.attach(execution)
+    };
+    let (controller, listed) = ctx.reconciler.controller(namespace, attach);
+    WatchTask::new(controller.run(catch_panic(reconcile), error_policy, ctx), listed)
+}
 
-    fn backoff_config(&self, execution: &Execution) -> BackoffConfig {
-        execution.backoff_config(self.defaults)
-    }
+/// Runs one Execution forward as far as it can go, and says when to look at it again.
+async fn reconcile(execution: Arc<Stored<Execution>>, ctx: Arc<ExecutionContext>) -> Result<Action, ReconcileError> {
+    let Some((mut current, mut state)) = ctx.reconciler.begin(&execution).await? else {
+        return Ok(Action::await_change());
+    };
+    let mut steps_left = STEPS_PER_RECONCILE;
+    loop {
+        let before = current.object.clone();
+        let snapshot = ctx.observe(&mut current, &mut state);
+        let decision = ctx.decide(&current, &mut state, &snapshot);
 
-    fn attach(&self, execution: &Execution) -> Option<Attachment> {
-        let held = (self.context.runs.enter(execution), self.context.jobs.occupy(execution, &self.caller.policies));
-        (held.0.is_some() || !held.1.is_empty()).then(|| Arc::new(held) as _)
-    }
+        // An attempt is stored before it is made, so that a crash can never hide a call.
+        let written = current.write_status(&decision.status, decision.stage, decision.gave_up).await;
+        written.inspect_err(|error| state.write_failed(error))?;
+        ctx.step_metrics.report(&current, &before);
+        let timer = ctx.start_effects(&current, &mut state, snapshot, decision).await;
 
-    async fn drive(
-        &self,
-        drive: &mut Drive<'_, Execution>,
-        memory: &mut Memory,
-    ) -> Result<Option<Timestamp>, WriteError> {
-        let before = drive.object.clone();
-        self.copy_template(drive, memory);
-        let is_released = memory.parking.is_released(&self.caller.policies, drive);
-        let mut seen = memory.following.observe(&self.context.jobs, drive).await;
-        // Users' expressions are bounded, but may still take longer than a runtime thread should be held.
-        let decision = tokio::task::block_in_place(|| self.decide(drive, memory, &seen, is_released));
-        if before.missing_template().is_some() {
-            // Until its copy is stored, the template may yet change.
-            (drive.object, memory.plan) = (before.clone(), None);
+        // A new trigger would take a millisecond or two to come round, so a call that is nearly done is waited for.
+        steps_left -= 1;
+        if steps_left == 0 || !state.calls.ends_at_once(&current).await {
+            return current.requeue(timer);
         }
-        drive.commit(&decision.status, decision.stage, decision.gave_up).await.inspect_err(|error| {
-            // The next try may be minutes away, and others must not wait that long for its permits or its probe.
-            if !matches!(error, WriteError::Outdated) {
-                (memory.admissions, memory.parking) = Default::default();
-            }
-        })?;
-
-        self.reporter.report(drive, &before, &decision.status);
-        let wake_at = decision.wake_at;
-        self.act(drive, memory, decision);
-        memory.parking.settle(&self.caller.policies, drive, is_released);
-        seen.stop_jobs(drive).await;
-        Ok([wake_at, seen.again_at, expire(drive).await].into_iter().flatten().min())
+        current.read_clock();
     }
 }
 
-/// Deletes an Execution whose `ttl` has passed, or gives the time to do that.
-async fn expire(drive: &Drive<'_, Execution>) -> Option<Timestamp> {
-    let (execution, at) = (&drive.object, drive.object.expires_at()?);
-    if at > drive.now {
-        return Some(at);
-    }
-    let starter = RunStarter::new(&drive.cluster.client, &execution.namespace()?);
-    let problem = starter.delete(&execution.name_any(), &execution.uid()?).await.err()?;
-    tracing::warn!(%problem, "cannot delete it, though its ttl has passed");
-    Some(BackoffConfig::UNPOLLED.max_backoff.after(drive.now))
-}
-
-impl Executions {
+impl ExecutionContext {
     pub fn new(
-        (guard, lease_guard): (EgressGuard, LeaseGuard),
-        policies: Arc<Policies>,
-        context: Context,
+        cluster: &Cluster,
+        egress_guard: EgressGuard,
+        shared: SharedState,
         metrics: &Metrics,
-        (max_noops, max_stall): (u32, Duration),
-    ) -> Self {
-        let shares = || FairQueue::each(CALLS_PER_NAMESPACE);
-        let sender = Sender::new(guard, lease_guard);
-        Self {
-            defaults: BackoffConfig { max_noops, max_stall, ..BackoffConfig::EXECUTION },
-            caller: Arc::new(Caller { sender, policies, first_calls: shares(), polls: shares() }),
-            context,
-            reporter: Reporter::new(metrics),
-        }
+        default_backoff: BackoffConfig,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            reconciler: Reconciler::new(cluster.clone(), metrics.of_kind("Execution"), default_backoff),
+            shared,
+            http: Arc::new(HttpSender::new(egress_guard, cluster)),
+            call_queues: CallQueues::default(),
+            step_metrics: StepMetrics::new(metrics),
+        })
     }
 
-    /// Has the drive see the Execution with a copy of the template that it lacked, or woken when that arrives.
-    fn copy_template(&self, drive: &mut Drive<Execution>, memory: &mut Memory) {
-        let Some(name) = drive.object.missing_template().filter(|_| !drive.object.has_ended()) else {
-            return memory.awaited_template = None;
-        };
-        let (runs, namespace) = (&self.context.runs, drive.object.namespace().unwrap_or_default());
-        memory.awaited_template.get_or_insert_with(|| runs.templates.watch(&namespace, name, drive.waker));
-        if let Some(template) = runs.template(&namespace, name) {
-            Arc::make_mut(&mut drive.object).status.get_or_insert_default().template = Some(template);
-            drive.backoff_config = self.backoff_config(&drive.object);
-        }
-    }
-
-    fn decide(
-        &self,
-        drive: &Drive<Execution>,
-        memory: &mut Memory,
-        seen: &JobObservations,
-        is_released: bool,
-    ) -> Decision {
-        let (Memory { plan, admissions, calls, parking, .. }, execution) = (memory, drive.object.as_ref());
-        let plan = plan.get_or_insert_with(|| {
-            Plan::compile(if execution.has_ended() { (&[], &[]) } else { execution.sections() })
-        });
-        let policy = |name: &str| {
-            let policy = self.caller.policies.get(execution.metadata.namespace.as_deref()?, name)?;
-            let spec = policy.spec();
-            Some(PolicyView { timeout: spec.timeout, retry: spec.retry, is_circuit_open: policy.is_open() })
-        };
-        admissions.begin_drive();
-        let (flights, held_until) = calls.flights(drive.now);
-        let observed = Observed {
-            flights,
-            jobs: &seen.sights,
-            callbacks: self.context.callbacks.as_ref(),
-            poll_turn: drive.poll_turn,
-            is_released,
-            probes: [parking.probes(drive), admissions.probes()].concat(),
-            policy: &policy,
-            admit: &mut |key, phase| admissions.ask(&self.caller, drive, parking, key, phase),
-        };
-        let mut decision = decide(plan.as_ref(), execution, &drive.backoff_config, observed, drive.now);
-        decision.wake_at = decision.wake_at.into_iter().chain(held_until).min();
-        decision
-    }
-
-    fn act(&self, drive: &Drive<Execution>, memory: &mut Memory, decision: Decision) {
-        let Decision { status, calls, mut notes, .. } = decision;
-        memory.following.report(&notes);
-        for call in calls {
-            let Some((step, admitted)) = call.key.find(&status.steps).zip(memory.admissions.take(call.key)) else {
-                continue;
-            };
-            let span = drive.span.client("attempt");
-            span.set("redrive.step", step.name.clone());
-            span.set("redrive.attempt", i64::from(step.attempts));
-            notes
-                .extract_if(.., |(key, _)| *key == call.key)
-                .for_each(|note| self.caller.record(&drive.object, note, &span));
-            admitted.record(&span);
-            self.dispatch(drive, memory, call, admitted, span);
-        }
-        notes.into_iter().for_each(|note| self.caller.record(&drive.object, note, &drive.span));
-        memory.calls.settle(&status);
-        memory.following.settle(&status);
-        memory.admissions.settle(drive, &status);
-        if status.phase == Some(Phase::Tombstoned) || status.finished_at.is_some() {
-            memory.plan = None;
-        }
-    }
-
-    fn dispatch(
-        &self,
-        drive: &Drive<Execution>,
-        memory: &mut Memory,
-        call: OutgoingCall,
-        admitted: Admitted,
-        span: Span,
-    ) {
-        let manifest = match call.effect {
-            Effect::Http(request) => {
-                return memory.calls.send(&self.caller, drive, (call.key, *request, call.timeout), admitted, span);
-            }
-            Effect::Job(manifest) => manifest,
-        };
-        let (Admitted { policy, permit, share, work }, api) = (admitted, JobApi::of(drive));
-        let name = manifest["metadata"]["name"].as_str().unwrap_or_default();
-        span.set("k8s.job.name", name.to_owned());
-        memory.following.hold(&self.context.jobs, call.key, name, permit, policy.map(|(_, passage)| passage));
-        memory.calls.start(drive, call.key, work, async move {
-            let outcome = api.create(manifest).await;
-            calls::describe(&outcome, &span);
-            drop(share);
-            outcome
-        });
+    /// Enters an Execution in the index of runs, and has its Jobs take their places in their bulkheads.
+    fn attach(&self, execution: &Execution) -> Option<Attachment> {
+        let run = self.shared.runs.enter(execution);
+        let permits = self.shared.jobs.occupy_bulkheads(execution, &self.shared.policies);
+        (run.is_some() || !permits.is_empty()).then(|| Arc::new((run, permits)) as _)
     }
 }
 
-impl Caller {
-    fn record(&self, execution: &Execution, (key, note): (StepKey, StepEvent), span: &Span) {
-        let [has_retry, has_timeout]: [fn(&Step) -> bool; 2] =
-            [|step| step.retry.is_some(), |step| step.timeout.is_some()];
-        let (decided, declares) = match note {
-            StepEvent::Retried(code) => (PolicyDecision::RetryAttempt(code), has_retry),
-            StepEvent::RetrySufficed => (PolicyDecision::Retry(true), has_retry),
-            StepEvent::RetryExhausted => (PolicyDecision::Retry(false), has_retry),
-            StepEvent::InTime(is_in_time) => (PolicyDecision::Timeout(is_in_time), has_timeout),
-            StepEvent::JobEnded(_) => return,
-        };
-        self.series(execution, key, declares).inspect(|series| series.record(decided, span));
-    }
-
-    /// Where a decision about a step counts: under `inline` if it is the step that declares it, and
-    /// otherwise under its policy.
-    fn series(
-        &self,
-        execution: &Execution,
-        key: StepKey,
-        declares: impl Fn(&Step) -> bool,
-    ) -> Option<Arc<PolicySeries>> {
-        let (step, namespace) = (execution.step(key.step), execution.namespace().unwrap_or_default());
-        if declares(step) {
-            return Some(self.policies.inline(&namespace));
+impl ExecutionState {
+    fn write_failed(&mut self, error: &ReconcileError) {
+        // After a conflict the next try comes at once. Otherwise it may be minutes away, and other Executions must not
+        // wait that long for this one's permits, or for it to be their breaker's probe.
+        if !error.is_conflict() {
+            self.admissions = Admissions::default();
+            self.breaker_waiters = BreakerWaiters::default();
         }
-        Some(self.policies.get(&namespace, step.policy.as_deref()?)?.series.clone())
     }
 }
 
@@ -284,11 +153,15 @@ impl Kind for Execution {
         &mut self.status
     }
 
-    fn standing(&self) -> Option<&CommonStatus> {
+    fn common_status(&self) -> Option<&CommonStatus> {
         self.status.as_ref().map(|status| &status.standing)
     }
 
-    fn census(&self) -> Option<(&'static str, &'static str)> {
+    fn backoff_config(&self, defaults: BackoffConfig) -> BackoffConfig {
+        Self::backoff_config(self, defaults)
+    }
+
+    fn phase_and_reason(&self) -> Option<(&'static str, &'static str)> {
         let status = self.status.as_ref()?;
         Some((status.phase?.as_str(), status.reason.map_or("", Reason::as_str)))
     }
@@ -300,6 +173,6 @@ impl Kind for Execution {
     fn is_final(&self) -> bool {
         self.has_ended()
             && self.expires_at().is_none()
-            && self.standing().is_some_and(|standing| !standing.has_new_spec(&self.metadata))
+            && self.common_status().is_some_and(|status| !status.has_new_spec(&self.metadata))
     }
 }

@@ -16,6 +16,7 @@ use std::{
 
 use futures::FutureExt;
 use jiff::Timestamp;
+use kube::runtime::controller::Action;
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
@@ -29,21 +30,28 @@ pub use self::{error::PackError, indexer::Indexer};
 use crate::{
     api::{BackoffConfig, CommonStatus, PackReason, PackReconcile, PackReconcileSpec, PackReconcileStatus},
     runs::RunIndex,
-    runtime::{Drive, Driver, Kind, WriteError},
+    runtime::{
+        Cluster, Kind, ReconcileError, Reconciler, Reconciliation, Stored, WatchTask, catch_panic, error_policy,
+    },
+    telemetry::Metrics,
 };
 
-pub struct Packs {
-    pub indexer: Arc<Indexer>,
-    pub runs: Arc<RunIndex>,
+/// What the reconciles of all PackReconciles share.
+pub struct PackContext {
+    reconciler: Reconciler<PackReconcile, PackState>,
+    indexer: Arc<Indexer>,
+    runs: Arc<RunIndex>,
 }
 
+/// In-memory state for one PackReconcile. It is lost on restart, so nothing here may be needed for correctness.
 #[derive(Default)]
-pub struct Memory {
+struct PackState {
+    /// Whether this process has reconciled the object before.
     has_taken_charge: bool,
-    running: Option<RunningPass>,
-    triggering: Option<TriggerTask>,
+    pass: Option<RunningPass>,
+    trigger: Option<TriggerTask>,
     /// What earlier passes under this spec have learnt of how to list the bucket.
-    ranges: Option<(PackReconcileSpec, Arc<Mutex<ListingSplits>>)>,
+    splits: Option<(PackReconcileSpec, Arc<Mutex<ListingSplits>>)>,
 }
 
 /// A pass that runs in a task of this process. Dropping this ends the pass.
@@ -55,75 +63,86 @@ struct RunningPass {
     _task: AbortOnDropHandle<()>,
 }
 
-impl Driver for Packs {
-    type Object = PackReconcile;
-    type Memory = Memory;
+/// Builds the controller for one namespace, or for all.
+pub fn controller(ctx: Arc<PackContext>, namespace: Option<&str>) -> WatchTask {
+    let (controller, listed) = ctx.reconciler.controller(namespace, |_| None);
+    WatchTask::new(controller.run(catch_panic(reconcile), error_policy, ctx), listed)
+}
 
-    fn backoff_config(&self, object: &PackReconcile) -> BackoffConfig {
-        object.spec.backoff_config()
+/// Records the pass that has ended, starts one if it is due, and says when to look at the object again.
+async fn reconcile(pack: Arc<Stored<PackReconcile>>, ctx: Arc<PackContext>) -> Result<Action, ReconcileError> {
+    let Some((mut current, mut state)) = ctx.reconciler.begin(&pack).await? else {
+        return Ok(Action::await_change());
+    };
+    state.trigger.take_if(|trigger| trigger.spec != current.object.spec);
+    let observed = state.observe(&current);
+    let decision = decide(&current.object, &current.backoff_config(), &observed, current.now);
+
+    // A pass is stored as owed before it starts, so that a crash can never lose it.
+    current.write_status(&decision.status, decision.stage, decision.gave_up).await?;
+    state.has_taken_charge = true;
+    if let Some(finished) = decision.ended {
+        ctx.indexer.metrics.pass_ended(current.object.as_ref(), finished);
+        tracing::info!(finished, cause = decision.status.standing.message, "the pass ended");
     }
+    if decision.starts_pass {
+        state.start_pass(&ctx.indexer, &current);
+    } else if decision.status.current_pass.is_none() {
+        state.pass = None;
+    }
+    state.trigger = state.trigger.take().or_else(|| TriggerTask::start(&ctx.indexer, &ctx.runs, &current));
+    state.trigger.iter().for_each(|trigger| trigger.tell(&current.object));
+    current.requeue(decision.wake_at)
+}
 
-    async fn drive(
-        &self,
-        drive: &mut Drive<'_, PackReconcile>,
-        memory: &mut Memory,
-    ) -> Result<Option<Timestamp>, WriteError> {
-        memory.triggering.take_if(|triggering| triggering.spec != drive.object.spec);
-        let observed = PackObservation {
-            trigger: memory.triggering.as_ref().and_then(TriggerTask::status),
-            running_pass: memory.running.as_ref().map(|running| ObservedPass {
-                started_at: running.started_at,
-                is_outdated: !running.spec.has_same_target(&drive.object.spec),
-                tally: running.progress.tally(),
-                report: running.report.get(),
-            }),
-            is_taking_charge: !memory.has_taken_charge,
-            poll_turn: drive.poll_turn,
-            may_start: !drive.cluster.shutdown.is_draining(),
-        };
-        let decision = decide(&drive.object, &drive.backoff_config, &observed, drive.now);
-        drive.commit(&decision.status, decision.stage, decision.gave_up).await?;
-
-        memory.has_taken_charge = true;
-        if let Some(finished) = decision.ended {
-            self.indexer.metrics.pass_ended(drive.object.as_ref(), finished);
-            tracing::info!(finished, cause = decision.status.standing.message, "the pass ended");
-        }
-        if decision.starts_pass {
-            memory.running = Some(self.start(drive, memory));
-        } else if decision.status.current_pass.is_none() {
-            memory.running = None;
-        }
-        memory.triggering = memory.triggering.take().or_else(|| TriggerTask::start(&self.indexer, &self.runs, drive));
-        memory.triggering.iter().for_each(|triggering| triggering.tell(&drive.object));
-        Ok(decision.wake_at)
+impl PackContext {
+    pub fn new(cluster: &Cluster, indexer: Arc<Indexer>, runs: Arc<RunIndex>, metrics: &Metrics) -> Arc<Self> {
+        let reconciler = Reconciler::new(cluster.clone(), metrics.of_kind("PackReconcile"), BackoffConfig::UNPOLLED);
+        Arc::new(Self { reconciler, indexer, runs })
     }
 }
 
-impl Packs {
-    fn start(&self, drive: &Drive<PackReconcile>, memory: &mut Memory) -> RunningPass {
-        let spec = drive.object.spec.clone();
-        memory.ranges.take_if(|(learnt_under, _)| !learnt_under.has_same_target(&spec));
-        let ranges = memory.ranges.get_or_insert_with(|| (spec.clone(), Arc::default())).1.clone();
-        let (progress, report) = (self.indexer.new_progress(&drive.object), Arc::new(OnceLock::new()));
-        let (indexer, object, waker) = (self.indexer.clone(), drive.object.clone(), drive.waker.clone());
-        let (written, ended, in_flight) = (progress.clone(), report.clone(), drive.metrics.in_flight());
-        let span = drive.span.client("pass");
-        let task = async move {
-            let result = AssertUnwindSafe(indexer.pass(&object, &written, &ranges)).catch_unwind().await;
-            let result = result.unwrap_or_else(|_| Err(PackError::new(PackReason::Interrupted, "the pass panicked")));
-            let report = ended.get_or_init(|| written.report(result));
-            report.result.as_ref().err().inspect(|failure| span.fail(failure.message.clone()));
-            drop(in_flight);
-            waker.wake();
-        };
-        RunningPass {
-            started_at: drive.now,
-            spec,
-            progress,
-            report,
-            _task: AbortOnDropHandle::new(tokio::spawn(task.in_current_span())),
+impl PackState {
+    fn observe(&self, current: &Reconciliation<PackReconcile>) -> PackObservation<'_> {
+        PackObservation {
+            trigger: self.trigger.as_ref().and_then(TriggerTask::status),
+            running_pass: self.pass.as_ref().map(|pass| ObservedPass {
+                started_at: pass.started_at,
+                is_outdated: !pass.spec.has_same_target(&current.object.spec),
+                tally: pass.progress.tally(),
+                report: pass.report.get(),
+            }),
+            is_taking_charge: !self.has_taken_charge,
+            poll_turn: current.poll_turn,
+            may_start: !current.cluster.shutdown.is_draining(),
         }
+    }
+
+    fn start_pass(&mut self, indexer: &Arc<Indexer>, current: &Reconciliation<PackReconcile>) {
+        let spec = current.object.spec.clone();
+        self.splits.take_if(|(learnt_under, _)| !learnt_under.has_same_target(&spec));
+        let splits = self.splits.get_or_insert_with(|| (spec.clone(), Arc::default())).1.clone();
+        let progress = indexer.new_progress(&current.object);
+        let report = Arc::new(OnceLock::new());
+        let task = {
+            let indexer = indexer.clone();
+            let object = current.object.clone();
+            let waker = current.waker.clone();
+            let progress = progress.clone();
+            let report = report.clone();
+            let in_flight = current.metrics.in_flight();
+            let span = current.span.client("pass");
+            async move {
+                let result = AssertUnwindSafe(indexer.pass(&object, &progress, &splits)).catch_unwind().await;
+                let panicked = |_| Err(PackError::new(PackReason::Interrupted, "the pass panicked"));
+                let report = report.get_or_init(|| progress.report(result.unwrap_or_else(panicked)));
+                report.result.as_ref().err().inspect(|error| span.fail(error.message.clone()));
+                drop(in_flight);
+                waker.wake();
+            }
+        };
+        let task = AbortOnDropHandle::new(tokio::spawn(task.in_current_span()));
+        self.pass = Some(RunningPass { started_at: current.now, spec, progress, report, _task: task });
     }
 }
 
@@ -138,11 +157,15 @@ impl Kind for PackReconcile {
         &mut self.status
     }
 
-    fn standing(&self) -> Option<&CommonStatus> {
+    fn common_status(&self) -> Option<&CommonStatus> {
         self.status.as_ref().map(|status| &status.standing)
     }
 
-    fn census(&self) -> Option<(&'static str, &'static str)> {
+    fn backoff_config(&self, _: BackoffConfig) -> BackoffConfig {
+        self.spec.backoff_config()
+    }
+
+    fn phase_and_reason(&self) -> Option<(&'static str, &'static str)> {
         let status = self.status.as_ref()?;
         Some((status.phase?.as_str(), status.reason.map_or("", PackReason::as_str)))
     }

@@ -16,19 +16,21 @@ use crate::{
     runtime,
 };
 
+/// The running form of one StepPolicy, which all steps that name it share.
 pub struct LivePolicy {
     pub series: Arc<PolicySeries>,
-    state: Mutex<State>,
+    state: Mutex<PolicyState>,
     bucket: TokenBucket,
     bulkhead: Arc<BulkheadLimiter>,
 }
 
-struct State {
+/// The part of a [`LivePolicy`] that must change as one: its breaker, and who is to be woken when that does.
+struct PolicyState {
     spec: StepPolicySpec,
     breaker: Breaker,
     /// The steps that the breaker blocks, the next probe first.
-    parked: BTreeMap<Turn, Waker>,
-    /// Those who hold a valid passage, by its epoch and turn.
+    parked: BTreeMap<ProbeOrder, Waker>,
+    /// Those who hold a valid permit, by its epoch and turn.
     passed: BTreeMap<(u64, u64), Waker>,
     turns: u64,
     is_retired: bool,
@@ -36,13 +38,13 @@ struct State {
     controller: Option<Waker>,
 }
 
-/// Whether the call must not be resent, which puts it last; then the order of arrival.
-type Turn = (bool, u64);
+/// The order in which blocked steps are chosen as the probe: first those whose call may be resent, then by arrival.
+type ProbeOrder = (bool, u64);
 
 /// A blocked step's place among those that wait on a breaker.
 pub struct BreakerWaiter {
     policy: Arc<LivePolicy>,
-    turn: Turn,
+    turn: ProbeOrder,
 }
 
 /// A call that the breaker has let through. If it is dropped unreported, it says nothing of the dependency.
@@ -52,6 +54,14 @@ pub struct PolicyPermit {
     turn: u64,
     is_healthy: Option<bool>,
     pub is_probe: bool,
+}
+
+/// How a policy's breaker stands.
+pub(super) struct BreakerStatus {
+    /// `None` if the policy has no breaker.
+    pub circuit: Option<Circuit>,
+    pub opened_at: Option<Timestamp>,
+    pub break_ends_at: Option<Timestamp>,
 }
 
 impl LivePolicy {
@@ -66,20 +76,20 @@ impl LivePolicy {
         if opened_at.is_some() {
             series.circuit(Some(Circuit::Open));
         }
-        let (spec, breaker) = (StepPolicySpec::default(), Breaker::new(opened_at));
-        let state = Mutex::new(State {
-            spec,
-            breaker,
+        let state = Mutex::new(PolicyState {
+            spec: StepPolicySpec::default(),
+            breaker: Breaker::new(opened_at),
             parked: BTreeMap::new(),
             passed: BTreeMap::new(),
             turns: 0,
             is_retired: false,
             controller: None,
         });
+        let gauge = series.clone();
         let policy = Arc::new(Self {
             state,
             bucket: TokenBucket::default(),
-            bulkhead: BulkheadLimiter::new(series.clone()),
+            bulkhead: BulkheadLimiter::new(move |depth| gauge.queue_depth(depth)),
             series,
         });
         policy.edit(&object.spec);
@@ -117,7 +127,7 @@ impl LivePolicy {
     }
 
     /// Every change goes through here, so a transition is published once, under the lock that made it.
-    fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+    fn change<T>(&self, change: impl FnOnce(&mut PolicyState) -> T) -> T {
         let mut state = self.state.lock();
         let before = state.breaker.circuit();
         let result = change(&mut state);
@@ -133,7 +143,7 @@ impl LivePolicy {
                 );
             }
             state.controller.iter().for_each(Waker::wake_by_ref);
-            // All at once: if each woke only the next in its queue, the probe would wait for as many drives in a row.
+            // All at once: if each woke only the next in its queue, the probe would wait for as many reconciles in a row.
             let epoch = state.breaker.epoch();
             state.passed.extract_if(..(epoch, 0), |_, _| true).for_each(|(_, waker)| waker.wake());
             state.parked.values().filter(|_| circuit == Circuit::Closed).for_each(Waker::wake_by_ref);
@@ -141,22 +151,21 @@ impl LivePolicy {
         result
     }
 
-    /// For the controller: calls the next probe if the break is over. Gives the state, when the break
-    /// began, and when to attend again.
-    pub(super) fn attend(
-        &self,
-        controller: &Waker,
-        now: Timestamp,
-    ) -> (Option<Circuit>, Option<Timestamp>, Option<Timestamp>) {
+    /// Wakes the next probe if the break is over, and returns what the policy's status should say of its breaker.
+    /// `controller` is woken whenever that changes.
+    pub(super) fn check_breaker(&self, controller: &Waker, now: Timestamp) -> BreakerStatus {
         let mut state = self.state.lock();
         state.controller = Some(controller.clone());
-        state.call_probe(now);
-        let circuit = state.spec.circuit_breaker.map(|_| state.breaker.circuit());
-        (circuit, state.breaker.opened_at(), state.probe_at().filter(|at| *at > now))
+        state.wake_next_probe(now);
+        BreakerStatus {
+            circuit: state.spec.circuit_breaker.map(|_| state.breaker.circuit()),
+            opened_at: state.breaker.opened_at(),
+            break_ends_at: state.probe_at().filter(|at| *at > now),
+        }
     }
 
     /// Asks the breaker. After a break it lets one call through: that of the step whose turn it is.
-    /// `waker` is woken if the passage ceases to be valid.
+    /// `waker` is woken if the permit ceases to be valid.
     pub fn pass(
         self: &Arc<Self>,
         parked: Option<&BreakerWaiter>,
@@ -174,7 +183,8 @@ impl LivePolicy {
                 self.series.first_circuit();
             }
             state.turns += 1;
-            let (epoch, turn) = (state.breaker.epoch(), state.turns);
+            let epoch = state.breaker.epoch();
+            let turn = state.turns;
             state.passed.insert((epoch, turn), waker.clone());
             Some(PolicyPermit { policy: self.clone(), epoch, turn, is_healthy: None, is_probe })
         })
@@ -185,12 +195,12 @@ impl LivePolicy {
         state.turns += 1;
         let turn = (!is_resendable, state.turns);
         state.parked.insert(turn, waker.clone());
-        state.call_probe(now);
+        state.wake_next_probe(now);
         BreakerWaiter { policy: self.clone(), turn }
     }
 
     /// A place in the bulkhead for a Job that is under way already.
-    pub fn occupy(&self) -> BulkheadPermit {
+    pub fn occupy_bulkhead(&self) -> BulkheadPermit {
         self.bulkhead.occupy()
     }
 
@@ -200,12 +210,12 @@ impl LivePolicy {
     }
 
     /// Waits for a place in the bulkhead; `None` at once if its queue is full. `on_wait` is called first if it queues.
-    pub async fn take_permit(&self, on_wait: impl FnOnce()) -> Option<BulkheadPermit> {
+    pub async fn enter_bulkhead(&self, on_wait: impl FnOnce()) -> Option<BulkheadPermit> {
         self.bulkhead.enter(on_wait).await
     }
 }
 
-impl State {
+impl PolicyState {
     fn probe_at(&self) -> Option<Timestamp> {
         self.breaker.probe_at(self.spec.circuit_breaker.as_ref()?)
     }
@@ -214,7 +224,7 @@ impl State {
         self.probe_at().is_some_and(|at| at <= now)
     }
 
-    fn call_probe(&self, now: Timestamp) {
+    fn wake_next_probe(&self, now: Timestamp) {
         self.parked.values().next().filter(|_| self.is_break_over(now)).into_iter().for_each(Waker::wake_by_ref);
     }
 }
@@ -225,7 +235,7 @@ impl BreakerWaiter {
         !self.policy.state.lock().is_retired
     }
 
-    pub fn is_called_to_probe(&self, now: Timestamp) -> bool {
+    pub fn is_next_probe(&self, now: Timestamp) -> bool {
         let state = self.policy.state.lock();
         state.is_break_over(now) && state.parked.keys().next() == Some(&self.turn)
     }
@@ -235,11 +245,15 @@ impl Drop for BreakerWaiter {
     fn drop(&mut self) {
         let mut state = self.policy.state.lock();
         state.parked.remove(&self.turn);
-        state.call_probe(runtime::now());
+        state.wake_next_probe(runtime::now());
     }
 }
 
 impl PolicyPermit {
+    pub fn policy(&self) -> &Arc<LivePolicy> {
+        &self.policy
+    }
+
     /// Whether the breaker is still in the state that let it through.
     pub fn is_valid_for(&self, policy: &Arc<LivePolicy>) -> bool {
         Arc::ptr_eq(&self.policy, policy) && policy.state.lock().breaker.epoch() == self.epoch
@@ -288,13 +302,13 @@ mod tests {
     #[test]
     fn removing_a_closed_breaker_costs_nobody_their_place() {
         let policy = with_breaker();
-        let passage = policy.pass(None, Waker::noop(), runtime::now()).unwrap();
+        let permit = policy.pass(None, Waker::noop(), runtime::now()).unwrap();
         policy.edit(&StepPolicySpec::default());
-        assert!(passage.is_valid_for(&policy));
+        assert!(permit.is_valid_for(&policy));
     }
 
     #[test]
-    fn opening_wakes_all_who_still_hold_a_passage_at_once_and_only_once() {
+    fn opening_wakes_all_who_still_hold_a_permit_at_once_and_only_once() {
         let (policy, wakes) = (with_breaker(), Arc::new(Wakes::default()));
         let (waker, count) = (Waker::from(wakes.clone()), || wakes.0.load(Ordering::Relaxed));
         let pass = |now| policy.pass(None, &waker, now).unwrap();

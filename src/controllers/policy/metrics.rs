@@ -11,7 +11,8 @@ use crate::{
     telemetry::{Metrics, Span},
 };
 
-type Labels = Vec<(&'static str, String)>;
+/// The labels of one series.
+type PolicyLabels = Vec<(&'static str, String)>;
 
 /// What a policy decided. `true` is the outcome `ok`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -27,7 +28,7 @@ pub enum PolicyDecision {
 
 impl PolicyDecision {
     /// Its metric's name, and its own labels.
-    fn describe(self) -> (&'static str, Labels) {
+    fn describe(self) -> (&'static str, PolicyLabels) {
         let (type_, is_ok, refusal) = match self {
             Self::Timeout(is_ok) => ("timeout", is_ok, "timed_out"),
             Self::CircuitBreaker(is_ok) => ("circuit_breaker", is_ok, "open"),
@@ -54,12 +55,13 @@ impl PolicyDecision {
     }
 }
 
+/// The families that hold the series of all policies.
 #[derive(Clone)]
 pub struct PolicyMetrics {
-    invocations: Family<Labels, Counter>,
-    retries: Family<Labels, Counter>,
-    circuit: Family<Labels, Gauge>,
-    queue_depth: Family<Labels, Gauge>,
+    invocations: Family<PolicyLabels, Counter>,
+    retries: Family<PolicyLabels, Counter>,
+    circuit: Family<PolicyLabels, Gauge>,
+    queue_depth: Family<PolicyLabels, Gauge>,
 }
 
 impl PolicyMetrics {
@@ -81,7 +83,7 @@ impl PolicyMetrics {
     }
 
     pub fn series(&self, namespace: &str, policy: &str) -> Arc<PolicySeries> {
-        let handles = Mutex::new(Some(Handles::default()));
+        let handles = Mutex::new(Some(SeriesHandles::default()));
         Arc::new(PolicySeries {
             families: self.clone(),
             namespace: namespace.to_owned(),
@@ -97,39 +99,39 @@ pub struct PolicySeries {
     pub(super) namespace: String,
     pub(super) policy: String,
     /// `None` once the policy is gone, so that a call which ends later cannot bring a series back.
-    handles: Mutex<Option<Handles>>,
+    handles: Mutex<Option<SeriesHandles>>,
 }
 
 /// Kept so that recording on a series that exists builds no labels.
 #[derive(Default)]
-struct Handles {
+struct SeriesHandles {
     counters: HashMap<PolicyDecision, Counter>,
     circuit: Option<Gauge>,
     queue_depth: Option<Gauge>,
 }
 
 impl PolicySeries {
-    fn labels(&self, own: Labels) -> Labels {
+    fn labels(&self, own: PolicyLabels) -> PolicyLabels {
         [vec![("namespace", self.namespace.clone()), ("policy", self.policy.clone())], own].concat()
     }
 
-    fn counter_of(&self, decided: PolicyDecision) -> (&Family<Labels, Counter>, Labels) {
-        let family = if matches!(decided, PolicyDecision::RetryAttempt(_)) {
+    fn counter_of(&self, decision: PolicyDecision) -> (&Family<PolicyLabels, Counter>, PolicyLabels) {
+        let family = if matches!(decision, PolicyDecision::RetryAttempt(_)) {
             &self.families.retries
         } else {
             &self.families.invocations
         };
-        (family, self.labels(decided.describe().1))
+        (family, self.labels(decision.describe().1))
     }
 
     /// Counts a decision, and puts it on `span` under the same names.
-    pub fn record(&self, decided: PolicyDecision, span: &Span) {
+    pub fn record(&self, decision: PolicyDecision, span: &Span) {
         span.event(|| {
-            let (name, own) = decided.describe();
+            let (name, own) = decision.describe();
             (name, self.labels(own))
         });
         let Some(handles) = &mut *self.handles.lock() else { return };
-        for (half, count) in [(decided.other_half(), 0), (decided, 1)] {
+        for (half, count) in [(decision.other_half(), 0), (decision, 1)] {
             let create = || {
                 let (family, labels) = self.counter_of(half);
                 family.get_or_create_owned(&labels)
@@ -158,19 +160,19 @@ impl PolicySeries {
         }
     }
 
-    pub fn queue_depth(&self, depth: u32) {
+    pub(super) fn queue_depth(&self, depth: u32) {
         if let Some(handles) = &mut *self.handles.lock() {
             self.gauge(&mut handles.queue_depth, &self.families.queue_depth).set(depth.into());
         }
     }
 
-    fn gauge<'a>(&self, handle: &'a mut Option<Gauge>, family: &Family<Labels, Gauge>) -> &'a Gauge {
+    fn gauge<'a>(&self, handle: &'a mut Option<Gauge>, family: &Family<PolicyLabels, Gauge>) -> &'a Gauge {
         handle.get_or_insert_with(|| family.get_or_create_owned(&self.labels(Vec::new())))
     }
 
     pub(super) fn remove(&self) {
         let Some(handles) = self.handles.lock().take() else { return };
-        for (family, labels) in handles.counters.into_keys().map(|decided| self.counter_of(decided)) {
+        for (family, labels) in handles.counters.into_keys().map(|decision| self.counter_of(decision)) {
             family.remove(&labels);
         }
         for family in [&self.families.circuit, &self.families.queue_depth] {
@@ -188,12 +190,12 @@ mod tests {
         let metrics = Metrics::new();
         let (series, span) = (PolicyMetrics::new(&metrics).series("shop", "billing"), Span::default());
         let record = || {
-            for decided in [
+            for decision in [
                 PolicyDecision::Bulkhead(true),
                 PolicyDecision::Bulkhead(false),
                 PolicyDecision::RetryAttempt(ErrorCode::Status(503)),
             ] {
-                series.record(decided, &span);
+                series.record(decision, &span);
             }
             series.circuit(Some(Circuit::Open));
             series.queue_depth(3);

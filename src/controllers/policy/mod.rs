@@ -1,126 +1,62 @@
-//! StepPolicies in force: breaker, rate limit and bulkhead, their metrics, and the small controller
-//! that keeps each breaker's state in status.
+//! The StepPolicy controller. It puts each policy in force, and keeps the state of its breaker in status so that a
+//! restart does not close the breaker. The Execution controller admits calls through the policies that are here.
 
 mod live;
 mod metrics;
+mod registry;
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Weak},
-    task::Waker,
-};
+use std::sync::Arc;
 
-use jiff::Timestamp;
-use kube::ResourceExt;
-use parking_lot::Mutex;
+use kube::{ResourceExt, runtime::controller::Action};
 
-use self::metrics::PolicyMetrics;
+use self::live::BreakerStatus;
 pub use self::{
     live::{BreakerWaiter, LivePolicy, PolicyPermit},
     metrics::{PolicyDecision, PolicySeries},
+    registry::PolicyRegistry,
 };
 use crate::{
     api::{BackoffConfig, Stage, StepPolicy, StepPolicyStatus},
-    runtime::{Attachment, Drive, Driver, IndexGuard, Kind, WatchIndex, WriteError},
-    telemetry::Metrics,
+    runtime::{Cluster, Kind, ReconcileError, Reconciler, Stored, WatchTask, catch_panic, error_policy},
+    telemetry::KindMetrics,
 };
 
-/// A namespace and a name.
-type Key = (String, String);
-
-pub struct Policies {
-    metrics: PolicyMetrics,
-    registry: Mutex<Registry>,
-    /// A group for each name, which the steps that lack that policy watch.
-    arrivals: WatchIndex<()>,
+/// What the reconciles of all StepPolicies share.
+pub struct PolicyContext {
+    reconciler: Reconciler<StepPolicy, ()>,
+    policies: Arc<PolicyRegistry>,
 }
 
-#[derive(Default)]
-struct Registry {
-    in_force: HashMap<Key, Weak<InForce>>,
-    /// By namespace, the series of what steps declare for themselves.
-    inline: HashMap<String, Arc<PolicySeries>>,
-}
-
-/// Held by the cache for as long as the object exists.
-struct InForce {
-    uid: Option<String>,
-    policy: Arc<LivePolicy>,
-    _arrival: IndexGuard<()>,
-}
-
-impl Drop for InForce {
-    fn drop(&mut self) {
-        self.policy.retire();
+impl PolicyContext {
+    pub fn new(cluster: &Cluster, policies: Arc<PolicyRegistry>) -> Arc<Self> {
+        let reconciler = Reconciler::new(cluster.clone(), KindMetrics::unpublished(), BackoffConfig::UNPOLLED);
+        Arc::new(Self { reconciler, policies })
     }
 }
 
-impl Policies {
-    pub fn new(metrics: &Metrics) -> Arc<Self> {
-        Arc::new(Self {
-            metrics: PolicyMetrics::new(metrics),
-            registry: Mutex::default(),
-            arrivals: WatchIndex::default(),
-        })
-    }
-
-    pub fn get(&self, namespace: &str, name: &str) -> Option<Arc<LivePolicy>> {
-        let in_force = self.registry.lock().in_force.get(&(namespace.to_owned(), name.to_owned()))?.upgrade();
-        in_force.map(|in_force| in_force.policy.clone())
-    }
-
-    /// Wakes `waker` when the policy arrives, for as long as the result is held.
-    pub fn await_arrival(&self, namespace: &str, name: &str, waker: &Waker) -> IndexGuard<()> {
-        self.arrivals.watch(namespace, name, waker)
-    }
-
-    pub fn inline(&self, namespace: &str) -> Arc<PolicySeries> {
-        let inline = &mut self.registry.lock().inline;
-        inline.get(namespace).cloned().unwrap_or_else(|| {
-            inline.entry(namespace.to_owned()).or_insert(self.metrics.series(namespace, "inline")).clone()
-        })
-    }
+/// Builds the controller for one namespace, or for all.
+pub fn controller(ctx: Arc<PolicyContext>, namespace: Option<&str>) -> WatchTask {
+    let policies = ctx.policies.clone();
+    let (controller, listed) = ctx.reconciler.controller(namespace, move |policy| Some(policies.put_in_force(policy)));
+    WatchTask::new(controller.run(catch_panic(reconcile), error_policy, ctx), listed)
 }
 
-impl Driver for Arc<Policies> {
-    type Object = StepPolicy;
-    type Memory = ();
-
-    fn backoff_config(&self, _: &StepPolicy) -> BackoffConfig {
-        BackoffConfig::UNPOLLED
-    }
-
-    fn attach(&self, object: &StepPolicy) -> Option<Attachment> {
-        let key = (object.namespace().unwrap_or_default(), object.name_any());
-        let mut registry = self.registry.lock();
-        if let Some(earlier) = registry.in_force.get(&key).and_then(Weak::upgrade) {
-            if earlier.uid == object.uid() {
-                earlier.policy.edit(&object.spec);
-                return Some(earlier);
-            }
-            earlier.policy.retire();
-        }
-        let policy = LivePolicy::new(object, self.metrics.series(&key.0, &key.1));
-        let arrival = self.arrivals.enter(&key.0, &key.1, &object.uid().unwrap_or_default(), ());
-        let in_force = Arc::new(InForce { uid: object.uid(), policy, _arrival: arrival });
-        registry.in_force.retain(|_, other| other.strong_count() > 0);
-        registry.in_force.insert(key, Arc::downgrade(&in_force));
-        Some(in_force)
-    }
-
-    async fn drive(&self, drive: &mut Drive<'_, StepPolicy>, (): &mut ()) -> Result<Option<Timestamp>, WriteError> {
-        let Some(policy) = self.get(&drive.object.namespace().unwrap_or_default(), &drive.object.name_any()) else {
-            return Ok(None);
-        };
-        let (circuit, opened_at, probe_at) = policy.attend(drive.waker, drive.now);
-        let observed_generation = drive.object.metadata.generation.unwrap_or_default();
-        let status = StepPolicyStatus { observed_generation, circuit, opened_at, reason: None, message: None };
+/// Stores the state of a policy's breaker, and comes back when its break ends to wake the probe.
+async fn reconcile(policy: Arc<Stored<StepPolicy>>, ctx: Arc<PolicyContext>) -> Result<Action, ReconcileError> {
+    let Some((mut current, _)) = ctx.reconciler.begin(&policy).await? else { return Ok(Action::await_change()) };
+    let Some(live) = ctx.policies.get(current.namespace(), &policy.name_any()) else {
+        return Ok(Action::await_change());
+    };
+    let BreakerStatus { circuit, opened_at, break_ends_at } = live.check_breaker(&current.waker, current.now);
+    let observed_generation = current.object.metadata.generation.unwrap_or_default();
+    let status = StepPolicyStatus { observed_generation, circuit, opened_at, reason: None, message: None };
+    match (current.write_status(&status, Stage::Waiting, None).await, break_ends_at) {
+        (Ok(()), timer) => current.requeue(timer),
         // The break must end on time even while status cannot be written.
-        let written = drive.commit(&status, Stage::Waiting, None).await;
-        if probe_at.is_some() && written.is_err() {
-            return Ok(probe_at.min(Some(drive.backoff_config.poll_interval.after(drive.now))));
+        (Err(_), Some(end)) => {
+            current.requeue(Some(end.min(current.backoff_config().poll_interval.after(current.now))))
         }
-        written.map(|()| probe_at)
+        (Err(error), None) => Err(error),
     }
 }
 

@@ -1,4 +1,4 @@
-//! One drive of one ExecutionTemplate: whether it is fit to run, and which run is due. Pure.
+//! One reconcile of one ExecutionTemplate: whether it is fit to run, and which run is due. Pure.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -17,8 +17,9 @@ use crate::{
 
 const HISTORY_LIMIT: u32 = 10;
 
+/// The next status of a template, and what to do with the runs of its schedule.
 #[derive(Default)]
-pub struct Decision {
+pub struct TemplateDecision {
     /// To be stored only once `start` exists.
     pub status: ExecutionTemplateStatus,
     pub start: Option<Execution>,
@@ -41,11 +42,11 @@ pub fn decide(
     checked: Result<Option<&Clock>, &InvalidSpec>,
     runs: &BTreeMap<String, Arc<RunSummary>>,
     now: Timestamp,
-) -> Decision {
+) -> TemplateDecision {
     let stored = template.status.clone().unwrap_or_default();
-    let mut decision = Decision {
+    let mut decision = TemplateDecision {
         status: ExecutionTemplateStatus { next_scheduled_at: None, ..stored.clone() },
-        ..Decision::default()
+        ..TemplateDecision::default()
     };
     let is_recorded = |run: &RunSummary| run.unrecorded.is_some() && run.scheduled_at <= stored.last_scheduled_at;
     decision.recorded = runs.iter().filter(|(_, run)| is_recorded(run)).map(|(name, _)| name.clone()).collect();
@@ -85,7 +86,8 @@ pub fn decide(
         _ => {}
     }
     decision.start = Some(run_of(&template.name_any(), due, clock));
-    (decision.status.last_scheduled_at, decision.status.next_scheduled_at) = (Some(due), clock.after(now));
+    decision.status.last_scheduled_at = Some(due);
+    decision.status.next_scheduled_at = clock.after(now);
     decision.conclude(template, Health::Ready, None, now)
 }
 
@@ -101,7 +103,7 @@ fn run_of(template: &str, due: Timestamp, clock: &Clock) -> Execution {
     execution
 }
 
-impl Decision {
+impl TemplateDecision {
     /// The run could not be created, so its time is still due.
     pub fn start_failed(mut self, template: &ExecutionTemplate, problem: &str, now: Timestamp) -> Self {
         self.status.next_scheduled_at = self.status.last_scheduled_at;

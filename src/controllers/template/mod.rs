@@ -7,95 +7,154 @@ mod tests;
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
-use kube::ResourceExt;
-
-pub use self::decide::check;
-use self::{clock::Clock, decide::decide};
-use crate::{
-    api::{BackoffConfig, Duration, ExecutionTemplate, ExecutionTemplateSpec, ExecutionTemplateStatus, Stage, marks},
-    engine::InvalidSpec,
-    runs::{RunIndex, RunStarter, RunSummary},
-    runtime::{Attachment, Drive, Driver, IndexGuard, Kind, Severity, WriteError},
+use kube::{
+    ResourceExt,
+    runtime::{controller::Action, events::EventType},
 };
 
-/// How many old runs one drive deletes.
+pub use self::decide::check;
+use self::{
+    clock::Clock,
+    decide::{TemplateDecision, decide},
+};
+use crate::{
+    api::{BackoffConfig, ExecutionTemplate, ExecutionTemplateSpec, ExecutionTemplateStatus, Stage, marks},
+    engine::InvalidSpec,
+    runs::{RunError, RunIndex, RunStarter, RunSummary},
+    runtime::{
+        Attachment, Cluster, IndexGuard, Kind, ReconcileError, Reconciler, Reconciliation, Stored, WatchTask,
+        catch_panic, error_policy,
+    },
+    telemetry::KindMetrics,
+};
+
+/// How many old runs one reconcile deletes. Each deletion triggers another reconcile.
 const DELETIONS: usize = 20;
 
-pub struct Templates(pub Arc<RunIndex>);
+/// What the reconciles of all ExecutionTemplates share.
+pub struct TemplateContext {
+    reconciler: Reconciler<ExecutionTemplate, TemplateState>,
+    runs: Arc<RunIndex>,
+}
 
-type Verdict = Result<Option<Clock>, InvalidSpec>;
-
+/// In-memory state for one template. It is lost on restart, so nothing here may be needed for correctness.
 #[derive(Default)]
-pub struct Memory {
-    /// With the generation that was checked.
-    checked: Option<(Option<i64>, Verdict)>,
-    watch: Option<IndexGuard<Arc<RunSummary>>>,
-    /// Drives in a row in which a request failed.
+struct TemplateState {
+    checked: Option<CheckedTemplate>,
+    /// Wakes the template when one of its scheduled runs changes.
+    runs_watch: Option<IndexGuard<Arc<RunSummary>>>,
+    /// In how many reconciles in a row a request about a run has failed.
     failures: u32,
 }
 
-impl Driver for Templates {
-    type Object = ExecutionTemplate;
-    type Memory = Memory;
+/// The result of checking one generation of a template.
+struct CheckedTemplate {
+    generation: Option<i64>,
+    result: Result<Option<Clock>, InvalidSpec>,
+}
 
-    fn backoff_config(&self, _: &ExecutionTemplate) -> BackoffConfig {
-        BackoffConfig::UNPOLLED
+/// Builds the controller for one namespace, or for all.
+pub fn controller(ctx: Arc<TemplateContext>, namespace: Option<&str>) -> WatchTask {
+    let runs = ctx.runs.clone();
+    let (controller, listed) = ctx.reconciler.controller(namespace, move |template| offer(&runs, template));
+    WatchTask::new(controller.run(catch_panic(reconcile), error_policy, ctx), listed)
+}
+
+/// Checks one template, starts the run that its schedule has due, and deletes its old runs.
+async fn reconcile(
+    template: Arc<Stored<ExecutionTemplate>>,
+    ctx: Arc<TemplateContext>,
+) -> Result<Action, ReconcileError> {
+    let Some((mut current, mut state)) = ctx.reconciler.begin(&template).await? else {
+        return Ok(Action::await_change());
+    };
+    let now = current.now;
+    let label = marks::label(&template.name_any());
+    state.runs_watch.get_or_insert_with(|| ctx.runs.scheduled.watch(current.namespace(), &label, &current.waker));
+    if !ctx.runs.is_listed(current.namespace()) || current.cluster.shutdown.is_draining() {
+        return Ok(Action::await_change());
+    }
+    let runs = ctx.runs.scheduled.members(current.namespace(), &label);
+    let mut decision = decide(&current.object, state.check(&current), &runs, now);
+
+    // Here the effect comes before its record. The run's name makes a repeat harmless, and a crash then loses no run.
+    let starter = RunStarter::new(&current.cluster.client, current.namespace());
+    let started = start_due_run(&current, &starter, &mut decision).await;
+    if let Err(error) = &started {
+        decision = decision.start_failed(&current.object, &error.to_string(), now);
+    }
+    current.write_status(&decision.status, Stage::Waiting, None).await?;
+    let tidied = tidy_runs(&starter, &decision).await;
+
+    let retry_at =
+        state.count_failure(started.and(tidied)).map(|count| current.backoff_config().wait(count).after(now));
+    let next_run_at = decision.status.next_scheduled_at.filter(|next| *next > now);
+    current.requeue(next_run_at.into_iter().chain(retry_at).min())
+}
+
+impl TemplateContext {
+    pub fn new(cluster: &Cluster, runs: Arc<RunIndex>) -> Arc<Self> {
+        let reconciler = Reconciler::new(cluster.clone(), KindMetrics::unpublished(), BackoffConfig::UNPOLLED);
+        Arc::new(Self { reconciler, runs })
+    }
+}
+
+impl TemplateState {
+    /// Checks the template, unless this generation has been checked already.
+    fn check(&mut self, current: &Reconciliation<ExecutionTemplate>) -> Result<Option<&Clock>, &InvalidSpec> {
+        let generation = current.object.metadata.generation;
+        self.checked.take_if(|checked| checked.generation != generation);
+        let checked = self.checked.get_or_insert_with(|| {
+            let result = tokio::task::block_in_place(|| check(&current.object.spec, current.now));
+            CheckedTemplate { generation, result }
+        });
+        checked.result.as_ref().map(Option::as_ref)
     }
 
-    fn attach(&self, template: &ExecutionTemplate) -> Option<Attachment> {
-        let (name, copy) = (template.name_any(), ExecutionTemplateSpec { schedule: None, ..template.spec.clone() });
-        Some(Arc::new(self.0.templates.enter(&template.namespace()?, &name, &name, Arc::new(copy))))
+    /// If `result` is a failure, returns how many there have been in a row.
+    fn count_failure(&mut self, result: Result<(), RunError>) -> Option<u32> {
+        let Err(problem) = result else {
+            self.failures = 0;
+            return None;
+        };
+        tracing::warn!(%problem, "trying again later");
+        self.failures = self.failures.saturating_add(1);
+        Some(self.failures)
     }
+}
 
-    async fn drive(
-        &self,
-        drive: &mut Drive<'_, ExecutionTemplate>,
-        memory: &mut Memory,
-    ) -> Result<Option<Timestamp>, WriteError> {
-        let (template, now) = (drive.object.clone(), drive.now);
-        let (namespace, group) = (template.namespace().unwrap_or_default(), marks::label(&template.name_any()));
-        memory.watch.get_or_insert_with(|| self.0.scheduled.watch(&namespace, &group, drive.waker));
-        if !self.0.is_listed(&namespace) || drive.cluster.shutdown.is_draining() {
-            return Ok(None);
-        }
-        let generation = template.metadata.generation;
-        memory.checked.take_if(|(checked, _)| *checked != generation);
-        let check = || (generation, tokio::task::block_in_place(|| check(&template.spec, now)));
-        let checked = memory.checked.get_or_insert_with(check).1.as_ref().map(Option::as_ref);
-        let mut decision = decide(&template, checked, &self.0.scheduled.members(&namespace, &group), now);
+/// Makes a template available to the Executions that name it, for as long as the result is held.
+fn offer(runs: &RunIndex, template: &ExecutionTemplate) -> Option<Attachment> {
+    let name = template.name_any();
+    let copy = ExecutionTemplateSpec { schedule: None, ..template.spec.clone() };
+    Some(Arc::new(runs.templates.enter(&template.namespace()?, &name, &name, Arc::new(copy))))
+}
 
-        // The run comes before the record of it: its name makes a repeat harmless, and a crash then loses none.
-        let (starter, mut problem) = (RunStarter::new(&drive.cluster.client, &namespace), None);
-        if let Some(execution) = decision.start.take() {
-            let name = execution.name_any();
-            let started = async {
-                for name in &decision.cancel {
-                    starter.cancel(name).await?;
-                }
-                starter.start(execution).await
-            };
-            problem = started.await.err();
-            match &problem {
-                Some(problem) => decision = decision.start_failed(&template, &problem.to_string(), now),
-                None => drive.publish(Severity::Normal, "Scheduled", &format!("started Execution {name}")),
-            }
-        }
-        drive.commit(&decision.status, Stage::Waiting, None).await?;
-        for name in &decision.recorded {
-            problem = problem.or(starter.mark_recorded(name).await.err());
-        }
-        for (name, uid) in decision.delete.iter().take(DELETIONS) {
-            problem = problem.or(starter.delete(name, uid).await.err());
-        }
-
-        let next = decision.status.next_scheduled_at.filter(|next| *next > now);
-        memory.failures = if problem.is_some() { memory.failures.saturating_add(1) } else { 0 };
-        let again: Option<Duration> = problem
-            .inspect(|problem| tracing::warn!(%problem, "trying again later"))
-            .map(|_| drive.backoff_config.wait(memory.failures));
-        Ok(next.into_iter().chain(again.map(|wait| wait.after(now))).min())
+async fn start_due_run(
+    current: &Reconciliation<'_, ExecutionTemplate>,
+    starter: &RunStarter,
+    decision: &mut TemplateDecision,
+) -> Result<(), RunError> {
+    let Some(execution) = decision.start.take() else { return Ok(()) };
+    for name in &decision.cancel {
+        starter.cancel(name).await?;
     }
+    let name = execution.name_any();
+    starter.start(execution).await?;
+    current.publish(EventType::Normal, "Scheduled", &format!("started Execution {name}"));
+    Ok(())
+}
+
+/// Marks the runs that status has recorded, and deletes the oldest. One failure does not stop the rest.
+async fn tidy_runs(starter: &RunStarter, decision: &TemplateDecision) -> Result<(), RunError> {
+    let mut result = Ok(());
+    for name in &decision.recorded {
+        result = result.and(starter.mark_recorded(name).await);
+    }
+    for (name, uid) in decision.delete.iter().take(DELETIONS) {
+        result = result.and(starter.delete(name, uid).await);
+    }
+    result
 }
 
 impl Kind for ExecutionTemplate {

@@ -3,9 +3,9 @@
 
 use std::collections::BTreeMap;
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 
-use super::{decide::Decision, *};
+use super::{decide::TemplateDecision, *};
 use crate::api::Phase;
 
 /// One template, the runs that it has started, and the time.
@@ -32,7 +32,7 @@ impl ScheduleSimulation {
     }
 
     /// A reconcile that stops before its status is stored.
-    fn crash(&mut self) -> Decision {
+    fn crash(&mut self) -> TemplateDecision {
         let clock = check(&self.template.spec, self.now).unwrap();
         let decision = decide(&self.template, Ok(clock.as_ref()), &self.runs, self.now);
         if let Some(execution) = decision.start.as_ref().filter(|new| !self.runs.contains_key(&new.name_any())) {
@@ -46,7 +46,7 @@ impl ScheduleSimulation {
         decision
     }
 
-    fn wait(&mut self, minutes: i64) -> Decision {
+    fn wait(&mut self, minutes: i64) -> TemplateDecision {
         self.now += SignedDuration::from_mins(minutes);
         self.crash();
         let decision = self.crash();

@@ -8,41 +8,45 @@ use crate::{
     engine::Cause,
 };
 
-impl Graph<'_, '_> {
+impl Graph<'_> {
     fn own_deadline(&self, step: usize) -> Option<Timestamp> {
-        Some(self.spec(step.into()).deadline?.after(self.steps[step].started_at?))
+        Some(self.spec(step.into()).deadline?.after(self.steps()[step].started_at?))
     }
 
     /// The step's own deadline, or outside `finally` the Execution's, whichever comes first.
     pub fn deadline(&self, key: StepKey) -> Option<Timestamp> {
-        let executions = self.execution.deadline_at().filter(|_| key.step < self.plan.finally);
+        let executions = self.execution().deadline_at().filter(|_| key.step < self.plan().finally);
         self.own_deadline(key.step).into_iter().chain(executions).min()
     }
 
+    /// The cause to stop a step for, if its own deadline has passed.
     pub fn overdue(&self, step: usize) -> Option<Cause> {
-        let deadline = self.own_deadline(step).filter(|at| *at <= self.now).and(self.spec(step.into()).deadline)?;
+        let deadline = self.own_deadline(step).filter(|at| *at <= self.now()).and(self.spec(step.into()).deadline)?;
         Some(Cause::new(Reason::DeadlineExceeded, format!("its deadline of {deadline} passed")))
     }
 
-    /// Whether the step has a failure that is not excused. An item's counts at once, while others still run.
-    pub fn is_fatal(&self, step: usize) -> bool {
-        let (status, has_failed) = (&self.steps[step], |work: &StepStatus| work.phase == StepPhase::Failed);
+    /// Whether the step has a failure that `continueOnError` does not excuse. An item's failure counts at once, while
+    /// other items are still running.
+    pub fn has_fatal_failure(&self, step: usize) -> bool {
+        let status = &self.steps()[step];
+        let has_failed = |work: &StepStatus| work.phase == StepPhase::Failed;
         !self.spec(step.into()).continue_on_error && (has_failed(status) || status.work().iter().any(has_failed))
     }
 
     /// Of these steps, the one that was the first to fail without excuse.
-    pub fn first_fatal(&self, steps: std::ops::Range<usize>) -> Option<&StepStatus> {
-        let fatal = steps.filter(|step| self.is_fatal(*step)).map(|step| &self.steps[step]);
+    pub fn first_fatal_failure(&self, steps: std::ops::Range<usize>) -> Option<&StepStatus> {
+        let fatal = steps.filter(|step| self.has_fatal_failure(*step)).map(|step| &self.steps()[step]);
         fatal.min_by_key(|step| step.finished_at.unwrap_or(Timestamp::MAX))
     }
 
+    /// How `spec.steps` ends, if that is known by now.
     pub fn find_outcome(&self) -> Option<Phase> {
-        let steps = &self.steps[..self.plan.finally];
-        if self.first_fatal(0..steps.len()).is_some() {
+        let steps = &self.steps()[..self.plan().finally];
+        if self.first_fatal_failure(0..steps.len()).is_some() {
             Some(Phase::Failed)
-        } else if self.lack().is_none() && steps.iter().all(|step| step.phase.is_final()) {
+        } else if self.missing_template().is_none() && steps.iter().all(|step| step.phase.is_final()) {
             Some(Phase::Succeeded)
-        } else if self.execution.spec.cancel {
+        } else if self.execution().spec.cancel {
             Some(Phase::Cancelled)
         } else {
             self.is_past_deadline().then_some(Phase::Failed)
@@ -50,20 +54,20 @@ impl Graph<'_, '_> {
     }
 
     fn is_past_deadline(&self) -> bool {
-        self.execution.deadline_at().is_some_and(|deadline| deadline <= self.now)
+        self.execution().deadline_at().is_some_and(|deadline| deadline <= self.now())
     }
 
     /// Ends the steps that are left once the outcome is known. After a failure, calls and pods that are under way
     /// end by themselves, and their results are recorded; a cancel or a deadline stops those too.
     pub fn wind_down(&mut self) {
-        let cause = match (self.outcome, self.first_fatal(0..self.plan.finally)) {
+        let cause = match (self.outcome(), self.first_fatal_failure(0..self.plan().finally)) {
             (None | Some(Phase::Succeeded), _) => return,
             (Some(Phase::Cancelled), _) => Cause::new(Reason::ExecutionCancelled, "the Execution was cancelled"),
             (_, Some(failed)) => Cause::new(Reason::ExecutionFailed, format!("step {:?} failed", failed.name)),
             (_, None) => Cause::new(Reason::ExecutionFailed, "the Execution's deadline passed"),
         };
-        let stops_all = self.execution.spec.cancel || self.is_past_deadline();
-        let finally = self.plan.finally;
+        let stops_all = self.execution().spec.cancel || self.is_past_deadline();
+        let finally = self.plan().finally;
         for key in self.keys(|step| !step.phase.is_final()).into_iter().filter(|key| key.step < finally) {
             let step = &self[key];
             let is_under_way = match step.open_job() {
@@ -80,23 +84,19 @@ impl Graph<'_, '_> {
                 None => {}
             }
         }
-        (0..self.plan.finally).for_each(|step| self.sum_up_items(step, Some(&cause)));
+        (0..self.plan().finally).for_each(|step| self.sum_up_items(step, Some(&cause)));
     }
 
-    /// Ends a step or an item now; or, if it has a Job, once that has stopped.
+    /// Ends a step or an item now. If it has a tracked object, it ends once that has stopped.
     pub fn stop(&mut self, key: StepKey, cause: Cause) {
-        let now = self.now;
-        let step = &mut self[key];
-        match step.job.as_mut().filter(|job| job.ended_at.is_none()) {
-            Some(job) if job.stopped_at.is_some() => {}
-            Some(job) => {
-                (job.stopped_at, step.wake_at) = (Some(now), None);
-                step.enter(StepPhase::Running, Some(cause));
-            }
+        match self[key].open_job() {
+            Some(object) if object.stopped_at.is_some() => {}
+            Some(_) => self.edit(key).stop_object(cause),
             None => self.end_early(key, cause),
         }
     }
 
+    /// A step that is stopped for its own sake has failed. One that is stopped for the Execution's is cancelled.
     pub fn end_early(&mut self, key: StepKey, cause: Cause) {
         let is_others_doing = matches!(cause.reason, Reason::ExecutionFailed | Reason::ExecutionCancelled);
         self.end(key, if is_others_doing { StepPhase::Cancelled } else { StepPhase::Failed }, Some(cause));

@@ -1,164 +1,103 @@
-//! One drive of one Execution: from what is stored and what was observed, to the next status and the
-//! calls to make once it is written.
+//! One reconcile of one Execution, as a pure function: from what is stored and what was observed, to the next status
+//! and the calls to make.
 //!
-//! This file keeps the account: when to poll, what a poll costs, when to give up and when to resume.
-//! `graph` moves the steps, and `summary` says in the status where that leaves things.
+//! This file keeps the give-up budget: when to poll, what a poll costs, when to give up and when to resume. The steps
+//! themselves are in a [`Graph`]. `advance` walks it, and hands each step to its family in `wait`, `call` or `tracked`.
+//!
+//! Whether a call may go out depends on permits that other Executions compete for, and taking one is an effect. So
+//! when calls are due, `decide` pauses and returns them. The controller passes its answers to [`Decider::resume`].
 
+mod advance;
+mod attempt;
+mod blocked;
 mod call;
-
 mod graph;
 mod halt;
+mod inputs;
 mod items;
-mod tracked;
-#[path = "../steps/event.rs"]
-mod event;
+mod outputs;
 mod record;
 mod scope;
 mod summary;
 #[cfg(test)]
 mod tests;
+mod tracked;
+mod wait;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::BTreeMap, mem};
 
 use jiff::Timestamp;
-use serde_json::Value;
 
-pub use self::event::{Awaited, awaited};
-use self::graph::Graph;
-use super::{Callbacks, Cause, ErrorCode, InvalidSpec, JobObservation, Outcome, Plan, Request, sizes};
-use crate::api::{
-    BackoffConfig, CommonStatus, Duration, Execution, ExecutionStatus, GaveUp, Noop, Reason, Retry, Stage, StepKey,
-    StepPhase,
+use self::{advance::Sweep, graph::Graph};
+pub use self::{
+    inputs::{Admission, InFlightCall, Observed, PolicyView},
+    outputs::{Decision, DueCall, OutgoingCall, StepEvent},
+    wait::awaited,
 };
+use super::{Cause, InvalidSpec, Plan, sizes};
+use crate::api::{BackoffConfig, Execution, ExecutionStatus, GaveUp, Noop, Reason, Stage, StepKey};
 
-/// What this process knows beyond the stored object.
-pub struct Observed<'a> {
-    /// Its calls. A stored call that is not among them was cut off.
-    pub flights: HashMap<StepKey, InFlightCall<'a>>,
-    /// The steps' Jobs. One of which nothing sure is known is left out.
-    pub jobs: &'a HashMap<StepKey, JobObservation>,
-    pub callbacks: Option<&'a Arc<Callbacks>>,
-    /// Whether the poll lane has given this Execution its turn.
-    pub poll_turn: bool,
-    /// Whether a breaker that it waited on has closed, or a policy that it lacked has arrived.
-    pub is_released: bool,
-    /// The steps that a breaker has called to be its probe.
-    pub probes: Vec<StepKey>,
-    /// The StepPolicy of this name, if there is one.
-    pub policy: &'a dyn Fn(&str) -> Option<PolicyView>,
-    /// Whether a step's call may go out now. Asked only when that call is due.
-    pub admit: &'a mut dyn FnMut(StepKey, StepPhase) -> Admission,
+/// How far `decide` has come.
+pub enum Deciding<'a> {
+    Done(Box<Decision>),
+    /// It needs an [`Admission`] for each of [`Decider::due_calls`] before it can go on.
+    NeedsAdmission(Box<Decider<'a>>),
 }
 
-#[derive(Clone, Copy, Default)]
-pub struct PolicyView {
-    pub timeout: Option<Duration>,
-    pub retry: Option<Retry>,
-    pub is_circuit_open: bool,
+/// A decision in the making.
+pub struct Decider<'a> {
+    graph: Graph<'a>,
+    sweep: Sweep,
+    /// The next status. Its steps are in `graph` until the decision is complete.
+    status: ExecutionStatus,
+    config: BackoffConfig,
+    /// Whether a real event has asked for the blocked steps to be tried at once.
+    owes_a_try: bool,
+    stage: Option<Stage>,
+    gave_up: Option<GaveUp>,
 }
 
-/// A call that this process made.
-#[derive(Clone, Copy)]
-pub struct InFlightCall<'a> {
-    pub sent_at: Timestamp,
-    /// `None` while it is under way.
-    pub outcome: Option<&'a Outcome>,
-}
-
-#[derive(Clone, Debug)]
-pub enum Admission {
-    Go {
-        is_probe: bool,
-    },
-    /// Not yet; the Execution is woken when that changes.
-    Wait(Cause),
-    /// Perhaps never. No attempt is spent.
-    Blocked(Cause),
-    /// The attempt fails without being made.
-    Refused(Cause),
-}
-
-/// What happened to a step, for its policy and its metrics.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum StepEvent {
-    Retried(ErrorCode),
-    RetrySufficed,
-    RetryExhausted,
-    /// Whether a Job ended within its timeout.
-    InTime(bool),
-    /// Whether it succeeded.
-    JobEnded(bool),
-}
-
-/// A call to make.
-#[derive(Debug)]
-pub struct OutgoingCall {
-    pub key: StepKey,
-    pub effect: Effect,
-    /// As the step or its policy declares it.
-    pub timeout: Option<Duration>,
-}
-
-#[derive(Debug)]
-pub enum Effect {
-    Http(Box<Request>),
-    /// Creates this Job.
-    Job(Value),
-}
-
-#[derive(Debug)]
-pub struct Decision {
-    pub status: ExecutionStatus,
-    /// To be made only once `status` is stored.
-    pub calls: Vec<OutgoingCall>,
-    pub notes: Vec<(StepKey, StepEvent)>,
-    /// When the next timer of a step fires. The time of the next poll is in the budget.
-    pub wake_at: Option<Timestamp>,
-    pub stage: Stage,
-    pub gave_up: Option<GaveUp>,
-}
-
-pub fn decide(
-    plan: Result<&Plan, &InvalidSpec>,
-    execution: &Execution,
-    backoff_config: &BackoffConfig,
-    observed: Observed,
+/// Decides what an Execution does next. The same arguments and the same admissions always give the same decision.
+pub fn decide<'a>(
+    plan: Result<&'a Plan, &InvalidSpec>,
+    execution: &'a Execution,
+    config: &BackoffConfig,
+    observed: &'a Observed,
     now: Timestamp,
-) -> Decision {
+) -> Deciding<'a> {
     let mut status = execution.status.clone().unwrap_or_default();
-    let idle =
-        |status, stage| Decision { status, calls: Vec::new(), notes: Vec::new(), wake_at: None, stage, gave_up: None };
     if execution.has_ended() {
         // Tools read an object as in progress for as long as its status is behind its spec.
         status.standing.acknowledge_spec(&execution.metadata);
-        return idle(status, Stage::Waiting);
+        return Deciding::Done(Box::new(Decision::status_only(status, Stage::Waiting)));
     }
     let has_new_spec = status.standing.has_new_spec(&execution.metadata);
-    let plan = match check(plan, execution, has_new_spec || status.steps.is_empty()) {
+    let plan = match check_spec(plan, execution, has_new_spec || status.steps.is_empty()) {
         Ok(plan) => plan,
         Err(cause) => {
             summary::refuse(execution, &mut status, cause, now);
-            return idle(status, Stage::Applied);
+            return Deciding::Done(Box::new(Decision::status_only(status, Stage::Applied)));
         }
     };
-    let graph = Graph::new(plan, execution, std::mem::take(&mut status.steps), has_new_spec, observed, now);
-    let mut drive = Drive { graph, standing: &mut status.standing, backoff_config, now, stage: None, gave_up: None };
-    drive.run(execution);
-
-    let Drive { graph, stage, gave_up, .. } = drive;
-    summary::summarise(&mut status, &graph, gave_up);
-    let (wake_at, calls, notes) = (graph.next_timer(), graph.calls, graph.notes);
-    status.steps = graph.steps;
-    let stage = stage.unwrap_or(match status.standing.budget.next_poll_at() {
-        _ if status.standing.is_tombstoned() => Stage::TombstoneSkip,
-        Some(_) => Stage::BackoffSkip,
-        None => Stage::Waiting,
+    let mut decider = Box::new(Decider {
+        graph: Graph::new(plan, execution, mem::take(&mut status.steps), observed, now),
+        sweep: Sweep::new(has_new_spec),
+        status,
+        config: *config,
+        owes_a_try: false,
+        stage: None,
+        gave_up: None,
     });
-    Decision { status, calls, notes, wake_at, stage, gave_up }
+    decider.take_in_observations();
+    decider.run()
 }
 
-fn check<'p>(plan: Result<&'p Plan, &InvalidSpec>, execution: &Execution, has_grown: bool) -> Result<&'p Plan, Cause> {
-    if has_grown {
+fn check_spec<'p>(
+    plan: Result<&'p Plan, &InvalidSpec>,
+    execution: &Execution,
+    may_have_grown: bool,
+) -> Result<&'p Plan, Cause> {
+    if may_have_grown {
         sizes::check_bytes(sizes::spec_bytes(execution))
             .map_err(|error| Cause::new(Reason::SpecTooLarge, error.to_string()))?;
     }
@@ -166,97 +105,137 @@ fn check<'p>(plan: Result<&'p Plan, &InvalidSpec>, execution: &Execution, has_gr
     plan.map_err(|invalid| Cause::new(Reason::InvalidSpec, format!("{}{invalid}", place.unwrap_or_default())))
 }
 
-struct Drive<'a, 'o, 's> {
-    graph: Graph<'a, 'o>,
-    standing: &'s mut CommonStatus,
-    backoff_config: &'a BackoffConfig,
-    now: Timestamp,
-    stage: Option<Stage>,
-    gave_up: Option<GaveUp>,
-}
+impl<'a> Decider<'a> {
+    /// The calls that wait for an [`Admission`], in the order in which they should be admitted.
+    pub fn due_calls(&self) -> &[DueCall] {
+        self.sweep.due_calls()
+    }
 
-impl Drive<'_, '_, '_> {
-    fn run(&mut self, execution: &Execution) {
-        let meta = &execution.metadata;
-        let requested = self.standing.has_new_request(meta);
-        let Observed { is_released, poll_turn, .. } = self.graph.observed;
-        let resumed = (requested || is_released || self.standing.has_new_spec(meta)) && self.resume();
+    /// Goes on deciding, given an answer for each of [`Self::due_calls`].
+    pub fn resume(mut self: Box<Self>, admissions: BTreeMap<StepKey, Admission>) -> Deciding<'a> {
+        self.sweep.answer(admissions);
+        self.run()
+    }
+
+    /// Records what has happened since the last reconcile, and begins a poll if one is due.
+    fn take_in_observations(&mut self) {
+        let execution = self.graph.execution();
+        let observed = self.graph.observed();
+        let now = self.graph.now();
+        let is_requested = self.status.standing.has_new_request(&execution.metadata);
+        let has_real_event =
+            is_requested || observed.is_released || self.status.standing.has_new_spec(&execution.metadata);
+        let was_tombstoned = has_real_event && self.drop_tombstone();
+        self.owes_a_try = is_requested || was_tombstoned;
 
         self.graph.record_calls();
-        self.graph.follow_jobs();
-        if self.graph.has_real_event {
-            self.resume();
+        self.graph.follow_tracked_objects();
+        if self.graph.saw_real_event() {
+            self.drop_tombstone();
         }
         if execution.is_suspended() {
-            self.advance();
-            return self.standing.acknowledge_spec(meta);
-        }
-        self.graph.try_parked_steps(is_released);
-        if let Some(sent_at) = self.graph.cut_off.filter(|_| !self.standing.is_tombstoned()) {
-            self.standing.budget.begin_poll(sent_at);
-        }
-        if poll_turn && self.standing.budget.poll_is_due(self.now) {
-            self.standing.budget.begin_poll(self.now);
-            self.graph.try_blocked_steps();
-        }
-        self.advance();
-        if self.gave_up.is_some() {
-            // A real event that raced the give-up stays unacknowledged. So it cannot hold off the
-            // tombstone, and it is not lost either: the next drive finds it and resumes.
             return;
         }
-
-        self.standing.acknowledge_spec(meta);
-        // A try that is under way began before the request did, so it cannot answer it.
-        if (requested || resumed) && !self.graph.is_trying() {
-            self.standing.acknowledge_request(meta);
+        self.graph.try_parked_steps();
+        let common = &mut self.status.standing;
+        if let Some(sent_at) = self.graph.cut_off_at().filter(|_| !common.is_tombstoned()) {
+            common.budget.begin_poll(sent_at);
+        }
+        if observed.poll_turn && common.budget.poll_is_due(now) {
+            common.budget.begin_poll(now);
             self.graph.try_blocked_steps();
-            self.advance();
         }
     }
 
-    /// Moves the steps as far as they go, and brings the budget up to date.
-    fn advance(&mut self) {
-        if self.graph.advance() {
-            self.standing.budget.progress();
-            if !self.graph.is_still_blocked() {
-                self.standing.budget.stop_polling();
+    /// Sweeps over the steps once, or twice if a real event has the blocked steps tried again.
+    fn run(mut self: Box<Self>) -> Deciding<'a> {
+        loop {
+            self.sweep.advance(&mut self.graph);
+            if !self.due_calls().is_empty() {
+                return Deciding::NeedsAdmission(self);
             }
-            self.resume();
+            self.update_budget();
+            if !self.answer_real_event() {
+                return Deciding::Done(Box::new(self.finish()));
+            }
+            self.sweep = Sweep::new(false);
+        }
+    }
+
+    /// Brings the budget up to date with where the sweep has left the steps.
+    fn update_budget(&mut self) {
+        if self.graph.take_progress() {
+            self.status.standing.budget.progress();
+            if !self.graph.is_still_blocked() {
+                self.status.standing.budget.stop_polling();
+            }
+            self.drop_tombstone();
             self.stage.get_or_insert(Stage::Applied);
         }
         if !self.graph.is_blocked() {
-            self.resume();
+            self.drop_tombstone();
         }
-        if self.standing.is_tombstoned() {
+        if self.status.standing.is_tombstoned() {
             return;
         }
-        let budget = &mut self.standing.budget;
-        if self.graph.execution.is_suspended() {
+        let now = self.graph.now();
+        let budget = &mut self.status.standing.budget;
+        if self.graph.execution().is_suspended() {
             budget.suspend();
         } else if !self.graph.is_blocked() {
             budget.stop_polling();
         } else if self.graph.is_trying() && budget.next_poll_at().is_none() {
-            // One poll at a time, and the wait runs from its end.
-            budget.stall(self.now);
+            // One poll runs at a time, and the next wait begins when it ends.
+            budget.stall(now);
         } else if budget.is_polling() {
-            let noop = match self.graph.cut_off {
-                _ if self.graph.must_go_on() => Noop::Overlapped,
+            let noop = match self.graph.cut_off_at() {
+                _ if self.graph.puts_off_giving_up() => Noop::Overlapped,
                 Some(_) => Noop::CutOff,
                 None => Noop::Tried,
             };
-            self.gave_up = budget.spend_noop(self.backoff_config, self.now, noop);
+            self.gave_up = budget.spend_noop(&self.config, now, noop);
             self.stage = Some(Stage::Noop);
         } else {
-            budget.schedule_poll(self.backoff_config, self.now);
+            budget.schedule_poll(&self.config, now);
         }
     }
 
-    fn resume(&mut self) -> bool {
-        let resumed = self.standing.resume(self.now);
-        if resumed {
+    /// Acknowledges a new spec or request. Returns true if that has made the blocked steps due.
+    fn answer_real_event(&mut self) -> bool {
+        if self.gave_up.is_some() {
+            // A real event that raced the give-up stays unacknowledged. So it cannot hold off the tombstone, and it is
+            // not lost either: the next reconcile finds it and resumes.
+            return false;
+        }
+        let execution = self.graph.execution();
+        self.status.standing.acknowledge_spec(&execution.metadata);
+        // A try that is under way began before the request did, so it cannot answer the request.
+        if !mem::take(&mut self.owes_a_try) || execution.is_suspended() || self.graph.is_trying() {
+            return false;
+        }
+        self.status.standing.acknowledge_request(&execution.metadata);
+        self.graph.try_blocked_steps();
+        true
+    }
+
+    /// Returns whether there was a tombstone.
+    fn drop_tombstone(&mut self) -> bool {
+        let was_tombstoned = self.status.standing.resume(self.graph.now());
+        if was_tombstoned {
             self.stage = Some(Stage::Resumed);
         }
-        resumed
+        was_tombstoned
+    }
+
+    fn finish(self) -> Decision {
+        let Self { graph, mut status, stage, gave_up, .. } = self;
+        summary::summarise(&mut status, &graph, gave_up);
+        let stage = stage.unwrap_or(match status.standing.budget.next_poll_at() {
+            _ if status.standing.is_tombstoned() => Stage::TombstoneSkip,
+            Some(_) => Stage::BackoffSkip,
+            None => Stage::Waiting,
+        });
+        let wake_at = graph.next_timer();
+        graph.complete(Decision { wake_at, gave_up, ..Decision::status_only(status, stage) })
     }
 }

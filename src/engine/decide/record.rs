@@ -1,144 +1,165 @@
-//! What is recorded when an attempt ends, or its call is cut off.
+//! What is recorded when an attempt ends, or when a crash has cut its call off. The retry rules are here.
 
 use jiff::Timestamp;
 
-use super::{StepEvent, graph::Graph};
+use super::{StepEvent, attempt::Attempt, graph::Graph};
 use crate::{
-    api::{Call, Exhausted, Reason, StepKey, StepPhase},
+    api::{Exhausted, Reason, Retry, StepKey, StepPhase},
     engine::{
-        Cause, Outcome,
-        outcome::{Transient, Verdict},
+        Cause, ErrorCode, Outcome,
+        outcome::{RetryableFailure, Verdict},
         retry,
+        steps::Family,
     },
 };
 
-impl Transient {
-    /// Until when the endpoint wants no call.
-    fn asked_for(&self, now: Timestamp) -> Option<Timestamp> {
-        retry::retry_after(self.retry_after.as_ref()?, now).filter(|at| *at > now)
-    }
-}
-
-impl Graph<'_, '_> {
+impl Graph<'_> {
     /// Records each stored call that is no longer under way.
     pub fn record_calls(&mut self) {
         for key in self.keys(|step| step.in_flight_since().is_some()) {
-            let sent_at = self[key].in_flight_since();
-            let flight = self.observed.flights.get(&key).filter(|flight| Some(flight.sent_at) == sent_at);
-            let recorded = match flight.map(|flight| flight.outcome) {
+            let Attempt::InFlight { sent_at, is_probe, .. } = self.attempt(key) else { continue };
+            let call = self.observed().calls.get(&key).filter(|call| call.sent_at == sent_at);
+            let recorded = match call.map(|call| call.outcome.as_deref()) {
                 Some(None) => continue,
-                Some(Some(Outcome::Created)) => self.record_verdict(key, Verdict::Launched, false),
-                // All that matters now is whether its Job exists, and the cluster shows that.
+                Some(Some(outcome @ Outcome::Created)) => self.record_outcome(key, outcome, is_probe),
+                // The object is being stopped. All that matters now is whether it exists, and the cluster shows that.
                 _ if self[key].open_job().is_some_and(|job| job.stopped_at.is_some()) => {
-                    self[key].call = None;
+                    self.edit(key).call_ended();
                     continue;
                 }
-                Some(Some(outcome)) => self.record_outcome(key, outcome),
-                None => self.record_interruption(key),
+                Some(Some(outcome)) => self.record_outcome(key, outcome, is_probe),
+                None => self.record_interruption(key, sent_at),
             };
             self.fail_on(key, recorded);
         }
     }
 
-    fn record_outcome(&mut self, key: StepKey, outcome: &Outcome) -> Result<(), Cause> {
-        let verdict = outcome.judge(self.action(key).http(), || self.scope(key));
-        let is_probe = self[key].call.is_some_and(|call| call.probe);
-        self.has_real_event |= is_probe && outcome.is_healthy() == Some(true);
+    fn record_outcome(&mut self, key: StepKey, outcome: &Outcome, is_probe: bool) -> Result<(), Cause> {
+        if is_probe && outcome.is_healthy() == Some(true) {
+            self.note_real_event();
+        }
+        let verdict = match (outcome, self.family(key)) {
+            (Outcome::Answered(answer), Family::Call(call)) => {
+                self.scope(key).and_then(|scope| call.judge(answer, scope)).unwrap_or_else(Verdict::Failed)
+            }
+            (Outcome::Answered(_) | Outcome::Created, _) => {
+                self.record_creation(key);
+                return Ok(());
+            }
+            (Outcome::TimedOut(message), _) => Verdict::retryable(Reason::TimedOut, message, ErrorCode::Timeout),
+            (Outcome::Unanswered(message), _) => Verdict::retryable(Reason::CallFailed, message, ErrorCode::Connection),
+            (Outcome::NotSent(cause), _) => Verdict::NotSent(cause.clone()),
+            (Outcome::PermanentError(cause), _) => Verdict::Failed(cause.clone()),
+        };
         self.record_verdict(key, verdict, is_probe)
     }
 
     pub fn record_verdict(&mut self, key: StepKey, verdict: Verdict, is_probe: bool) -> Result<(), Cause> {
-        let is_within_retry = self.rules(key).retry.is_some_and(|retry| self[key].attempts <= retry.attempts());
+        let is_within_retry = self.call_settings(key).retry.is_some_and(|retry| self[key].attempts <= retry.attempts());
         if matches!(verdict, Verdict::Done(_) | Verdict::Failed(_)) && is_within_retry {
-            self.notes.push((key, StepEvent::RetrySufficed));
+            self.note(key, StepEvent::RetrySufficed);
         }
-        let is_http = self.action(key).http().is_some();
-        let (now, step) = (self.now, &mut self[key]);
-        let call = step.call.take().unwrap_or_default();
+        let now = self.now();
+        // A creation that failed may have been stored all the same, so the next try must use the same name.
+        let may_have_had_effect = matches!(self.family(key), Family::Tracked(_));
+        let mut step = self.edit(key);
         match verdict {
-            Verdict::Done(output) => return self.finish(key, output),
-            Verdict::Launched => self.record_launch(key),
+            Verdict::Done(output) => return self.finish(key, &output),
             Verdict::Failed(cause) => return Err(cause),
-            Verdict::Transient(cause, transient) if is_probe => {
-                step.retry_after = transient.asked_for(now);
-                (step.attempts, step.failed_probes) =
-                    (step.attempts.saturating_sub(1), step.failed_probes.saturating_add(1));
-                step.enter(StepPhase::Blocked, Some(cause.of_probe()));
-            }
-            Verdict::Transient(cause, transient) => return self.record_failure(key, cause, transient),
-            Verdict::Blocked(cause) => step.enter(StepPhase::Blocked, Some(cause)),
             Verdict::NotSent(cause) => {
-                // The step is where it was before: the same call is still owed, or no attempt was made.
-                match call.interruptions {
-                    0 if is_http => step.attempts = step.attempts.saturating_sub(1),
-                    _ => step.call = Some(Call { sent_at: None, ..call }),
-                }
-                step.enter(StepPhase::Blocked, Some(cause));
+                step.not_sent(may_have_had_effect);
+                step.block(cause, None);
+            }
+            Verdict::Blocked(cause) => {
+                step.call_ended();
+                step.block(cause, None);
+            }
+            Verdict::Retryable(failure) if is_probe => {
+                let retry_after = retry_after(&failure, now);
+                step.call_ended();
+                step.probe_failed();
+                step.block(failure.cause.of_probe(), retry_after);
+            }
+            Verdict::Retryable(failure) => {
+                step.call_ended();
+                return self.record_failure(key, failure);
             }
         }
         Ok(())
     }
 
-    /// An attempt failed in a way that may pass: the step waits for the next, is blocked, or fails.
-    pub fn record_failure(&mut self, key: StepKey, cause: Cause, transient: Transient) -> Result<(), Cause> {
-        let (rules, now, attempts) = (self.rules(key), self.now, self[key].attempts);
-        let asked_for = transient.asked_for(now);
-        self[key].last_error = Some(transient.code.to_string());
-        let reason = match rules.retry {
-            None if !self.action(key).has_until() => return Err(cause),
+    /// An attempt failed in a way that may pass. The step backs off before the next one, is blocked, or fails.
+    pub fn record_failure(&mut self, key: StepKey, failure: RetryableFailure) -> Result<(), Cause> {
+        let settings = self.call_settings(key);
+        let retry_after = retry_after(&failure, self.now());
+        let cause = failure.cause;
+        self.edit(key).attempt_failed(failure.code);
+        let reason = match settings.retry {
+            None if !self.family(key).is_polled() => return Err(cause),
             None if cause.reason == Reason::TimedOut => Reason::CallFailed,
             None => cause.reason,
-            Some(retry) => {
-                let due = retry::delay(&retry, attempts, &self.identity(key)).after(now).max(asked_for.unwrap_or(now));
-                let (limit, is_in_time) = (retry.attempts(), self.deadline(key).is_none_or(|deadline| due < deadline));
-                if attempts < limit && is_in_time {
-                    let message =
-                        format!("attempt {} of {limit} is due at {due:.0}, because {}", attempts + 1, cause.message);
-                    self[key].wake_at = Some(due);
-                    self[key].enter(StepPhase::Waiting, Some(Cause::new(Reason::Retrying, message)));
-                    return Ok(());
-                }
-                if attempts == limit || self[key].phase != StepPhase::Blocked {
-                    self.notes.push((key, StepEvent::RetryExhausted));
-                }
-                if retry.exhausted != Some(Exhausted::Block) {
-                    let why = if attempts < limit { " that the deadline has time for" } else { "" };
-                    return Err(Cause::new(
-                        cause.reason,
-                        format!("attempt {attempts} was the last{why}: {}", cause.message),
-                    ));
-                }
-                Reason::RetriesExhausted
-            }
+            Some(retry) if self.back_off(key, &retry, &cause, retry_after) => return Ok(()),
+            Some(retry) => self.exhaust(key, &retry, &cause)?,
         };
-        self[key].retry_after = asked_for;
         // If the breaker has opened meanwhile, this step too is one that its closing must wake.
-        let reason = if rules.is_circuit_open { Reason::CircuitOpen } else { reason };
-        self[key].enter(StepPhase::Blocked, Some(Cause::new(reason, cause.message)));
+        let reason = if settings.is_circuit_open { Reason::CircuitOpen } else { reason };
+        self.edit(key).block(Cause::new(reason, cause.message), retry_after);
         Ok(())
     }
 
-    fn record_interruption(&mut self, key: StepKey) -> Result<(), Cause> {
-        if self.action(key).http().is_some_and(|http| !http.resend) {
+    /// Schedules the next attempt. Returns false if none is left, or the deadline has no time for one.
+    fn back_off(&mut self, key: StepKey, retry: &Retry, cause: &Cause, retry_after: Option<Timestamp>) -> bool {
+        let attempts = self[key].attempts;
+        let limit = retry.attempts();
+        let by_backoff = retry::delay(retry, attempts, &self.step_id(key)).after(self.now());
+        let due = retry_after.map_or(by_backoff, |at| at.max(by_backoff));
+        if attempts >= limit || self.deadline(key).is_some_and(|deadline| deadline <= due) {
+            return false;
+        }
+        let message = format!("attempt {} of {limit} is due at {due:.0}, because {}", attempts + 1, cause.message);
+        let mut step = self.edit(key);
+        step.schedule(Some(due));
+        step.show(StepPhase::Waiting, Some(Cause::new(Reason::Retrying, message)));
+        true
+    }
+
+    /// The last attempt has failed. Returns the reason for which the step is blocked, or the cause that fails it.
+    fn exhaust(&mut self, key: StepKey, retry: &Retry, cause: &Cause) -> Result<Reason, Cause> {
+        let attempts = self[key].attempts;
+        if attempts == retry.attempts() || self[key].phase != StepPhase::Blocked {
+            self.note(key, StepEvent::RetryExhausted);
+        }
+        if retry.exhausted == Some(Exhausted::Block) {
+            return Ok(Reason::RetriesExhausted);
+        }
+        let why = if attempts < retry.attempts() { " that the deadline has time for" } else { "" };
+        Err(Cause::new(cause.reason, format!("attempt {attempts} was the last{why}: {}", cause.message)))
+    }
+
+    fn record_interruption(&mut self, key: StepKey, sent_at: Timestamp) -> Result<(), Cause> {
+        if !self.spec(key).may_resend() {
             let message =
                 "the operator stopped during the call, which may or may not have arrived, and http.resend is false";
             return Err(Cause::new(Reason::Interrupted, message));
         }
-        let (now, step) = (self.now, &mut self[key]);
-        let (sent_at, interruptions) =
-            (step.in_flight_since(), step.call.unwrap_or_default().interruptions.saturating_add(1));
-        step.call = Some(Call { interruptions, ..Call::default() });
-        match step.phase {
-            // The poll that it belonged to has ended without progress. The next one resends it.
-            StepPhase::Blocked => self.cut_off = sent_at,
-            _ if interruptions == 1 => step.wake_at = Some(now),
-            // The call itself may be what crashes us, so from here on each resend is paid for.
-            _ => {
-                let message = "the operator stopped during the call, and again while resending it";
-                step.enter(StepPhase::Blocked, Some(Cause::new(Reason::Interrupted, message)));
-                self.cut_off = sent_at;
-            }
+        let now = self.now();
+        self.edit(key).interrupt();
+        if self[key].phase == StepPhase::Blocked {
+            // The poll that the call belonged to has ended without progress. The next poll resends it.
+            self.note_cut_off(sent_at);
+        } else if self.attempt(key).interruptions() == 1 {
+            self.edit(key).schedule(Some(now));
+        } else {
+            // The call itself may be what crashes the operator, so from here on each resend costs a no-op.
+            let message = "the operator stopped during the call, and again while resending it";
+            self.edit(key).block(Cause::new(Reason::Interrupted, message), None);
+            self.note_cut_off(sent_at);
         }
         Ok(())
     }
+}
+
+/// Until when the endpoint wants no call, if that time is still to come.
+fn retry_after(failure: &RetryableFailure, now: Timestamp) -> Option<Timestamp> {
+    retry::retry_after(failure.retry_after.as_ref()?, now).filter(|at| *at > now)
 }

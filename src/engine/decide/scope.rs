@@ -6,62 +6,56 @@ use serde_json::{Map, Value, json};
 use super::graph::Graph;
 use crate::{
     api::{StepKey, marks},
-    engine::{Cause, expr::Scope, plan::Reads},
+    engine::{Cause, callback::CallbackError, expr::Scope, plan::StepReads},
 };
 
-impl Graph<'_, '_> {
-    /// For `when` and `forEach.items`.
-    pub fn gate_scope(&self, step: usize) -> Scope {
-        self.scope_for(&self.plan.steps[step].gate_reads)
+impl Graph<'_> {
+    /// The scope of `when` and `forEach.items`, which are evaluated as the step starts.
+    pub fn start_scope(&self, step: usize) -> Scope {
+        self.scope_for(&self.plan().steps[step].start_reads)
     }
 
-    /// For the other expressions of a step or an item.
+    /// The scope of the other expressions of a step or an item.
     pub fn scope(&self, key: StepKey) -> Result<Scope, Cause> {
-        let reads = &self.plan.steps[key.step].work_reads;
+        let reads = &self.plan().steps[key.step].work_reads;
         let mut scope = self.scope_for(reads);
         if let Some(index) = key.item {
             scope.bind("index", &index.into());
             if reads.item {
-                scope.bind("item", self.list(key.step)?.get(index).unwrap_or(&Value::Null));
+                scope.bind("item", self.item_list(key.step)?.get(index).unwrap_or(&Value::Null));
             }
         }
         Ok(scope)
     }
 
-    /// The items of a step. All that they follow from has ended, so they are the same at each drive.
-    pub fn list(&self, step: usize) -> Result<&[Value], Cause> {
-        let items = self.plan.steps[step].items.as_ref();
-        let evaluate = || items.map_or(Ok(Vec::new()), |items| Ok(self.gate_scope(step).list(items)?));
-        self.lists[step].get_or_init(evaluate).as_deref().map_err(Cause::clone)
-    }
-
-    fn scope_for(&self, reads: &Reads) -> Scope {
-        let (mut scope, meta) = (Scope::new(), &self.execution.metadata);
+    fn scope_for(&self, reads: &StepReads) -> Scope {
+        let mut scope = Scope::new();
+        let meta = &self.execution().metadata;
         if reads.params {
-            scope.bind("params", &Value::Object(self.execution.params()));
+            scope.bind("params", &Value::Object(self.execution().params()));
         }
-        let steps = reads.steps.iter().map(|step| &self.steps[*step]);
+        let steps = reads.steps.iter().map(|step| &self.steps()[*step]);
         let steps: Map<_, _> =
             steps.map(|step| (step.name.clone(), json!({"phase": step.phase, "output": step.output}))).collect();
         scope.bind("steps", &Value::Object(steps));
 
-        let scheduled_at = self.execution.annotations().get(marks::SCHEDULED_AT);
+        let scheduled_at = self.execution().annotations().get(marks::SCHEDULED_AT);
         let execution = json!({
             "name": meta.name,
             "namespace": meta.namespace,
             "uid": meta.uid,
             "createdAt": meta.creation_timestamp,
             "scheduledAt": scheduled_at.map_or_else(|| json!(meta.creation_timestamp), |at| json!(at)),
-            "outcome": self.outcome,
+            "outcome": self.outcome(),
         });
         scope.bind("execution", &execution);
 
-        let callbacks = self.observed.callbacks.cloned();
+        let callbacks = self.observed().callbacks.clone();
         let [namespace, name, uid] =
             [&meta.namespace, &meta.name, &meta.uid].map(|part| part.clone().unwrap_or_default());
         scope.define("callbackUrl", move |type_| match &callbacks {
             Some(callbacks) => callbacks.url(&namespace, &name, &uid, type_),
-            None => Err("the operator must be started with --public-url".to_owned()),
+            None => Err(CallbackError::NoPublicUrl),
         });
         scope
     }

@@ -2,48 +2,51 @@
 
 use jiff::Timestamp;
 
-use super::graph::Graph;
+use super::{attempt::StepEditor, graph::Graph};
 use crate::{
     api::{Execution, ExecutionStatus, GaveUp, Health, Phase, Reason, StepPhase, StepStatus},
     engine::Cause,
 };
 
+/// Fills in every field of `status` that is derived from its steps, and writes the tombstone if the budget has run out.
 pub fn summarise(status: &mut ExecutionStatus, graph: &Graph, gave_up: Option<GaveUp>) {
     let is_done = |(index, step): &(usize, &StepStatus)| match step.phase {
-        StepPhase::Failed => !graph.is_fatal(*index),
+        StepPhase::Failed => !graph.has_fatal_failure(*index),
         phase => matches!(phase, StepPhase::Succeeded | StepPhase::Skipped),
     };
-    if !graph.steps.is_empty() {
-        status.done = format!("{}/{}", graph.steps.iter().enumerate().filter(is_done).count(), graph.steps.len());
+    if !graph.steps().is_empty() {
+        status.done = format!("{}/{}", graph.steps().iter().enumerate().filter(is_done).count(), graph.steps().len());
     }
-    let has_ended = graph.outcome.is_some() && graph.steps.iter().all(|step| step.phase.is_final());
+    let has_ended = graph.outcome().is_some() && graph.steps().iter().all(|step| step.phase.is_final());
     let (mut phase, about, cause) = if has_ended { ending(graph) } else { under_way(graph) };
     if let (Some(gave_up), Some(cause)) = (gave_up, &cause) {
-        status.standing.tombstone(gave_up, &cause.message, graph.now);
+        status.standing.tombstone(gave_up, &cause.message, graph.now());
     }
     if phase == Phase::Blocked && status.standing.is_tombstoned() {
         phase = Phase::Tombstoned;
     }
-    (status.outcome, status.step) = (graph.outcome, about.map(|step| step.name.clone()));
-    conclude(status, phase, cause, graph.now);
+    status.outcome = graph.outcome();
+    status.step = about.map(|step| step.name.clone());
+    conclude(status, phase, cause, graph.now());
 }
 
 /// A phase, the step that it is about, and its cause.
 type Summary<'s> = (Phase, Option<&'s StepStatus>, Option<Cause>);
 
-fn cause_of(step: &StepStatus) -> Option<Cause> {
+/// A step's cause, with the step's name in its message.
+fn named_cause(step: &StepStatus) -> Option<Cause> {
     Some(Cause::new(step.reason?, format!("step {:?}: {}", step.name, step.message)))
 }
 
 fn under_way<'s>(graph: &'s Graph) -> Summary<'s> {
-    if graph.execution.is_suspended() {
+    if graph.execution().is_suspended() {
         return (Phase::Suspended, None, None);
     }
-    if let Some(name) = graph.lack() {
+    if let Some(name) = graph.missing_template() {
         let message = format!("ExecutionTemplate {name:?} does not exist in this namespace");
         return (Phase::Blocked, None, Some(Cause::new(Reason::TemplateMissing, message)));
     }
-    let first = |(own, phase)| Some((phase, graph.steps.iter().find(|step| step.phase == own)?));
+    let first = |(own, phase)| Some((phase, graph.steps().iter().find(|step| step.phase == own)?));
     let phases = [
         (StepPhase::Blocked, Phase::Blocked),
         (StepPhase::Running, Phase::Running),
@@ -52,18 +55,20 @@ fn under_way<'s>(graph: &'s Graph) -> Summary<'s> {
     phases
         .into_iter()
         .find_map(first)
-        .map_or((Phase::Waiting, None, None), |(phase, step)| (phase, Some(step), cause_of(step)))
+        .map_or((Phase::Waiting, None, None), |(phase, step)| (phase, Some(step), named_cause(step)))
 }
 
 fn ending<'s>(graph: &'s Graph) -> Summary<'s> {
-    let (phase, about, cause) = match (graph.outcome, graph.first_fatal(0..graph.plan.finally)) {
-        (Some(Phase::Failed), Some(step)) => (Phase::Failed, Some(step), cause_of(step)),
+    let (phase, about, cause) = match (graph.outcome(), graph.first_fatal_failure(0..graph.plan().finally)) {
+        (Some(Phase::Failed), Some(step)) => (Phase::Failed, Some(step), named_cause(step)),
         (Some(Phase::Failed), None) => {
             (Phase::Failed, None, Some(Cause::new(Reason::DeadlineExceeded, "the Execution's deadline passed")))
         }
         (outcome, _) => (outcome.unwrap_or(Phase::Succeeded), None, None),
     };
-    let Some(failed) = graph.first_fatal(graph.plan.finally..graph.steps.len()) else { return (phase, about, cause) };
+    let Some(failed) = graph.first_fatal_failure(graph.plan().finally..graph.steps().len()) else {
+        return (phase, about, cause);
+    };
     let before = cause.map(|cause| format!(". Before it, {}", cause.message)).unwrap_or_default();
     let message = format!("step {:?}: {}{before}", failed.name, failed.message);
     (Phase::Failed, Some(failed), Some(Cause::new(Reason::FinallyFailed, message)))
@@ -73,11 +78,13 @@ fn ending<'s>(graph: &'s Graph) -> Summary<'s> {
 /// most room when its spec is too large.
 pub fn refuse(execution: &Execution, status: &mut ExecutionStatus, cause: Cause, now: Timestamp) {
     for step in status.steps.iter_mut().filter(|step| !step.phase.is_final()) {
-        step.end(StepPhase::Cancelled, Some(Cause::new(Reason::ExecutionFailed, "the spec was refused")), now);
+        let refused = Cause::new(Reason::ExecutionFailed, "the spec was refused");
+        StepEditor::new(step, now).end(StepPhase::Cancelled, Some(refused));
         step.for_each.iter_mut().for_each(|items| items.items.retain(|item| item.phase.is_final()));
     }
     status.template.take_if(|_| status.steps.is_empty());
-    (status.step, status.outcome) = (None, Some(Phase::Failed));
+    status.step = None;
+    status.outcome = Some(Phase::Failed);
     status.standing.acknowledge_spec(&execution.metadata);
     status.standing.resume(now);
     status.standing.budget.progress();

@@ -29,25 +29,30 @@ const ALLOWANCE: usize = 32 << 20;
 /// What a value weighs beyond its text, and what evaluating one node of an expression is taken to cost.
 const NODE: usize = 32;
 
+/// The value that a metering function passes through, or the error that ends the evaluation.
 type Charged<'c, 'v> = Result<CowVal<'c, 'v>, ExecutionError>;
-type Function = Box<dyn for<'c, 'v> Fn(&mut FunctionContext<'c, 'v>) -> Charged<'c, 'v> + Send + Sync>;
-type Charge = for<'c, 'v> fn(&mut Account, CowVal<'c, 'v>, usize) -> CowVal<'c, 'v>;
+/// A function in the form that the `cel` crate takes.
+type CelFunction = Box<dyn for<'c, 'v> Fn(&mut FunctionContext<'c, 'v>) -> Charged<'c, 'v> + Send + Sync>;
+/// Adds the cost of using a value to the account, and passes the value on.
+type Charge = for<'c, 'v> fn(&mut WorkAccount, CowVal<'c, 'v>, usize) -> CowVal<'c, 'v>;
 
+/// Counts the work of the expressions that are evaluated in one scope.
 #[derive(Default)]
-pub struct Meter(Mutex<Account>);
+pub struct WorkMeter(Mutex<WorkAccount>);
 
+/// What a [`WorkMeter`] has counted so far.
 #[derive(Default)]
-struct Account {
+struct WorkAccount {
     spent: usize,
     /// The lengths of values whose partner has not been evaluated yet.
     unpaired: HashMap<usize, usize>,
 }
 
-impl Meter {
+impl WorkMeter {
     pub fn install(context: &mut Context) -> Arc<Self> {
         let meter = Arc::new(Self::default());
         let charges: [(&str, Charge); 3] = [(WEIGH, weigh), (PAIR, pair), (RANGE, range)];
-        let mut add = |name, function: Function| {
+        let mut add = |name, function: CelFunction| {
             context.add_function(name, function).expect("no CEL function has a name that begins with @");
         };
         for (name, charge) in charges {
@@ -92,18 +97,18 @@ impl Meter {
     }
 }
 
-impl Account {
+impl WorkAccount {
     fn spend(&mut self, amount: usize, times: usize) {
         self.spent = self.spent.saturating_add(amount.saturating_mul(times));
     }
 }
 
-fn weigh<'c, 'v>(account: &mut Account, value: CowVal<'c, 'v>, times: usize) -> CowVal<'c, 'v> {
+fn weigh<'c, 'v>(account: &mut WorkAccount, value: CowVal<'c, 'v>, times: usize) -> CowVal<'c, 'v> {
     account.spend(weight(value.as_ref()), times);
     value
 }
 
-fn pair<'c, 'v>(account: &mut Account, value: CowVal<'c, 'v>, key: usize) -> CowVal<'c, 'v> {
+fn pair<'c, 'v>(account: &mut WorkAccount, value: CowVal<'c, 'v>, key: usize) -> CowVal<'c, 'v> {
     let own = length(value.as_ref());
     match account.unpaired.remove(&(key ^ 1)) {
         Some(other) => account.spend(own, other),
@@ -112,7 +117,7 @@ fn pair<'c, 'v>(account: &mut Account, value: CowVal<'c, 'v>, key: usize) -> Cow
     value
 }
 
-fn range<'c, 'v>(account: &mut Account, value: CowVal<'c, 'v>, nodes: usize) -> CowVal<'c, 'v> {
+fn range<'c, 'v>(account: &mut WorkAccount, value: CowVal<'c, 'v>, nodes: usize) -> CowVal<'c, 'v> {
     account.spend(weight(value.as_ref()), 1);
     account.spend(length(value.as_ref()), nodes * NODE);
     let Some(map) = value.downcast_ref::<CelMap>() else { return value };

@@ -15,10 +15,10 @@ use std::{
 use cel::{Context, Env, ExecutionError, IdedExpr, extensions};
 use serde_json::Value;
 
-use self::meter::Meter;
+use self::meter::WorkMeter;
 pub use self::template::{JsonTemplate, Template};
-use super::InvalidSpec;
-use crate::api::text;
+use super::{Cause, InvalidSpec};
+use crate::api::{Reason, text};
 
 const MAX_SOURCE_BYTES: usize = 4096;
 /// The parser recurses on each level, with large frames: a debug build takes over 128 KiB a level.
@@ -34,7 +34,7 @@ static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
 
 /// What an expression reads of its Execution.
 #[derive(Debug, Default, PartialEq)]
-pub struct Reads {
+pub struct ExprReads {
     /// The variables, such as `params`.
     pub variables: BTreeSet<String>,
     /// The steps named as `steps.NAME` or `steps["NAME"]`.
@@ -49,7 +49,7 @@ pub struct Expr {
     /// The path of the field that holds it.
     path: String,
     ast: IdedExpr,
-    pub reads: Reads,
+    pub reads: ExprReads,
 }
 
 /// An expression that gave no usable value.
@@ -62,7 +62,18 @@ pub struct EvalError {
     pub exhausted: bool,
 }
 
+impl From<EvalError> for Cause {
+    fn from(error: EvalError) -> Self {
+        Self::new(Reason::ExpressionFailed, error.to_string())
+    }
+}
+
 impl Expr {
+    /// Compiles `field` of the object at `path`, if it is set.
+    pub fn compile_optional(source: Option<&str>, path: &str, field: &str) -> Result<Option<Self>, InvalidSpec> {
+        source.map(|source| Self::compile(source, &format!("{path}.{field}"))).transpose()
+    }
+
     pub fn compile(source: &str, path: &str) -> Result<Self, InvalidSpec> {
         if source.len() > MAX_SOURCE_BYTES {
             return Err(InvalidSpec::new(path, "the expression is longer than 4 KiB; move data into params"));
@@ -81,7 +92,7 @@ impl Expr {
                 errors.errors.first().map(|error| format!(" at {}:{}: {}", error.pos.0, error.pos.1, error.msg));
             InvalidSpec::new(path, format!("the expression does not parse{}", first.unwrap_or_default()))
         })?;
-        let reads = rewrite::instrument(&mut ast).map_err(|problem| InvalidSpec::new(path, problem))?;
+        let reads = rewrite::instrument(&mut ast).map_err(|error| InvalidSpec::new(path, error.to_string()))?;
         Ok(Self { path: path.to_owned(), ast, reads })
     }
 
@@ -98,13 +109,13 @@ impl Expr {
 /// Variables for expressions, and one allowance of work that all those evaluated in it share.
 pub struct Scope {
     context: Context<'static, 'static>,
-    meter: Arc<Meter>,
+    meter: Arc<WorkMeter>,
 }
 
 impl Scope {
     pub fn new() -> Self {
         let mut context = Context::with_env(ENV.clone());
-        let meter = Meter::install(&mut context);
+        let meter = WorkMeter::install(&mut context);
         Self { context, meter }
     }
 
@@ -113,10 +124,10 @@ impl Scope {
     }
 
     /// Makes a function from a string to a string known.
-    pub fn define(
+    pub fn define<E: ToString>(
         &mut self,
         name: &'static str,
-        function: impl Fn(&str) -> Result<String, String> + Send + Sync + 'static,
+        function: impl Fn(&str) -> Result<String, E> + Send + Sync + 'static,
     ) {
         let call = move |text: Arc<String>| {
             function(&text).map(Arc::new).map_err(|problem| ExecutionError::function_error(name, problem))

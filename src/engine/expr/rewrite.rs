@@ -7,7 +7,7 @@ use cel::{
     common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValue, operators},
 };
 
-use super::{Reads, meter};
+use super::{ExprReads, meter};
 
 /// Names that CEL itself defines: types, and the namespaces of functions.
 const BUILT_IN: &[&str] = &[
@@ -29,24 +29,30 @@ const BUILT_IN: &[&str] = &[
     "strings",
 ];
 
-pub fn instrument(ast: &mut IdedExpr) -> Result<Reads, &'static str> {
-    let mut walk = Walk::default();
+/// The expression builds a protobuf message, which has no meaning here.
+#[derive(Debug, thiserror::Error)]
+#[error("messages cannot be built here; write a map")]
+pub struct MessageLiteral;
+
+pub fn instrument(ast: &mut IdedExpr) -> Result<ExprReads, MessageLiteral> {
+    let mut walk = Instrumenter::default();
     walk.visit(ast)?;
     // The result is copied into JSON, and perhaps from there into a request.
     wrap(ast, meter::WEIGH, 2);
     Ok(walk.reads)
 }
 
+/// The state of one walk over an expression.
 #[derive(Default)]
-struct Walk {
-    reads: Reads,
+struct Instrumenter {
+    reads: ExprReads,
     /// The variables of the macros that the walk is inside.
     bound: Vec<String>,
     nodes: usize,
 }
 
-impl Walk {
-    fn visit(&mut self, node: &mut IdedExpr) -> Result<(), &'static str> {
+impl Instrumenter {
+    fn visit(&mut self, node: &mut IdedExpr) -> Result<(), MessageLiteral> {
         self.nodes += 1;
         if let Some(step) = self.named_step(node) {
             self.reads.variables.insert("steps".to_owned());
@@ -75,7 +81,7 @@ impl Walk {
                 }
             }
             Expr::Comprehension(comprehension) => self.comprehension(comprehension)?,
-            Expr::Struct(_) | Expr::Unspecified => return Err("messages cannot be built here; write a map"),
+            Expr::Struct(_) | Expr::Unspecified => return Err(MessageLiteral),
         }
         Ok(())
     }
@@ -94,7 +100,7 @@ impl Walk {
     }
 
     /// A value that is read whole or copied.
-    fn copied(&mut self, node: &mut IdedExpr) -> Result<(), &'static str> {
+    fn copied(&mut self, node: &mut IdedExpr) -> Result<(), MessageLiteral> {
         self.visit(node)?;
         let is_paid_for = match &node.expr {
             // The interpreter has fast paths that look for a macro's accumulator and its list, unwrapped.
@@ -110,7 +116,7 @@ impl Walk {
         Ok(())
     }
 
-    fn call(&mut self, call: &mut CallExpr) -> Result<(), &'static str> {
+    fn call(&mut self, call: &mut CallExpr) -> Result<(), MessageLiteral> {
         if call.func_name == "matches" {
             call.func_name = meter::MATCHES.to_owned();
             call.args.splice(..0, call.target.take().map(|text| *text));
@@ -136,10 +142,11 @@ impl Walk {
         Ok(())
     }
 
-    fn comprehension(&mut self, comprehension: &mut ComprehensionExpr) -> Result<(), &'static str> {
+    fn comprehension(&mut self, comprehension: &mut ComprehensionExpr) -> Result<(), MessageLiteral> {
         self.visit(&mut comprehension.iter_range)?;
         self.visit(&mut comprehension.accu_init)?;
-        let (outer, nodes_before) = (self.bound.len(), self.nodes);
+        let outer = self.bound.len();
+        let nodes_before = self.nodes;
         self.bound.extend([comprehension.iter_var.clone(), comprehension.accu_var.clone()]);
         self.visit(&mut comprehension.loop_cond)?;
         self.visit(&mut comprehension.loop_step)?;

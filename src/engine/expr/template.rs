@@ -4,31 +4,32 @@ use serde_json::Value;
 
 use super::{EvalError, Expr, InvalidSpec, Scope};
 
+/// A run of plain text in a template, or one `${{ }}`.
 #[derive(Debug)]
-enum Part {
+enum TemplatePart {
     Text(String),
     Expr(Expr),
 }
 
 /// A string with expressions in it.
 #[derive(Debug)]
-pub struct Template(Vec<Part>);
+pub struct Template(Vec<TemplatePart>);
 
 impl Template {
     pub fn compile(mut source: &str, path: &str) -> Result<Self, InvalidSpec> {
         let mut parts = Vec::new();
         while let Some((text, rest)) = source.split_once("${{") {
             let end = closing(rest).ok_or_else(|| InvalidSpec::new(path, "a ${{ has no closing }}"))?;
-            parts.extend((!text.is_empty()).then(|| Part::Text(text.to_owned())));
-            parts.push(Part::Expr(Expr::compile(&rest[..end], path)?));
+            parts.extend((!text.is_empty()).then(|| TemplatePart::Text(text.to_owned())));
+            parts.push(TemplatePart::Expr(Expr::compile(&rest[..end], path)?));
             source = &rest[end + 2..];
         }
-        parts.extend((!source.is_empty()).then(|| Part::Text(source.to_owned())));
+        parts.extend((!source.is_empty()).then(|| TemplatePart::Text(source.to_owned())));
         Ok(Self(parts))
     }
 
     pub fn exprs(&self) -> impl Iterator<Item = &Expr> {
-        self.0.iter().filter_map(|part| if let Part::Expr(expr) = part { Some(expr) } else { None })
+        self.0.iter().filter_map(|part| if let TemplatePart::Expr(expr) = part { Some(expr) } else { None })
     }
 
     pub fn text(&self, scope: &Scope) -> Result<String, EvalError> {
@@ -44,8 +45,8 @@ impl Template {
         let mut text = String::new();
         for part in &self.0 {
             match part {
-                Part::Text(literal) => text += literal,
-                Part::Expr(expr) => text += &escape(&text, Self::spell(scope.json(expr)?))?,
+                TemplatePart::Text(literal) => text += literal,
+                TemplatePart::Expr(expr) => text += &escape(&text, Self::spell(scope.json(expr)?))?,
             }
         }
         Ok(text)
@@ -57,18 +58,18 @@ impl Template {
     }
 
     pub fn is_one_expr(&self) -> bool {
-        matches!(self.0.as_slice(), [Part::Expr(_)])
+        matches!(self.0.as_slice(), [TemplatePart::Expr(_)])
     }
 
     /// Its text, if it holds no expression.
     pub fn literal(&self) -> Option<&str> {
-        if let [Part::Text(text)] = self.0.as_slice() { Some(text) } else { None }
+        if let [TemplatePart::Text(text)] = self.0.as_slice() { Some(text) } else { None }
     }
 
     /// A string that is one expression keeps that value's type.
     pub fn json(&self, scope: &Scope) -> Result<Value, EvalError> {
         match self.0.as_slice() {
-            [Part::Expr(expr)] => scope.json(expr),
+            [TemplatePart::Expr(expr)] => scope.json(expr),
             _ => self.text(scope).map(Value::String),
         }
     }
@@ -77,7 +78,8 @@ impl Template {
 /// Where the `}}` that ends an expression is: outside its strings and its own braces.
 fn closing(source: &str) -> Option<usize> {
     let bytes = source.as_bytes();
-    let (mut at, mut depth) = (0, 0usize);
+    let mut at = 0;
+    let mut depth = 0usize;
     loop {
         match bytes.get(at..)? {
             [b'}', b'}', ..] if depth == 0 => return Some(at),

@@ -94,7 +94,7 @@ fn reads_are_found_and_macro_variables_are_not_among_them() {
     assert_eq!(Vec::from_iter(named.variables), ["params", "steps"]);
     assert_eq!((Vec::from_iter(named.steps), named.any_step), (vec!["a".to_owned(), "b-c".to_owned()], false));
     assert!(reads("steps[params.which]").any_step);
-    assert_eq!(reads("[1].map(steps, steps.x)"), Reads::default());
+    assert_eq!(reads("[1].map(steps, steps.x)"), ExprReads::default());
 }
 
 #[test]

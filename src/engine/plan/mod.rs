@@ -4,63 +4,32 @@ mod needs;
 mod reads;
 
 use self::needs::Needs;
-pub(super) use self::reads::Reads;
-use super::{
-    expr::{Expr, Template},
-    steps::{http::Http, job::Job},
-};
-use crate::api::{Duration, EventStep, Step};
-
-/// A fault in a spec, with the path of its field.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-#[error("{path}: {problem}")]
-pub struct InvalidSpec {
-    pub path: String,
-    pub problem: String,
-}
-
-impl InvalidSpec {
-    pub fn new(path: &str, problem: impl Into<String>) -> Self {
-        Self { path: path.to_owned(), problem: problem.into() }
-    }
-}
+pub(super) use self::reads::StepReads;
+use super::{InvalidSpec, expr::Expr, steps::Family};
+use crate::api::Step;
 
 /// An Execution's steps, checked and compiled. Each is known by its position: those of `steps`, then those of `finally`.
 #[derive(Debug)]
 pub struct Plan {
-    pub(super) steps: Vec<Planned>,
+    pub(super) steps: Vec<PlannedStep>,
     /// The position at which `finally` begins, in `steps` and in `order`.
     pub(super) finally: usize,
     /// Every step, each after all that it needs.
     pub(super) order: Vec<usize>,
 }
 
+/// One step, compiled. Other steps are named by their position.
 #[derive(Debug)]
-pub(super) struct Planned {
+pub(super) struct PlannedStep {
     pub path: String,
     pub needs: Vec<usize>,
     pub when: Option<Expr>,
     pub items: Option<Expr>,
     pub fail_if: Option<Expr>,
-    pub action: Action,
+    pub family: Family,
     /// What `when` and `items` read, and what the other expressions do. Nothing else is copied into their scopes.
-    pub gate_reads: Reads,
-    pub work_reads: Reads,
-}
-
-#[derive(Debug)]
-pub(super) enum Action {
-    Http(Box<Http>),
-    Job(Job),
-    Event(Wanted),
-    Sleep(Duration),
-}
-
-/// Which event a step takes.
-#[derive(Debug)]
-pub(super) struct Wanted {
-    pub type_: Option<Template>,
-    pub match_: Option<Expr>,
+    pub start_reads: StepReads,
+    pub work_reads: StepReads,
 }
 
 impl Plan {
@@ -71,79 +40,41 @@ impl Plan {
     }
 }
 
-impl Action {
-    pub fn http(&self) -> Option<&Http> {
-        if let Self::Http(http) = self { Some(http) } else { None }
-    }
-
-    /// Whether it repeats its call at each poll.
-    pub fn has_until(&self) -> bool {
-        self.http().is_some_and(|http| http.until.is_some())
-    }
-
-    pub fn makes_calls(&self) -> bool {
-        matches!(self, Self::Http(_) | Self::Job(_))
-    }
-}
-
-/// Compiles an optional field of bare CEL.
-pub(super) fn optional(source: &Option<String>, path: &str, field: &str) -> Result<Option<Expr>, InvalidSpec> {
-    source.as_deref().map(|source| Expr::compile(source, &format!("{path}.{field}"))).transpose()
-}
-
-fn compile_step(index: usize, step: &Step, needs: &Needs) -> Result<Planned, InvalidSpec> {
+fn compile_step(index: usize, step: &Step, needs: &Needs) -> Result<PlannedStep, InvalidSpec> {
     let path = needs.path(index);
-    let action = compile_action(step, &path)?;
-    let (when, fail_if) = (optional(&step.when, &path, "when")?, optional(&step.fail_if, &path, "failIf")?);
-    let items = optional(&step.for_each.as_ref().map(|for_each| for_each.items.clone()), &path, "forEach.items")?;
+    let family = Family::compile(step, &path)?;
+    check_fields_apply(step, &family, &path)?;
+    let when = Expr::compile_optional(step.when.as_deref(), &path, "when")?;
+    let fail_if = Expr::compile_optional(step.fail_if.as_deref(), &path, "failIf")?;
+    let items = step.for_each.as_ref().map(|for_each| for_each.items.as_str());
+    let items = Expr::compile_optional(items, &path, "forEach.items")?;
 
-    let (mut gate_reads, mut work_reads) = (Reads::default(), Reads::default());
-    gate_reads.add(needs, index, when.iter().chain(&items), &[])?;
-    let mut read = |exprs: Vec<&Expr>, own: Option<&str>| {
+    let mut start_reads = StepReads::default();
+    start_reads.add(needs, index, when.iter().chain(&items), &[])?;
+    let mut work_reads = StepReads::default();
+    for (expr, own_variable) in fail_if.iter().map(|expr| (expr, Some("output"))).chain(family.kind().expressions()) {
         let of_items = ["item", "index"].into_iter().filter(|_| items.is_some());
-        work_reads.add(needs, index, exprs, &Vec::from_iter(of_items.chain(own)))
-    };
-    read(fail_if.iter().collect(), Some("output"))?;
-    match &action {
-        Action::Http(http) => {
-            read(http.request_exprs().collect(), None)?;
-            read([&http.success_if, &http.until, &http.output].into_iter().flatten().collect(), Some("response"))?;
-        }
-        Action::Job(job) => read(job.exprs(), None)?,
-        Action::Event(wanted) => {
-            read(wanted.type_.iter().flat_map(Template::exprs).collect(), None)?;
-            read(wanted.match_.iter().collect(), Some("event"))?;
-        }
-        Action::Sleep(_) => {}
+        work_reads.add(needs, index, [expr], &Vec::from_iter(of_items.chain(own_variable)))?;
     }
-    Ok(Planned { path, needs: needs.direct[index].clone(), when, items, fail_if, action, gate_reads, work_reads })
+    Ok(PlannedStep { path, needs: needs.direct[index].clone(), when, items, fail_if, family, start_reads, work_reads })
 }
 
-fn compile_action(step: &Step, path: &str) -> Result<Action, InvalidSpec> {
-    let action = match (&step.http, &step.job, &step.event, step.sleep) {
-        (Some(http), None, None, None) => Action::Http(Box::new(Http::compile(http, &format!("{path}.http"))?)),
-        (None, Some(job), None, None) => Action::Job(Job::compile(job, &format!("{path}.job"))?),
-        (None, None, Some(event), None) => Action::Event(compile_event(event, &format!("{path}.event"))?),
-        (None, None, None, Some(duration)) => Action::Sleep(duration),
-        _ => return Err(InvalidSpec::new(path, "a step needs exactly one of http, job, event and sleep")),
-    };
+/// Refuses a field that would be ignored on this kind of step.
+fn check_fields_apply(step: &Step, family: &Family, path: &str) -> Result<(), InvalidSpec> {
+    let can_time_out = !matches!(family, Family::Wait(wait) if !wait.can_time_out());
+    let no_timeout = format!("a {} has no timeout", step.kind());
     let misplaced = [
-        ("timeout", step.timeout.is_some() && step.sleep.is_some(), "a sleep has no timeout"),
-        ("policy", step.policy.is_some() && !action.makes_calls(), "only an http or job step has a policy"),
-        ("retry", step.retry.is_some() && !action.makes_calls(), "only an http or job step is retried"),
-        ("retry", step.retry.is_some() && action.has_until(), "until already repeats a failed call"),
+        ("timeout", step.timeout.is_some() && !can_time_out, no_timeout.as_str()),
+        ("policy", step.policy.is_some() && !family.makes_calls(), "only an http or job step has a policy"),
+        ("retry", step.retry.is_some() && !family.makes_calls(), "only an http or job step is retried"),
+        ("retry", step.retry.is_some() && family.is_polled(), "until already repeats a failed call"),
     ];
     match misplaced.into_iter().find(|(_, is_misplaced, _)| *is_misplaced) {
         Some((field, _, problem)) => {
             Err(InvalidSpec::new(&format!("{path}.{field}"), format!("{problem}; leave it out")))
         }
-        None => Ok(action),
+        None => Ok(()),
     }
-}
-
-fn compile_event(event: &EventStep, path: &str) -> Result<Wanted, InvalidSpec> {
-    let type_ = event.type_.as_deref().map(|type_| Template::compile(type_, &format!("{path}.type"))).transpose()?;
-    Ok(Wanted { type_, match_: optional(&event.match_, path, "match")? })
 }
 
 #[cfg(test)]

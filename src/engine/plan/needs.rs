@@ -8,6 +8,15 @@ use crate::{
     engine::sizes,
 };
 
+/// A name that no step has.
+#[derive(Debug, thiserror::Error)]
+#[error("no step is named {name:?}{suggestion}")]
+pub struct UnknownStep {
+    name: String,
+    suggestion: String,
+}
+
+/// The dependencies between an Execution's steps, by their positions.
 pub struct Needs<'a> {
     positions: HashMap<&'a str, usize>,
     finally: usize,
@@ -24,7 +33,8 @@ impl<'a> Needs<'a> {
             let problem = format!("with those of finally, there are more than {} steps; use forEach", sizes::STEPS);
             return Err(InvalidSpec::new("spec.steps", problem));
         }
-        let (positions, ancestors) = (HashMap::new(), vec![BTreeSet::new(); all.len()]);
+        let positions = HashMap::new();
+        let ancestors = vec![BTreeSet::new(); all.len()];
         let mut needs = Self { positions, finally: steps.len(), direct: Vec::new(), ancestors, order: Vec::new() };
         for (index, step) in all.iter().enumerate() {
             if let Some(first) = needs.positions.insert(&step.name, index) {
@@ -48,16 +58,17 @@ impl<'a> Needs<'a> {
         step.checked_sub(self.finally).map_or_else(|| format!("spec.steps[{step}]"), |at| format!("spec.finally[{at}]"))
     }
 
-    pub fn position(&self, name: &str) -> Result<usize, String> {
-        self.positions.get(name).copied().ok_or_else(|| {
-            format!("no step is named {name:?}{}", text::did_you_mean(name, self.positions.keys().copied()))
+    pub fn position(&self, name: &str) -> Result<usize, UnknownStep> {
+        self.positions.get(name).copied().ok_or_else(|| UnknownStep {
+            name: name.to_owned(),
+            suggestion: text::did_you_mean(name, self.positions.keys().copied()),
         })
     }
 
     fn of(&self, index: usize, step: &Step) -> Result<Vec<usize>, InvalidSpec> {
         let position = |(at, name): (usize, &String)| {
             let invalid = |problem: String| InvalidSpec::new(&format!("{}.needs[{at}]", self.path(index)), problem);
-            match self.position(name).map_err(invalid)? {
+            match self.position(name).map_err(|unknown| invalid(unknown.to_string()))? {
                 need if (need < self.finally) == (index < self.finally) => Ok(need),
                 _ => Err(invalid(format!("finally runs after all other steps, so {name:?} cannot be needed here"))),
             }

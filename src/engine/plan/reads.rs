@@ -5,14 +5,15 @@ use std::collections::BTreeSet;
 use super::{InvalidSpec, Needs};
 use crate::engine::expr::Expr;
 
+/// The parts of an Execution that some expressions of one step read.
 #[derive(Debug, Default)]
-pub struct Reads {
+pub struct StepReads {
     pub params: bool,
     pub item: bool,
     pub steps: BTreeSet<usize>,
 }
 
-impl Reads {
+impl StepReads {
     /// `own` are the variables that not every field has.
     pub(super) fn add<'e>(
         &mut self,
@@ -21,7 +22,8 @@ impl Reads {
         exprs: impl IntoIterator<Item = &'e Expr>,
         own: &[&str],
     ) -> Result<(), InvalidSpec> {
-        let (in_scope, ancestors) = ([&["params", "steps", "execution"], own].concat(), &needs.ancestors[step]);
+        let in_scope = [&["params", "steps", "execution"], own].concat();
+        let ancestors = &needs.ancestors[step];
         for expr in exprs {
             if let Some(unknown) = expr.reads.variables.iter().find(|name| !in_scope.contains(&name.as_str())) {
                 let hint =
@@ -29,7 +31,7 @@ impl Reads {
                 return Err(expr.invalid(format!("{unknown:?} is not known here; use {}{hint}", in_scope.join(", "))));
             }
             for name in &expr.reads.steps {
-                let read = needs.position(name).map_err(|problem| expr.invalid(problem))?;
+                let read = needs.position(name).map_err(|unknown| expr.invalid(unknown.to_string()))?;
                 if !ancestors.contains(&read) {
                     return Err(
                         expr.invalid(format!("step {name:?} may not have run yet; add it to this step's needs"))

@@ -1,17 +1,24 @@
-//! Builds an `http` step's request, so that every value stays data.
+//! The `http` step. This file builds its request, in such a way that every value stays data.
+
+mod response;
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, header};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 use url::Url;
 
-use crate::api::{HttpStep, Method, Reason, SecretHeader, text};
-use crate::engine::{
-    Cause, InvalidSpec,
-    expr::{Expr, JsonTemplate, Scope, Template},
-    plan::optional,
-    sizes,
+pub use self::response::HttpResponse;
+use super::{Answer, AttemptId, CallStep, Effect, StepKind};
+use crate::{
+    api::{HttpStep, Method, Reason, SecretHeader, text},
+    engine::{
+        Cause, InvalidSpec,
+        expr::{Expr, JsonTemplate, Scope, Template},
+        outcome::Verdict,
+        sizes,
+    },
 };
 
 /// All but the characters that mean the same in every part of a URL.
@@ -19,22 +26,21 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b
 
 /// An `http` step, compiled.
 #[derive(Debug)]
-pub struct Http {
+pub struct HttpCall {
     path: String,
     method: http::Method,
     url: Template,
     headers: Vec<(HeaderName, Template)>,
     secret_headers: Vec<(HeaderName, SecretHeader)>,
     body: Option<JsonTemplate>,
-    pub success_if: Option<Expr>,
-    pub until: Option<Expr>,
-    pub output: Option<Expr>,
-    pub resend: bool,
+    success_if: Option<Expr>,
+    until: Option<Expr>,
+    output: Option<Expr>,
 }
 
 /// A call, complete but for the values of its Secrets.
 #[derive(Clone, Debug)]
-pub struct Request {
+pub struct HttpRequest {
     pub method: http::Method,
     pub url: Url,
     pub headers: HeaderMap,
@@ -42,7 +48,7 @@ pub struct Request {
     pub body: Option<Bytes>,
 }
 
-impl Request {
+impl HttpRequest {
     /// The call as messages name it: without the user, the password and the query, where tokens live.
     pub fn describe(&self) -> String {
         let place = format!("{}{}", self.url.origin().ascii_serialization(), self.url.path());
@@ -50,12 +56,43 @@ impl Request {
     }
 }
 
-impl Http {
+impl StepKind for HttpCall {
+    fn expressions(&self) -> Vec<(&Expr, Option<&'static str>)> {
+        let headers = self.headers.iter().flat_map(|(_, value)| value.exprs());
+        let of_request = self.url.exprs().chain(headers).chain(self.body.iter().flat_map(JsonTemplate::exprs));
+        let of_response = [&self.success_if, &self.until, &self.output].into_iter().flatten();
+        of_request.map(|expr| (expr, None)).chain(of_response.map(|expr| (expr, Some("response")))).collect()
+    }
+
+    fn large_output_advice(&self) -> &'static str {
+        "use http.output to keep only what later steps need"
+    }
+}
+
+impl CallStep for HttpCall {
+    fn request(&self, scope: &Scope, attempt: &AttemptId) -> Result<Effect, Cause> {
+        // All of a step's attempts share one key. Each poll of an `until` asks anew, so it has its own.
+        let poll = if self.is_polled() { attempt.serial } else { 0 };
+        let idempotency_key = hex::encode(&Sha256::digest(format!("{}/{poll}", attempt.step_id))[..16]);
+        Ok(Effect::Http(Box::new(self.build_request(scope, &idempotency_key)?)))
+    }
+
+    fn judge(&self, answer: &Answer, scope: Scope) -> Result<Verdict, Cause> {
+        let Answer::Http(response) = answer;
+        Ok(self.judge_response(response, scope)?)
+    }
+
+    fn is_polled(&self) -> bool {
+        self.until.is_some()
+    }
+}
+
+impl HttpCall {
     pub fn compile(step: &HttpStep, path: &str) -> Result<Self, InvalidSpec> {
         let url_path = format!("{path}.url");
         let url = Template::compile(&step.url, &url_path)?;
         if url.exprs().next().is_none() {
-            parse_url(&step.url).map_err(|problem| InvalidSpec::new(&url_path, problem))?;
+            parse_url(&step.url).map_err(|problem| InvalidSpec::new(&url_path, problem.to_string()))?;
         }
         let headers = step.headers.iter().map(|(name, value)| {
             let path = format!("{path}.headers.{name}");
@@ -73,21 +110,15 @@ impl Http {
             headers: headers.collect::<Result<_, _>>()?,
             secret_headers: secret_headers.collect::<Result<_, _>>()?,
             body: step.body.as_ref().map(|body| JsonTemplate::compile(body, &format!("{path}.body"))).transpose()?,
-            success_if: optional(&step.success_if, path, "successIf")?,
-            until: optional(&step.until, path, "until")?,
-            output: optional(&step.output, path, "output")?,
-            resend: step.resend.unwrap_or(true),
+            success_if: Expr::compile_optional(step.success_if.as_deref(), path, "successIf")?,
+            until: Expr::compile_optional(step.until.as_deref(), path, "until")?,
+            output: Expr::compile_optional(step.output.as_deref(), path, "output")?,
         })
     }
 
-    pub fn request_exprs(&self) -> impl Iterator<Item = &Expr> {
-        let headers = self.headers.iter().flat_map(|(_, value)| value.exprs());
-        self.url.exprs().chain(headers).chain(self.body.iter().flat_map(JsonTemplate::exprs))
-    }
-
-    pub fn request(&self, scope: &Scope, idempotency_key: &str) -> Result<Request, Cause> {
+    fn build_request(&self, scope: &Scope, idempotency_key: &str) -> Result<HttpRequest, Cause> {
         let url = self.url.text_with(scope, |before, value| self.escape(before, value))?;
-        let url = parse_url(&url).map_err(|problem| self.invalid("url", &problem))?;
+        let url = parse_url(&url).map_err(|problem| self.invalid("url", &problem.to_string()))?;
 
         let (content_type, body) = match self.body.as_ref().map(|body| body.json(scope)).transpose()? {
             None => (None, None),
@@ -113,7 +144,7 @@ impl Http {
             ));
         }
         let secret_headers = self.secret_headers.clone();
-        Ok(Request { method: self.method.clone(), url, headers, secret_headers, body: body.map(Bytes::from) })
+        Ok(HttpRequest { method: self.method.clone(), url, headers, secret_headers, body: body.map(Bytes::from) })
     }
 
     fn escape(&self, before: &str, value: String) -> Result<String, Cause> {
@@ -132,13 +163,20 @@ impl Http {
     }
 }
 
-fn parse_url(text: &str) -> Result<Url, String> {
+/// Why some text is not a URL that a step can call.
+#[derive(Debug, thiserror::Error)]
+enum UrlError {
+    #[error("a URL must begin with http:// or https://")]
+    Scheme,
+    #[error("not a URL: {0}")]
+    Syntax(url::ParseError),
+}
+
+fn parse_url(text: &str) -> Result<Url, UrlError> {
     match Url::parse(text) {
         Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
-        Ok(_) | Err(url::ParseError::RelativeUrlWithoutBase) => {
-            Err("a URL must begin with http:// or https://".to_owned())
-        }
-        Err(error) => Err(format!("not a URL: {error}")),
+        Ok(_) | Err(url::ParseError::RelativeUrlWithoutBase) => Err(UrlError::Scheme),
+        Err(error) => Err(UrlError::Syntax(error)),
     }
 }
 
@@ -157,12 +195,12 @@ mod tests {
     use super::*;
     use crate::simulate::on_operator_stack;
 
-    fn request(step: &str, params: Value) -> Result<Request, Cause> {
+    fn request(step: &str, params: Value) -> Result<HttpRequest, Cause> {
         let step = serde_saphyr::from_str(step).unwrap();
         on_operator_stack(|| {
             let mut scope = Scope::new();
             scope.bind("params", &params);
-            Http::compile(&step, "http").unwrap().request(&scope, "key")
+            HttpCall::compile(&step, "http").unwrap().build_request(&scope, "key")
         })
     }
 

@@ -1,4 +1,130 @@
-//! The kinds of steps.
+//! The kinds of steps, and the interfaces through which `decide` runs them.
+//!
+//! Each kind belongs to one of three families, and implements that family's trait:
+//!
+//! | family | kinds | what the kind supplies |
+//! | --- | --- | --- |
+//! | [`WaitStep`] | `sleep`, `event` | whether the wait is over, and when to look again |
+//! | [`CallStep`] | `http` | the request, and the meaning of its answer |
+//! | [`TrackedStep`] | `job` | the object to create, the meaning of its state, and how long it may take to stop |
+//!
+//! Retries, policies, timeouts, `forEach` and crash recovery are written once, in `decide`, against these traits.
+//! `docs/architecture.md` lists the edits that a new kind needs.
 
+mod call;
+mod event;
 pub mod http;
 pub mod job;
+mod sleep;
+mod tracked;
+mod wait;
+
+use std::fmt::Debug;
+
+use serde_json::Value;
+
+pub use self::{
+    call::CallStep,
+    tracked::{TrackedState, TrackedStatus, TrackedStep},
+    wait::{Awaited, WaitInput, WaitState, WaitStep},
+};
+use self::{
+    event::EventWait,
+    http::{HttpCall, HttpRequest, HttpResponse},
+    job::{JobObservation, JobTemplate},
+    sleep::Sleep,
+};
+use super::{InvalidSpec, expr::Expr};
+use crate::api::{Execution, Step, StepBody, StepKey};
+
+/// What every kind of step supplies, whatever its family.
+pub trait StepKind: Debug + Send + Sync {
+    /// Each of its expressions, with the variable that only this expression may read, such as `response`.
+    fn expressions(&self) -> Vec<(&Expr, Option<&'static str>)>;
+
+    /// What to tell a user whose step has an output that is too large to store.
+    fn large_output_advice(&self) -> &'static str {
+        "pass large data by reference"
+    }
+}
+
+/// What a step does, compiled, behind the trait of its family.
+#[derive(Debug)]
+pub enum Family {
+    Wait(Box<dyn WaitStep>),
+    Call(Box<dyn CallStep>),
+    Tracked(Box<dyn TrackedStep>),
+}
+
+/// What the controller does for a step, once the attempt has been stored.
+#[derive(Debug)]
+pub enum Effect {
+    /// Sends this request.
+    Http(Box<HttpRequest>),
+    /// Creates the Job with this manifest.
+    Job(Value),
+}
+
+/// The answer to a [`CallStep`]'s request. There is one variant for each kind of call.
+#[derive(Clone, Debug)]
+pub enum Answer {
+    Http(HttpResponse),
+}
+
+/// What the cluster shows of a [`TrackedStep`]'s object. There is one variant for each kind of object.
+#[derive(Clone, Debug)]
+pub enum Observation {
+    Job(JobObservation),
+}
+
+/// Which attempt of which step is being made. Names and idempotency keys are derived from it, so they come out the
+/// same when the attempt is repeated after a crash.
+pub struct AttemptId<'a> {
+    pub execution: &'a Execution,
+    pub key: StepKey,
+    /// Unique to this step or item, among all Executions.
+    pub step_id: String,
+    /// Counts the step's attempts and its failed probes, from 1.
+    pub serial: u32,
+}
+
+impl Family {
+    /// Compiles the field of `step` that says what it does. `path` is the step's path in the spec.
+    pub fn compile(step: &Step, path: &str) -> Result<Self, InvalidSpec> {
+        let body = step.body().ok_or_else(|| InvalidSpec::new(path, StepBody::exactly_one_message()))?;
+        let path = &format!("{path}.{}", body.field());
+        Ok(match body {
+            StepBody::Http(http) => Self::Call(Box::new(HttpCall::compile(http, path)?)),
+            StepBody::Job(job) => Self::Tracked(Box::new(JobTemplate::compile(job, path)?)),
+            StepBody::Event(event) => Self::Wait(Box::new(EventWait::compile(event, path)?)),
+            StepBody::Sleep(duration) => Self::Wait(Box::new(Sleep(duration))),
+        })
+    }
+
+    pub fn kind(&self) -> &dyn StepKind {
+        match self {
+            Self::Wait(kind) => kind.as_ref(),
+            Self::Call(kind) => kind.as_ref(),
+            Self::Tracked(kind) => kind.as_ref(),
+        }
+    }
+
+    /// Whether the step makes attempts, and so can have a `retry` and a `policy`. Creating an object is a call too.
+    pub fn makes_calls(&self) -> bool {
+        !matches!(self, Self::Wait(_))
+    }
+
+    /// Whether the step repeats its call at each poll, as an `http` step with `until` does.
+    pub fn is_polled(&self) -> bool {
+        matches!(self, Self::Call(call) if call.is_polled())
+    }
+}
+
+impl Answer {
+    /// Whether the answer shows that the dependency works, even if it refused this call.
+    pub fn is_healthy(&self) -> bool {
+        match self {
+            Self::Http(response) => response.is_healthy(),
+        }
+    }
+}

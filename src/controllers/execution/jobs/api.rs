@@ -11,19 +11,29 @@ use kube::{
 use serde_json::Value;
 
 use crate::{
-    api::{Reason, marks},
+    api::{Execution, Reason, marks},
     engine::{Cause, JobFacts, Outcome, PodFacts},
-    runtime::{FIELD_MANAGER, client},
+    runtime::{FIELD_MANAGER, Reconciliation, client},
 };
 
+/// Makes requests about the Jobs of one Execution.
+#[derive(Clone)]
 pub struct JobApi {
-    pub client: Client,
+    client: Client,
     pub namespace: String,
     /// The UID of the Execution.
     pub owner: String,
 }
 
 impl JobApi {
+    pub fn of(current: &Reconciliation<Execution>) -> Self {
+        Self {
+            client: current.cluster.client.clone(),
+            namespace: current.namespace().to_owned(),
+            owner: current.object.metadata.uid.clone().unwrap_or_default(),
+        }
+    }
+
     fn jobs(&self) -> Api<Job> {
         Api::namespaced(self.client.clone(), &self.namespace)
     }
@@ -41,8 +51,8 @@ impl JobApi {
             Err(error) => Err(kube::Error::HttpError(error)),
         };
         let Err(error) = created else { return Outcome::Created };
-        let (code, message) =
-            (if let kube::Error::Api(status) = &error { status.code } else { 0 }, client::describe(&error));
+        let code = if let kube::Error::Api(status) = &error { status.code } else { 0 };
+        let message = client::describe(&error);
         match code {
             400 | 413 | 422 => Outcome::PermanentError(Cause::new(Reason::InvalidJob, message)),
             403 => Outcome::NotSent(Cause::new(Reason::Forbidden, message)),

@@ -1,42 +1,107 @@
-//! Keeps the facts of the operator's own Jobs and pods, and of no others, by the UID of their Execution.
+//! Watches the operator's own Jobs and pods, and no others. Only a few facts of each are kept.
 
-use std::{collections::HashMap, fmt::Debug, sync::Arc};
+use std::{
+    collections::HashMap,
+    fmt::Debug,
+    sync::{Arc, Weak},
+};
 
 use futures::StreamExt;
 use kube::{
-    Api, Resource, ResourceExt,
+    Api, Client, Resource, ResourceExt,
     runtime::watcher::{self, Event},
 };
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 
+use super::lookup::KnownJob;
 use crate::{
-    api::marks,
-    runtime::{self, WatchIndex},
+    api::{Execution, StepKey, StepStatus, marks},
+    controllers::policy::PolicyRegistry,
+    engine::{JobFacts, PodFacts},
+    limits::BulkheadPermit,
+    runtime::{self, WatchIndex, WatchTask, scoped},
 };
 
-/// Never ends. Sets off `listed` once the first list is in.
-pub async fn follow<K, V>(api: Api<K>, index: WatchIndex<Arc<V>>, facts: fn(&K) -> V, listed: CancellationToken)
+/// The Jobs and pods of all Executions, grouped by the UID of their Execution.
+#[derive(Default)]
+pub struct JobCache {
+    pub(super) jobs: WatchIndex<Arc<JobFacts>>,
+    pub(super) pods: WatchIndex<Arc<PodFacts>>,
+    /// Places in bulkheads, by the name of the Job that holds each.
+    permits: Mutex<HashMap<String, Weak<BulkheadPermit>>>,
+}
+
+impl JobCache {
+    /// The two watches for one namespace, or for all.
+    pub fn watches(&self, client: &Client, namespace: Option<&str>) -> [WatchTask; 2] {
+        [
+            watch_into(self.jobs.clone(), scoped(client, namespace), JobFacts::of),
+            watch_into(self.pods.clone(), scoped(client, namespace), PodFacts::of),
+        ]
+    }
+
+    /// What the watches know of one Execution's Jobs, by the name of the Job.
+    pub(super) fn of_execution(&self, namespace: &str, uid: &str) -> HashMap<String, KnownJob> {
+        let mut known = HashMap::<_, KnownJob>::new();
+        for (name, job) in self.jobs.members(namespace, uid).into_iter().filter(|(_, job)| job.owner == uid) {
+            known.entry(name).or_default().job = Some(job);
+        }
+        for pod in self.pods.members(namespace, uid).into_values() {
+            known.entry(pod.job.clone()).or_default().pods.push(pod);
+        }
+        known
+    }
+
+    /// Takes a place in its bulkhead for each Job that a stored status names. This happens before any reconcile, so
+    /// that after a restart no bulkhead admits too many.
+    pub fn occupy_bulkheads(&self, execution: &Execution, policies: &PolicyRegistry) -> Vec<Arc<BulkheadPermit>> {
+        let permit = |(key, step): (StepKey, &StepStatus)| {
+            let job = step.live_job()?;
+            let policy_name = execution.step(key.step).policy.as_deref()?;
+            let policy = policies.get(execution.metadata.namespace.as_deref()?, policy_name)?;
+            Some(self.bulkhead_permit(&job.name, || policy.occupy_bulkhead()))
+        };
+        StepKey::all(execution.stored_steps()).filter_map(permit).collect()
+    }
+
+    /// Each Job has one permit, however many hold it.
+    pub(super) fn bulkhead_permit(&self, job: &str, new: impl FnOnce() -> BulkheadPermit) -> Arc<BulkheadPermit> {
+        let mut permits = self.permits.lock();
+        if permits.len() == permits.capacity() {
+            permits.retain(|_, permit| permit.strong_count() > 0);
+        }
+        permits.get(job).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let permit = Arc::new(new());
+            permits.insert(job.to_owned(), Arc::downgrade(&permit));
+            permit
+        })
+    }
+}
+
+fn watch_into<K, V>(index: WatchIndex<Arc<V>>, api: Api<K>, facts: fn(&K) -> V) -> WatchTask
 where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
-    V: PartialEq,
+    V: PartialEq + Send + Sync + 'static,
 {
+    let listed = CancellationToken::new();
+    let has_listed = listed.clone();
+    let mut entries = HashMap::new();
+    let mut before_relist = HashMap::new();
     let config = watcher::Config::default().labels(marks::EXECUTION_UID);
-    let mut events = runtime::watch(api, config).boxed();
-    let (mut entries, mut before_relist) = (HashMap::new(), HashMap::new());
-    while let Some(event) = events.next().await {
-        match event {
-            Event::Apply(object) | Event::InitApply(object) => {
-                let owner = object.labels().get(marks::EXECUTION_UID).map_or("", String::as_str);
-                let (namespace, name) = (object.namespace().unwrap_or_default(), object.name_any());
-                entries.insert(object.uid(), index.enter(&namespace, owner, &name, Arc::new(facts(&object))));
-            }
-            Event::Delete(object) => drop(entries.remove(&object.uid())),
-            Event::Init => before_relist.extend(entries.drain()),
-            Event::InitDone => {
-                before_relist = HashMap::new();
-                listed.cancel();
-            }
+    let events = runtime::watch(api, config).map(move |event| match event {
+        Event::Apply(object) | Event::InitApply(object) => {
+            let owner = object.labels().get(marks::EXECUTION_UID).map_or("", String::as_str);
+            let namespace = object.namespace().unwrap_or_default();
+            entries.insert(object.uid(), index.enter(&namespace, owner, &object.name_any(), Arc::new(facts(&object))));
         }
-    }
+        Event::Delete(object) => drop(entries.remove(&object.uid())),
+        Event::Init => before_relist.extend(entries.drain()),
+        Event::InitDone => {
+            drop(std::mem::take(&mut before_relist));
+            has_listed.cancel();
+        }
+    });
+    WatchTask::new(events, listed)
 }

@@ -25,7 +25,7 @@ use super::Indexer;
 use crate::{
     api::{BackoffConfig, PackReconcile, PackReconcileSpec, REQUESTED_AT, TriggerStatus, marks},
     runs::{RunIndex, RunStarter},
-    runtime::Drive,
+    runtime::Reconciliation,
 };
 
 /// The least time between two rounds, in which more Executions end, so that one round replaces many.
@@ -74,16 +74,20 @@ impl Wake for RunsChanged {
 }
 
 impl TriggerTask {
-    pub fn start(indexer: &Arc<Indexer>, runs: &Arc<RunIndex>, drive: &Drive<PackReconcile>) -> Option<Self> {
-        let object = drive.object.clone();
-        let starter = RunStarter::new(&drive.cluster.client, &object.namespace()?);
+    pub fn start(
+        indexer: &Arc<Indexer>,
+        runs: &Arc<RunIndex>,
+        current: &Reconciliation<PackReconcile>,
+    ) -> Option<Self> {
+        let object = current.object.clone();
+        let starter = RunStarter::new(&current.cluster.client, &object.namespace()?);
         let worker =
             TriggerWorker::new(indexer.clone(), runs.clone(), starter, object.spec.trigger.clone()?, object.clone());
         let (signals, signals_receiver) = watch::channel(TriggerSignals::of(&object));
         let (after_round, mut newest) = watch::channel(None);
         let (published, status) = watch::channel(None);
-        let waker = drive.waker.clone();
-        let backoff_config = drive.backoff_config;
+        let waker = current.waker.clone();
+        let backoff_config = current.backoff_config();
         let publish = async move {
             while newest.changed().await.is_ok() {
                 published.send_replace(newest.borrow_and_update().clone());

@@ -43,7 +43,7 @@ fn after_progress_the_first_wait_is_the_poll_interval_again() {
     let mut run = Simulation::start("steps: [{name: a, event: {type: a}}, {name: b, needs: [a], event: {type: b}}]");
     assert_eq!([run.poll(), run.poll(), run.poll()], [8, 16, 32]);
     run.wait(60);
-    run.append("{id: '1', type: a}").drive();
+    run.append("{id: '1', type: a}").reconcile();
     assert_eq!((run.budget().noops(), run.budget().since()), (0, Some(run.now)));
     assert_eq!([run.poll(), run.poll()], [8, 16]);
 }
@@ -98,7 +98,7 @@ fn an_event_that_does_not_advance_leaves_the_budget_alone() {
     spend_noops(&mut run, 2);
     let before = run.budget().clone();
     run.wait(5);
-    run.append("{id: '1', type: noise}").drive();
+    run.append("{id: '1', type: noise}").reconcile();
     assert_eq!((run.budget(), run.sent.len(), run.status().standing.observed_generation), (&before, 3, 2));
 }
 
@@ -107,10 +107,10 @@ fn a_request_tries_at_once_for_free() {
     let mut run = blocked("");
     spend_noops(&mut run, 2);
     let before = run.budget().clone();
-    run.request().drive();
+    run.request().reconcile();
     run.answer(&not_yet());
     assert_eq!((run.budget(), run.sent.len()), (&before, 4));
-    run.drive();
+    run.reconcile();
     assert_eq!(run.sent.len(), 4, "it is handled once");
 }
 
@@ -118,10 +118,10 @@ fn a_request_tries_at_once_for_free() {
 fn a_request_during_the_last_poll_is_not_lost() {
     let mut run = blocked("giveUp: {maxNoops: 1}");
     run.poll();
-    run.request().drive();
+    run.request().reconcile();
     run.answer(&not_yet());
     assert_eq!(run.phase(), Phase::Tombstoned);
-    assert_eq!(run.drive(), Some(Stage::Resumed));
+    assert_eq!(run.reconcile(), Some(Stage::Resumed));
     run.answer(&done());
     assert_eq!(run.phase(), Phase::Succeeded);
 }
@@ -174,10 +174,10 @@ fn progress_keeps_the_count_of_give_ups_and_a_blocked_steps_next_poll() {
     let steps = "[{name: a, event: {type: a}}, {name: b, event: {type: b}}]";
     let mut run = Simulation::start(&format!("{{giveUp: {{maxNoops: 1}}, steps: {steps}}}"));
     run.poll();
-    run.request().drive();
+    run.request().reconcile();
     let due = run.budget().next_poll_at();
     run.wait(5);
-    run.append("{id: e, type: a}").drive();
+    run.append("{id: e, type: a}").reconcile();
     assert_eq!((run.step("a").phase, run.budget().give_ups()), (StepPhase::Succeeded, 1));
     assert!(due.is_some() && run.budget().next_poll_at() == due);
 }
@@ -211,7 +211,7 @@ fn a_poll_that_is_due_waits_for_its_turn_in_the_lane() {
     run.poll();
     assert_eq!(run.sent.len(), 1);
     run.poll_turn = true;
-    run.drive();
+    run.reconcile();
     assert_eq!(run.sent.len(), 2);
 }
 

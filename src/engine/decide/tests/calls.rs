@@ -70,7 +70,7 @@ fn a_queued_call_waits_without_an_attempt_or_a_poll() {
     run.wait(100_000);
     assert_eq!((run.phase(), run.step("a").attempts, run.budget().since()), (Phase::Waiting, 0, None));
     run.admission = Admission::Go { is_probe: false };
-    run.drive();
+    run.reconcile();
     assert_eq!((run.phase(), run.sent.len()), (Phase::Running, 1));
 }
 

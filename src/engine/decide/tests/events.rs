@@ -4,7 +4,7 @@ use crate::engine::{self, Awaited};
 #[test]
 fn an_event_that_arrives_before_its_step_starts_is_taken_then() {
     let mut run = Simulation::start("steps: [{name: s, sleep: 1m}, {name: e, needs: [s], event: {type: paid}}]");
-    run.append("{id: e1, type: paid, data: {amount: 7}}").drive();
+    run.append("{id: e1, type: paid, data: {amount: 7}}").reconcile();
     run.wait(60);
     assert_eq!(run.step("e").output, Some(json!({"id": "e1", "type": "paid", "data": {"amount": 7}})));
     assert_eq!(run.phase(), Phase::Succeeded);
@@ -13,10 +13,10 @@ fn an_event_that_arrives_before_its_step_starts_is_taken_then() {
 #[test]
 fn a_gap_names_the_missing_id_and_appending_it_repairs_the_chain() {
     let mut run = Simulation::start("steps: [{name: ship, event: {type: packed}}]");
-    run.append("{id: e3, type: packed, prev: e2}").drive();
+    run.append("{id: e3, type: packed, prev: e2}").reconcile();
     assert_eq!(run.status().reason, Some(Reason::ChainGap));
     assert_eq!(run.status().standing.message, r#"step "ship": event "e3" follows "e2", which never arrived"#);
-    run.append("{id: e2, type: other}").drive();
+    run.append("{id: e2, type: other}").reconcile();
     assert_eq!(run.phase(), Phase::Succeeded);
 }
 
@@ -25,7 +25,7 @@ fn each_event_is_taken_once_and_the_earlier_in_the_chain_first() {
     let mut run = Simulation::start(
         "steps: [{name: a, event: {type: t}}, {name: b, event: {type: t}}, {name: c, event: {type: t}}]",
     );
-    run.append("{id: second, type: t, prev: first}").append("{id: first, type: t}").drive();
+    run.append("{id: second, type: t, prev: first}").append("{id: first, type: t}").reconcile();
     let taken = ["a", "b", "c"].map(|step| run.step(step).event_id.as_deref());
     assert_eq!(taken, [Some("first"), Some("second"), None]);
 }
@@ -33,12 +33,12 @@ fn each_event_is_taken_once_and_the_earlier_in_the_chain_first() {
 #[test]
 fn an_event_on_which_match_cannot_be_evaluated_is_passed_over_and_mentioned() {
     let mut run = Simulation::start("{params: {n: 2}, steps: [{name: a, event: {match: event.data.n == params.n}}]}");
-    run.append("{id: stray, type: t}").append("{id: other, type: t, data: {n: 1}}").drive();
+    run.append("{id: stray, type: t}").append("{id: other, type: t, data: {n: 1}}").reconcile();
     assert_eq!(run.status().reason, Some(Reason::AwaitingEvent));
     assert!(
         run.status().standing.message.contains(r#"on event "stray", spec.steps[0].event.match: no such key "data""#)
     );
-    run.append("{id: right, type: t, data: {n: 2}}").drive();
+    run.append("{id: right, type: t, data: {n: 2}}").reconcile();
     assert_eq!(run.step("a").event_id.as_deref(), Some("right"));
 }
 
@@ -54,7 +54,7 @@ fn what_is_awaited_is_a_type_the_id_that_is_missing_or_the_end_of_a_loop() {
         (&["{id: a, type: t, prev: b}", "{id: b, type: other, prev: a}"], Awaited::NoLoop, "leads into a loop"),
     ] {
         let mut run = Simulation::start("steps: [{name: a, event: {type: t}}, {name: b, sleep: 1h}]");
-        events.iter().for_each(|event| _ = run.append(event).drive());
+        events.iter().for_each(|event| _ = run.append(event).reconcile());
         assert_eq!([0, 1].map(|step| engine::awaited(&run.execution, step.into())), [Some(awaited), None]);
         assert!(run.step("a").message.contains(words), "{}", run.step("a").message);
     }
@@ -64,7 +64,7 @@ fn what_is_awaited_is_a_type_the_id_that_is_missing_or_the_end_of_a_loop() {
 fn a_match_that_costs_too_much_fails_its_step() {
     let costly = "event.data.all(a, event.data.all(b, event.data.all(c, true)))";
     let mut run = Simulation::start(&format!("steps: [{{name: a, event: {{match: '{costly}'}}}}]"));
-    run.append(&json!({"id": "e", "type": "t", "data": vec![0; 500]}).to_string()).drive();
+    run.append(&json!({"id": "e", "type": "t", "data": vec![0; 500]}).to_string()).reconcile();
     assert_eq!((run.phase(), run.status().reason), (Phase::Failed, Some(Reason::ExpressionFailed)));
 }
 

@@ -66,10 +66,10 @@ fn no_items_succeed_at_once_and_too_many_or_no_list_fail_the_step() {
 #[test]
 fn no_event_is_taken_by_two_items() {
     let mut run = Simulation::start("steps: [{name: a, forEach: {items: '[1, 2]'}, event: {type: t}}]");
-    run.append("{id: e1, type: t}").drive();
-    run.request().drive();
+    run.append("{id: e1, type: t}").reconcile();
+    run.request().reconcile();
     assert_eq!(run.phase(), Phase::Blocked);
-    run.append("{id: e2, type: t}").drive();
+    run.append("{id: e2, type: t}").reconcile();
     assert_eq!(run.step("a").output, Some(json!([{"id": "e1", "type": "t"}, {"id": "e2", "type": "t"}])));
 }
 

@@ -17,8 +17,8 @@ use serde_json::json;
 
 use crate::{
     api::{Phase, Reason, Stage, StepPhase},
-    engine::{Admission, Cause, ErrorCode, JobObservation, Outcome, StepEvent, steps::job::JobState},
-    simulate::{Simulation, answer, sight},
+    engine::{Admission, Answer, Cause, ErrorCode, JobObservation, Outcome, StepEvent, steps::job::JobState},
+    simulate::{Simulation, answer, observation},
 };
 
 const UNTIL: &str = "{name: poll, http: {url: 'http://host', until: response.body.done}}";

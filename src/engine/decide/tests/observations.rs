@@ -24,7 +24,7 @@ fn polled(more: &str) -> Simulation {
 #[test]
 fn nothing_is_taken_in_while_the_job_is_being_created() {
     let mut run = job("");
-    run.see("a", sight(failed()));
+    run.see("a", observation(failed()));
     assert_eq!((run.phase(), run.step("a").job.as_ref().unwrap().created_at), (Phase::Running, None));
 }
 
@@ -32,10 +32,10 @@ fn nothing_is_taken_in_while_the_job_is_being_created() {
 fn a_job_that_was_not_created_is_not_missed_and_is_followed_if_it_turns_up() {
     let mut run = job("");
     run.answer(&forbidden());
-    run.see("a", sight(ABSENT));
+    run.see("a", observation(ABSENT));
     assert_eq!((run.phase(), run.status().reason), (Phase::Blocked, Some(Reason::Forbidden)));
     run.wait(1);
-    run.see("a", sight(JobState::Starting));
+    run.see("a", observation(JobState::Starting));
     assert_eq!((run.phase(), run.step("a").job.as_ref().unwrap().created_at), (Phase::Running, Some(run.now)));
     assert_eq!(run.step("a").attempts, 1);
 }
@@ -48,7 +48,7 @@ fn a_job_that_is_stopped_during_its_creation_is_never_asked_for_again() {
         run.edit(|spec| spec.cancel = true);
         end(&mut run);
         assert_eq!((run.step("a").call, run.step("a").reason), (None, Some(Reason::ExecutionCancelled)));
-        run.see("a", sight(ABSENT));
+        run.see("a", observation(ABSENT));
         assert_eq!((run.phase(), run.launched.len()), (Phase::Cancelled, 1));
     }
 }
@@ -106,7 +106,7 @@ fn a_probes_job_that_runs_and_fails_leaves_the_tombstone_alone() {
     run.wait(1);
     (0..3).for_each(|_| _ = run.poll());
     (run.admission, run.probes) = (Admission::Go { is_probe: true }, vec![0.into()]);
-    run.drive();
+    run.reconcile();
     for state in [JobState::Running, failed()] {
         run.show("a", state);
         assert_eq!((run.phase(), run.launched.len()), (Phase::Tombstoned, 2));
@@ -117,16 +117,19 @@ fn a_probes_job_that_runs_and_fails_leaves_the_tombstone_alone() {
 fn between_polls_another_reason_is_taken_in_but_no_rewording_and_no_guess() {
     let mut run = job("");
     run.poll_turn = false;
-    let guess = JobObservation { ask: Some("uid".to_owned()), ..sight(stuck(Reason::Unschedulable, "a guess")) };
+    let guess = JobObservation {
+        unexplained_uid: Some("uid".to_owned()),
+        ..observation(stuck(Reason::Unschedulable, "a guess"))
+    };
     run.show("a", JobState::Starting);
-    for (sight, shown) in [
+    for (observation, shown) in [
         (guess.clone(), "a guess"),
-        (sight(stuck(Reason::ImagePullBackOff, "no such image")), "no such image"),
-        (sight(JobState::Starting), "no such image"),
+        (observation(stuck(Reason::ImagePullBackOff, "no such image")), "no such image"),
+        (observation(JobState::Starting), "no such image"),
         (guess, "no such image"),
-        (sight(stuck(Reason::ImagePullBackOff, "backing off")), "no such image"),
+        (observation(stuck(Reason::ImagePullBackOff, "backing off")), "no such image"),
     ] {
-        run.see("a", sight);
+        run.see("a", observation);
         assert_eq!(run.step("a").message, shown);
     }
     run.poll_turn = true;
@@ -182,9 +185,9 @@ fn each_job_is_noted_as_in_time_or_not_and_as_a_success_or_not() {
     run.show("a", ABSENT);
     run.wait(1);
     run.show("a", JobState::Succeeded(json!(null)));
-    let first = [StepEvent::InTime(false), StepEvent::JobEnded(false), StepEvent::Retried(ErrorCode::Timeout)];
+    let first = [StepEvent::InTime(false), StepEvent::ObjectEnded(false), StepEvent::Retried(ErrorCode::Timeout)];
     assert_eq!(
-        run.notes,
-        [first, [StepEvent::InTime(true), StepEvent::JobEnded(true), StepEvent::RetrySufficed]].concat()
+        run.step_events,
+        [first, [StepEvent::InTime(true), StepEvent::ObjectEnded(true), StepEvent::RetrySufficed]].concat()
     );
 }

@@ -9,9 +9,9 @@ fn call(more: &str) -> Simulation {
 }
 
 fn busy(retry_after: &str) -> Outcome {
-    let Outcome::Answered(mut response) = answer(429, json!("")) else { unreachable!() };
+    let Outcome::Answered(Answer::Http(mut response)) = answer(429, json!("")) else { unreachable!() };
     response.value["headers"]["retry-after"] = retry_after.into();
-    Outcome::Answered(response)
+    Outcome::Answered(Answer::Http(response))
 }
 
 fn next_attempt_in(run: &Simulation) -> i128 {
@@ -45,7 +45,7 @@ fn without_jitter_the_waits_double_and_there_is_none_after_the_last_attempt() {
     assert_eq!((run.phase(), run.status().reason, run.budget().give_ups()), (Phase::Failed, Some(Reason::TimedOut), 0));
     let retried = StepEvent::Retried(ErrorCode::Status(503));
     assert_eq!(
-        (&run.notes[..], run.keys()),
+        (&run.step_events[..], run.keys()),
         (&[retried, retried, StepEvent::RetryExhausted][..], vec![run.keys()[0]; 3])
     );
 }
@@ -119,7 +119,7 @@ fn under_exhausted_block_each_poll_is_one_more_try_and_exhaustion_counts_once() 
     run.answer(&done());
     assert_eq!((run.phase(), run.step("a").attempts), (Phase::Succeeded, 3));
     assert_eq!(
-        Vec::from_iter(run.notes.iter().filter(|note| !matches!(note, StepEvent::Retried(_)))),
+        Vec::from_iter(run.step_events.iter().filter(|note| !matches!(note, StepEvent::Retried(_)))),
         [&StepEvent::RetryExhausted]
     );
 }
@@ -131,7 +131,7 @@ fn a_failed_probe_spends_no_attempt_and_leaves_the_tombstone_and_the_budget_alon
     for outcome in [answer(503, json!("")), done()] {
         assert_eq!((run.phase(), run.step("a").attempts, run.budget()), (Phase::Tombstoned, 1, &budget));
         (run.admission, run.probes) = (Admission::Go { is_probe: true }, vec![0.into()]);
-        run.drive();
+        run.reconcile();
         assert_eq!(run.phase(), Phase::Tombstoned);
         run.answer(&outcome);
     }
@@ -142,7 +142,7 @@ fn a_failed_probe_spends_no_attempt_and_leaves_the_tombstone_and_the_budget_alon
 fn a_breaker_that_closes_resumes_its_tombstoned_callers() {
     let mut run = parked();
     (run.admission, run.policy.is_circuit_open, run.is_released) = (GO, false, true);
-    assert_eq!((run.drive(), run.phase(), run.step("a").attempts), (Some(Stage::Resumed), Phase::Running, 2));
+    assert_eq!((run.reconcile(), run.phase(), run.step("a").attempts), (Some(Stage::Resumed), Phase::Running, 2));
 }
 
 #[test]
@@ -181,7 +181,7 @@ fn a_step_is_not_given_up_on_while_retry_after_keeps_it_from_being_tried() {
 fn a_failed_probe_keeps_to_retry_after() {
     let mut run = parked();
     (run.admission, run.probes) = (Admission::Go { is_probe: true }, vec![0.into()]);
-    run.drive();
+    run.reconcile();
     run.answer(&busy("600"));
     let sent = run.sent.len();
     for (seconds, more) in [(599, 0), (1, 1)] {
@@ -200,7 +200,7 @@ fn a_retry_that_a_deadline_has_no_time_for_is_not_waited_for() {
     for spec in [spec("deadline: 10s,", ""), spec("", "deadline: 10s,"), spec("", "deadline: 9s,")] {
         let mut run = Simulation::start(&spec);
         run.answer(&answer(503, json!("")));
-        assert_eq!((run.phase(), &run.notes[..]), (Phase::Failed, &[StepEvent::RetryExhausted][..]));
+        assert_eq!((run.phase(), &run.step_events[..]), (Phase::Failed, &[StepEvent::RetryExhausted][..]));
         assert!(run.step("a").message.starts_with("attempt 1 was the last that the deadline has time for: "));
     }
     let mut run = Simulation::start(&spec("deadline: 11s,", ""));
@@ -229,7 +229,7 @@ fn under_until_a_timeout_blocks_as_a_failed_call_and_a_full_bulkhead_as_itself()
 fn without_retry_a_failure_that_may_pass_fails_the_step() {
     let mut run = call("");
     run.answer(&answer(503, json!("")));
-    assert_eq!((run.phase(), &run.notes[..]), (Phase::Failed, &[][..]));
+    assert_eq!((run.phase(), &run.step_events[..]), (Phase::Failed, &[][..]));
 }
 
 #[test]
@@ -255,17 +255,17 @@ fn only_a_further_attempt_under_retry_counts_as_retried() {
     resent.wait(1);
     resent.restart();
     resent.answer(&done());
-    assert_eq!((resent.sent.len(), &resent.notes[..]), (3, &[retried, StepEvent::RetrySufficed][..]));
+    assert_eq!((resent.sent.len(), &resent.step_events[..]), (3, &[retried, StepEvent::RetrySufficed][..]));
 
     let mut polled = Simulation::start(&format!("steps: [{UNTIL}]"));
     polled.answer(&answer(503, json!("")));
     polled.poll();
-    assert_eq!((polled.sent.len(), &polled.notes[..]), (2, &[][..]));
+    assert_eq!((polled.sent.len(), &polled.step_events[..]), (2, &[][..]));
 
     let mut probed = parked();
     (probed.admission, probed.probes) = (Admission::Go { is_probe: true }, vec![0.into()]);
-    probed.drive();
-    assert_eq!((probed.sent.len(), &probed.notes[..]), (2, &[][..]));
+    probed.reconcile();
+    assert_eq!((probed.sent.len(), &probed.step_events[..]), (2, &[][..]));
 }
 
 #[test]
@@ -275,7 +275,7 @@ fn a_step_with_no_attempts_left_stays_blocked_when_its_breaker_lets_it_through()
     run.answer(&answer(503, json!("")));
     assert_eq!(run.status().reason, Some(Reason::CircuitOpen));
     (run.policy.is_circuit_open, run.is_released) = (false, true);
-    run.drive();
+    run.reconcile();
     assert_eq!((run.phase(), run.sent.len()), (Phase::Blocked, 2));
 }
 
@@ -287,7 +287,7 @@ fn a_probe_that_finds_the_dependency_well_resumes_its_tombstone_though_the_step_
     run.answer(&answer(503, json!("")));
     run.poll();
     (run.admission, run.probes) = (Admission::Go { is_probe: true }, vec![0.into()]);
-    run.drive();
+    run.reconcile();
     assert_eq!(run.phase(), Phase::Tombstoned);
     run.policy.is_circuit_open = false;
     assert_eq!((run.answer(&not_yet()), run.phase()), (Some(Stage::Resumed), Phase::Blocked));

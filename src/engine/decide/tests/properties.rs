@@ -53,8 +53,8 @@ fn apply(run: &mut Simulation, happening: &Happening) {
     match happening {
         Happening::Wait(seconds) => run.wait(*seconds),
         Happening::Restart => run.restart(),
-        Happening::Noise => run.append(&format!("{{id: e{id}, type: noise}}")).drive(),
-        Happening::Request => run.request().drive(),
+        Happening::Noise => run.append(&format!("{{id: e{id}, type: noise}}")).reconcile(),
+        Happening::Request => run.request().reconcile(),
         Happening::Unhelpful(status) => run.answer(&answer(*status, json!({"done": false}))),
         Happening::Help => run.append(&format!("{{id: e{id}, type: help}}")).answer(&done()),
     };

@@ -24,7 +24,7 @@ fn an_execution_that_ends_without_its_template_keeps_no_stall() {
 #[test]
 fn a_spec_that_grows_too_large_cancels_what_is_left_and_keeps_what_has_ended() {
     let mut run = Simulation::start("steps: [{name: a, sleep: 0}, {name: b, event: {type: t}}]");
-    run.append(&json!({"id": "e", "type": "t", "data": "x".repeat(1 << 20)}).to_string()).drive();
+    run.append(&json!({"id": "e", "type": "t", "data": "x".repeat(1 << 20)}).to_string()).reconcile();
     let seen = (run.status().reason, run.step("a").phase, run.step("b").phase);
     assert_eq!(seen, (Some(Reason::SpecTooLarge), StepPhase::Succeeded, StepPhase::Cancelled));
 }

@@ -40,7 +40,10 @@ fn a_queued_call_has_no_timer() {
 fn a_job_is_looked_at_when_its_state_changes_by_the_clock_when_it_times_out_and_when_it_must_have_stopped() {
     let mut run = Simulation::start("steps: [{name: a, timeout: 10m, job: {container: {image: i}}}]");
     run.show("a", JobState::Starting);
-    run.see("a", JobObservation { changes_at: Some(Timestamp::from_second(60).unwrap()), ..sight(JobState::Starting) });
+    run.see(
+        "a",
+        JobObservation { changes_at: Some(Timestamp::from_second(60).unwrap()), ..observation(JobState::Starting) },
+    );
     assert_eq!(run.timer, Some(60));
     run.show("a", JobState::Running);
     assert_eq!(run.timer, Some(600));

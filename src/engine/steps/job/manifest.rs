@@ -11,20 +11,22 @@ use crate::{
     },
 };
 
+/// One value of a manifest, compiled.
 #[derive(Debug)]
-pub enum Form {
+pub enum ManifestTemplate {
     Constant(Value),
-    Text(Template, Place),
+    Text(Template, Expansion),
     /// One expression in place of a number or of true or false.
     Scalar(Template),
     /// One expression in place of a list of strings.
-    Texts(Template, Place),
+    Texts(Template, Expansion),
     List(Vec<Self>),
     Object(Vec<(String, Self)>),
 }
 
+/// Whether Kubernetes expands variables in a field. If it does, the values that we put there must be escaped.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Place {
+pub enum Expansion {
     Plain,
     /// The kubelet replaces `$(VAR)` here, and `$$` with `$`.
     Expanded,
@@ -32,12 +34,12 @@ pub enum Place {
 
 /// One place of a schema, with the definitions that it may refer to.
 #[derive(Clone, Copy)]
-pub struct Schema<'a> {
+pub struct SchemaNode<'a> {
     pub root: &'a Value,
     pub own: &'a Value,
 }
 
-impl<'a> Schema<'a> {
+impl<'a> SchemaNode<'a> {
     fn inner(self, own: &'a Value) -> Self {
         let referred = own["$ref"].as_str().and_then(|pointer| self.root.pointer(pointer.strip_prefix('#')?));
         Self { own: referred.unwrap_or(own), ..self }
@@ -58,25 +60,25 @@ impl<'a> Schema<'a> {
     }
 }
 
-impl Form {
-    pub fn compile(value: &Value, schema: Schema, place: Place, path: &str) -> Result<Self, InvalidSpec> {
+impl ManifestTemplate {
+    pub fn compile(value: &Value, schema: SchemaNode, expansion: Expansion, path: &str) -> Result<Self, InvalidSpec> {
         let type_ = schema.own["type"].as_str();
         let items = schema.inner(&schema.own["items"]);
         Ok(match (value, type_) {
             (Value::String(source), _) => {
                 let template = Template::compile(source, path)?;
                 match (type_, template.is_one_expr()) {
-                    (None | Some("string"), _) => Self::Text(template, place),
+                    (None | Some("string"), _) => Self::Text(template, expansion),
                     (Some("integer" | "number" | "boolean"), true) => Self::Scalar(template),
-                    (Some("array"), true) if items.own["type"] == "string" => Self::Texts(template, place),
+                    (Some("array"), true) if items.own["type"] == "string" => Self::Texts(template, expansion),
                     (Some(type_), _) => return Err(wrong_type(path, type_)),
                 }
             }
             (Value::Array(values), None | Some("array")) => {
-                let item = |(index, value)| Self::compile(value, items, place, &format!("{path}[{index}]"));
+                let item = |(index, value)| Self::compile(value, items, expansion, &format!("{path}[{index}]"));
                 Self::List(values.iter().enumerate().map(item).collect::<Result<_, _>>()?)
             }
-            (Value::Object(fields), None | Some("object")) => Self::object(fields, schema, place, path)?,
+            (Value::Object(fields), None | Some("object")) => Self::object(fields, schema, expansion, path)?,
             (Value::Null, _)
             | (Value::Bool(_), None | Some("boolean"))
             | (Value::Number(_), None | Some("integer" | "number")) => Self::Constant(value.clone()),
@@ -84,17 +86,22 @@ impl Form {
         })
     }
 
-    fn object(fields: &Map<String, Value>, schema: Schema, outer: Place, path: &str) -> Result<Self, InvalidSpec> {
+    fn object(
+        fields: &Map<String, Value>,
+        schema: SchemaNode,
+        outer: Expansion,
+        path: &str,
+    ) -> Result<Self, InvalidSpec> {
         let is_container = schema.own["properties"]["image"].is_object();
         let field = |(name, value): (&String, _)| {
             let path = format!("{path}.{}", text::excerpt(name, 64));
-            let place = match name.as_str() {
-                "command" | "args" | "env" if is_container => Place::Expanded,
+            let expansion = match name.as_str() {
+                "command" | "args" | "env" if is_container => Expansion::Expanded,
                 "value" | "exec" | "command" => outer,
-                "subPathExpr" | "livenessProbe" | "readinessProbe" | "startupProbe" => Place::Expanded,
-                _ => Place::Plain,
+                "subPathExpr" | "livenessProbe" | "readinessProbe" | "startupProbe" => Expansion::Expanded,
+                _ => Expansion::Plain,
             };
-            Ok((name.clone(), Self::compile(value, schema.field(name, &path)?, place, &path)?))
+            Ok((name.clone(), Self::compile(value, schema.field(name, &path)?, expansion, &path)?))
         };
         let fields: Vec<_> = fields.iter().map(field).collect::<Result<_, _>>()?;
         let words = |wanted: &str| match fields.iter().find(|(name, _)| name == wanted) {
@@ -146,12 +153,14 @@ impl Form {
     pub fn fill(&self, scope: &Scope) -> Result<Value, EvalError> {
         Ok(match self {
             Self::Constant(value) => value.clone(),
-            Self::Text(template, place) => {
-                template.text_with(scope, |before, value| Ok::<_, EvalError>(place.escape(before, value)))?.into()
+            Self::Text(template, expansion) => {
+                template.text_with(scope, |before, value| Ok::<_, EvalError>(expansion.escape(before, value)))?.into()
             }
             Self::Scalar(template) => template.json(scope)?,
-            Self::Texts(template, place) => match template.json(scope)? {
-                Value::Array(items) => items.into_iter().map(|item| place.escape("", Template::spell(item))).collect(),
+            Self::Texts(template, expansion) => match template.json(scope)? {
+                Value::Array(items) => {
+                    items.into_iter().map(|item| expansion.escape("", Template::spell(item))).collect()
+                }
                 other => other,
             },
             Self::List(items) => items.iter().map(|item| item.fill(scope)).collect::<Result<_, _>>()?,
@@ -163,7 +172,7 @@ impl Form {
     }
 }
 
-impl Place {
+impl Expansion {
     fn escape(self, before: &str, value: String) -> String {
         if self == Self::Plain {
             return value;
@@ -186,7 +195,7 @@ fn wrong_type(path: &str, type_: &str) -> InvalidSpec {
 }
 
 /// The word that a shell would run: the first after `-c` that is no option. An image's entrypoint may be a shell.
-fn script<'a>(words: impl Iterator<Item = &'a Form>, has_entrypoint: bool) -> Option<&'a Form> {
+fn script<'a>(words: impl Iterator<Item = &'a ManifestTemplate>, has_entrypoint: bool) -> Option<&'a ManifestTemplate> {
     const SHELLS: [&str; 9] = ["sh", "ash", "bash", "dash", "hush", "ksh", "mksh", "zsh", "fish"];
     let (mut is_in_shell, mut has_c, mut is_argument) = (has_entrypoint, false, false);
     for word in words {

@@ -11,13 +11,17 @@ use k8s_openapi::api::{batch::v1::JobSpec, core::v1::Container};
 use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 
-use self::manifest::{Form, Place, Schema};
+use self::manifest::{Expansion, ManifestTemplate, SchemaNode};
 pub use self::observation::{JobFacts, JobObservation, JobState, PodFacts, STOPPING};
-use crate::api::{Execution, JobStep, Reason, marks};
-use crate::engine::{
-    Cause, InvalidSpec,
-    expr::{Expr, Scope},
-    sizes,
+use super::{AttemptId, Effect, Observation, StepKind, TrackedState, TrackedStatus, TrackedStep};
+use crate::{
+    api::{Duration, Execution, JobStep, Reason, marks},
+    engine::{
+        Cause, ErrorCode, InvalidSpec,
+        expr::{Expr, Scope},
+        outcome::RetryableFailure,
+        sizes,
+    },
 };
 
 static CONTAINER: LazyLock<Value> = LazyLock::new(|| schemars::schema_for!(Container).to_value());
@@ -25,21 +29,77 @@ static JOB_SPEC: LazyLock<Value> = LazyLock::new(|| schemars::schema_for!(JobSpe
 
 /// A `job` step, compiled.
 #[derive(Debug)]
-pub struct Job {
+pub struct JobTemplate {
     path: String,
-    form: Form,
+    manifest: ManifestTemplate,
     is_container: bool,
 }
 
-impl Job {
+impl StepKind for JobTemplate {
+    fn expressions(&self) -> Vec<(&Expr, Option<&'static str>)> {
+        self.manifest.exprs().into_iter().map(|expr| (expr, None)).collect()
+    }
+}
+
+impl TrackedStep for JobTemplate {
+    fn noun(&self) -> &'static str {
+        "Job"
+    }
+
+    fn object(&self, scope: &Scope, attempt: &AttemptId) -> Result<(String, Effect), Cause> {
+        let execution = attempt.execution.name_any();
+        let step = &attempt.execution.step(attempt.key.step).name;
+        let item = attempt.key.item.map(|index| format!("-{index}")).unwrap_or_default();
+        let stem = format!("{}-{step}{item}", &execution[..execution.floor_char_boundary(20)]);
+        // An Indexed Job's pods add a hyphen and up to six digits to its name, and all that must fit in one DNS label.
+        let stem = &stem[..stem.floor_char_boundary(39)];
+        let name = marks::derived(stem, &format!("{}/{}", attempt.step_id, attempt.serial));
+        let manifest = self.manifest(scope, &name, attempt.execution, step)?;
+        Ok((name, Effect::Job(manifest)))
+    }
+
+    fn interpret(&self, name: &str, observation: &Observation) -> TrackedStatus {
+        let Observation::Job(job) = observation;
+        let failure = |message: String| RetryableFailure {
+            cause: Cause::new(Reason::JobFailed, message),
+            code: ErrorCode::JobFailed,
+            retry_after: None,
+        };
+        let state = match &job.state {
+            JobState::Starting => TrackedState::Starting,
+            JobState::Queued => {
+                let message = format!("Job {name} is suspended, as by a queue that is yet to admit it");
+                TrackedState::Queued(Cause::new(Reason::Queued, message))
+            }
+            JobState::Running => TrackedState::Running,
+            JobState::Stuck(cause) => {
+                TrackedState::Stuck { cause: cause.clone(), is_guess: job.unexplained_uid.is_some() }
+            }
+            JobState::Succeeded(output) => TrackedState::Succeeded(output.clone()),
+            JobState::Failed(why) => TrackedState::Failed(failure(format!("Job {name} failed: {why}"))),
+            JobState::Absent { has_pods } => TrackedState::Absent {
+                failure: failure(format!("Job {name} was deleted before it ended")),
+                has_leftovers: *has_pods,
+            },
+        };
+        TrackedStatus { state, has_started: job.has_run, changes_at: job.changes_at }
+    }
+
+    fn stop_timeout(&self) -> Duration {
+        STOPPING
+    }
+}
+
+impl JobTemplate {
     pub fn compile(step: &JobStep, path: &str) -> Result<Self, InvalidSpec> {
         let (field, fields, root) = match (&step.container, &step.job_spec) {
             (Some(container), None) => ("container", container, &*CONTAINER),
             (None, Some(spec)) => ("jobSpec", spec, &*JOB_SPEC),
             _ => return Err(InvalidSpec::new(path, "a job needs exactly one of container and jobSpec")),
         };
-        let (path, value) = (format!("{path}.{field}"), Value::Object(fields.clone()));
-        let form = Form::compile(&value, Schema { root, own: root }, Place::Plain, &path)?;
+        let path = format!("{path}.{field}");
+        let value = Value::Object(fields.clone());
+        let manifest = ManifestTemplate::compile(&value, SchemaNode { root, own: root }, Expansion::Plain, &path)?;
         if fields.contains_key("ttlSecondsAfterFinished") {
             let problem = "the Job could be gone before its result is read; use spec.ttl, which deletes its Jobs too";
             return Err(InvalidSpec::new(&format!("{path}.ttlSecondsAfterFinished"), problem));
@@ -51,15 +111,11 @@ impl Job {
         if value.pointer(pointer).is_none_or(Value::is_null) {
             return Err(InvalidSpec::new(&path, format!("{needed} is missing")));
         }
-        Ok(Self { path, form, is_container: step.container.is_some() })
+        Ok(Self { path, manifest, is_container: step.container.is_some() })
     }
 
-    pub fn exprs(&self) -> Vec<&Expr> {
-        self.form.exprs()
-    }
-
-    pub fn manifest(&self, scope: &Scope, name: &str, owner: &Execution, step: &str) -> Result<Value, Cause> {
-        let mut spec = self.form.fill(scope)?;
+    fn manifest(&self, scope: &Scope, name: &str, owner: &Execution, step: &str) -> Result<Value, Cause> {
+        let mut spec = self.manifest.fill(scope)?;
         if self.is_container {
             or_default(&mut spec["name"], json!("main"));
             spec = json!({"template": {"spec": {"containers": [spec]}}});

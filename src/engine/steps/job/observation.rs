@@ -23,6 +23,7 @@ const BETWEEN_PODS: Duration = Duration::from_secs(660);
 /// How long pods that were told to stop are waited for. Those on a lost node never go.
 pub const STOPPING: Duration = Duration::from_secs(300);
 
+/// The few facts of a Job that the operator keeps in memory.
 #[derive(Clone, Debug, PartialEq)]
 pub struct JobFacts {
     pub name: String,
@@ -37,6 +38,7 @@ pub struct JobFacts {
     doomed_at: Option<Timestamp>,
 }
 
+/// The few facts of a Job's pod that the operator keeps in memory.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PodFacts {
     pub name: String,
@@ -50,6 +52,7 @@ pub struct PodFacts {
     stage: PodStage,
 }
 
+/// How far a pod has come.
 #[derive(Clone, Debug, PartialEq)]
 enum PodStage {
     Starting(String),
@@ -69,9 +72,10 @@ pub struct JobObservation {
     /// When the state changes by the clock alone.
     pub changes_at: Option<Timestamp>,
     /// The UID of the object whose Kubernetes Events may hold a better cause than `state` does.
-    pub ask: Option<String>,
+    pub unexplained_uid: Option<String>,
 }
 
+/// What a Job and its pods amount to.
 #[derive(Clone, Debug, PartialEq)]
 pub enum JobState {
     /// Neither running nor known to be stuck.
@@ -184,7 +188,8 @@ fn exit(container: &ContainerStatus) -> Option<String> {
     let end = states.find_map(|state| state.terminated.as_ref()).filter(|end| end.exit_code != 0)?;
     let reason = end.reason.as_ref().filter(|reason| *reason != "Error").map(|reason| format!(" ({reason})"));
     let message = end.message.as_ref().map(|message| format!(": {}", message.trim()));
-    let (reason, message) = (reason.unwrap_or_default(), message.unwrap_or_default());
+    let reason = reason.unwrap_or_default();
+    let message = message.unwrap_or_default();
     Some(format!("container {:?} exited with code {}{reason}{message}", container.name, end.exit_code))
 }
 
@@ -206,7 +211,7 @@ fn stuck(container: &ContainerStatus) -> Option<Cause> {
 impl JobObservation {
     pub fn new(job: Option<&JobFacts>, pods: &[&PodFacts], now: Timestamp) -> Self {
         let has_run = pods.iter().any(|pod| pod.has_run());
-        let mut sight = Self { state: JobState::Starting, has_run, changes_at: None, ask: None };
+        let mut observation = Self { state: JobState::Starting, has_run, changes_at: None, unexplained_uid: None };
         let newest_first = {
             let mut pods = pods.to_vec();
             pods.sort_by_key(|pod| std::cmp::Reverse((pod.created_at, &pod.name)));
@@ -214,7 +219,7 @@ impl JobObservation {
         };
         let stages = || newest_first.iter().map(|pod| &pod.stage);
         let failure = stages().find_map(|stage| if let PodStage::Failed(why) = stage { Some(why) } else { None });
-        sight.state = match job {
+        observation.state = match job {
             None => JobState::Absent { has_pods: pods.iter().any(|pod| !pod.has_ended()) },
             Some(JobFacts { end: Some(Ok(())), .. }) => {
                 let message =
@@ -231,9 +236,9 @@ impl JobObservation {
                 JobState::Failed(format!("its pods have not stopped in {STOPPING}, as when their node is lost"))
             }
             Some(JobFacts { is_suspended: true, .. }) => JobState::Queued,
-            Some(job) => sight.under_way(job, &newest_first, failure, now),
+            Some(job) => observation.under_way(job, &newest_first, failure, now),
         };
-        sight
+        observation
     }
 
     fn under_way(&mut self, job: &JobFacts, pods: &[&PodFacts], failure: Option<&String>, now: Timestamp) -> JobState {
@@ -274,12 +279,12 @@ impl JobObservation {
         if !has_passed(due) {
             return JobState::Starting;
         }
-        self.ask = Some(uid.clone());
+        self.unexplained_uid = Some(uid.clone());
         JobState::Stuck(Cause::new(Reason::PodPending, message))
     }
 
-    /// Takes in the newest warning about the object that `ask` names.
-    pub fn hear(&mut self, warning: &str) {
+    /// Takes in the newest warning about the object that `unexplained_uid` names.
+    pub fn add_warning(&mut self, warning: &str) {
         if let JobState::Stuck(cause) = &mut self.state {
             let reason = if warning.contains(" is forbidden") { Reason::Forbidden } else { cause.reason };
             *cause = Cause::new(reason, format!("{}: {warning}", cause.message));

@@ -1,0 +1,88 @@
+//! The second half of a reconcile: carries out a decision, once its status has been stored.
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+
+use super::{ExecutionContext, ExecutionState, admission::CallPermits, observe::Snapshot};
+use crate::{
+    api::{BackoffConfig, Execution, Phase},
+    engine::{Decision, Effect, OutgoingCall},
+    runs::RunStarter,
+    runtime::Reconciliation,
+    telemetry::Span,
+};
+
+impl ExecutionContext {
+    /// Starts the decision's calls, and lets go of all that its status no longer needs. Returns the next timer.
+    pub(super) async fn start_effects(
+        &self,
+        current: &Reconciliation<'_, Execution>,
+        state: &mut ExecutionState,
+        snapshot: Snapshot,
+        decision: Decision,
+    ) -> Option<Timestamp> {
+        let Decision { status, calls, mut step_events, wake_at, .. } = decision;
+        state.jobs.report_to_breakers(&step_events);
+        for call in calls {
+            let Some((step, permits)) = call.key.find(&status.steps).zip(state.admissions.take(call.key)) else {
+                continue;
+            };
+            let span = current.span.client("attempt");
+            span.set("redrive.step", step.name.clone());
+            span.set("redrive.attempt", i64::from(step.attempts));
+            for (key, event) in step_events.extract_if(.., |(key, _)| *key == call.key) {
+                self.count_step_event(current, key, event, &span);
+            }
+            permits.count(&span);
+            self.start_call(current, state, call, permits, span);
+        }
+        for (key, event) in step_events {
+            self.count_step_event(current, key, event, &current.span);
+        }
+
+        state.calls.follow_status(&status);
+        state.jobs.follow_status(&status);
+        state.admissions.follow_status(current, &status);
+        state.breaker_waiters.follow_status(&self.shared.policies, current, snapshot.observed.is_released);
+        if status.phase == Some(Phase::Tombstoned) || status.finished_at.is_some() {
+            state.plan = None;
+        }
+        let jobs_timer = snapshot.jobs.delete_stopped_jobs(current).await;
+        [wake_at, snapshot.results_held_until, jobs_timer, delete_if_expired(current).await].into_iter().flatten().min()
+    }
+
+    /// Hands a call to the module of its kind, which makes it in a task of its own.
+    fn start_call(
+        &self,
+        current: &Reconciliation<Execution>,
+        state: &mut ExecutionState,
+        OutgoingCall { key, effect, timeout }: OutgoingCall,
+        mut permits: CallPermits,
+        span: Span,
+    ) {
+        match effect {
+            Effect::Http(request) => {
+                let call = self.http.clone().send(current.namespace().to_owned(), *request, timeout, &span);
+                let timeouts = timeout.and_then(|_| self.series_of(current, key, |step| step.timeout.is_some()));
+                state.calls.start(current, key, call, permits, timeouts, span);
+            }
+            Effect::Job(manifest) => {
+                let call = state.jobs.create(&self.shared.jobs, current, key, manifest, &mut permits, &span);
+                state.calls.start(current, key, call, permits, None, span);
+            }
+        }
+    }
+}
+
+/// Deletes an Execution whose `ttl` has passed. Otherwise returns the time to do that.
+async fn delete_if_expired(current: &Reconciliation<'_, Execution>) -> Option<Timestamp> {
+    let execution = &current.object;
+    let expires_at = execution.expires_at()?;
+    if expires_at > current.now {
+        return Some(expires_at);
+    }
+    let starter = RunStarter::new(&current.cluster.client, current.namespace());
+    let problem = starter.delete(&execution.name_any(), &execution.uid()?).await.err()?;
+    tracing::warn!(%problem, "cannot delete it, though its ttl has passed");
+    Some(BackoffConfig::UNPOLLED.max_backoff.after(current.now))
+}

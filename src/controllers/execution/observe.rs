@@ -1,0 +1,105 @@
+//! The first half of a reconcile: gathers what this process knows about an Execution, and has the engine decide on it.
+
+use std::{collections::HashMap, sync::Arc};
+
+use jiff::Timestamp;
+
+use super::{ExecutionContext, ExecutionState, jobs::JobObservations};
+use crate::{
+    api::Execution,
+    engine::{self, Deciding, Decision, Observed, Plan, PolicyView},
+    runtime::{Kind, Reconciliation},
+};
+
+/// All that was known when a decision was made.
+pub struct Snapshot {
+    /// The Execution, with a copy of its template if that has just been found.
+    execution: Arc<Execution>,
+    pub observed: Observed,
+    pub jobs: JobObservations,
+    /// Until when the results of some items are held back, so that one write can record them all.
+    pub results_held_until: Option<Timestamp>,
+}
+
+impl ExecutionContext {
+    /// Reads only from memory. What must be asked of the API server is asked in a task, which wakes the Execution.
+    pub(super) fn observe(&self, current: &mut Reconciliation<Execution>, state: &mut ExecutionState) -> Snapshot {
+        let execution = self.with_template(current, state);
+        let jobs = state.jobs.observe(&self.shared.jobs, current);
+        // A poll is meant to refresh the cause of a stuck pod, so it waits until that is known.
+        current.poll_turn &= !jobs.is_incomplete;
+        let (calls, results_held_until) = state.calls.observe(current.now);
+        let observed = Observed {
+            calls,
+            tracked: jobs.for_engine(),
+            policies: self.policies_of(&execution, current.namespace()),
+            callbacks: self.shared.callbacks.clone(),
+            poll_turn: current.poll_turn,
+            is_released: state.breaker_waiters.is_released(&self.shared.policies, current),
+            probes: [state.breaker_waiters.probes(current.now), state.admissions.probes()].concat(),
+        };
+        Snapshot { execution, observed, jobs, results_held_until }
+    }
+
+    /// Runs the engine, and answers its questions about which calls may go out.
+    pub(super) fn decide(
+        &self,
+        current: &Reconciliation<Execution>,
+        state: &mut ExecutionState,
+        Snapshot { execution, observed, .. }: &Snapshot,
+    ) -> Decision {
+        let ExecutionState { plan, admissions, breaker_waiters, .. } = state;
+        let config = Kind::backoff_config(execution.as_ref(), current.backoff_config());
+        admissions.begin_decision();
+        // Users' expressions are bounded, but may still take longer than a runtime thread should be held.
+        let decision = tokio::task::block_in_place(|| {
+            let sections = if execution.has_ended() { (&[][..], &[][..]) } else { execution.sections() };
+            let plan = plan.get_or_insert_with(|| Plan::compile(sections));
+            let mut deciding = engine::decide(plan.as_ref(), execution, &config, observed, current.now);
+            loop {
+                let decider = match deciding {
+                    Deciding::Done(decision) => return *decision,
+                    Deciding::NeedsAdmission(decider) => decider,
+                };
+                let answers = decider.due_calls().iter().map(|call| {
+                    let policy_name = execution.step(call.key.step).policy.as_deref();
+                    (call.key, admissions.ask(self, current, *call, policy_name, breaker_waiters.waiter(call.key)))
+                });
+                let answers = answers.collect();
+                deciding = decider.resume(answers);
+            }
+        });
+        if current.object.missing_template().is_some() {
+            // Until its copy is stored, the template may yet change.
+            *plan = None;
+        }
+        decision
+    }
+
+    /// Returns the Execution with a copy of the template that it lacked. If there is no such template, the Execution
+    /// will be woken when it arrives.
+    fn with_template(&self, current: &Reconciliation<Execution>, state: &mut ExecutionState) -> Arc<Execution> {
+        let mut execution = current.object.clone();
+        let Some(name) = current.object.missing_template().filter(|_| !execution.has_ended()) else {
+            state.awaited_template = None;
+            return execution;
+        };
+        let runs = &self.shared.runs;
+        state.awaited_template.get_or_insert_with(|| runs.templates.watch(current.namespace(), name, &current.waker));
+        if let Some(template) = runs.template(current.namespace(), name) {
+            Arc::make_mut(&mut execution).status.get_or_insert_default().template = Some(template);
+        }
+        execution
+    }
+
+    fn policies_of(&self, execution: &Execution, namespace: &str) -> HashMap<String, PolicyView> {
+        let (steps, finally) = execution.sections();
+        let view = |name: &String| {
+            let policy = self.shared.policies.get(namespace, name)?;
+            let spec = policy.spec();
+            let view = PolicyView { timeout: spec.timeout, retry: spec.retry, is_circuit_open: policy.is_open() };
+            Some((name.clone(), view))
+        };
+        steps.iter().chain(finally).filter_map(|step| view(step.policy.as_ref()?)).collect()
+    }
+}

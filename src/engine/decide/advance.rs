@@ -1,0 +1,168 @@
+//! Walks the graph, and moves each step as far as it can go now.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::{Admission, DueCall, attempt::Attempt, graph::Graph};
+use crate::{
+    api::{Phase, Reason, StepKey, StepPhase},
+    engine::{Cause, steps::Family},
+};
+
+/// One walk over all the steps. One is enough, because each step comes after all that it needs.
+///
+/// A sweep pauses at a step whose calls are due. When the admissions have come, it goes on from that same step, so
+/// the result is as if they had been known all along.
+pub struct Sweep {
+    /// The position in the plan's order of the step to look at next.
+    position: usize,
+    has_new_spec: bool,
+    due_calls: Vec<DueCall>,
+    admissions: BTreeMap<StepKey, Admission>,
+}
+
+impl Sweep {
+    pub fn new(has_new_spec: bool) -> Self {
+        Self { position: 0, has_new_spec, due_calls: Vec::new(), admissions: BTreeMap::new() }
+    }
+
+    /// The calls at which the sweep has paused. There are none when it is complete.
+    pub fn due_calls(&self) -> &[DueCall] {
+        &self.due_calls
+    }
+
+    pub fn is_paused(&self) -> bool {
+        !self.due_calls.is_empty()
+    }
+
+    pub fn answer(&mut self, admissions: BTreeMap<StepKey, Admission>) {
+        self.due_calls.clear();
+        self.admissions = admissions;
+    }
+
+    /// The calls that the sweep paused at, if it has just been resumed.
+    pub fn answered_calls(&self) -> Vec<StepKey> {
+        self.admissions.keys().copied().collect()
+    }
+
+    /// The admission of a call that is due. If none has been given yet, the sweep pauses to ask for it.
+    pub fn admission(&mut self, call: DueCall) -> Option<Admission> {
+        let admission = self.admissions.remove(&call.key);
+        if admission.is_none() {
+            self.due_calls.push(call);
+        }
+        admission
+    }
+
+    /// Goes on until the sweep is complete or has paused.
+    pub fn advance(&mut self, graph: &mut Graph) {
+        let plan = graph.plan();
+        if self.position < plan.finally || plan.order.is_empty() {
+            self.advance_main_steps(graph);
+        }
+        let main_steps_have_ended = graph.steps()[..plan.finally].iter().all(|step| step.phase.is_final());
+        while main_steps_have_ended && !self.is_paused() && self.position < plan.order.len() {
+            self.advance_step(graph);
+        }
+    }
+
+    /// Moves `spec.steps`, until their outcome is known. Then it winds down those that are left.
+    fn advance_main_steps(&mut self, graph: &mut Graph) {
+        let plan = graph.plan();
+        if self.position == 0 {
+            graph.settle_outcome(graph.find_outcome());
+        }
+        while graph.outcome().is_none() && self.position < plan.finally {
+            let step = plan.order[self.position];
+            self.advance_step(graph);
+            if graph.has_fatal_failure(step) {
+                self.due_calls.clear();
+                graph.settle_outcome(Some(Phase::Failed));
+            } else if self.is_paused() {
+                return;
+            }
+        }
+        self.position = plan.finally;
+        graph.settle_outcome(graph.find_outcome());
+        if graph.outcome().is_some() && graph.steps().is_empty() {
+            graph.note_progress();
+        }
+        graph.wind_down();
+    }
+
+    fn advance_step(&mut self, graph: &mut Graph) {
+        let step = graph.plan().order[self.position];
+        if graph.attempt(step.into()) == Attempt::NotStarted {
+            let started = graph.start_if_ready(step);
+            graph.fail_on(step.into(), started);
+        }
+        match graph.attempt(step.into()) {
+            Attempt::NotStarted | Attempt::Finished => {}
+            _ if graph.plan().steps[step].items.is_some() => self.advance_items(graph, step),
+            _ => self.advance_one(graph, step.into()),
+        }
+        self.admissions.clear();
+        if !self.is_paused() {
+            self.position += 1;
+        }
+    }
+
+    /// Moves one item, or one step that has no `forEach`. It has started, and has not ended.
+    pub fn advance_one(&mut self, graph: &mut Graph, key: StepKey) {
+        if let Some(cause) = graph.overdue(key.step) {
+            return graph.stop(key, cause);
+        }
+        let result = match graph.family(key) {
+            Family::Wait(wait) => graph.check_wait(key, wait.as_ref(), self.has_new_spec),
+            Family::Call(_) | Family::Tracked(_) => match graph.due_call(key).and_then(|call| self.admission(call)) {
+                Some(admission) => graph.apply_admission(key, admission),
+                None => Ok(()),
+            },
+        };
+        graph.fail_on(key, result);
+    }
+}
+
+impl Graph<'_> {
+    /// Starts a step if all that it needs has ended, or skips it if it will never start.
+    fn start_if_ready(&mut self, step: usize) -> Result<(), Cause> {
+        let planned = &self.plan().steps[step];
+        let mut needs = planned.needs.iter().map(|need| &self.steps()[*need]);
+        if self.execution().is_suspended() || !needs.clone().all(|need| need.phase.is_final()) {
+            return Ok(());
+        }
+        let skip = match &planned.when {
+            Some(when) => {
+                (!self.start_scope(step).holds(when)?).then(|| Cause::new(Reason::WhenFalse, "when is false"))
+            }
+            None => needs
+                .find(|need| need.phase == StepPhase::Skipped)
+                .map(|need| Cause::new(Reason::NeedSkipped, format!("it needs {:?}, which was skipped", need.name))),
+        };
+        match skip {
+            Some(cause) => self.end(step.into(), StepPhase::Skipped, Some(cause)),
+            None => self.start(step.into()),
+        }
+        Ok(())
+    }
+
+    /// Ends a step or an item that has done its work. It fails if its output is too large, or meets `failIf`.
+    pub fn finish(&mut self, key: StepKey, output: &Value) -> Result<(), Cause> {
+        let planned = &self.plan().steps[key.step];
+        self.store_output(key, output).map_err(|error| {
+            let advice = planned.family.kind().large_output_advice();
+            Cause::new(Reason::OutputTooLarge, format!("{}: {error}; {advice}", planned.path))
+        })?;
+        if let Some(fail_if) = &planned.fail_if {
+            let mut scope = self.scope(key)?;
+            scope.bind("output", output);
+            if scope.holds(fail_if)? {
+                let source = self.spec(key).fail_if.as_deref().unwrap_or_default();
+                return Err(Cause::new(Reason::FailIfTrue, format!("failIf is true: {source}")));
+            }
+        }
+        self.end(key, StepPhase::Succeeded, None);
+        Ok(())
+    }
+}

@@ -1,0 +1,244 @@
+//! The state machine of one step or item.
+//!
+//! A stored [`StepStatus`] spreads the state of its attempt over several optional fields, and most combinations of them
+//! mean nothing. The engine reads them as an [`Attempt`], and changes them only through a [`StepEditor`], whose methods
+//! are the legal transitions:
+//!
+//! ```text
+//! NotStarted ─start─► Idle ─schedule─► Scheduled ─send─► InFlight ─object_created─► Tracking
+//!                      ▲                   ▲              │  ▲ send                    │
+//!                      │                   └── schedule ──┤  Owed ◄─ interrupt, not_sent
+//!                      └─────── block, call_ended ────────┴─────── object_ended ───────┘
+//!
+//! any state ─end─► Finished
+//! ```
+//!
+//! `InFlight` is stored before the call is made. So after a crash, an `InFlight` step whose call the new process does not
+//! know is exactly one whose call may or may not have arrived.
+
+use jiff::Timestamp;
+
+use crate::{
+    api::{Call, JobStatus, StepPhase, StepStatus, text},
+    engine::{Cause, ErrorCode},
+};
+
+/// Where a step or an item stands with its current attempt.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Attempt {
+    NotStarted,
+    /// Nothing is scheduled. The step waits for a poll, an event or its breaker.
+    Idle {
+        /// Until when the endpoint has asked not to be called.
+        retry_after: Option<Timestamp>,
+    },
+    /// The step's next call is due at this time, or its wait ends then. Until then it is backing off.
+    Scheduled {
+        at: Timestamp,
+    },
+    InFlight {
+        sent_at: Timestamp,
+        interruptions: u32,
+        is_probe: bool,
+    },
+    /// A call was cut off by a crash, or could not be sent. Sending it again is still the same attempt.
+    Owed {
+        resend_at: Option<Timestamp>,
+        interruptions: u32,
+        is_probe: bool,
+    },
+    /// The attempt's object exists or is being stopped, and has not ended.
+    Tracking,
+    Finished,
+}
+
+impl Attempt {
+    pub fn of(step: &StepStatus) -> Self {
+        match (step.call, step.wake_at) {
+            _ if step.phase.is_final() => Self::Finished,
+            _ if step.phase == StepPhase::Pending && step.started_at.is_none() => Self::NotStarted,
+            (Some(Call { sent_at: Some(sent_at), interruptions, probe }), _) => {
+                Self::InFlight { sent_at, interruptions, is_probe: probe }
+            }
+            (Some(Call { interruptions, probe, .. }), resend_at) => {
+                Self::Owed { resend_at, interruptions, is_probe: probe }
+            }
+            _ if step.open_job().is_some_and(|job| job.created_at.or(job.stopped_at).is_some()) => Self::Tracking,
+            (None, Some(at)) => Self::Scheduled { at },
+            (None, None) => Self::Idle { retry_after: step.retry_after },
+        }
+    }
+
+    /// When the step's next call is due, or its wait ends.
+    pub fn wake_at(self) -> Option<Timestamp> {
+        match self {
+            Self::Scheduled { at } => Some(at),
+            Self::Owed { resend_at, .. } => resend_at,
+            Self::NotStarted | Self::Idle { .. } | Self::InFlight { .. } | Self::Tracking | Self::Finished => None,
+        }
+    }
+
+    pub fn is_due(self, now: Timestamp) -> bool {
+        self.wake_at().is_some_and(|at| at <= now)
+    }
+
+    /// How often a crash has cut off the call of this attempt.
+    pub fn interruptions(self) -> u32 {
+        match self {
+            Self::InFlight { interruptions, .. } | Self::Owed { interruptions, .. } => interruptions,
+            _ => 0,
+        }
+    }
+
+    fn store(self, step: &mut StepStatus) {
+        step.wake_at = self.wake_at();
+        step.retry_after = if let Self::Idle { retry_after } = self { retry_after } else { None };
+        step.call = match self {
+            Self::InFlight { sent_at, interruptions, is_probe } => {
+                Some(Call { sent_at: Some(sent_at), interruptions, probe: is_probe })
+            }
+            Self::Owed { interruptions, is_probe, .. } => Some(Call { sent_at: None, interruptions, probe: is_probe }),
+            _ => None,
+        };
+    }
+}
+
+/// The cause that a step's status shows.
+pub fn cause_of(step: &StepStatus) -> Option<Cause> {
+    Some(Cause::new(step.reason?, &step.message))
+}
+
+/// The only way in which the engine changes a step's phase, attempt and counters.
+pub struct StepEditor<'a> {
+    step: &'a mut StepStatus,
+    now: Timestamp,
+}
+
+impl<'a> StepEditor<'a> {
+    pub fn new(step: &'a mut StepStatus, now: Timestamp) -> Self {
+        Self { step, now }
+    }
+
+    fn attempt(&self) -> Attempt {
+        Attempt::of(self.step)
+    }
+
+    /// Sets the phase, the reason and the message that users see.
+    pub fn show(&mut self, phase: StepPhase, cause: Option<Cause>) {
+        self.step.phase = phase;
+        self.step.reason = cause.as_ref().map(|cause| cause.reason);
+        self.step.message = cause.map(|cause| text::message(&cause.message)).unwrap_or_default();
+    }
+
+    pub fn start(&mut self) {
+        self.step.started_at = Some(self.now);
+    }
+
+    /// Sets or clears the time of the next call, or of the end of a wait. A call that is owed stays owed.
+    pub fn schedule(&mut self, at: Option<Timestamp>) {
+        let next = match self.attempt() {
+            Attempt::Idle { .. } | Attempt::Scheduled { .. } => {
+                at.map_or(Attempt::Idle { retry_after: None }, |at| Attempt::Scheduled { at })
+            }
+            Attempt::Owed { interruptions, is_probe, .. } => Attempt::Owed { resend_at: at, interruptions, is_probe },
+            Attempt::NotStarted | Attempt::InFlight { .. } | Attempt::Tracking | Attempt::Finished => return,
+        };
+        next.store(self.step);
+    }
+
+    /// Blocks the step until the next poll, or until `retry_after` if that is later.
+    pub fn block(&mut self, cause: Cause, retry_after: Option<Timestamp>) {
+        self.schedule(None);
+        if let Attempt::Idle { .. } = self.attempt() {
+            Attempt::Idle { retry_after }.store(self.step);
+        }
+        self.show(StepPhase::Blocked, Some(cause));
+    }
+
+    /// The number that the next call will have. A call that is owed keeps the number that it had.
+    pub fn next_attempt_number(&self) -> u32 {
+        self.step.attempts.saturating_add(u32::from(!matches!(self.attempt(), Attempt::Owed { .. })))
+    }
+
+    /// The call is about to go out. `object_name` names the tracked object that it creates, if it creates one.
+    pub fn send(&mut self, is_probe: bool, object_name: Option<String>) {
+        self.step.attempts = self.next_attempt_number();
+        let interruptions = self.attempt().interruptions();
+        Attempt::InFlight { sent_at: self.now, interruptions, is_probe }.store(self.step);
+        if let Some(name) = object_name {
+            self.step.job = Some(Box::new(JobStatus { name, probe: is_probe, ..JobStatus::default() }));
+        }
+    }
+
+    /// The attempt is spent, although its call was not admitted.
+    pub fn refuse(&mut self) {
+        self.step.attempts = self.next_attempt_number();
+        self.call_ended();
+    }
+
+    /// The call is over. What comes next depends on its result.
+    pub fn call_ended(&mut self) {
+        Attempt::Idle { retry_after: None }.store(self.step);
+    }
+
+    /// A crash has cut the call off.
+    pub fn interrupt(&mut self) {
+        let interruptions = self.attempt().interruptions().saturating_add(1);
+        Attempt::Owed { resend_at: None, interruptions, is_probe: false }.store(self.step);
+    }
+
+    /// The call did not go out, so the step is where it was before. If it may have had an effect all the same, now or
+    /// before a crash, the same call stays owed. Otherwise the attempt was never made.
+    pub fn not_sent(&mut self, may_have_had_effect: bool) {
+        let Attempt::InFlight { interruptions, is_probe, .. } = self.attempt() else { return };
+        if may_have_had_effect || interruptions > 0 {
+            Attempt::Owed { resend_at: None, interruptions, is_probe }.store(self.step);
+        } else {
+            self.step.attempts = self.step.attempts.saturating_sub(1);
+            self.call_ended();
+        }
+    }
+
+    /// A breaker's probe does not count as one of the step's attempts if it fails.
+    pub fn probe_failed(&mut self) {
+        self.step.attempts = self.step.attempts.saturating_sub(1);
+        self.step.failed_probes = self.step.failed_probes.saturating_add(1);
+    }
+
+    pub fn attempt_failed(&mut self, code: ErrorCode) {
+        self.step.last_error = Some(code.to_string());
+    }
+
+    pub fn take_event(&mut self, id: String) {
+        self.step.event_id = Some(id);
+    }
+
+    pub fn object_created(&mut self) {
+        Attempt::Tracking.store(self.step);
+        self.step.job.iter_mut().for_each(|job| job.created_at = Some(self.now));
+    }
+
+    pub fn object_started(&mut self) {
+        self.step.pod_started_at = Some(self.now);
+    }
+
+    /// Tells the controller to stop the tracked object. The step goes on once that has happened.
+    pub fn stop_object(&mut self, cause: Cause) {
+        self.schedule(None);
+        self.step.job.iter_mut().for_each(|job| job.stopped_at = Some(self.now));
+        self.show(StepPhase::Running, Some(cause));
+    }
+
+    pub fn object_ended(&mut self) {
+        self.step.job.iter_mut().for_each(|job| job.ended_at = job.ended_at.or(Some(self.now)));
+    }
+
+    /// Puts the step in a final phase.
+    pub fn end(&mut self, phase: StepPhase, cause: Option<Cause>) {
+        self.show(phase, cause);
+        self.step.finished_at = Some(self.now);
+        Attempt::Finished.store(self.step);
+        self.step.job.take_if(|job| job.created_at.is_none());
+        self.object_ended();
+    }
+}

@@ -1,0 +1,88 @@
+//! What the give-up budget needs to know about the steps, and how a poll has the blocked ones tried.
+
+use jiff::Timestamp;
+
+use super::{attempt::Attempt, graph::Graph};
+use crate::api::{StepKey, StepPhase, StepStatus};
+
+fn is_blocked(step: &StepStatus) -> bool {
+    step.phase == StepPhase::Blocked
+}
+
+impl<'a> Graph<'a> {
+    pub fn missing_template(&self) -> Option<&'a str> {
+        self.execution().missing_template().filter(|_| self.outcome().is_none())
+    }
+
+    pub fn is_blocked(&self) -> bool {
+        self.missing_template().is_some() || self.steps().iter().any(is_blocked)
+    }
+
+    /// Whether a step that was blocked when the reconcile began still is.
+    pub fn is_still_blocked(&self) -> bool {
+        StepKey::all(self.execution().stored_steps())
+            .any(|(key, was)| is_blocked(was) && key.find(self.steps()).is_some_and(is_blocked))
+    }
+
+    /// Whether a blocked step's try is due or under way.
+    pub fn is_trying(&self) -> bool {
+        StepKey::all(self.steps()).filter(|(_, step)| is_blocked(step)).any(|(key, step)| match Attempt::of(step) {
+            Attempt::InFlight { .. } => true,
+            Attempt::Tracking => step.is_polled_job(),
+            attempt => self.family(key).makes_calls() && attempt.is_due(self.now()),
+        })
+    }
+
+    /// redrive does not give up while a step that is not blocked is running or queued. Nor does it while a blocked step
+    /// has a deadline, or was left out of this poll because its endpoint had asked for time.
+    pub fn puts_off_giving_up(&self) -> bool {
+        let stored = self.execution().stored_steps();
+        let was_left_out = |step: &StepStatus| step.retry_after > Some(self.now()) && step.parks_at().is_none();
+        StepKey::all(self.steps()).any(|(key, step)| match step.phase {
+            StepPhase::Running => true,
+            StepPhase::Waiting => Attempt::of(step).is_due(self.now()),
+            StepPhase::Blocked => self.spec(key).deadline.is_some() || key.find(stored).is_some_and(was_left_out),
+            _ => false,
+        })
+    }
+
+    /// Makes the call of each blocked step due, unless it is under way, or its endpoint has asked for time.
+    pub fn try_blocked_steps(&mut self) {
+        let now = self.now();
+        let can_be_tried = |step: &StepStatus| match Attempt::of(step) {
+            Attempt::Idle { retry_after } => retry_after.is_none_or(|at| at <= now),
+            Attempt::Owed { resend_at, .. } => resend_at.is_none(),
+            _ => false,
+        };
+        for key in self.keys(|step| is_blocked(step) && can_be_tried(step)) {
+            if self.family(key).makes_calls() {
+                self.edit(key).schedule(Some(now));
+            }
+        }
+    }
+
+    /// Makes calls due that a policy has blocked: all of them if the policy has released this Execution, and otherwise
+    /// those that a breaker has chosen as its probe.
+    pub fn try_parked_steps(&mut self) {
+        let now = self.now();
+        for key in self.keys(|step| step.parks_at().is_some_and(|at| at <= now)) {
+            self.edit(key).schedule(None);
+        }
+        for key in self.keys(StepStatus::is_parked) {
+            if self.observed().is_released || self.observed().probes.contains(&key) {
+                self.edit(key).schedule(Some(now));
+            }
+        }
+    }
+
+    /// When time alone will next change something, apart from the next poll.
+    pub fn next_timer(&self) -> Option<Timestamp> {
+        let open = StepKey::all(self.steps())
+            .filter(|(_, step)| !matches!(Attempt::of(step), Attempt::NotStarted | Attempt::Finished));
+        let of_steps = open.flat_map(|(key, step)| {
+            [Attempt::of(step).wake_at(), step.parks_at(), self.deadline(key), self.tracked_object_timer(key)]
+        });
+        let deadline = self.execution().deadline_at().filter(|_| self.outcome().is_none());
+        of_steps.chain([deadline]).flatten().filter(|at| *at > self.now()).min()
+    }
+}

@@ -1,0 +1,35 @@
+//! The two errors that users read in status: a fault in a spec, and the cause of a step's trouble.
+
+use crate::api::Reason;
+
+/// A fault in a spec, with the path of its field.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{path}: {problem}")]
+pub struct InvalidSpec {
+    pub path: String,
+    pub problem: String,
+}
+
+impl InvalidSpec {
+    pub fn new(path: &str, problem: impl Into<String>) -> Self {
+        Self { path: path.to_owned(), problem: problem.into() }
+    }
+}
+
+/// Why a step is waiting, blocked or failed. It becomes the step's `reason` and `message`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cause {
+    pub reason: Reason,
+    pub message: String,
+}
+
+impl Cause {
+    pub fn new(reason: Reason, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into() }
+    }
+
+    /// The cause that blocks a step whose call was a breaker's probe, and failed for this cause.
+    pub fn of_probe(self) -> Self {
+        Self::new(Reason::CircuitOpen, format!("the breaker's probe failed: {}", self.message))
+    }
+}

@@ -1,0 +1,160 @@
+//! Sets up a kind's kube-runtime `Controller`, and lets each of its reconciles begin.
+//!
+//! kube-runtime runs one reconcile of an object at a time, merges repeated triggers, and keeps the timers. Its queue is
+//! first come, first served, so one busy namespace could starve the others. A reconcile therefore takes a turn from a
+//! fair queue before it does any work. One that gets none returns at once, and is triggered again when its turn comes.
+
+use std::{
+    collections::HashMap,
+    mem,
+    sync::{Arc, Weak},
+    task::Waker,
+};
+
+use kube::{
+    Resource, ResourceExt,
+    runtime::{Controller, controller::Config, events::EventType},
+};
+use parking_lot::Mutex;
+use tokio::sync::OwnedMutexGuard;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Cluster, Kind, ReconcileError, Reconciliation, UNDECODABLE,
+    cache::{Attachment, ObjectCache},
+    error_policy::LONGEST_WRITE_WAIT,
+    reconciliation::Bookkeeping,
+    status::{self, WriteError},
+    stored::{Stored, Undecodable, Urgency},
+};
+use crate::{
+    api::{BackoffConfig, text},
+    limits::{FairQueue, Permit, QueueSlot},
+    telemetry::KindMetrics,
+};
+
+/// This many reconciles at once keep an API server busy.
+const TURNS: usize = 64;
+const TURNS_PER_NAMESPACE: usize = 16;
+/// How many reconciles kube-runtime runs at once. It is more than both fair queues let work, so that there is always
+/// room for those that only come to ask for a turn.
+const CONCURRENCY: u16 = 3 * TURNS as u16;
+
+/// The caches of one kind, by the namespace that each watches, or `None` for all. The controller owns its cache, so that
+/// stopping it ends all work on its objects.
+type CachesByNamespace<K, S> = HashMap<Option<String>, Weak<ObjectCache<K, S>>>;
+
+/// The part of a controller's context that is the same for every kind. `S` is what the controller keeps in memory for
+/// each object.
+pub struct Reconciler<K: Kind, S> {
+    cluster: Cluster,
+    metrics: KindMetrics,
+    default_backoff: BackoffConfig,
+    caches: Mutex<CachesByNamespace<K, S>>,
+    fresh_turns: FairQueue,
+    /// Stuck objects queue apart, so that fresh work and real events never wait behind them.
+    stuck_turns: FairQueue,
+}
+
+impl<K: Kind, S: Default + Send + 'static> Reconciler<K, S> {
+    pub fn new(cluster: Cluster, metrics: KindMetrics, default_backoff: BackoffConfig) -> Self {
+        Self {
+            cluster,
+            metrics,
+            default_backoff,
+            caches: Mutex::default(),
+            fresh_turns: FairQueue::new(TURNS_PER_NAMESPACE, TURNS),
+            stuck_turns: FairQueue::new(TURNS_PER_NAMESPACE, TURNS),
+        }
+    }
+
+    /// Builds the controller for one namespace or for all. The token is cancelled once it has listed its objects.
+    ///
+    /// `attach` is called for each version of an object as it arrives, before any reconcile of it.
+    pub fn controller(
+        &self,
+        namespace: Option<&str>,
+        attach: impl Fn(&K) -> Option<Attachment> + Send + Sync + 'static,
+    ) -> (Controller<Stored<K>>, CancellationToken) {
+        let api = super::scoped(&self.cluster.client, namespace);
+        let (cache, changes, wakes) = ObjectCache::watch(api, self.metrics.clone(), Box::new(attach));
+        self.caches.lock().insert(namespace.map(str::to_owned), Arc::downgrade(&cache));
+        let controller = Controller::for_stream(changes, cache.store())
+            .reconcile_on(wakes)
+            .with_config(Config::default().concurrency(CONCURRENCY));
+        (controller, cache.listed())
+    }
+
+    /// The first line of every `reconcile`. Returns the newest known version of the object, and its in-memory state.
+    ///
+    /// Returns `None` if there is nothing to do for now: the object is gone, has ended, cannot be read, or must wait for
+    /// its turn.
+    pub async fn begin(
+        &self,
+        cached: &Stored<K>,
+    ) -> Result<Option<(Reconciliation<'_, K>, OwnedMutexGuard<S>)>, ReconcileError> {
+        let Some(cache) = self.cache_of(cached) else { return Ok(None) };
+        let Some(locks) = cache.state(cached) else { return Ok(None) };
+        // These never wait, since kube-runtime runs one reconcile of an object at a time.
+        let mut bookkeeping = locks.bookkeeping.lock_owned().await;
+        let mut state = locks.own.lock_owned().await;
+        let waker = cache.waker(cached);
+
+        // The cache may be older than our own last write. Acting on it would repeat what that write recorded.
+        let newest = bookkeeping.writer.ahead_of(cached.meta()).map_or_else(|| cached.clone(), Stored::Decoded);
+        if newest.urgency() == Urgency::None || bookkeeping.has_refused(newest.meta()) {
+            bookkeeping.leave_queues();
+            *state = S::default();
+            return Ok(None);
+        }
+        let Some(turn) = self.take_turn(&mut bookkeeping, &newest, &waker) else { return Ok(None) };
+        match newest.open() {
+            Ok(object) => {
+                let shared = (&self.cluster, &self.metrics, self.default_backoff);
+                Ok(Some((Reconciliation::new(object, shared, waker, bookkeeping, turn), state)))
+            }
+            Err(undecodable) => {
+                *bookkeeping = Bookkeeping::default();
+                *state = S::default();
+                self.report_undecodable(undecodable).await.map(|()| None)
+            }
+        }
+    }
+
+    fn cache_of(&self, object: &Stored<K>) -> Option<Arc<ObjectCache<K, S>>> {
+        let caches = self.caches.lock();
+        caches.get(&None).or_else(|| caches.get(&object.namespace()))?.upgrade()
+    }
+
+    /// Returns the object's turn if it has come. If not, the object keeps its place in the queue, and `waker` is woken.
+    fn take_turn(
+        &self,
+        bookkeeping: &mut Bookkeeping<K>,
+        object: &Stored<K>,
+        waker: &Waker,
+    ) -> Option<QueueSlot<Permit>> {
+        let is_stuck = object.urgency() == Urgency::Stuck;
+        let queue = if is_stuck { &self.stuck_turns } else { &self.fresh_turns };
+        let join = || queue.acquire(&object.namespace().unwrap_or_default());
+        bookkeeping.turn.is_granted(is_stuck, waker, join).then(|| mem::take(&mut bookkeeping.turn))
+    }
+
+    /// Shows in status why an object is not reconciled. It changes no field that a later reconcile would not rewrite.
+    async fn report_undecodable(&self, undecodable: Arc<Undecodable>) -> Result<(), ReconcileError> {
+        let message = text::message(&format!("this version of the operator cannot read {}", undecodable.problem));
+        if undecodable.has_ended || undecodable.message.as_ref() == Some(&message) {
+            return Ok(());
+        }
+        let object = Stored::<K>::Undecodable(undecodable);
+        let fields = [("/status/reason", &UNDECODABLE), ("/status/message", &message.as_str())];
+        match status::patch(&self.cluster.client, &object, &fields).await {
+            Ok(_) => self.cluster.publish(object.object_ref(&()), EventType::Warning, UNDECODABLE, &message),
+            Err(WriteError::Outdated) => {}
+            Err(source) => {
+                tracing::warn!(error = %source, "{message}");
+                return Err(ReconcileError::StatusNotWritten { source, wait: LONGEST_WRITE_WAIT });
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,44 @@
+//! Watches of one namespace or of all, which keep trying for as long as the operator runs.
+
+use std::fmt::Debug;
+
+use futures::{FutureExt, Stream, StreamExt, future, future::BoxFuture};
+use kube::{
+    Api, Client, Resource,
+    core::NamespaceResourceScope,
+    runtime::{WatchStreamExt, watcher},
+};
+use serde::de::DeserializeOwned;
+use tokio_util::sync::CancellationToken;
+
+/// A controller or a bare watch, ready to be spawned.
+pub struct WatchTask {
+    /// Runs it, and never ends.
+    pub run: BoxFuture<'static, ()>,
+    /// Cancelled once its first list has been taken in.
+    pub listed: CancellationToken,
+}
+
+impl WatchTask {
+    /// The items of `results` are dropped. A controller's errors have been through its error policy by then.
+    pub fn new(results: impl Stream + Send + 'static, listed: CancellationToken) -> Self {
+        Self { run: results.for_each(|_| future::ready(())).boxed(), listed }
+    }
+}
+
+/// The objects of one namespace, or of all.
+pub fn scoped<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(
+    client: &Client,
+    namespace: Option<&str>,
+) -> Api<K> {
+    namespace.map_or_else(|| Api::all(client.clone()), |namespace| Api::namespaced(client.clone(), namespace))
+}
+
+/// The events of a watch that never ends. It logs a failure, and tries again.
+pub fn watch<K>(api: Api<K>, config: watcher::Config) -> impl Stream<Item = watcher::Event<K>> + Send
+where
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    let warn = |error: &watcher::Error| tracing::warn!(kind = %K::kind(&()), %error, "the watch failed; trying again");
+    watcher::watcher(api, config).default_backoff().filter_map(move |event| future::ready(event.inspect_err(warn).ok()))
+}
