@@ -14,6 +14,8 @@ pub enum LogFormat {
 
 pub fn init(format: LogFormat) {
     let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy();
+    // kube-runtime's span around each reconcile says what ours does, and would double the length of every line.
+    let filter = filter.add_directive("kube_runtime::controller=warn".parse().expect("it is a directive"));
     let lines = fmt::layer().with_writer(io::stderr);
     let lines = match format {
         LogFormat::Text if io::stderr().is_terminal() => lines.boxed(),
