@@ -6,6 +6,7 @@
 #[path = "../../tests/operator/harness/mod.rs"]
 mod harness;
 
+mod bounds;
 mod chart;
 mod figures;
 mod floor;
@@ -29,6 +30,7 @@ async fn main() {
         ("steps", steps::measure().boxed_local()),
         ("stuck", stuck::measure().boxed_local()),
         ("resting", resting::measure().boxed_local()),
+        ("bounds", bounds::measure().boxed_local()),
         ("rclone", packs::measure_beside_rclone().boxed_local()),
         ("bucket", packs::measure_bucket().boxed_local()),
         ("synthetic", packs::measure_synthetic().boxed_local()),
