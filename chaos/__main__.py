@@ -8,6 +8,7 @@ import sys
 import time
 from collections import Counter
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import aiohttp
@@ -36,8 +37,8 @@ SETTLED = (
 async def run(options: argparse.Namespace, http: aiohttp.ClientSession, record: Record) -> Counter[str]:
     cluster = Cluster(http, json.loads(await output("kubectl", "config", "view", "--raw", "-o", "json")), options.etcd)
     proxy, service = ApiProxy(cluster), Service(record)
-    api_url, service.url = await serve(proxy.handle), await serve(service.handle)
-    replicas = [Replica(name, api_url, record) for name in "ab"]
+    service.url = await serve(service.handle)
+    replicas = [Replica(name, await serve(partial(proxy.handle, name)), record) for name in "ab"]
     wires = {name: Wire(server(f"{name}_url")) for name in ("s3", *CATALOGS)}
     faults = Faults(cluster, proxy, replicas, wires, options.state / "kube-apiserver.pid", record)
     work, lake = Work(cluster, replicas, service, record), Lake(cluster, replicas)

@@ -12,6 +12,9 @@ from .record import Call, Json, Record, Version
 FINAL = ("Succeeded", "Failed", "Skipped", "Cancelled")
 ENDS = {"failing": "Failed", "stuck": "Tombstoned", "stalled": "Tombstoned"}
 MAY_BE_TOMBSTONED = ("evented", "stuck", "stalled")
+# Their calls are retried after a 503, with the same key.
+RETRIED = ("retried", "parked")
+SILENCE_NOTICED_IN = 60
 
 Breaches = Iterator[str]
 
@@ -205,9 +208,32 @@ def no_secret_is_shown_and_nothing_panics(record: Record) -> Breaches:
             yield text[:300]
 
 
+def a_pause_alone_fails_no_work_and_repeats_no_call(record: Record) -> Breaches:
+    """Only Executions that were created in the span count, since an earlier fault may have interrupted the others."""
+    calls = calls_by_step(record)
+    for span in record.lone_pauses:
+        for last, versions in objects(record, "Execution"):
+            if not span.start < versions[0].seen_at < span.end:
+                continue
+            states = [status(version) for version in versions if version.seen_at < span.end]
+            if states[-1].get("phase") == "Failed" and label(last) != "failing":
+                yield f"{name(last)} failed: {states[-1].get('message')}"
+            for step in work(status(versions[-1])) if label(last) not in RETRIED else ():
+                keys = [call.key for call in calls[last["metadata"]["uid"], step] if call.at < span.end]
+                if len(keys) > len(set(keys)):
+                    yield f"{name(last)}: {step} was called again, though it had been answered"
+
+
+def silent_watches_are_noticed(record: Record) -> Breaches:
+    for span in record.silences:
+        if span.end - span.start > SILENCE_NOTICED_IN:
+            yield f"a watch was still open after {SILENCE_NOTICED_IN} s of silence"
+
+
 def no_replica_ends_without_a_cause(record: Record) -> Breaches:
+    """Losing the Lease is no cause: the replica stops acting, and campaigns again."""
     for code, words in record.exits:
-        if code not in (0, -signal.SIGKILL) and not re.search("no longer the leader|cannot read the CRD", words):
+        if code not in (0, -signal.SIGKILL) and "cannot read the CRD" not in words:
             yield f"one ended with {code}: {words}"
 
 
@@ -224,5 +250,7 @@ RULES: list[Callable[[Record], Breaches]] = [
     the_catalog_ends_equal_to_the_bucket,
     each_pack_has_one_run,
     no_secret_is_shown_and_nothing_panics,
+    a_pause_alone_fails_no_work_and_repeats_no_call,
+    silent_watches_are_noticed,
     no_replica_ends_without_a_cause,
 ]

@@ -6,6 +6,7 @@ import signal
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import takewhile
@@ -15,11 +16,17 @@ from random import Random
 from . import check
 from .cluster import Cluster
 from .proxies import ApiProxy, Wire
-from .record import Json, Record, Version
+from .record import Json, Record, Span, Version
 from .replica import Replica
 
 # Long enough that the other replica takes the Lease.
 LONG = 18.0
+# Longer than the Lease, and than the operator's timeout for a request.
+LONG_API_PAUSE = 30.0
+# Long enough for the mix of work to start one Execution of each kind.
+ONE_MIX = 5.0
+# The faults that run alone take most of a minute each, so they come once, and once more for every so many faults.
+FAULTS_PER_LONE_ROUND = 300
 # A fault that is not over by then shows that the operator has stopped doing something.
 PATIENCE = 180
 
@@ -38,28 +45,37 @@ class Faults:
     injected: Counter[str] = field(default_factory=Counter)
 
     async def inject(self, count: int, seed: int) -> None:
-        """Each kind comes at least once, however short the run. A new leader or a new list drives everything again,
+        """Each kind comes at least once, however short the run. A new leader or a new list reconciles everything again,
         which would hide work that an earlier fault had left stalled. So the run ends with faults that cause neither."""
         dice, quiet = Random(seed), self.quiet_kinds()
         kinds = quiet | self.loud_kinds()
         names = [name for name in kinds if name not in quiet]
-        names += dice.choices(list(kinds), [weight for weight, _ in kinds.values()], k=max(0, count - len(kinds)))
-        for act in (names, list(quiet)):
-            dice.shuffle(act)
-            async with asyncio.TaskGroup() as under_way:
-                for name in act:
-                    fault = under_way.create_task(self.run(name, kinds[name][1], dice.uniform(0.5, 4), dice.random()))
-                    # Faults overlap, except that a leader gets time to work before it is taken away.
-                    if "leader" in name or name == "restart the API server":
-                        await fault
-                        await asyncio.sleep(1)
-                    await asyncio.sleep(dice.uniform(0, 0.5))
+        lone_rounds = 1 + count // FAULTS_PER_LONE_ROUND
+        more = max(0, count - len(kinds) - lone_rounds * len(self.lone_kinds()))
+        names += dice.choices(list(kinds), [weight for weight, _ in kinds.values()], k=more)
+        await self.overlap(names, kinds, dice)
+        for number in range(lone_rounds):
+            for name, fault in self.lone_kinds().items():
+                await self.run(name, fault, 0, number % 2 == 0)
+        await self.overlap(list(quiet), kinds, dice)
 
-    async def run(self, name: str, fault: Fault, seconds: float, coin: float) -> None:
+    async def overlap(self, names: list[str], kinds: dict[str, tuple[int, Fault]], dice: Random) -> None:
+        """Injects these faults in a random order, and returns once all of them are over."""
+        dice.shuffle(names)
+        async with asyncio.TaskGroup() as under_way:
+            for name in names:
+                fault = under_way.create_task(self.run(name, kinds[name][1], dice.uniform(0.5, 4), dice.random() < 0.5))
+                # Faults overlap, except that a leader gets time to work before it is taken away.
+                if "leader" in name or name == "restart the API server":
+                    await fault
+                    await asyncio.sleep(1)
+                await asyncio.sleep(dice.uniform(0, 0.5))
+
+    async def run(self, name: str, fault: Fault, seconds: float, coin: bool) -> None:
         self.record.texts.append(f"fault: {name}")
         try:
             async with asyncio.timeout(PATIENCE):
-                await fault(seconds, coin < 0.5)
+                await fault(seconds, coin)
                 await self.leader()
         except TimeoutError:
             raise TimeoutError(f"'{name}' did not land, or left no single leader") from None
@@ -95,6 +111,14 @@ class Faults:
             "cut the leader off": (15, self.cut_leader),
             "cut the leader off past its Lease": (6, partial(self.at_length, self.cut_leader)),
             "restart the API server": (6, self.restart_api_server),
+            "pause the API server": (15, self.pause_api_server),
+        }
+
+    def lone_kinds(self) -> dict[str, Fault]:
+        """These run with no other fault, so that what follows can be blamed on them alone."""
+        return {
+            "pause the API server past the Lease": self.pause_api_server_at_length,
+            "silence the leader's watches": self.silence_watches,
         }
 
     async def leader(self) -> Replica:
@@ -136,6 +160,52 @@ class Faults:
         os.kill(int(self.api_pid_file.read_text()), signal.SIGKILL)
         await asyncio.sleep(0.5)
         await self.cluster.request("GET", "/readyz")
+
+    async def pause_api_server(self, seconds: float, _: bool, write: str = "status") -> None:
+        """Just after it has stored a status, so that the call which follows is answered and cannot be recorded."""
+        stopped = []
+
+        def strike() -> bool:
+            stopped.append(int(self.api_pid_file.read_text()))
+            # Another fault may kill the API server at any moment.
+            with suppress(ProcessLookupError):
+                os.kill(stopped[0], signal.SIGSTOP)
+            return True
+
+        try:
+            await self.proxy.spring(write, strike)
+            await asyncio.sleep(seconds)
+        finally:
+            for pid in stopped:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGCONT)
+
+    async def pause_api_server_at_length(self, _: float, holds_standby_back: bool) -> None:
+        """Afterwards both replicas race for the Lease. Only the old leader knows which calls it has sent, so its work
+        can be judged strictly only if it wins. Holding the standby back makes sure of that."""
+        calm_since = time.monotonic()
+        await asyncio.sleep(ONE_MIX)
+        leader = await self.leader()
+        standby = next(replica for replica in self.replicas if replica is not leader)
+        start = max(calm_since, leader.elected_at)
+        with standby.wire.severed(hangs=True) if holds_standby_back else nullcontext():
+            await self.pause_api_server(LONG_API_PAUSE, False, "status of a call that is never resent")
+            resumed_at = time.monotonic()
+            while max(leader.elected_at, standby.elected_at) < resumed_at:
+                await asyncio.sleep(0.05)
+            await asyncio.sleep(ONE_MIX)
+            if standby.elected_at < start:
+                self.record.lone_pauses.append(Span(start, time.monotonic()))
+
+    async def silence_watches(self, *_: object) -> None:
+        leader = await self.leader()
+        start = time.monotonic()
+        with self.proxy.silenced(leader.name) as watches:
+            if not watches:
+                raise ValueError("the leader has no watch open")
+            while any(watch.is_open() for watch in watches) and time.monotonic() - start <= check.SILENCE_NOTICED_IN:
+                await asyncio.sleep(0.1)
+            self.record.silences.append(Span(start, time.monotonic()))
 
     async def compact(self, *_: object) -> None:
         await self.cluster.compact()

@@ -5,7 +5,7 @@ from dataclasses import replace
 from math import inf
 
 from . import check
-from .record import Json, Record, Version
+from .record import Json, Record, Span, Version
 
 
 def inert_rules(record: Record) -> list[str]:
@@ -26,6 +26,9 @@ def inert_rules(record: Record) -> list[str]:
     call = next(call for call in record.calls if call.uid == first("healthy")[0])
     advancing = first("advancing")[0]
     polls = [it for it in record.calls if (it.uid, it.step) == (advancing, "a")]
+    # One healthy Execution with one of its calls, as if it had run while the API server paused.
+    paused = replace(record, history=dict([first("healthy")]), calls=[call], lone_pauses=[Span(-inf, inf)])
+    failed = {call.uid: followed_by("healthy", {"phase": "Failed"}).history[call.uid]}
     forgeries = [
         (check.no_acknowledged_event_is_lost, followed_by("evented", {"steps": []})),
         (check.no_recorded_step_runs_again, replace(record, calls=[replace(call, at=inf)])),
@@ -54,6 +57,10 @@ def inert_rules(record: Record) -> list[str]:
         (check.each_pack_has_one_run, replace(record, bucket=record.bucket | {"good": "lost"})),
         (check.each_pack_has_one_run, replace(record, history=record.history | {"twin": first("triggered")[1]})),
         (check.no_secret_is_shown_and_nothing_panics, followed_by("healthy", {"message": record.secrets[0]})),
+        (check.a_pause_alone_fails_no_work_and_repeats_no_call, replace(paused, calls=[call, call])),
+        (check.a_pause_alone_fails_no_work_and_repeats_no_call, replace(paused, history=failed)),
+        (check.silent_watches_are_noticed, replace(record, silences=[Span(0, 61)])),
+        (check.no_replica_ends_without_a_cause, replace(record, exits=[(1, "no longer the leader")])),
         (check.no_replica_ends_without_a_cause, replace(record, exits=[(-6, "")])),
     ]
     untried = set(check.RULES) - {rule for rule, _ in forgeries}

@@ -20,6 +20,7 @@ REASONS = {409: "Conflict", 410: "Expired", 429: "TooManyRequests", 500: "Intern
 # The writes that a trap may lie in wait for.
 WRITES = {
     "status": r"PATCH .*/status",
+    "status of a call that is never resent": r"PATCH .*/executions/once-\d+/status",
     "event": r"PATCH .*/executions/evented-\d+",
     "run": r"POST .*/executions",
     "annotation": r"PATCH .*/(packreconciles/\w+|executions/(?!evented)[^/]+)",
@@ -98,13 +99,26 @@ class Trap:
     sprung: asyncio.Event = field(default_factory=asyncio.Event)
 
 
+@dataclass(eq=False)
+class Watch:
+    """A watch that a replica has opened through the proxy."""
+
+    replica: str
+    request: web.BaseRequest
+    expiry: asyncio.Timeout
+    is_silent: bool = False
+
+    def is_open(self) -> bool:
+        return self.request.transport is not None and not self.request.transport.is_closing()
+
+
 class ApiProxy:
     """Passes requests to the API server, except for the writes that meet a trap."""
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self.traps: list[Trap] = []
-        self.watches: set[asyncio.Timeout] = set()
+        self.watches: set[Watch] = set()
 
     async def spring(self, write: str, effect: int | Callable[[], bool]) -> None:
         """Returns once such a write has met it."""
@@ -125,14 +139,26 @@ class ApiProxy:
     def expire_watches(self) -> None:
         """As the API server does to a watch that has fallen behind a compaction, so that its client must list again."""
         while self.watches:
-            self.watches.pop().reschedule(0)
+            self.watches.pop().expiry.reschedule(0)
 
-    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+    @contextmanager
+    def silenced(self, replica: str) -> Iterator[list[Watch]]:
+        """The replica's open watches stay open and forward nothing, as behind a firewall that has forgotten them."""
+        watches = [watch for watch in self.watches if watch.replica == replica and watch.is_open()]
+        for watch in watches:
+            watch.is_silent = True
+        try:
+            yield watches
+        finally:
+            for watch in watches:
+                hang_up(watch.request)
+
+    async def handle(self, replica: str, request: web.BaseRequest) -> web.StreamResponse:
         with suppress(aiohttp.ClientError, OSError):
-            return await self.forward(request)
+            return await self.forward(replica, request)
         return hang_up(request)
 
-    async def forward(self, request: web.BaseRequest) -> web.StreamResponse:
+    async def forward(self, replica: str, request: web.BaseRequest) -> web.StreamResponse:
         body = await request.read()
         if isinstance(code := self.meet(request, is_stored=False), int):
             return web.json_response(failure(code), status=code)
@@ -146,17 +172,24 @@ class ApiProxy:
             response = web.StreamResponse(status=reply.status, headers={"Content-Type": reply.content_type})
             await response.prepare(request)
             if "watch" in request.query:
-                await self.relay_watch(reply, response)
+                await self.relay_watch(replica, request, reply, response)
             else:
                 await response.write(await reply.read())
             return response
 
-    async def relay_watch(self, reply: aiohttp.ClientResponse, response: web.StreamResponse) -> None:
+    async def relay_watch(
+        self, replica: str, request: web.BaseRequest, reply: aiohttp.ClientResponse, response: web.StreamResponse
+    ) -> None:
+        watch = Watch(replica, request, asyncio.timeout(None))
         try:
-            async with asyncio.timeout(None) as watch:
+            async with watch.expiry:
                 self.watches.add(watch)
                 async for line in reply.content:
-                    await response.write(line)
+                    if not watch.is_silent:
+                        await response.write(line)
+                # Not even the end of a silent watch gets through.
+                while watch.is_silent and watch.is_open():
+                    await asyncio.sleep(0.1)
         except TimeoutError:
             await response.write(json.dumps({"type": "ERROR", "object": failure(410)}).encode() + b"\n")
         finally:

@@ -25,6 +25,12 @@ class Call:
 
 
 @dataclass
+class Span:
+    start: float
+    end: float
+
+
+@dataclass
 class Record:
     secrets: list[str]
     # By UID, oldest first.
@@ -36,6 +42,10 @@ class Record:
     texts: list[str] = field(default_factory=list)
     # Each time that a replica ended: its exit status, or minus the signal, and what it wrote beside its log.
     exits: list[tuple[int, str]] = field(default_factory=list)
+    # The times around a long pause of the API server in which no other fault was in force, and only one process led.
+    lone_pauses: list[Span] = field(default_factory=list)
+    # From each moment when a replica's watches went silent, until it had hung up on them all or the fault gave up.
+    silences: list[Span] = field(default_factory=list)
     # At the end: each key's ETag, and by PackReconcile each key's ETag, state and number of entries.
     bucket: dict[str, str] = field(default_factory=dict)
     catalogs: dict[str, dict[str, tuple[str, str, int]]] = field(default_factory=dict)

@@ -5,7 +5,9 @@ import json
 import os
 import random
 import signal
+import time
 from contextlib import suppress
+from math import inf
 from pathlib import Path
 
 import aiohttp
@@ -22,6 +24,8 @@ class Replica:
         self.process: asyncio.subprocess.Process | None = None
         self.url = ""
         self.is_leader = False
+        # When it last won the Lease. A replica that loses the Lease lives on, and may win it again.
+        self.elected_at = -inf
 
     async def run(self, binary: str, state: Path) -> None:
         kubeconfig = state / f"{self.name}.json"
@@ -56,7 +60,10 @@ class Replica:
         self.last_words += "" if entry else line
         if entry.get("message") == "started":
             self.url = f"http://{entry['listen']}"
-        self.is_leader |= entry.get("message") == "leading"
+        if entry.get("message") == "leading":
+            self.is_leader, self.elected_at = True, time.monotonic()
+        if entry.get("message", "").startswith("no longer the leader"):
+            self.is_leader = False
 
     def send(self, number: signal.Signals) -> None:
         with suppress(ProcessLookupError):
