@@ -6,25 +6,33 @@ use std::{collections::BTreeMap, error::Error, ops::Range, time::Duration};
 use aws_sdk_s3::{
     Client,
     config::{
-        BehaviorVersion, Credentials, Region, ResponseChecksumValidation, SharedCredentialsProvider,
+        BehaviorVersion, ConfigBag, Credentials, Intercept, Region, ResponseChecksumValidation, RuntimeComponents,
+        SharedCredentialsProvider,
         http::HttpResponse,
+        interceptors::BeforeDeserializationInterceptorContextMut,
         retry::{RetryConfig, RetryPartition},
         timeout::TimeoutConfig,
     },
-    error::{ProvideErrorMetadata, SdkError},
+    error::{BoxError, ProvideErrorMetadata, SdkError},
+    primitives::SdkBody,
     types::EncodingType,
 };
 use aws_smithy_http_client::tls::{self, TlsContext, TrustStore, rustls_provider::CryptoMode};
 use bytes::Bytes;
+use http_body_util::{LengthLimitError, Limited};
 use tokio::sync::OnceCell;
 
-use super::{EgressDenied, EgressGuard, Redactor, root_cause, tls::BadAuthority};
+use super::{EgressDenied, EgressGuard, Redactor, causes, root_cause, tls::BadAuthority};
 use crate::api::{Source, text};
 
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(20);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// For the body of a range, which may be 64 MiB.
 const BODY_TIMEOUT: Duration = Duration::from_secs(120);
+/// A page has 1,000 keys of up to 1 KiB, and encoding may triple a key. This is about twice that.
+const MAX_PAGE_BYTES: usize = 8 << 20;
+/// An error from S3 has a few hundred bytes, and one from a proxy is a small web page.
+const MAX_ERROR_BYTES: usize = 256 << 10;
 
 /// The settings for a [`BucketClient`], which lack only the credentials.
 pub struct BucketClientBuilder {
@@ -118,6 +126,36 @@ pub enum S3Error {
     Get(String),
 }
 
+/// The SDK reads a listing or an error to its end before it parses it, however long it is. This makes the read fail
+/// at a limit. The body of a range needs none, because its length is checked before it is read.
+#[derive(Debug)]
+enum BodyLimit {
+    OfErrors,
+    OfPage,
+}
+
+impl Intercept for BodyLimit {
+    fn name(&self) -> &'static str {
+        "BodyLimit"
+    }
+
+    fn modify_before_deserialization(
+        &self,
+        context: &mut BeforeDeserializationInterceptorContextMut<'_>,
+        _: &RuntimeComponents,
+        _: &mut ConfigBag,
+    ) -> Result<(), BoxError> {
+        let response = context.response_mut();
+        let limit = match self {
+            Self::OfErrors if response.status().is_success() => return Ok(()),
+            Self::OfErrors => MAX_ERROR_BYTES,
+            Self::OfPage => MAX_PAGE_BYTES,
+        };
+        *response.body_mut() = SdkBody::from_body_1_x(Limited::new(response.take_body(), limit));
+        Ok(())
+    }
+}
+
 fn unquoted(etag: &str) -> &str {
     etag.trim_matches('"')
 }
@@ -146,6 +184,7 @@ impl BucketClientBuilder {
                     .build(),
             )
             .response_checksum_validation(ResponseChecksumValidation::WhenRequired)
+            .interceptor(BodyLimit::OfErrors)
             .allow_no_auth();
         if let Some(endpoint) = &source.endpoint {
             let url = endpoint.parse()?;
@@ -183,6 +222,7 @@ impl BucketClient {
             self.client.list_objects_v2().bucket(&self.bucket).prefix(prefix).encoding_type(EncodingType::Url);
         let request =
             request.set_start_after(after.map(str::to_owned)).set_continuation_token(token.map(str::to_owned));
+        let request = request.customize().interceptor(BodyLimit::OfPage);
         let page = request.send().await.map_err(|error| self.request_error(&error, |problem| failed(&problem)))?;
         let next = match (page.is_truncated, page.next_continuation_token.filter(|next| !next.is_empty())) {
             (Some(false), _) => None,
@@ -277,6 +317,9 @@ impl BucketClient {
         }
         let words = match (error, error.raw_response()) {
             (SdkError::TimeoutError(_), _) => "the store did not answer in time".to_owned(),
+            (_, Some(response)) if causes(error).any(|cause| cause.is::<LengthLimitError>()) => {
+                format!("the store answered {} with a body that is too long", response.status().as_u16())
+            }
             (SdkError::ServiceError(_), Some(response)) => {
                 let details: Vec<_> = [error.code(), error.message()].into_iter().flatten().collect();
                 format!("the store answered {} {}", response.status().as_u16(), details.join(": "))

@@ -40,8 +40,35 @@ pub struct RunSummary {
     pub phase: Option<Phase>,
     pub scheduled_at: Option<Timestamp>,
     pub is_cancelled: bool,
-    /// While its start is not known to be recorded: its template, and its `params.pack`.
-    pub unrecorded: Option<(String, Value)>,
+    /// Present while its start is not known to be recorded.
+    pub unrecorded: Option<UnrecordedStart>,
+}
+
+/// What it takes to record that an Execution was started.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct UnrecordedStart {
+    pub template: String,
+    /// The pack that it was started for, if `params.pack` names one.
+    pub pack: Option<PackVersion>,
+}
+
+/// Identifies one version of a pack.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PackVersion {
+    pub bucket: String,
+    pub key: String,
+    pub etag: String,
+}
+
+impl PackVersion {
+    /// A key has at most 1 KiB, and a bucket's name and an ETag far less.
+    const MAX_FIELD_BYTES: usize = 4096;
+
+    /// Anyone can label an Execution as a trigger's and fill its params, so the index keeps only these short strings.
+    fn from_param(pack: &Value) -> Option<Self> {
+        let field = |name| pack[name].as_str().filter(|text| text.len() <= Self::MAX_FIELD_BYTES).map(str::to_owned);
+        Some(Self { bucket: field("bucket")?, key: field("key")?, etag: field("etag")? })
+    }
 }
 
 impl RunSummary {
@@ -67,13 +94,15 @@ impl RunIndex {
         let spec = &execution.spec;
         let of_schedule = labels.get(marks::SCHEDULE).map(|group| (&self.scheduled, group));
         let (index, group) = of_schedule.or(labels.get(marks::TRIGGER).map(|group| (&self.triggered, group)))?;
-        let pack = || spec.params.get("pack").cloned().unwrap_or_default();
         let run = RunSummary {
             uid: execution.uid()?,
             phase: execution.status.as_ref().and_then(|status| status.phase),
             scheduled_at: annotations.get(marks::SCHEDULED_AT).and_then(|at| at.parse().ok()),
             is_cancelled: spec.cancel,
-            unrecorded: annotations.get(marks::UNRECORDED).map(|_| (spec.template.clone().unwrap_or_default(), pack())),
+            unrecorded: annotations.get(marks::UNRECORDED).map(|_| UnrecordedStart {
+                template: spec.template.clone().unwrap_or_default(),
+                pack: spec.params.get("pack").and_then(PackVersion::from_param),
+            }),
         };
         let matters = of_schedule.is_some() || run.phase != Some(Phase::Succeeded) || run.unrecorded.is_some();
         matters
@@ -140,5 +169,21 @@ fn tolerating<T>(harmless: u16, result: kube::Result<T>) -> Result<Option<T>, Ru
         // A quota that lost a race is a 409 too, and then nothing was created.
         Err(kube::Error::Api(status)) if status.code == harmless && status.reason != "Conflict" => Ok(None),
         other => other.map(Some).map_err(|error| RunError(Box::new(error))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_index_keeps_no_large_params() {
+        let large = "x".repeat(200 << 10);
+        let kept = |pack: Value| format!("{:?}", PackVersion::from_param(&pack));
+        assert_eq!(
+            kept(json!({"bucket": "b", "key": "k", "etag": "e", "more": large})),
+            r#"Some(PackVersion { bucket: "b", key: "k", etag: "e" })"#
+        );
+        assert_eq!(kept(json!({"bucket": "b", "key": large, "etag": "e"})), "None");
     }
 }

@@ -90,3 +90,26 @@ async fn notifications_past_the_rate_are_turned_away_and_a_pass_finds_what_they_
     // A request that is turned away for want of a review could make nothing owed.
     assert!(proxy.count(|line| line.contains("subjectaccessreviews")) < 10, "a burst shares its review");
 }
+
+#[tokio::test]
+async fn a_page_at_its_limit_is_read_and_a_longer_page_or_error_is_not() {
+    let packs = Packs::new(Database::Postgres).await;
+    packs.bucket.put("a", "x").await;
+    let answer_with_page_of = |bytes: usize| {
+        let page = "<ListBucketResult><IsTruncated>false</IsTruncated></ListBucketResult>";
+        let padded = page.to_owned() + &" ".repeat(bytes - page.len());
+        packs.proxy.inject(move |line| is_list(line).then(|| padded.clone().into_response()));
+    };
+    answer_with_page_of(8 * MIB + 1);
+    packs.create("{format: Parquet, source: {suffix: a}}").await;
+    let _operator = packs.world.operator(&[]).await;
+    let message = packs.owed(PackReason::ListFailed).await.standing.message;
+    assert!(message.ends_with("answered 200 with a body that is too long"), "{message}");
+    answer_with_page_of(8 * MIB);
+    packs.synced().await;
+
+    packs.proxy.inject(|line| (line.starts_with("GET") && !is_list(line)).then(|| s3_error(403, &"x".repeat(MIB))));
+    packs.patch(new_request()).await;
+    let message = packs.owed(PackReason::IndexFailed).await.standing.message;
+    assert!(message.ends_with("answered 403 with a body that is too long"), "{message}");
+}

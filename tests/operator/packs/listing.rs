@@ -88,3 +88,29 @@ async fn a_large_bucket_survives_a_slow_down_and_an_empty_page_and_is_then_liste
     let tally = packs.pass().await.last_pass.unwrap().tally;
     assert_eq!((tally.listed, tally.missing), (3099, 0));
 }
+
+#[tokio::test]
+async fn a_pass_lists_again_for_rows_that_it_had_no_room_for_but_only_while_that_helps() {
+    let packs = Packs::new(Database::Postgres).await;
+    packs.create("{giveUp: {maxNoops: 1}}").await;
+    let _operator = packs.world.operator(&[]).await;
+    packs.synced().await;
+    // 12 MB of rows without objects, where a listing holds 8 MiB. No write wins against a version from the far future.
+    let bucket = &packs.bucket.name;
+    packs
+        .sql(&format!(
+            "INSERT INTO {{t}} SELECT '{bucket}', n::text, 'e', 1, now(), 'rejected', repeat('x', 300000), NULL, '{{}}', \
+             now(), 'Opaque', {} FROM generate_series(1, 40) AS n",
+            i64::MAX
+        ))
+        .await;
+    packs.patch(new_request()).await;
+    let status = packs.history.first("packs", |status| status.phase == Some(PackPhase::Tombstoned)).await;
+    assert_eq!(status.reason, Some(PackReason::CatalogFailed));
+    assert!(status.standing.message.contains("marked as missing"), "{}", status.standing.message);
+
+    packs.sql("UPDATE {t} SET version = 0").await;
+    let listings_before = packs.listings();
+    assert_eq!(packs.pass().await.last_pass.unwrap().tally.missing, 40);
+    assert_eq!(packs.listings() - listings_before, 2);
+}

@@ -22,7 +22,8 @@ impl PackSimulation {
             format!("source: {{bucket: b}}\nformat: Opaque\ncatalog: {{postgres: {{secretRef: {{name: s}}}}}}\n{more}");
         let mut object = PackReconcile::new("packs", serde_saphyr::from_str(&spec).unwrap());
         object.metadata.generation = Some(1);
-        let (outcome, last) = (Tally::default(), (Stage::Waiting, None));
+        let outcome = Tally::default();
+        let last = (Stage::Waiting, None);
         let mut simulation = Self { object, now: Timestamp::UNIX_EPOCH, running: None, passes: 0, outcome, last };
         simulation.restart();
         simulation
@@ -218,7 +219,8 @@ fn a_pass_that_ended_shows_its_own_counts() {
     run.wait(6);
     run.outcome = Tally { listed: 9, indexed: 2, ..Tally::default() };
     run.finish();
-    let (started_at, finished_at) = (Timestamp::UNIX_EPOCH, Some(run.now));
+    let started_at = Timestamp::UNIX_EPOCH;
+    let finished_at = Some(run.now);
     assert_eq!(run.status().last_pass, Some(Pass { started_at, updated_at: None, finished_at, tally: run.outcome }));
 }
 

@@ -60,9 +60,8 @@ impl FooterBudget {
 }
 
 impl PackIndex {
-    /// Gives back all of a reservation but what the entries take until they are written.
+    /// Gives back all of a reservation but what the row takes until it is written.
     pub fn keep(&self, mut reserved: Reserved) -> Reserved {
-        let bytes: usize = self.entries.iter().map(|entry| size_of_val(entry) + entry.attributes.len()).sum();
-        reserved.split(bytes.div_ceil(1024)).unwrap_or(reserved)
+        reserved.split(self.row_bytes().div_ceil(1024)).unwrap_or(reserved)
     }
 }

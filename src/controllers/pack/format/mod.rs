@@ -64,6 +64,15 @@ pub struct PackIndex {
     pub entries: Vec<PackEntry>,
 }
 
+impl PackIndex {
+    /// The memory that its row takes while it waits to be written. A wide schema makes the summary large, even if
+    /// there are no entries.
+    fn row_bytes(&self) -> usize {
+        let entries = self.entries.iter().map(|entry| size_of_val(entry) + entry.attributes.len());
+        entries.chain(self.summary.values().map(|value| value.to_string().len())).sum()
+    }
+}
+
 /// A byte range of a pack that can be read alone, such as a row group of Parquet.
 #[derive(Clone, Debug)]
 pub struct PackEntry {

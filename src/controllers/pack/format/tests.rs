@@ -201,3 +201,9 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_summary_counts_towards_the_memory_that_a_waiting_row_takes() {
+    let summary = Map::from_iter([("schema".to_owned(), json!(vec!["a column"; 10_000]))]);
+    assert!(PackIndex { records: 0, summary, entries: Vec::new() }.row_bytes() > 100_000);
+}

@@ -62,7 +62,8 @@ pub(super) struct ListingResult {
     /// Rows whose keys it did not meet.
     pub unlisted: Vec<RowSummary>,
     pub has_more_unlisted: bool,
-    unlisted_bytes: usize,
+    /// The size of all such rows, including those for which `unlisted` had no room.
+    pub unlisted_bytes: usize,
     /// The last key of every `stride`th page.
     split_candidates: Vec<String>,
     stride: usize,

@@ -67,6 +67,7 @@ impl IndexingContext<'_> {
     /// stop the others.
     pub async fn pass(&self, ranges: &Mutex<ListingSplits>) -> Result<String, PackError> {
         let mut splits = ranges.lock().take_splits();
+        let mut unlisted_before = usize::MAX;
         loop {
             self.progress.begin_listing();
             let listing = BucketListing::new(self);
@@ -82,6 +83,14 @@ impl IndexingContext<'_> {
             if !found.is_ordered {
                 return Ok("the store does not list keys in order, so passes mark no row as missing".to_owned());
             }
+            // Each further listing must find less to do, or the pass would never end, and never be given up on.
+            if found.unlisted_bytes >= unlisted_before {
+                return Err(PackError::catalog(
+                    "rows that were marked as missing have not changed; check whether their version is ahead of the \
+                     database's clock",
+                ));
+            }
+            unlisted_before = found.unlisted_bytes;
             let missing_before = self.progress.tally().missing;
             let absent =
                 |row: RowSummary| CandidateKey { key: row.key.clone(), row: Some(row), found_by: FoundBy::Absence };

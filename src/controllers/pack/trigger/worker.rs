@@ -10,7 +10,7 @@ use std::{
 
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::ResourceExt;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
     api::{
@@ -21,7 +21,7 @@ use crate::{
         catalog::{CatalogClient, PendingPack, StartedRun, TriggerFilter},
     },
     engine::{InvalidSpec, Plan},
-    runs::{RunIndex, RunStarter, RunSummary},
+    runs::{PackVersion, RunIndex, RunStarter, RunSummary, UnrecordedStart},
 };
 
 const MAX_ACTIVE: u32 = 20;
@@ -228,15 +228,10 @@ impl TriggerWorker {
     /// Records the starts that a crash or a failure has kept from being recorded, and takes the mark off all that are.
     async fn record_earlier(&mut self, runs: &BTreeMap<String, Arc<RunSummary>>) -> Result<(), PackError> {
         let marked: Vec<_> = runs.iter().filter_map(|(name, run)| Some((name, run.unrecorded.as_ref()?))).collect();
-        let started = |(name, (template, pack)): &(&String, &(String, Value))| {
-            let text = |field: &str| pack[field].as_str().map(str::to_owned);
-            Some(StartedRun {
-                key: text("key")?,
-                etag: text("etag")?,
-                template: template.clone(),
-                execution: (*name).clone(),
-            })
-            .filter(|_| !self.recorded.contains(*name) && pack["bucket"] == self.object.spec.source.bucket)
+        let started = |&(name, start): &(&String, &UnrecordedStart)| {
+            let PackVersion { bucket, key, etag } = start.pack.clone()?;
+            let is_wanted = !self.recorded.contains(name) && bucket == self.object.spec.source.bucket;
+            is_wanted.then(|| StartedRun { key, etag, template: start.template.clone(), execution: name.clone() })
         };
         let unrecorded: Vec<_> = marked.iter().filter_map(started).collect();
         if !unrecorded.is_empty() {
