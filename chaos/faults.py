@@ -5,11 +5,12 @@ import os
 import signal
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import takewhile
+from math import inf
 from pathlib import Path
 from random import Random
 
@@ -23,8 +24,6 @@ from .replica import Replica
 LONG = 18.0
 # Longer than the Lease, and than the operator's timeout for a request.
 LONG_API_PAUSE = 30.0
-# Long enough for the mix of work to start one Execution of each kind.
-ONE_MIX = 5.0
 # The faults that run alone take most of a minute each, so they come once, and once more for every so many faults.
 FAULTS_PER_LONE_ROUND = 300
 # A fault that is not over by then shows that the operator has stopped doing something.
@@ -184,18 +183,29 @@ class Faults:
         """Afterwards both replicas race for the Lease. Only the old leader knows which calls it has sent, so its work
         can be judged strictly only if it wins. Holding the standby back makes sure of that."""
         calm_since = time.monotonic()
-        await asyncio.sleep(ONE_MIX)
-        leader = await self.leader()
+        # Earlier faults may have left a backlog, or a leader that is about to lose its Lease.
+        while True:
+            leader = await self.leader()
+            start = max(calm_since, leader.elected_at)
+            if any(self.endings_of_once(Span(start, inf))):
+                break
+            await asyncio.sleep(0.2)
         standby = next(replica for replica in self.replicas if replica is not leader)
-        start = max(calm_since, leader.elected_at)
         with standby.wire.severed(hangs=True) if holds_standby_back else nullcontext():
             await self.pause_api_server(LONG_API_PAUSE, False, "status of a call that is never resent")
             resumed_at = time.monotonic()
             while max(leader.elected_at, standby.elected_at) < resumed_at:
                 await asyncio.sleep(0.05)
-            await asyncio.sleep(ONE_MIX)
+            while not all(self.endings_of_once(Span(start, resumed_at))):
+                await asyncio.sleep(0.2)
             if standby.elected_at < start:
                 self.record.lone_pauses.append(Span(start, time.monotonic()))
+
+    def endings_of_once(self, created_in: Span) -> Iterator[bool]:
+        """For each Execution of the kind "once" that was created in this span, whether it has ended."""
+        for last, versions in check.objects(self.record, "Execution"):
+            if check.label(last) == "once" and created_in.start < versions[0].seen_at < created_in.end:
+                yield check.status(versions[-1]).get("phase") in check.FINAL
 
     async def silence_watches(self, *_: object) -> None:
         leader = await self.leader()
