@@ -53,6 +53,19 @@ clean_up() {
   rm -rf "$state"
 }
 
+# load_image IMAGE
+# `kind load docker-image` fails with Docker 29's image store, whose archives list platforms that were never pulled.
+# So this saves one platform. Docker's classic store holds only one, and a Docker older than 28 lacks the flag.
+load_image() {
+  local platform=()
+  if [[ $(docker info --format '{{.DriverStatus}}') == *io.containerd.snapshotter* && $(docker save --help) == *--platform* ]]; then
+    platform=(--platform "$(docker version --format '{{.Server.Os}}/{{.Server.Arch}}')")
+  fi
+  docker save "${platform[@]}" --output "$state/image.tar" "$1"
+  kind load image-archive --name "$cluster" "$state/image.tar"
+  rm "$state/image.tar"
+}
+
 create_cluster() {
   trap clean_up EXIT
   fetch_tools
@@ -60,7 +73,8 @@ create_cluster() {
   [[ ${STORES_IMAGE:-} ]] || STORES_IMAGE=$(docker build --quiet - <e2e/stores.Dockerfile)
   kind create cluster --name "$cluster" ${NODE_IMAGE:+--image "$NODE_IMAGE"} --wait 180s
   [[ ${BUSYBOX_IMAGE:-} ]] || docker pull --quiet "$busybox"
-  kind load docker-image --name "$cluster" "$image" "$busybox"
+  load_image "$image"
+  load_image "$busybox"
   kubectl --namespace kube-system rollout status deployment/coredns --timeout 120s
 
   # Beside the node, where pods can reach them.

@@ -120,7 +120,7 @@ a_missing_image_is_tombstoned_and_resumes_when_it_is_loaded() {
   # Long enough for the kubelet to flap between ErrImagePull and ImagePullBackOff.
   rests late 30
   docker tag "$busybox" "$late"
-  kind load docker-image --quiet --name "$cluster" "$late"
+  load_image "$late"
   docker image rm "$late" >/dev/null
   reaches shop execution/late phase Succeeded
   expect "attempts, and give-ups" 1/1 "$(status shop execution/late 'steps[0].attempts')/$(status shop execution/late budget.giveUps)"
