@@ -92,7 +92,7 @@ pub fn decide(
 }
 
 fn run_of(template: &str, due: Timestamp, clock: &Clock) -> Execution {
-    let stamp = due.strftime("%Y%m%d-%H%M").to_string();
+    let stamp = clock.name_suffix(due);
     let mut name = marks::suffixed(template, &stamp);
     if name != format!("{template}-{stamp}") {
         name = marks::derived(template, &format!("{template}/{stamp}"));

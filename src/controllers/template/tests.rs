@@ -155,10 +155,94 @@ fn a_bad_line_or_zone_is_refused_with_its_field() {
         ("cron: '0 3 * *'", "spec.schedule.cron"),
         ("cron: '0 0 3 * * *'", "spec.schedule.cron"),
         ("cron: '61 * * * *'", "spec.schedule.cron"),
+        ("cron: '@every 500ms'", "at least 1s"),
+        ("cron: '@every'", "at least 1s"),
+        ("cron: '@every soon'", "at least 1s"),
+        ("cron: 'TZ=UTC'", "spec.schedule.cron"),
+        ("cron: 'TZ=Europe/Berln @daily'", "spec.schedule.cron: \"Europe/Berln\" is not a time zone"),
+        ("cron: 'CRON_TZ=Asia/Tokyo @daily', timeZone: Europe/Berlin", "remove one"),
         ("cron: '0 0 30 2 *'", "no time to come"),
         ("cron: '@daily', timeZone: Europe/Berln", "did you mean \"Europe/Berlin\"?"),
     ] {
         let problem = check(&spec(schedule), Timestamp::UNIX_EPOCH).err().unwrap().to_string();
         assert!(problem.contains(words), "{problem}");
     }
+}
+
+/// The days of March 2026 on which a line with these day fields runs. The 1st is a Sunday.
+fn days_in_march(day: &str, weekday: &str) -> Vec<u32> {
+    let mut simulation = ScheduleSimulation::new(&format!("cron: '0 0 {day} * {weekday}'"), "2026-02-28T12:00Z");
+    (0..31).for_each(|_| _ = simulation.wait(24 * 60));
+    simulation.started.iter().map(|at| at[8..10].parse().unwrap()).collect()
+}
+
+#[test]
+fn the_day_fields_combine_as_in_a_cron_job() {
+    // Each form with the values that it covers, and whether a CronJob counts it as a wildcard.
+    let every_day = || Vec::from_iter(1..=31);
+    let days = [
+        ("*", every_day(), true),
+        ("?", every_day(), true),
+        ("*/1", every_day(), true),
+        ("?/1", every_day(), true),
+        ("5,*", every_day(), true),
+        ("1-31", every_day(), false),
+        ("*/10", vec![1, 11, 21, 31], false),
+        ("20/5", vec![20, 25, 30], false),
+        ("2,13", vec![2, 13], false),
+    ];
+    let every_weekday = || Vec::from_iter(0..=6);
+    let weekdays = [
+        ("*", every_weekday(), true),
+        ("*/1", every_weekday(), true),
+        ("1,?", every_weekday(), true),
+        ("0-6", every_weekday(), false),
+        ("3", vec![3], false),
+        ("*/2", vec![0, 2, 4, 6], false),
+        ("1/2", vec![1, 3, 5], false),
+        ("thu/3", vec![4], false),
+        ("sun/6", vec![0, 6], false),
+        ("mon-wed", vec![1, 2, 3], false),
+    ];
+    for (day, day_values, is_any_day) in &days {
+        for (weekday, weekday_values, is_any_weekday) in &weekdays {
+            let runs_on = |date: &u32| {
+                let matches = [day_values.contains(date), weekday_values.contains(&((date - 1) % 7))];
+                if *is_any_day || *is_any_weekday { matches == [true, true] } else { matches.contains(&true) }
+            };
+            assert_eq!(days_in_march(day, weekday), Vec::from_iter((1..=31).filter(runs_on)), "{day} {weekday}");
+        }
+    }
+}
+
+#[test]
+fn forms_that_a_cron_job_lacks_keep_their_meaning() {
+    assert_eq!(days_in_march("L", "*"), [31]);
+    assert_eq!(days_in_march("*", "7"), [1, 8, 15, 22, 29]);
+    assert_eq!(days_in_march("*", "5#2"), [13]);
+}
+
+#[test]
+fn a_prefix_names_the_time_zone() {
+    for schedule in [
+        "cron: 'CRON_TZ=Asia/Tokyo 0 9 * * *'",
+        "cron: 'TZ=Asia/Tokyo  0 9 * * *'",
+        "cron: 'TZ=Asia/Tokyo 0 9 * * *', timeZone: Asia/Tokyo",
+    ] {
+        let mut simulation = ScheduleSimulation::new(schedule, "2026-01-01T12:00Z");
+        simulation.wait(720);
+        assert_eq!(simulation.started, ["2026-01-02T09:00:00+09:00"]);
+    }
+}
+
+#[test]
+fn an_interval_gives_each_run_a_name_of_its_own_and_keeps_its_times_through_downtime() {
+    let mut simulation = ScheduleSimulation::new("cron: '@every 20s'", "2026-01-01T00:00:05Z");
+    for seconds in [20, 20, 20, 3607] {
+        simulation.now += SignedDuration::from_secs(seconds);
+        simulation.wait(0);
+    }
+    let names = ["t-20260101-000020", "t-20260101-000040", "t-20260101-0001", "t-20260101-0101"];
+    assert_eq!(Vec::from_iter(simulation.runs.keys()), names);
+    assert_eq!(simulation.wait(0).status.next_scheduled_at, "2026-01-01T01:01:20Z".parse().ok());
 }
