@@ -8,6 +8,7 @@ use kube::{
     core::NamespaceResourceScope,
 };
 
+use super::throttling;
 use crate::{
     api::marks,
     runtime::{INSTALL_CRDS, client},
@@ -83,7 +84,7 @@ impl ClusterFlags {
         let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
         let namespace = flags.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
         let client = client::connect(config).map_err(|error| ClusterError::UnusableKubeconfig(error.into()))?;
-        Ok(ClusterClient { client, namespace, flags, server })
+        Ok(ClusterClient { client: throttling::retrying(client), namespace, flags, server })
     }
 
     async fn config(&self) -> Result<Config, KubeconfigError> {

@@ -13,6 +13,7 @@ mod output;
 mod run;
 mod send;
 mod stuck;
+mod throttling;
 mod validate;
 mod watch;
 mod why;

@@ -8,6 +8,7 @@ use crate::{
 
 pub fn run(config: Config) -> Result<(), Error> {
     logs::init(config.log_format);
+    raise_descriptor_limit();
     let tracer = traces::init()?;
     let runtime =
         tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(engine::STACK_BYTES).build()?;
@@ -17,4 +18,12 @@ pub fn run(config: Config) -> Result<(), Error> {
     std::mem::forget(runtime);
     tracer.inspect(|tracer| _ = tracer.shutdown());
     result
+}
+
+/// Raises the soft limit on open files to the hard one. Each call in flight holds a socket, and the usual soft limit of
+/// 1,024 is less than one `forEach` can need.
+fn raise_descriptor_limit() {
+    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+        tracing::warn!(%error, "cannot raise the limit on open files");
+    }
 }

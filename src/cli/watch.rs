@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{access::ClusterClient, error::CliError, output};
 use crate::api::{Execution, Phase};
-use crate::view;
+use crate::{runtime::client::WATCH_SECONDS, view};
 
 const REDRAW_INTERVAL: Duration = Duration::from_secs(1);
 /// How long an Execution may go unseen before the user is told that no operator may be serving it.
@@ -62,7 +62,7 @@ pub async fn follow(
 ///
 /// It watches from the version that was created. Starting from a list could miss an end that `ttl` follows at once.
 fn versions(api: Api<Execution>, from: &Execution) -> impl Stream<Item = kube::Result<Execution>> + use<> {
-    let params = WatchParams::default().fields(&format!("metadata.name={}", from.name_any()));
+    let params = WatchParams::default().timeout(WATCH_SECONDS).fields(&format!("metadata.name={}", from.name_any()));
     let start = (api, params, from.resource_version().unwrap_or_default(), stream::empty().boxed());
     stream::try_unfold(start, async |(api, params, mut version, mut events)| {
         let mut failures = 0;

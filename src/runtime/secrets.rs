@@ -1,20 +1,36 @@
 //! Reads Secrets by name. They are never listed or cached, and no error holds a value.
+//!
+//! Callers that ask for a Secret while it is being read share that one request, so a `forEach` over a thousand items does
+//! not open a thousand connections. Nothing is kept once the request has ended: the next caller reads the Secret afresh.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
+use futures::{
+    FutureExt,
+    future::{BoxFuture, Shared, WeakShared},
+};
 use k8s_openapi::{ByteString, api::core::v1};
 use kube::{Api, Client};
+use parking_lot::Mutex;
 
 use super::client;
 
+/// One request for a Secret.
+type SecretRead = BoxFuture<'static, Result<Secret, SecretError>>;
+
+/// The requests under way, by namespace and name. A process talks to one cluster as one user, so all callers can share
+/// them. The entries are weak, so that a request ends when its last caller gives up.
+static READS: Mutex<BTreeMap<(String, String), WeakShared<SecretRead>>> = Mutex::new(BTreeMap::new());
+
 /// The data of one Secret, as it was when it was read.
+#[derive(Clone)]
 pub struct Secret {
     name: String,
-    data: BTreeMap<String, ByteString>,
+    data: Arc<BTreeMap<String, ByteString>>,
 }
 
 /// Why a value could not be had from a Secret. Each variant holds the name of the Secret first.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum SecretError {
     #[error("Secret {0:?} does not exist in this namespace")]
     Absent(String),
@@ -27,10 +43,36 @@ pub enum SecretError {
 }
 
 impl Secret {
+    /// Reads the Secret, or waits for the read of it that is already under way.
     pub async fn read(client: &Client, namespace: &str, name: &str) -> Result<Self, SecretError> {
+        Self::shared_read(client, namespace, name).await
+    }
+
+    fn shared_read(client: &Client, namespace: &str, name: &str) -> Shared<SecretRead> {
+        let key = (namespace.to_owned(), name.to_owned());
+        let mut reads = READS.lock();
+        if let Some(read) = reads.get(&key).and_then(WeakShared::upgrade) {
+            return read;
+        }
+        // Abandoned requests leave their entries behind.
+        reads.retain(|_, read| read.upgrade().is_some());
+        let client = client.clone();
+        let own_key = key.clone();
+        let read = async move {
+            let result = Self::fetch(&client, &own_key.0, &own_key.1).await;
+            // This comes before any caller has the result, so nobody who asks later can be given it.
+            READS.lock().remove(&own_key);
+            result
+        };
+        let read = read.boxed().shared();
+        reads.extend(read.downgrade().map(|weak| (key, weak)));
+        read
+    }
+
+    async fn fetch(client: &Client, namespace: &str, name: &str) -> Result<Self, SecretError> {
         let name = name.to_owned();
         match Api::<v1::Secret>::namespaced(client.clone(), namespace).get_opt(&name).await {
-            Ok(Some(secret)) => Ok(Self { name, data: secret.data.unwrap_or_default() }),
+            Ok(Some(secret)) => Ok(Self { name, data: secret.data.unwrap_or_default().into() }),
             Ok(None) => Err(SecretError::Absent(name)),
             Err(error) => Err(SecretError::Unreadable(name, client::describe(&error))),
         }

@@ -40,5 +40,7 @@ where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
 {
     let warn = |error: &watcher::Error| tracing::warn!(kind = %K::kind(&()), %error, "the watch failed; trying again");
-    watcher::watcher(api, config).default_backoff().filter_map(move |event| future::ready(event.inspect_err(warn).ok()))
+    watcher::watcher(api, config.timeout(super::client::WATCH_SECONDS))
+        .default_backoff()
+        .filter_map(move |event| future::ready(event.inspect_err(warn).ok()))
 }

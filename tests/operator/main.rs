@@ -2,6 +2,7 @@
 
 mod harness;
 
+mod api_connection;
 mod bad_input;
 mod budget_guards;
 mod callbacks;
@@ -24,6 +25,7 @@ mod packs;
 mod policies;
 mod releases;
 mod schema;
+mod secrets;
 mod templates;
 mod traces;
 mod tutorial;

@@ -8,6 +8,7 @@ mod fixtures;
 mod history;
 mod operator;
 mod proxy;
+mod relay;
 mod shell;
 
 use std::{
@@ -35,6 +36,7 @@ pub use self::{
     history::History,
     operator::{Operator, redrive},
     proxy::Proxy,
+    relay::Relay,
     shell::Shell,
 };
 
