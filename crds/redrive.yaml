@@ -109,6 +109,13 @@ spec:
                       maxLength: 256
                       minLength: 1
                       type: string
+                    source:
+                      description: |-
+                        The sender, as in a CloudEvent. When a second source sends an id that is in use, the events route stores its
+                        event under that id followed by @ and a hash of the source.
+                      maxLength: 256
+                      minLength: 1
+                      type: string
                     type:
                       description: What happened, such as payment.settled.
                       maxLength: 256
@@ -1391,9 +1398,9 @@ spec:
                     - Replace
                     type: string
                   cron:
-                    description: >-
-                      Minute, hour, day of the month, month and day of the week, such as "0 3 * * *";
-                      or @hourly, @daily and the like.
+                    description: |-
+                      Minute, hour, day of the month, month and day of the week, such as "0 3 * * *"; or @hourly, @daily and the like;
+                      or an interval, such as "@every 90s". A leading CRON_TZ=ZONE or TZ=ZONE stands for timeZone.
                     maxLength: 256
                     type: string
                   historyLimit:

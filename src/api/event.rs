@@ -21,6 +21,11 @@ pub struct Event {
     #[serde(rename = "type")]
     #[schemars(length(min = 1, max = Event::MAX_NAME_CHARS))]
     pub type_: String,
+    /// The sender, as in a CloudEvent. When a second source sends an id that is in use, the events route stores its
+    /// event under that id followed by @ and a hash of the source.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = Event::MAX_NAME_CHARS))]
+    pub source: Option<String>,
     /// The id of the event before this one. No step takes this event until that one has arrived.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = Event::MAX_NAME_CHARS))]

@@ -64,7 +64,8 @@ pub struct ExecutionTemplateSpec {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Schedule {
-    /// Minute, hour, day of the month, month and day of the week, such as "0 3 * * *"; or @hourly, @daily and the like.
+    /// Minute, hour, day of the month, month and day of the week, such as "0 3 * * *"; or @hourly, @daily and the like;
+    /// or an interval, such as "@every 90s". A leading CRON_TZ=ZONE or TZ=ZONE stands for timeZone.
     #[schemars(length(max = 256))]
     pub cron: String,
     /// An IANA name, such as Europe/Berlin. Default: UTC.

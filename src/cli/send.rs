@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     api::Event,
-    runtime::{self, AppendError},
+    runtime::{self, AppendError, Appended, CheckedEvent},
     view::clean,
 };
 
@@ -49,17 +49,19 @@ pub async fn run(
     let id = id
         .map_or_else(|| getrandom::u64().map(|random| format!("sent-{random:016x}")), Ok)
         .map_err(CliError::Random)?;
-    let event = Event { id, type_, prev, data: data.as_deref().map(read_data).transpose()?.flatten() };
+    let event = Event { id, type_, source: None, prev, data: data.as_deref().map(read_data).transpose()?.flatten() };
+    let event = CheckedEvent::new(event).map_err(CliError::Append)?;
     let cluster = access.connect(outer).await?;
-    let is_new = runtime::append(&cluster.api(), &name, None, &event).await.map_err(|error| match error {
-        AppendError::Request(error) => cluster.explain(error).into(),
-        other => CliError::Append(other),
-    })?;
+    let Appended { id, is_new } =
+        runtime::append(&cluster.api(), &name, None, &event).await.map_err(|error| match error {
+            AppendError::Request(error) => cluster.explain(error).into(),
+            other => CliError::Append(other),
+        })?;
     if output.is_json() {
-        output::print_json(&json!({"id": event.id, "duplicate": !is_new}))?;
+        output::print_json(&json!({"id": id, "duplicate": !is_new}))?;
     } else {
         let outcome = if is_new { "appended" } else { "was there already, and stays as it was" };
-        output::print(&format!("execution/{name}: event {} {outcome}", clean(&event.id)))?;
+        output::print(&format!("execution/{name}: event {} {outcome}", clean(&id)))?;
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -13,8 +13,8 @@ use crate::{
 /// The settings of one operator process. The comments on the fields are its `--help`.
 #[derive(Debug, clap::Args)]
 pub struct Config {
-    /// Where to take events and notifications
-    #[arg(long, env = "REDRIVE_LISTEN", value_name = "ADDRESS", default_value = "0.0.0.0:8080")]
+    /// Where to take events and notifications; [::] is every IPv4 and IPv6 address
+    #[arg(long, env = "REDRIVE_LISTEN", value_name = "ADDRESS", default_value = "[::]:8080")]
     pub listen: SocketAddr,
 
     /// The URL at which others reach the --listen address, which callbackUrl() needs
@@ -26,7 +26,7 @@ pub struct Config {
     pub callback_secret: String,
 
     /// Where to serve /metrics, /healthz and /readyz
-    #[arg(long, env = "REDRIVE_METRICS_LISTEN", value_name = "ADDRESS", default_value = "0.0.0.0:9090")]
+    #[arg(long, env = "REDRIVE_METRICS_LISTEN", value_name = "ADDRESS", default_value = "[::]:9090")]
     pub metrics_listen: SocketAddr,
 
     /// Polls without progress before an Execution that sets no giveUp.maxNoops is tombstoned; 0 is no bound

@@ -52,7 +52,7 @@ pub enum Error {
     #[error("cannot start: {0}")]
     Start(#[from] io::Error),
     #[error("cannot send traces; check the OTEL_* variables: {0}")]
-    Traces(#[from] opentelemetry_otlp::ExporterBuildError),
+    Traces(#[from] crate::telemetry::traces::TraceSetupError),
     #[error("no longer the leader: {0}")]
     Deposed(LeaseError),
     #[error("a controller stopped unexpectedly")]
@@ -156,8 +156,8 @@ async fn serve(
     controllers: &Controllers,
     probes: &Arc<Probes>,
 ) -> Result<JoinHandle<()>, Error> {
-    let events = listen("--listen", config.listen).await?;
-    let metrics = listen("--metrics-listen", config.metrics_listen).await?;
+    let events = listen("--listen", config.listen)?;
+    let metrics = listen("--metrics-listen", config.metrics_listen)?;
     let version = env!("CARGO_PKG_VERSION");
     tracing::info!(version, listen = %events.local_addr()?, metrics_listen = %metrics.local_addr()?, "started");
     tokio::spawn(server::serve(metrics, probes::routes(probes.clone()), pending()));
@@ -194,6 +194,6 @@ async fn callbacks(config: &Config, cluster: &Cluster) -> Result<Option<Arc<Call
     Ok(Some(Arc::new(Callbacks::new(public_url, &key))))
 }
 
-async fn listen(flag: &'static str, address: SocketAddr) -> Result<TcpListener, Error> {
-    TcpListener::bind(address).await.map_err(|error| Error::Listen(flag, address, error))
+fn listen(flag: &'static str, address: SocketAddr) -> Result<TcpListener, Error> {
+    server::bind(address).map_err(|error| Error::Listen(flag, address, error))
 }

@@ -2,12 +2,16 @@
 //!
 //! The routes and `redrive send` share this. It reads the Execution, checks the event against it, and writes with a
 //! precondition, so senders need no lock between them.
+//!
+//! A CloudEvent is identified by its source and its id together, but steps, `prev` and status know only ids. So the first
+//! source to use an id keeps it, and another source's event with that id is stored under a qualified id: the id, `@`, and a
+//! hash of the source. An event without a source counts as the same as any other with its id.
 
-use kube::{
-    Api,
-    api::{Patch, PatchParams},
-};
-use serde_json::json;
+use http::header;
+use kube::Api;
+use serde::{Serialize, de::IgnoredAny};
+use serde_json::{json, value::RawValue};
+use sha2::{Digest, Sha256};
 
 use crate::{
     api::{Event, Execution},
@@ -50,9 +54,103 @@ pub enum EventLimit {
     SpecBytes,
 }
 
-/// Returns whether the event is new. If `uid` is given, only the Execution with that UID may receive it.
-pub async fn append(api: &Api<Execution>, name: &str, uid: Option<&str>, event: &Event) -> Result<bool, AppendError> {
-    check(event)?;
+/// An event that is within the limits on its fields. It serializes like an [`Event`], but holds its data as text, which
+/// can be a seventieth of the parsed size, since it may have to wait for its turn.
+#[derive(Clone, Serialize)]
+pub struct CheckedEvent {
+    id: String,
+    #[serde(rename = "type")]
+    type_: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    source: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    prev: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    data: Option<Box<RawValue>>,
+}
+
+/// The result of an append.
+pub struct Appended {
+    /// The id under which the event is stored.
+    pub id: String,
+    /// False if the event had been stored before.
+    pub is_new: bool,
+}
+
+impl CheckedEvent {
+    pub fn new(event: Event) -> Result<Self, AppendError> {
+        let Event { id, type_, source, prev, data } = event;
+        for (field, value) in [("id", Some(&id)), ("type", Some(&type_)), ("prev", prev.as_ref())] {
+            if value.is_some_and(|value| !(1..=Event::MAX_NAME_CHARS).contains(&value.chars().count())) {
+                return Err(AppendError::BadLength { field });
+            }
+        }
+        // The event itself is one level more when it becomes a step's output.
+        if data.as_ref().is_some_and(|data| sizes::depth(data) >= sizes::JSON_DEPTH) {
+            return Err(AppendError::TooDeep);
+        }
+        let data = data.as_ref().map(serde_json::value::to_raw_value).transpose().map_err(kube::Error::SerdeError)?;
+        // A source is a URI of any length, so a long one is shortened rather than refused.
+        let source = source.filter(|source| !source.is_empty()).map(|source| match source.chars().count() {
+            ..=Event::MAX_NAME_CHARS => source,
+            _ => with_hash(&source, &[&source]),
+        });
+        Ok(Self { id, type_, source, prev, data })
+    }
+
+    /// The id that this event's source gets in place of `id`, when another source has used `id` first.
+    fn qualified(&self, id: &str) -> Option<String> {
+        Some(with_hash(id, &[self.source.as_ref()?, id]))
+    }
+
+    /// This event as it is stored, or is to be stored, in this Execution.
+    fn for_execution(&self, execution: &Execution) -> Self {
+        let mut event = self.clone();
+        let is_others = |id| source_of(execution, id).is_some_and(|source| Some(source) != self.source.as_deref());
+        if let Some(qualified) = self.qualified(&self.id)
+            && (holds(execution, &qualified) || is_others(&self.id))
+        {
+            event.id = qualified;
+        }
+        // `prev` means the sender's own event if it has one of that id. Otherwise it may name anyone's.
+        if let Some(own) = self.prev.as_ref().and_then(|prev| self.qualified(prev)).filter(|own| holds(execution, own))
+        {
+            event.prev = Some(own);
+        }
+        event
+    }
+}
+
+/// As much of `text` as fits in a name, then `@` and a hash of `parts`.
+fn with_hash(text: &str, parts: &[&str]) -> String {
+    let hash = hex::encode(&Sha256::digest(json!(parts).to_string())[..8]);
+    let kept: String = text.chars().take(Event::MAX_NAME_CHARS - 1 - hash.len()).collect();
+    format!("{kept}@{hash}")
+}
+
+/// Whether the event with this id has arrived. One that a step has taken may have been removed from the spec since.
+fn holds(execution: &Execution, id: &str) -> bool {
+    execution.spec.events.iter().any(|stored| stored.id == id)
+        || execution.status.iter().flat_map(|status| status.taken_events()).any(|taken| taken == id)
+}
+
+/// The source of the event with this id, if it has arrived and its source is known. Once the event has been removed
+/// from the spec, only the output of the step that took it can tell.
+fn source_of<'a>(execution: &'a Execution, id: &str) -> Option<&'a str> {
+    if let Some(stored) = execution.spec.events.iter().find(|stored| stored.id == id) {
+        return stored.source.as_deref();
+    }
+    let (_, step) = execution.status.as_ref()?.work().find(|(_, step)| step.event_id.as_deref() == Some(id))?;
+    step.output.as_ref().filter(|output| output["id"] == id)?["source"].as_str()
+}
+
+/// Appends the event unless it is there already. If `uid` is given, only the Execution with that UID may receive it.
+pub async fn append(
+    api: &Api<Execution>,
+    name: &str,
+    uid: Option<&str>,
+    event: &CheckedEvent,
+) -> Result<Appended, AppendError> {
     let mut refused = None;
     for _ in 0..TRIES {
         let execution = api.get(name).await?;
@@ -64,20 +162,16 @@ pub async fn append(api: &Api<Execution>, name: &str, uid: Option<&str>, event: 
             // There was no race, so it was the event that the API server refused, as by an admission policy.
             return Err(AppendError::Refused(message));
         }
-        if execution.spec.events.iter().any(|stored| stored.id == event.id) || was_taken(&execution, event) {
-            return Ok(false);
+        let event = event.for_execution(&execution);
+        if holds(&execution, &event.id) {
+            return Ok(Appended { id: event.id, is_new: false });
         }
-        check_room(&execution, event)?;
-        // The precondition is the generation, not the resourceVersion: status writes do not touch what was checked.
-        let operations = json!([
-            {"op": "test", "path": "/metadata/uid", "value": execution.metadata.uid},
-            {"op": "test", "path": "/metadata/generation", "value": execution.metadata.generation},
-            {"op": "add", "path": "/spec/events/-", "value": event},
-        ]);
-        let patch = Patch::<()>::Json(serde_json::from_value(operations).map_err(kube::Error::SerdeError)?);
-        let params = PatchParams { field_manager: Some("redrive-events".to_owned()), ..PatchParams::default() };
-        match api.patch_metadata(name, &params, &patch).await {
-            Ok(_) => return Ok(true),
+        check_room(&execution, &event)?;
+        let request = patch_request(api, name, &execution, &event)?;
+        // A parsed Execution can be large, and the write can be slow.
+        drop(execution);
+        match api.clone().into_client().request::<IgnoredAny>(request).await {
+            Ok(_) => return Ok(Appended { id: event.id, is_new: true }),
             Err(kube::Error::Api(status)) if status.code == 422 => refused = Some((version, status.message)),
             Err(error) => return Err(error.into()),
         }
@@ -85,25 +179,27 @@ pub async fn append(api: &Api<Execution>, name: &str, uid: Option<&str>, event: 
     Err(AppendError::Contended)
 }
 
-fn check(event: &Event) -> Result<(), AppendError> {
-    for (field, value) in [("id", Some(&event.id)), ("type", Some(&event.type_)), ("prev", event.prev.as_ref())] {
-        if value.is_some_and(|value| !(1..=Event::MAX_NAME_CHARS).contains(&value.chars().count())) {
-            return Err(AppendError::BadLength { field });
-        }
-    }
-    // The event itself is one level more when it becomes a step's output.
-    if event.data.as_ref().is_some_and(|data| sizes::depth(data) >= sizes::JSON_DEPTH) {
-        return Err(AppendError::TooDeep);
-    }
-    Ok(())
+/// A JSON Patch that adds the event if the spec is still as it was read. kube's typed patch would need the data parsed.
+fn patch_request(
+    api: &Api<Execution>,
+    name: &str,
+    execution: &Execution,
+    event: &CheckedEvent,
+) -> kube::Result<http::Request<Vec<u8>>> {
+    // The precondition is the generation, not the resourceVersion: status writes do not touch what was checked.
+    let same_uid = json!({"op": "test", "path": "/metadata/uid", "value": execution.metadata.uid});
+    let same_spec = json!({"op": "test", "path": "/metadata/generation", "value": execution.metadata.generation});
+    let event = serde_json::to_string(event).map_err(kube::Error::SerdeError)?;
+    let operations =
+        format!(r#"[{same_uid}, {same_spec}, {{"op": "add", "path": "/spec/events/-", "value": {event}}}]"#);
+    http::Request::patch(format!("{}/{name}?fieldManager=redrive-events", api.resource_url()))
+        .header(header::CONTENT_TYPE, "application/json-patch+json")
+        .header(header::ACCEPT, "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1")
+        .body(operations.into_bytes())
+        .map_err(kube::Error::HttpError)
 }
 
-/// Whether a step has already taken this event. It may have been removed from the spec since.
-fn was_taken(execution: &Execution, event: &Event) -> bool {
-    execution.status.iter().flat_map(|status| status.taken_events()).any(|id| id == event.id)
-}
-
-fn check_room(execution: &Execution, event: &Event) -> Result<(), AppendError> {
+fn check_room(execution: &Execution, event: &CheckedEvent) -> Result<(), AppendError> {
     if execution.has_ended() {
         return Err(AppendError::Ended);
     }

@@ -25,7 +25,7 @@ use jiff::Timestamp;
 use kube::Client;
 
 pub use self::{
-    append::{AppendError, append},
+    append::{AppendError, Appended, CheckedEvent, append},
     cache::Attachment,
     error_policy::{ReconcileError, catch_panic, error_policy},
     index::{IndexGuard, WatchIndex},

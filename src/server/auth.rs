@@ -92,9 +92,11 @@ impl Authorizer {
 
     /// Counts a permitted request against its namespace's rate, and refuses it if that is used up.
     pub fn throttle<K: Kind>(&self, target: &ObjectPath) -> Result<(), ApiError> {
+        self.forget_old();
         self.requests.check_key(&(TypeId::of::<K>(), target.namespace.clone())).map_err(too_many)
     }
 
+    /// Keeps the cache and the rate limiters small. A permission that is forgotten early is just reviewed again.
     fn forget_old(&self) {
         let mut allowed = self.allowed.lock();
         if allowed.len() + self.reviews.len() + self.requests.len() >= MAX_REMEMBERED {

@@ -14,6 +14,7 @@ use super::{ApiError, ObjectPath, ServerState, events};
 use crate::{
     api::{Event, Execution},
     engine::{Callback, sizes},
+    runtime::CheckedEvent,
 };
 
 pub async fn append(
@@ -28,9 +29,15 @@ pub async fn append(
     let target = ObjectPath { namespace, name };
     server.check(&target)?;
     server.authorizer.throttle::<Execution>(&target)?;
-    let body = super::read_body(request, sizes::EVENTS_BYTES).await?;
-    let data = if body.trim_ascii().is_empty() { None } else { super::json(&body)? };
-    let digest = Sha256::new().chain_update(&type_).chain_update([0]).chain_update(&body).finalize();
-    let event = Event { id: format!("callback-{}", hex::encode(&digest[..16])), type_, prev: None, data };
+    let body = server.bodies.read(&target.namespace, request, sizes::EVENTS_BYTES).await?;
+    let event = event_of(type_, &body.bytes)?;
     events::store(&server, &target, Some(&uid), event).await
+}
+
+/// The id is a hash of the type and the body, so that a repeated callback is recognised.
+fn event_of(type_: String, body: &[u8]) -> Result<CheckedEvent, ApiError> {
+    let data = if body.trim_ascii().is_empty() { None } else { super::json(body)? };
+    let digest = Sha256::new().chain_update(&type_).chain_update([0]).chain_update(body).finalize();
+    let id = format!("callback-{}", hex::encode(&digest[..16]));
+    Ok(CheckedEvent::new(Event { id, type_, data, ..Event::default() })?)
 }

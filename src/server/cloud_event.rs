@@ -24,6 +24,7 @@ struct PlainEvent {
 #[derive(Deserialize)]
 struct StructuredCloudEvent {
     id: String,
+    source: Option<String>,
     #[serde(rename = "type")]
     type_: String,
     prev: Option<String>,
@@ -42,7 +43,7 @@ pub fn read(headers: &HeaderMap, body: &[u8]) -> Result<Event, ApiError> {
         _ if headers.contains_key("ce-specversion") => binary(headers, content_type, body)?,
         _ => {
             let PlainEvent { id, type_, prev, data } = json(body)?;
-            Event { id, type_, prev, data }
+            Event { id, type_, source: None, prev, data }
         }
     };
     Ok(event)
@@ -53,13 +54,13 @@ fn media_type(content_type: &str) -> String {
 }
 
 fn structured(event: StructuredCloudEvent) -> Result<Event, ApiError> {
-    let StructuredCloudEvent { id, type_, prev, mut data, data_base64, datacontenttype } = event;
+    let StructuredCloudEvent { id, source, type_, prev, mut data, data_base64, datacontenttype } = event;
     if let Some(encoded) = data_base64 {
         let bytes =
             BASE64_STANDARD.decode(encoded).map_err(|error| ApiError::bad_request(format!("data_base64: {error}")))?;
         data = payload(datacontenttype.as_deref(), &bytes)?;
     }
-    Ok(Event { id, type_, prev, data })
+    Ok(Event { id, type_, source, prev, data })
 }
 
 fn binary(headers: &HeaderMap, content_type: Option<&str>, body: &[u8]) -> Result<Event, ApiError> {
@@ -69,6 +70,7 @@ fn binary(headers: &HeaderMap, content_type: Option<&str>, body: &[u8]) -> Resul
     Ok(Event {
         id: required("ce-id")?,
         type_: required("ce-type")?,
+        source: attribute("ce-source"),
         prev: attribute("ce-prev"),
         data: payload(content_type, body)?,
     })

@@ -12,9 +12,9 @@ use serde_json::{Value, json};
 
 use super::{ApiError, ObjectPath, ServerState, auth, cloud_event};
 use crate::{
-    api::{Event, Execution},
+    api::Execution,
     engine::sizes,
-    runtime::{self, AppendError},
+    runtime::{self, AppendError, Appended, CheckedEvent},
 };
 
 pub async fn append(
@@ -28,7 +28,8 @@ pub async fn append(
     server.check(&target)?;
     server.authorizer.admit::<Execution>(peer, token, &target, async { false }).await?;
     server.authorizer.throttle::<Execution>(&target)?;
-    let event = cloud_event::read(&headers, &super::read_body(request, sizes::EVENTS_BYTES).await?)?;
+    let body = server.bodies.read(&target.namespace, request, sizes::EVENTS_BYTES).await?;
+    let event = CheckedEvent::new(cloud_event::read(&headers, &body.bytes)?)?;
     store(&server, &target, None, event).await
 }
 
@@ -37,13 +38,14 @@ pub async fn store(
     server: &ServerState,
     target: &ObjectPath,
     uid: Option<&str>,
-    event: Event,
+    event: CheckedEvent,
 ) -> Result<(StatusCode, Json<Value>), ApiError> {
     let api = Api::<Execution>::namespaced(server.client.clone(), &target.namespace);
     let _turn = server.appends.acquire(&format!("{}/{}", target.namespace, target.name)).await;
-    let is_new = runtime::append(&api, &target.name, uid, &event).await?;
+    let _slot = server.append_slots.acquire(&target.namespace).await;
+    let Appended { id, is_new } = runtime::append(&api, &target.name, uid, &event).await?;
     let status = if is_new { StatusCode::CREATED } else { StatusCode::OK };
-    Ok((status, Json(json!({"id": event.id, "duplicate": !is_new}))))
+    Ok((status, Json(json!({"id": id, "duplicate": !is_new}))))
 }
 
 impl From<AppendError> for ApiError {

@@ -5,6 +5,7 @@
 
 mod api_error;
 mod auth;
+mod bodies;
 mod callbacks;
 pub(crate) mod cloud_event;
 mod events;
@@ -14,26 +15,31 @@ mod notify;
 
 use std::{collections::HashSet, sync::Arc};
 
-use axum::{Router, extract::Request, routing::post};
-use bytes::Bytes;
+use axum::{Router, routing::post};
 use http::StatusCode;
 use kube::Client;
 use parking_lot::Mutex;
 
-pub use self::listener::serve;
-use self::{api_error::ApiError, auth::Authorizer};
+pub use self::listener::{bind, serve};
+use self::{api_error::ApiError, auth::Authorizer, bodies::BodyReader};
 use crate::{api::marks, controllers::pack::Indexer, engine::Callbacks, limits::FairQueue};
+
+const APPENDS_PER_NAMESPACE: usize = 16;
+const APPENDS: usize = 64;
 
 /// What the handlers of all routes share.
 struct ServerState {
     client: Client,
     authorizer: Authorizer,
+    bodies: BodyReader,
     indexer: Arc<Indexer>,
     callbacks: Option<Arc<Callbacks>>,
     /// The namespaces that this operator serves; empty for all.
     namespaces: Vec<String>,
     /// Appends to one object take turns, instead of racing each other at the API server.
     appends: FairQueue,
+    /// Limits the appends under way, by namespace and in all. Each one reads a whole Execution.
+    append_slots: FairQueue,
     /// The PackReconciles that have had a notification throttled, and are yet to be marked as owing a pass for it.
     throttled: Mutex<HashSet<ObjectPath>>,
 }
@@ -50,7 +56,9 @@ pub fn routes(
         indexer,
         callbacks,
         namespaces,
+        bodies: BodyReader::new(),
         appends: FairQueue::each(1),
+        append_slots: FairQueue::new(APPENDS_PER_NAMESPACE, APPENDS),
         throttled: Mutex::default(),
     };
     Router::new()
@@ -80,16 +88,6 @@ impl ServerState {
         }
         Ok(())
     }
-}
-
-/// Reads a whole body. Call it after authentication, so that strangers cannot make us hold one.
-async fn read_body(request: Request, max_bytes: usize) -> Result<Bytes, ApiError> {
-    axum::body::to_bytes(request.into_body(), max_bytes).await.map_err(|_| {
-        ApiError::new(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            format!("the body is larger than {} KiB, or was cut off", max_bytes >> 10),
-        )
-    })
 }
 
 /// Decodes a JSON body, naming the field that is wrong.

@@ -16,7 +16,7 @@ use kube::{
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{ApiError, ObjectPath, ServerState, auth, notification};
+use super::{ApiError, ObjectPath, ServerState, auth, bodies::RequestBody, notification};
 use crate::{
     api::{PackReconcile, Tally, marks},
     runtime::{FIELD_MANAGER, Secret, client},
@@ -40,23 +40,33 @@ pub async fn notify(
     let api = Api::<PackReconcile>::namespaced(server.client.clone(), &target.namespace);
     let is_fixed_token = is_fixed_token(&server, &api, &target, &token);
     server.authorizer.admit::<PackReconcile>(peer, &token, &target, is_fixed_token).await?;
-    if let Err(error) = server.authorizer.throttle::<PackReconcile>(&target) {
-        if server.throttled.lock().insert(target.clone()) {
-            // A shutdown waits for the request, and the task outlives a sender that hangs up.
-            _ = tokio::spawn(owe_for_throttled(server, api, target)).await;
+    let read = async {
+        server.authorizer.throttle::<PackReconcile>(&target)?;
+        server.bodies.read(&target.namespace, request, MAX_BODY_BYTES).await
+    };
+    let RequestBody { bytes, slot } = match read.await {
+        Ok(body) => body,
+        Err(error) => {
+            if error.status == StatusCode::TOO_MANY_REQUESTS && server.throttled.lock().insert(target.clone()) {
+                // A shutdown waits for the request, and the task outlives a sender that hangs up.
+                _ = tokio::spawn(owe_for_throttled(server, api, target)).await;
+            }
+            return Err(error);
         }
-        return Err(error);
-    }
-    let body = super::read_body(request, MAX_BODY_BYTES).await?;
+    };
 
     let object = api.get(&target.name).await?;
     if object.spec.suspend {
         return Err(ApiError::new(StatusCode::CONFLICT, "the PackReconcile is suspended; a pass runs when that ends"));
     }
-    let keys = notification::keys(&body, &object.spec)?;
+    let keys = notification::keys(&bytes, &object.spec)?;
+    drop(bytes);
     let count = keys.len();
     // In a task of its own, so that a failure is recorded even if the sender has hung up.
-    let work = tokio::spawn(index_keys(server, api, object, keys));
+    let work = tokio::spawn(async move {
+        let _slot = slot;
+        index_keys(server, api, object, keys).await
+    });
     let tally =
         work.await.map_err(|_| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "the notification was cut off"))??;
     let Tally { indexed, rejected, archived, missing, .. } = tally;
@@ -111,6 +121,8 @@ async fn owe_for_throttled(server: Arc<ServerState>, api: Api<PackReconcile>, ta
         server.throttled.lock().remove(&target);
         let error = match async { owe_pass(&api, &api.get(&target.name).await?).await }.await {
             Ok(()) => return,
+            // Otherwise each made-up name would keep a task busy for all its tries.
+            Err(kube::Error::Api(status)) if status.is_not_found() => return,
             Err(error) => client::describe(&error),
         };
         let ObjectPath { namespace, name } = &target;

@@ -36,15 +36,27 @@ impl IdGenerator for UidTraceIds {
     }
 }
 
+/// Why the `OTEL_*` variables cannot be followed.
+#[derive(Debug, thiserror::Error)]
+pub enum TraceSetupError {
+    #[error(
+        "{0} is grpc, and redrive sends OTLP over HTTP only; set it to http/protobuf, and use the collector's HTTP \
+         port, usually 4318"
+    )]
+    Grpc(&'static str),
+    #[error(transparent)]
+    Exporter(#[from] ExporterBuildError),
+}
+
 /// Starts the exporter, if a collector is configured. Shut the result down to send the last spans.
-pub fn init() -> Result<Option<SdkTracerProvider>, ExporterBuildError> {
-    let variable = |name| env::var(name).unwrap_or_default().to_lowercase();
+pub fn init() -> Result<Option<SdkTracerProvider>, TraceSetupError> {
     let has_collector = ["OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"]
         .into_iter()
         .any(|name| !variable(name).is_empty());
     if !has_collector || variable("OTEL_SDK_DISABLED") == "true" || variable("OTEL_TRACES_EXPORTER") == "none" {
         return Ok(None);
     }
+    check_protocol()?;
     let mut resource = Resource::builder().with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")));
     if variable("OTEL_SERVICE_NAME").is_empty() && !variable("OTEL_RESOURCE_ATTRIBUTES").contains("service.name=") {
         resource = resource.with_service_name("redrive");
@@ -53,6 +65,24 @@ pub fn init() -> Result<Option<SdkTracerProvider>, ExporterBuildError> {
     let provider = provider.with_id_generator(UidTraceIds).with_resource(resource.build()).build();
     global::set_tracer_provider(provider.clone());
     Ok(Some(provider))
+}
+
+/// The exporter falls back to `http/protobuf` without a word, and a gRPC port would then drop every trace.
+fn check_protocol() -> Result<(), TraceSetupError> {
+    let names = ["OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL"];
+    let Some(name) = names.into_iter().find(|name| !variable(name).is_empty()) else { return Ok(()) };
+    match variable(name).as_str() {
+        "http/protobuf" => {}
+        "grpc" => return Err(TraceSetupError::Grpc(name)),
+        // A collector takes both encodings on its HTTP port, so these traces do arrive.
+        other => tracing::warn!("{name} is {other}, but traces are sent as http/protobuf"),
+    }
+    Ok(())
+}
+
+/// The value of an environment variable in lower case. It is empty if the variable is not set.
+fn variable(name: &str) -> String {
+    env::var(name).unwrap_or_default().trim().to_lowercase()
 }
 
 /// A span that ends when it is dropped. With no collector it does nothing.

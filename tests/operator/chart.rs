@@ -159,3 +159,11 @@ fn the_alerts_and_the_dashboard_are_promql_on_series_that_exist() {
         .unwrap();
     run("promtool", &["check", "rules", file.path().to_str().unwrap()]).unwrap();
 }
+
+#[test]
+fn the_chart_and_the_defaults_listen_on_both_address_families() {
+    let objects = Value::from(render("ports.http=8001,ports.metrics=8002").unwrap()).to_string();
+    assert!(objects.contains(r#""--listen=[::]:8001""#) && objects.contains(r#""--metrics-listen=[::]:8002""#));
+    let help = run(env!("CARGO_BIN_EXE_redrive"), &["operator", "--help"]).unwrap();
+    assert!(help.contains("[::]:8080]") && help.contains("[::]:9090]"), "{help}");
+}

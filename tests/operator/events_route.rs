@@ -33,6 +33,13 @@ impl Route {
         (response.status().as_u16(), response.text().await.unwrap())
     }
 
+    /// Sends a structured CloudEvent of the type `go`. Gives the status, and the id under which it is stored.
+    async fn send_from(&self, source: &str, id: &str, prev: Option<&str>) -> (u16, String) {
+        let event = json!({"specversion": "1.0", "source": source, "id": id, "type": "go", "prev": prev});
+        let (status, body) = self.send(&[("content-type", "application/cloudevents+json")], event).await;
+        (status, yaml(&body)["id"].as_str().unwrap_or(&body).to_owned())
+    }
+
     async fn stored(&self) -> Value {
         json!(self.world.executions.get("run").await.unwrap().spec.events)
     }
@@ -90,7 +97,7 @@ async fn cloud_events_are_taken_in_both_modes() {
     route.send(&binary("3", "application/json"), "[3]").await;
     route.send(&binary("4", "text/plain"), "[4]").await;
     let expected = yaml(
-        "[{id: a b, type: t, data: [1]}, {id: '2', type: t, data: [2]},
+        "[{id: a b, type: t, source: /s, data: [1]}, {id: '2', type: t, data: [2]},
           {id: '3', type: t, prev: a b, data: [3]}, {id: '4', type: t, prev: a b, data: '[4]'}]",
     );
     assert_eq!(route.stored().await, expected);
@@ -151,4 +158,52 @@ async fn only_a_token_whose_owner_may_patch_that_execution_is_let_in() {
         [status("other", &plain).await, status("absent", &plain).await, status("run%2Fstatus", &plain).await],
         [403, 404, 404]
     );
+}
+
+#[tokio::test]
+async fn two_sources_that_send_the_same_ids_lose_no_event_and_keep_their_own_chains() {
+    let world = World::new().await;
+    let steps = "[{name: a, event: {match: \"event.source == '/a' && event.id == '1'\"}},
+                  {name: b, event: {match: \"event.source == '/b' && has(event.prev)\"}},
+                  {name: end, event: {type: end}}]";
+    world.create("run", &format!("steps: {steps}")).await;
+    let route = Route { operator: world.operator(&[]).await, world };
+
+    assert_eq!(route.send_from("/a", "1", None).await, (201, "1".to_owned()));
+    let (status, of_b) = route.send_from("/b", "1", None).await;
+    assert!(status == 201 && of_b.starts_with("1@"), "{status} {of_b}");
+    assert_eq!(route.send_from("/b", "2", Some("1")).await, (201, "2".to_owned()));
+    assert_eq!(route.stored().await[2]["prev"], of_b);
+    let binary = [("ce-specversion", "1.0"), ("ce-source", "/b"), ("ce-id", "1"), ("ce-type", "go")];
+    assert_eq!([route.send_from("/a", "1", None).await.0, route.send(&binary, "").await.0], [200, 200]);
+    let taken = |status: &redrive::api::ExecutionStatus| {
+        Vec::from_iter(status.steps.iter().flat_map(|step| step.event_id.clone()))
+    };
+    route.world.history.first("run", |status| taken(status) == ["1", "2"]).await;
+
+    // A taken event that has been removed is still told from another source's.
+    route.world.try_patch("run", json!([{"op": "remove", "path": "/spec/events/0"}])).await.unwrap();
+    assert_eq!(route.send_from("/a", "1", None).await.0, 200);
+    assert_eq!(route.send_from("/b", "1", None).await, (200, of_b));
+    assert_eq!(route.send_from("/c", "1", None).await.0, 201);
+}
+
+#[tokio::test]
+async fn an_event_stored_without_a_source_is_not_stored_again_with_one() {
+    let route = Route::new().await;
+    route.world.append("run", "{id: '1', type: noise}").await;
+    assert_eq!(route.send_from("/a", "1", None).await, (200, "1".to_owned()));
+}
+
+#[tokio::test]
+async fn the_longest_ids_from_long_sources_stay_apart() {
+    let world = World::new().await;
+    world.create("run", "steps: [{name: a, event: {type: end}}]").await;
+    let route = Route { operator: world.operator(&[]).await, world };
+    for expected in [201, 200] {
+        for (source, id) in [("a", "1"), ("b", "1"), ("a", "2"), ("b", "2")] {
+            let sent = route.send_from(&("/".repeat(1000) + source), &("é".repeat(255) + id), None).await;
+            assert_eq!(sent.0, expected, "{sent:?}");
+        }
+    }
 }

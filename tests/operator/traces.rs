@@ -74,3 +74,23 @@ async fn one_trace_holds_an_executions_drives_attempts_and_decisions_across_a_re
     assert_eq!(events(attempts[1]), ["redrive_retry_attempts p 503", "redrive_policy_invocations p bulkhead ok"]);
     assert!(spans.iter().flat_map(events).any(|event| event == "redrive_policy_invocations p retry ok"));
 }
+
+#[tokio::test]
+async fn grpc_is_refused_at_start_unless_traces_have_a_protocol_of_their_own() {
+    let (collector, _server) = serve(Router::new()).await;
+    let error = async |variables: &[(&str, &str)]| {
+        let mut command = redrive("/nonexistent".as_ref());
+        command.arg("operator").env("OTEL_EXPORTER_OTLP_ENDPOINT", &collector).envs(variables.iter().copied());
+        let output = command.output().await.unwrap();
+        assert_eq!(output.status.code(), Some(1));
+        String::from_utf8(output.stderr).unwrap()
+    };
+    let all = "OTEL_EXPORTER_OTLP_PROTOCOL";
+    let own = "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL";
+    assert!(error(&[(all, "grpc")]).await.contains(&format!("{all} is grpc")));
+    assert!(error(&[(all, "http/protobuf"), (own, "GRPC")]).await.contains(&format!("{own} is grpc")));
+    // These get as far as looking for a cluster.
+    for variables in [[(all, "grpc"), (own, "http/protobuf")], [(all, "grpc"), ("OTEL_SDK_DISABLED", "true")]] {
+        assert!(error(&variables).await.contains("cannot find a cluster"));
+    }
+}

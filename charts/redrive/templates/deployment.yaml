@@ -37,8 +37,8 @@ spec:
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - operator
-            - --listen=0.0.0.0:{{ int .Values.ports.http }}
-            - --metrics-listen=0.0.0.0:{{ int .Values.ports.metrics }}
+            - "--listen=[::]:{{ int .Values.ports.http }}"
+            - "--metrics-listen=[::]:{{ int .Values.ports.metrics }}"
             - {{ printf "--public-url=%s" (.Values.publicUrl | default (include "redrive.url" .)) | quote }}
             - --callback-secret={{ include "redrive.callbackSecret" . }}
             - --max-noops={{ int .Values.maxNoops }}
