@@ -34,7 +34,9 @@ impl HttpClient {
         tcp.set_tcp_user_timeout(Some(2 * KEEPALIVE));
         let fenced = tcp.map_response(move |socket| LeaderOnlyStream { socket, lease_guard }).map_err(BoxError::from);
         let https = hyper_rustls::HttpsConnectorBuilder::new()
-            .with_tls_config(tls::client_config(None, tls::Verify::IssuerAndName).expect("it has no ca.crt to refuse"))
+            .with_tls_config(
+                tls::client_config(None, tls::CertificateCheck::IssuerAndName).expect("it has no ca.crt to refuse"),
+            )
             .https_or_http()
             .enable_all_versions()
             .wrap_connector(BoxCloneSyncService::new(fenced));

@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     DatabaseAddress, DatabaseConnectError, EgressDenied, causes, root_cause,
-    tls::{self, Verify},
+    tls::{self, CertificateCheck},
 };
 
 const URL_FORM: &str =
@@ -47,7 +47,7 @@ pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {
 }
 
 /// tokio-postgres knows neither `sslrootcert` nor the modes that verify, so those are taken out first.
-fn parse(url: &str, has_authority: bool) -> Result<(Config, Verify), DatabaseConnectError> {
+fn parse(url: &str, has_authority: bool) -> Result<(Config, CertificateCheck), DatabaseConnectError> {
     let (base, query) = url.split_once('?').unwrap_or((url, ""));
     // An `@` out of place means that part of the password would be taken for the host, and shown in a message.
     if !base.starts_with("postgres") || base.matches('@').count() != 1 {
@@ -60,13 +60,13 @@ fn parse(url: &str, has_authority: bool) -> Result<(Config, Verify), DatabaseCon
     let mut config: Config = format!("{base}?{}", theirs.join("&"))
         .parse()
         .map_err(|error| DatabaseConnectError::UnparsableUrl { expected: URL_FORM, problem: root_cause(&error) })?;
-    let at_least = if has_authority { Verify::Issuer } else { Verify::Nothing };
+    let at_least = if has_authority { CertificateCheck::Issuer } else { CertificateCheck::Nothing };
     let (mode, verify) = match ours.iter().rev().find_map(|pair| pair.strip_prefix("sslmode=")) {
-        Some("disable") => (SslMode::Disable, Verify::Nothing),
+        Some("disable") => (SslMode::Disable, CertificateCheck::Nothing),
         None | Some("allow" | "prefer") => (SslMode::Prefer, at_least),
         Some("require") => (SslMode::Require, at_least),
-        Some("verify-ca") => (SslMode::Require, Verify::Issuer),
-        Some("verify-full") => (SslMode::Require, Verify::IssuerAndName),
+        Some("verify-ca") => (SslMode::Require, CertificateCheck::Issuer),
+        Some("verify-full") => (SslMode::Require, CertificateCheck::IssuerAndName),
         Some(_) => return Err(DatabaseConnectError::BadSslMode),
     };
     config.ssl_mode(mode);

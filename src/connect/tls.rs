@@ -24,7 +24,7 @@ static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
 
 /// How much of a server's certificate is checked. PostgreSQL's `sslmode` asks for each of these.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Verify {
+pub enum CertificateCheck {
     Nothing,
     Issuer,
     IssuerAndName,
@@ -55,14 +55,14 @@ pub fn roots(authority: Option<&str>) -> Result<Arc<RootCertStore>, BadAuthority
     if roots.is_empty() { Err(BadAuthority) } else { Ok(Arc::new(roots)) }
 }
 
-pub fn client_config(authority: Option<&str>, verify: Verify) -> Result<ClientConfig, BadAuthority> {
+pub fn client_config(authority: Option<&str>, verify: CertificateCheck) -> Result<ClientConfig, BadAuthority> {
     let builder = ClientConfig::builder_with_provider(Arc::new(provider())).with_safe_default_protocol_versions();
     let builder = builder.expect("ring has the default versions of TLS");
     let roots = roots(authority)?;
     let roots = match verify {
-        Verify::IssuerAndName => return Ok(builder.with_root_certificates(roots).with_no_client_auth()),
-        Verify::Issuer => Some(roots),
-        Verify::Nothing => None,
+        CertificateCheck::IssuerAndName => return Ok(builder.with_root_certificates(roots).with_no_client_auth()),
+        CertificateCheck::Issuer => Some(roots),
+        CertificateCheck::Nothing => None,
     };
     let verifier = AnyNameVerifier { roots, algorithms: provider().signature_verification_algorithms };
     Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth())

@@ -22,7 +22,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::{Kind, UNDECODABLE, reconciliation::Bookkeeping, stored::Stored};
-use crate::telemetry::{Counted, KindMetrics};
+use crate::telemetry::{KindMetrics, ObjectCountGuard};
 
 /// Something that lives for exactly as long as one version of an object is the cached one, such as its entry in an index.
 pub type Attachment = Arc<dyn Any + Send + Sync>;
@@ -47,7 +47,7 @@ pub struct ObjectCache<K: Kind, S> {
 /// All that is dropped when an object is deleted.
 struct CacheEntry<K, S> {
     state: ObjectState<K, S>,
-    _counted: Option<Counted>,
+    _counted: Option<ObjectCountGuard>,
     _attachment: Option<Attachment>,
 }
 

@@ -178,11 +178,11 @@ impl KindMetrics {
     }
 
     /// Counts one object in `redrive_objects` until the result is dropped.
-    pub fn count(&self, namespace: &str, phase: &str, reason: &str) -> Counted {
+    pub fn count(&self, namespace: &str, phase: &str, reason: &str) -> ObjectCountGuard {
         let labels = [("kind", self.kind), ("namespace", namespace), ("phase", phase), ("reason", reason)];
         let labels = labels.map(|(name, value)| (name, value.to_owned()));
         self.objects.lock().get_or_create(&labels).inc();
-        Counted { objects: self.objects.clone(), labels }
+        ObjectCountGuard { objects: self.objects.clone(), labels }
     }
 }
 
@@ -192,12 +192,12 @@ fn increment<K: PartialEq>(counters: &[(K, Counter)], key: K) {
 
 /// One object in `redrive_objects`, until this is dropped. A series that reaches 0 is removed, so
 /// namespaces that come and go leave nothing behind.
-pub struct Counted {
+pub struct ObjectCountGuard {
     objects: Arc<Mutex<Family<ObjectLabels, Gauge>>>,
     labels: ObjectLabels,
 }
 
-impl Drop for Counted {
+impl Drop for ObjectCountGuard {
     fn drop(&mut self) {
         let objects = self.objects.lock();
         let was = objects.get_or_create(&self.labels).dec();

@@ -7,5 +7,5 @@ mod metrics;
 mod process;
 pub mod traces;
 
-pub use metrics::{Counted, Histograms, KindMetrics, Metrics, durations};
+pub use metrics::{Histograms, KindMetrics, Metrics, ObjectCountGuard, durations};
 pub use traces::Span;
