@@ -94,6 +94,8 @@ pub(crate) enum Noop {
     Tried,
     /// By a crash. It speaks for the time when it began, not for the downtime since.
     CutOff,
+    /// It left steps out, because their endpoints had asked not to be called before this time.
+    LeftOut(Timestamp),
     /// Other work is under way, so giving up is put off.
     Overlapped,
 }
@@ -122,6 +124,9 @@ pub struct Budget {
     /// When the poll that is under way began.
     #[serde(skip_serializing_if = "Option::is_none")]
     poll_started_at: Option<Timestamp>,
+    /// The budget has run out, but Retry-After keeps some steps from having their last try before this time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    extended_until: Option<Timestamp>,
     /// How many times the object has been tombstoned.
     give_ups: u32,
 }
@@ -199,12 +204,19 @@ impl Budget {
     pub(crate) fn suspend(&mut self) {
         self.stop_polling();
         self.since = None;
+        self.extended_until = None;
     }
 
     /// Stored before the poll's calls are made, so that a crash in them is paid for.
     pub(crate) fn begin_poll(&mut self, now: Timestamp) {
         self.next_poll_at = None;
         self.poll_started_at = Some(now);
+    }
+
+    /// Puts off giving up until the steps that a poll left out can have one more try, and returns whether this poll began
+    /// before then. It is granted only once. Otherwise endpoints that ask for time in turns could put it off for ever.
+    fn extend(&mut self, until: Timestamp, now: Timestamp) -> bool {
+        self.poll_started_at.unwrap_or(now) < *self.extended_until.get_or_insert(until)
     }
 
     /// A poll ended without progress. Either the next one is scheduled, or the budget has run out
@@ -214,6 +226,7 @@ impl Budget {
         let bound = match noop {
             Noop::Tried => self.bound_of_next_noop(backoff_config, now),
             Noop::CutOff => self.bound_of_next_noop(backoff_config, self.poll_started_at.unwrap_or(now)),
+            Noop::LeftOut(until) => self.bound_of_next_noop(backoff_config, now).filter(|_| !self.extend(until, now)),
             Noop::Overlapped => None,
         };
         self.noops = self.noops.saturating_add(1);

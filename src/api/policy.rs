@@ -61,6 +61,10 @@ pub struct Retry {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "Duration::positive_schema")]
     pub max_delay: Option<Duration>,
+    /// The longest wait that a Retry-After header may ask for. A longer one is cut to this. Default: 24h.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "Duration::positive_schema")]
+    pub max_retry_after: Option<Duration>,
     /// Waits a random part of each delay, so that callers spread out. Default: true.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub jitter: Option<bool>,
@@ -156,5 +160,9 @@ words! {
 impl Retry {
     pub(crate) fn attempts(&self) -> u32 {
         self.attempts.unwrap_or(3)
+    }
+
+    pub(crate) fn max_retry_after(&self) -> Duration {
+        self.max_retry_after.unwrap_or(Duration::from_secs(24 * 3600))
     }
 }

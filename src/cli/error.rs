@@ -24,7 +24,7 @@ pub enum CliError {
     #[error(transparent)]
     Append(AppendError),
     #[error(transparent)]
-    Operator(Box<operator::Error>),
+    Operator(Box<operator::OperatorError>),
     #[error("the operator takes its flags after its name, and its cluster from KUBECONFIG")]
     ClusterFlagsForOperator,
     #[error("metadata.namespace: {0}")]

@@ -60,7 +60,7 @@ enum Command {
     /// Check manifests, with no cluster
     Validate(validate::ValidateArgs),
     /// Run the operator against the cluster that kubectl would use
-    Operator(Box<crate::operator::Config>),
+    Operator(Box<crate::operator::OperatorConfig>),
     /// Print the CustomResourceDefinitions as YAML
     Crds,
     /// Print a script that completes this command in a shell

@@ -2,11 +2,11 @@
 
 use crate::{
     engine,
-    operator::{self, Config, Error},
+    operator::{self, OperatorConfig, OperatorError},
     telemetry::{logs, traces},
 };
 
-pub fn run(config: Config) -> Result<(), Error> {
+pub fn run(config: OperatorConfig) -> Result<(), OperatorError> {
     logs::init(config.log_format);
     raise_descriptor_limit();
     let tracer = traces::init()?;

@@ -7,7 +7,8 @@ use std::{
     io,
     pin::Pin,
     sync::Arc,
-    task::{Context, Poll},
+    task::{Context, Poll, Waker, ready},
+    time::Duration,
 };
 
 use hyper::rt::{Read, ReadBufCursor, Write};
@@ -20,30 +21,67 @@ use tokio::{net::TcpStream, time::Instant};
 
 /// Says until when this process may act. Until it has taken a Lease, and if it needs none, there is no limit.
 #[derive(Clone, Default)]
-pub struct LeaseGuard(Arc<Mutex<Option<Instant>>>);
+pub struct LeaseGuard(Arc<Mutex<LeaseTerm>>);
 
-/// This process may no longer act, because another one may be leading by now.
+/// When the Lease runs out, and the connections that wait for it to be renewed.
+#[derive(Default)]
+struct LeaseTerm {
+    end: Option<Instant>,
+    /// How long it had run out before each renewal so far, in all.
+    lapsed_before: Duration,
+    writers: Vec<Waker>,
+}
+
+/// This process may not act, because another one may be leading by now.
 #[derive(Debug, thiserror::Error)]
 #[error("the Lease has run out")]
 pub struct LeaseExpired;
 
-impl LeaseGuard {
-    pub fn allow_until(&self, end: Instant) {
-        *self.0.lock() = Some(end);
+impl LeaseTerm {
+    fn time_lapsed(&self) -> Duration {
+        self.lapsed_before + self.end.map_or(Duration::ZERO, |end| end.elapsed())
     }
 
-    /// Removes the limit. This is for when the controllers have stopped, and only the routes have yet to end.
-    pub fn lift(&self) {
-        *self.0.lock() = None;
-    }
-
-    pub fn check(&self) -> Result<(), LeaseExpired> {
-        let end = *self.0.lock();
-        if end.is_some_and(|end| end <= Instant::now()) { Err(LeaseExpired) } else { Ok(()) }
+    fn has_ended(&self) -> bool {
+        self.end.is_some_and(|end| end <= Instant::now())
     }
 }
 
-/// A TCP connection that refuses writes once the Lease has run out.
+impl LeaseGuard {
+    pub fn allow_until(&self, end: Instant) {
+        let mut term = self.0.lock();
+        term.lapsed_before = term.time_lapsed();
+        term.end = Some(end);
+        term.writers.drain(..).for_each(Waker::wake);
+    }
+
+    /// Removes the limit. This is for when the controllers have stopped, and only the routes have yet to end. A
+    /// Lease that has run out stays so, or the calls that it holds back could still go out.
+    pub fn lift(&self) {
+        self.0.lock().end.take_if(|end| *end > Instant::now());
+    }
+
+    /// For how long this process has been held back so far, in all.
+    pub fn time_lapsed(&self) -> Duration {
+        self.0.lock().time_lapsed()
+    }
+
+    pub fn check(&self) -> Result<(), LeaseExpired> {
+        if self.0.lock().has_ended() { Err(LeaseExpired) } else { Ok(()) }
+    }
+
+    fn poll_allowed(&self, context: &Context) -> Poll<()> {
+        let mut term = self.0.lock();
+        if !term.has_ended() {
+            return Poll::Ready(());
+        }
+        term.writers.push(context.waker().clone());
+        Poll::Pending
+    }
+}
+
+/// A TCP connection that holds back its writes while the Lease has run out. They go on if the same Lease is renewed, since
+/// nobody else has led in between. If another replica has taken it, this process ends.
 pub(super) struct LeaderOnlyStream {
     pub socket: TokioIo<TcpStream>,
     pub lease_guard: LeaseGuard,
@@ -51,7 +89,7 @@ pub(super) struct LeaderOnlyStream {
 
 impl Write for LeaderOnlyStream {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        self.lease_guard.check().map_err(io::Error::other)?;
+        ready!(self.lease_guard.poll_allowed(context));
         Pin::new(&mut self.socket).poll_write(context, bytes)
     }
 

@@ -2,9 +2,8 @@
 //! answer ends up in status.
 
 use aho_corasick::{AhoCorasick, MatchKind};
-use serde_json::Value;
 
-const MASK: &str = "***";
+use crate::engine::expr::MASK;
 
 /// Replaces each of a set of secret values with `***`.
 pub struct Redactor(Option<AhoCorasick>);
@@ -25,17 +24,8 @@ impl Redactor {
         secrets.replace_all(&text, &vec![MASK; secrets.patterns_len()])
     }
 
-    pub fn value(&self, value: Value) -> Value {
-        match value {
-            _ if self.0.is_none() => value,
-            Value::String(text) => Value::String(self.text(text)),
-            Value::Array(items) => items.into_iter().map(|item| self.value(item)).collect(),
-            Value::Object(fields) => {
-                fields.into_iter().map(|(key, value)| (self.text(key), self.value(value))).collect()
-            }
-            Value::Number(number) if self.text(number.to_string()) == MASK => Value::from(MASK),
-            other => other,
-        }
+    pub fn has_secrets(&self) -> bool {
+        self.0.is_some()
     }
 }
 

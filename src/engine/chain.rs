@@ -1,7 +1,14 @@
 //! The chain of events: which are ready, in what order, and what the others are missing.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    cell::{OnceCell, RefCell},
+    collections::{HashMap, HashSet},
+    ptr,
+};
 
+use serde_json::json;
+
+use super::expr::{Equality, EqualityKey, Scope, SharedValue};
 use crate::api::Event;
 
 /// Why an event is not ready.
@@ -13,21 +20,99 @@ pub enum Gap<'a> {
     Loop { through: &'a str },
 }
 
-/// The events that no step has taken, in the order in which they are offered: the ready ones with
-/// the earlier in the chain first, then the others, each with its gap.
-pub fn untaken<'a>(events: &'a [Event], taken: &HashSet<&str>) -> Vec<(&'a Event, Option<Gap<'a>>)> {
-    let by_id: HashMap<&str, &Event> = events.iter().map(|event| (event.id.as_str(), event)).collect();
-    let mut places = HashMap::new();
-    let mut offered: Vec<_> = events
-        .iter()
-        .filter(|event| !taken.contains(event.id.as_str()))
-        .map(|event| (event, place(event, &by_id, taken, &mut places)))
-        .collect();
-    offered.sort_by_key(|(_, place)| place.unwrap_or(usize::MAX));
-    offered.into_iter().map(|(event, place)| (event, place.err())).collect()
+/// The events that no step has taken. It is built once for a decision, however many steps and items search it.
+pub struct UntakenEvents<'a> {
+    /// In the order of `spec.events`.
+    events: Vec<UntakenEvent<'a>>,
+    /// The positions in `events` of those that are still untaken, in the order in which they are offered.
+    order: Vec<usize>,
 }
 
-/// How many untaken events lie before one in its chain.
+/// An event on offer, with what has been worked out about it so far.
+pub struct UntakenEvent<'a> {
+    pub event: &'a Event,
+    depth: ChainDepth<'a>,
+    /// The position of the event that its `prev` names, unless that has been taken.
+    previous: Option<usize>,
+    value: OnceCell<SharedValue>,
+    /// The condition that was last asked about, and this event's side of it. A step's items all ask about the same one.
+    key: RefCell<Option<(&'a Equality, Option<EqualityKey>)>>,
+}
+
+impl<'a> UntakenEvents<'a> {
+    pub fn new(events: &'a [Event], taken: &HashSet<&str>) -> Self {
+        let by_id: HashMap<&str, &Event> = events.iter().map(|event| (event.id.as_str(), event)).collect();
+        let untaken = events.iter().filter(|event| !taken.contains(event.id.as_str()));
+        let positions: HashMap<_, _> = untaken.clone().enumerate().map(|(at, event)| (event.id.as_str(), at)).collect();
+        let mut places = HashMap::new();
+        let events: Vec<_> = untaken
+            .map(|event| UntakenEvent {
+                event,
+                depth: place(event, &by_id, taken, &mut places),
+                previous: event.prev.as_deref().and_then(|prev| positions.get(prev)).copied(),
+                value: OnceCell::new(),
+                key: RefCell::new(None),
+            })
+            .collect();
+        let mut untaken = Self { order: (0..events.len()).collect(), events };
+        untaken.sort();
+        untaken
+    }
+
+    /// First the events that are ready, the earlier in the chain first. Then the others, each of which has a gap.
+    pub fn iter(&self) -> impl Iterator<Item = &UntakenEvent<'a>> {
+        self.order.iter().map(|at| &self.events[*at])
+    }
+
+    /// Takes an event that is ready. Those that follow it move up.
+    pub fn take(&mut self, id: &str) {
+        let Some(at) = self.order.iter().position(|at| self.events[*at].event.id == id) else { return };
+        let taken = self.order.remove(at);
+        let mut has_followers = false;
+        // In this order, each event comes after its `prev`.
+        for &position in &self.order[at..] {
+            let Some(previous) = self.events[position].previous else { continue };
+            if previous == taken {
+                has_followers = true;
+                self.events[position].previous = None;
+                self.events[position].depth = Ok(1);
+            } else if let Ok(depth) = self.events[previous].depth {
+                self.events[position].depth = Ok(depth + 1);
+            }
+        }
+        if has_followers {
+            self.sort();
+        }
+    }
+
+    fn sort(&mut self) {
+        self.order.sort_by_key(|at| (self.events[*at].depth.unwrap_or(usize::MAX), *at));
+    }
+}
+
+impl<'a> UntakenEvent<'a> {
+    pub fn gap(&self) -> Option<Gap<'a>> {
+        self.depth.err()
+    }
+
+    /// The event as expressions read it.
+    pub fn value(&self) -> SharedValue {
+        self.value.get_or_init(|| SharedValue::from_json(&json!(self.event))).clone()
+    }
+
+    /// Whether `equality` is certainly false for this event, given that its other side is `wanted`.
+    pub fn differs(&self, equality: &'a Equality, wanted: &EqualityKey, scope: &mut Scope) -> bool {
+        let mut key = self.key.borrow_mut();
+        key.take_if(|(asked_about, _)| !ptr::eq(*asked_about, equality));
+        let (_, own) = key.get_or_insert_with(|| {
+            scope.share("event", self.value());
+            (equality, scope.equality_key(&equality.of_candidate))
+        });
+        own.as_ref().is_some_and(|own| own != wanted)
+    }
+}
+
+/// How far down its chain an event is. The first event that is untaken has the depth 1.
 type ChainDepth<'a> = Result<usize, Gap<'a>>;
 
 /// Walks back from `event`, and remembers the place of all that it passes, so that no link is walked twice.
@@ -72,7 +157,7 @@ mod tests {
 
     fn offered<'a>(events: &'a [Event], taken: &[&str]) -> Vec<(&'a str, Option<Gap<'a>>)> {
         let taken = taken.iter().copied().collect();
-        untaken(events, &taken).into_iter().map(|(event, gap)| (event.id.as_str(), gap)).collect()
+        UntakenEvents::new(events, &taken).iter().map(|offered| (offered.event.id.as_str(), offered.gap())).collect()
     }
 
     #[test]
@@ -90,6 +175,19 @@ mod tests {
     fn a_taken_event_holds_the_chain_together_after_it_is_removed() {
         assert_eq!(offered(&events("b<a c<b"), &["a", "b"]), [("c", None)]);
         assert_eq!(offered(&events("b<a"), &["a"]), [("b", None)]);
+    }
+
+    #[test]
+    fn taking_an_event_leaves_the_order_that_a_new_decision_would_find() {
+        let events = events("e<d c<b x d<b a b<a y<x g<f z<y");
+        for ids in [["a", "b", "x"], ["b", "y", "d"], ["e", "x", "a"]] {
+            let mut untaken = UntakenEvents::new(&events, &HashSet::new());
+            for count in 1..=ids.len() {
+                untaken.take(ids[count - 1]);
+                let left: Vec<_> = untaken.iter().map(|offered| (offered.event.id.as_str(), offered.gap())).collect();
+                assert_eq!(left, offered(&events, &ids[..count]));
+            }
+        }
     }
 
     #[test]

@@ -28,6 +28,10 @@ impl Cause {
         Self { reason, message: message.into() }
     }
 
+    pub fn policy_missing(name: &str) -> Self {
+        Self::new(Reason::PolicyMissing, format!("StepPolicy {name:?} does not exist in this namespace"))
+    }
+
     /// The cause that blocks a step whose call was a breaker's probe, and failed for this cause.
     pub fn of_probe(self) -> Self {
         Self::new(Reason::CircuitOpen, format!("the breaker's probe failed: {}", self.message))

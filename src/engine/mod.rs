@@ -18,8 +18,8 @@ pub mod steps;
 pub use self::{
     callback::{Callback, Callbacks},
     decide::{
-        Admission, Deciding, Decision, DueCall, InFlightCall, Observed, OutgoingCall, PolicyView, StepEvent, awaited,
-        decide,
+        Admission, Deciding, Decision, DueCall, InFlightCall, Memo, Observed, OutgoingCall, PolicyView, StepEvent,
+        awaited, decide,
     },
     errors::{Cause, InvalidSpec},
     expr::{Expr, Scope},
@@ -28,7 +28,7 @@ pub use self::{
     retry::ErrorCode,
     steps::{
         Answer, Awaited, Effect, Observation,
-        http::{HttpRequest, HttpResponse},
+        http::{HttpRequest, HttpResponse, ResponseBody, redact_json},
         job::{JobFacts, JobObservation, PodFacts},
     },
 };

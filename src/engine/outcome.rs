@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Answer, Cause, ErrorCode};
+use super::{Answer, Cause, ErrorCode, sizes::OutputError};
 use crate::api::Reason;
 
 /// What came of making a call, or of creating a tracked object. The controller reports it.
@@ -18,18 +18,32 @@ pub enum Outcome {
     Created,
     /// The call had no effect, and may be made later: a Secret could not be read, or a Job could not be created.
     NotSent(Cause),
+    /// The attempt was stored, but this process never learnt that, and so never made the call. It is made now.
+    NeverStarted,
+    /// The call was made, but the operator was too slow to take its answer. That is not the dependency's fault.
+    Abandoned(Cause),
     /// Making the call again would not help.
     PermanentError(Cause),
 }
 
 impl Outcome {
+    /// About how much memory the engine needs while it reads this outcome.
+    pub fn parsed_bytes(&self) -> usize {
+        match self {
+            Self::Answered(answer) => answer.parsed_bytes(),
+            _ => 0,
+        }
+    }
+
     /// What the outcome tells a circuit breaker about the dependency, if anything. Only a retryable failure counts
     /// against the dependency.
     pub fn is_healthy(&self) -> Option<bool> {
         match self {
             Self::Answered(answer) => Some(answer.is_healthy()),
             Self::TimedOut(_) | Self::Unanswered(_) => Some(false),
-            Self::Created | Self::NotSent(_) | Self::PermanentError(_) => None,
+            Self::Created | Self::NotSent(_) | Self::NeverStarted | Self::Abandoned(_) | Self::PermanentError(_) => {
+                None
+            }
         }
     }
 }
@@ -39,10 +53,12 @@ impl Outcome {
 pub enum Verdict {
     /// The step has this output.
     Done(Value),
+    /// The step has succeeded, but its output cannot be stored.
+    OutputRefused(OutputError),
     /// The same attempt is made at the next poll.
     NotSent(Cause),
-    /// The step is tried again at the next poll.
-    Blocked(Cause),
+    /// The step is tried again at the next poll that `retry_after`, the value of a `Retry-After` header, allows.
+    Blocked { cause: Cause, retry_after: Option<String> },
     /// The step's `retry` says what happens next.
     Retryable(RetryableFailure),
     /// The step fails.

@@ -1,11 +1,11 @@
 //! Which failures are tried again, and how long after.
 
-use std::fmt;
+use std::{fmt, num::IntErrorKind};
 
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
-use crate::api::{Duration, Retry};
+use crate::api::{Duration, Reason, Retry};
 
 /// A failure that may pass. Its word is kept in status, and is a label of the retry counter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -22,6 +22,16 @@ impl ErrorCode {
     pub fn parse(word: &str) -> Option<Self> {
         let named = [Self::Timeout, Self::Connection, Self::BulkheadFull, Self::JobFailed];
         named.into_iter().find(|code| code.to_string() == word).or_else(|| Self::of_status(word.parse().ok()?))
+    }
+
+    /// The reason of a step that fails with this error.
+    pub fn reason(self) -> Reason {
+        match self {
+            Self::Timeout => Reason::TimedOut,
+            Self::BulkheadFull => Reason::BulkheadFull,
+            Self::JobFailed => Reason::JobFailed,
+            Self::Connection | Self::Status(_) => Reason::CallFailed,
+        }
     }
 
     /// The code of an HTTP status, if that status is worth retrying.
@@ -42,12 +52,17 @@ impl fmt::Display for ErrorCode {
     }
 }
 
+fn initial_delay(retry: &Retry) -> Duration {
+    retry.initial_delay.unwrap_or(Duration::from_millis(200))
+}
+
+pub(super) fn longest_delay(retry: &Retry) -> Duration {
+    retry.max_delay.unwrap_or(initial_delay(retry).max(Duration::from_secs(30)))
+}
+
 /// The wait after this many failures. The jitter follows from `seed`, so a reconcile that is repeated decides the same.
 pub(super) fn delay(retry: &Retry, failures: u32, seed: &str) -> Duration {
-    let initial = retry.initial_delay.unwrap_or(Duration::from_millis(200));
-    let full = initial
-        .doubled(failures.saturating_sub(1))
-        .min(retry.max_delay.unwrap_or(initial.max(Duration::from_secs(30))));
+    let full = initial_delay(retry).doubled(failures.saturating_sub(1)).min(longest_delay(retry));
     if retry.jitter == Some(false) {
         return full;
     }
@@ -58,8 +73,9 @@ pub(super) fn delay(retry: &Retry, failures: u32, seed: &str) -> Duration {
 
 /// The moment that a `Retry-After` header names, in seconds or as a date. Anything else is ignored.
 pub(super) fn retry_after(header: &str, now: Timestamp) -> Option<Timestamp> {
-    match header.trim().parse() {
+    match header.trim().parse::<u64>() {
         Ok(seconds) => Some(Duration::from_secs(seconds).after(now)),
+        Err(error) if *error.kind() == IntErrorKind::PosOverflow => Some(Duration::from_secs(u64::MAX).after(now)),
         Err(_) => httpdate::parse_http_date(header.trim()).ok()?.try_into().ok(),
     }
 }

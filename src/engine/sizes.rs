@@ -13,6 +13,8 @@ use crate::api::Execution;
 
 pub const KIB: usize = 1024;
 pub const SPEC_BYTES: usize = 640 * KIB;
+/// The most that a spec and a status may take together for `finally` to run after the spec has grown too large.
+pub const OBJECT_BYTES: usize = 1152 * KIB;
 pub const EVENTS_BYTES: usize = 512 * KIB;
 pub const STEPS: usize = 200;
 pub const ITEMS: usize = 1000;
@@ -42,6 +44,29 @@ impl io::Write for StoredBytes {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
+}
+
+/// An upper estimate of the memory that this JSON text takes once it is parsed, found without parsing it.
+///
+/// Each object that has a field costs one node of a tree, and each further value a slot in a node or a list that may be
+/// half empty. For text that is not JSON the estimate is higher than it need be, which does no harm.
+pub fn parsed_bytes(json: &[u8]) -> usize {
+    let mut bytes = 2 * json.len();
+    let mut is_in_string = false;
+    let mut is_escaped = false;
+    for byte in json {
+        match byte {
+            _ if is_escaped => is_escaped = false,
+            b'\\' => is_escaped = is_in_string,
+            b'"' => is_in_string = !is_in_string,
+            _ if is_in_string => {}
+            b'{' => bytes += 640,
+            b'[' => bytes += 160,
+            b',' | b':' => bytes += 80,
+            _ => {}
+        }
+    }
+    bytes
 }
 
 /// How many lists and objects deep `value` is.

@@ -12,7 +12,7 @@ use crate::{
 
 /// The settings of one operator process. The comments on the fields are its `--help`.
 #[derive(Debug, clap::Args)]
-pub struct Config {
+pub struct OperatorConfig {
     /// Where to take events and notifications; [::] is every IPv4 and IPv6 address
     #[arg(long, env = "REDRIVE_LISTEN", value_name = "ADDRESS", default_value = "[::]:8080")]
     pub listen: SocketAddr,
@@ -40,6 +40,10 @@ pub struct Config {
     /// Polls that may start each second; 0 is no limit
     #[arg(long, env = "REDRIVE_POLL_RATE", value_name = "COUNT", default_value_t = 20)]
     pub poll_rate: u32,
+
+    /// The memory that large objects, requests, responses and footers may take together; about a quarter of the limit
+    #[arg(long, env = "REDRIVE_MEMORY_BUDGET", value_name = "BYTES", default_value = "256Mi", value_parser = memory_budget)]
+    pub memory_budget: usize,
 
     /// Serve only this namespace; repeatable [default: all]
     #[arg(long = "namespace", env = "REDRIVE_NAMESPACE", value_name = "NAME", value_delimiter = ',', value_parser = namespace)]
@@ -95,4 +99,26 @@ fn namespace(text: &str) -> Result<String, InvalidFlag> {
     let text = text.trim();
     let is_name = !text.is_empty() && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
     if is_name { Ok(text.to_owned()) } else { Err(InvalidFlag::Namespace) }
+}
+
+/// Some text that is not a memory budget.
+#[derive(Debug, thiserror::Error)]
+#[error("write a size of at least 16Mi, like 256Mi, 1Gi or 500M")]
+struct InvalidMemoryBudget;
+
+fn memory_budget(text: &str) -> Result<usize, InvalidMemoryBudget> {
+    let text = text.trim();
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let units = [
+        ("", 1),
+        ("k", 1000),
+        ("M", 1_000_000),
+        ("G", 1_000_000_000),
+        ("Ki", 1 << 10),
+        ("Mi", 1 << 20),
+        ("Gi", 1 << 30),
+    ];
+    let (_, scale) = units.into_iter().find(|(name, _)| *name == unit).ok_or(InvalidMemoryBudget)?;
+    let bytes = number.parse::<f64>().map_err(|_| InvalidMemoryBudget)? * f64::from(scale);
+    if bytes >= f64::from(16 << 20) { Ok(bytes as usize) } else { Err(InvalidMemoryBudget) }
 }

@@ -6,7 +6,7 @@ use futures::{FutureExt, future::join_all};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::{Config, Error};
+use super::{OperatorConfig, OperatorError};
 use crate::{
     api::BackoffConfig,
     connect::EgressGuard,
@@ -38,10 +38,15 @@ pub struct Controllers {
 }
 
 impl Controllers {
-    pub fn new(config: &Config, cluster: &Cluster, callbacks: Option<Arc<Callbacks>>, metrics: &Metrics) -> Self {
+    pub fn new(
+        config: &OperatorConfig,
+        cluster: &Cluster,
+        callbacks: Option<Arc<Callbacks>>,
+        metrics: &Metrics,
+    ) -> Self {
         let guard = EgressGuard::new(&config.allow_egress, &config.deny_egress);
         let policies = PolicyRegistry::new(metrics);
-        let indexer = Indexer::new(cluster.client.clone(), guard.clone(), config.ambient_credentials, metrics);
+        let indexer = Indexer::new(cluster, guard.clone(), config.ambient_credentials, metrics);
         let jobs = Arc::<JobCache>::default();
         let runs = Arc::<RunIndex>::default();
         let shared = SharedState {
@@ -99,9 +104,9 @@ impl Controllers {
     }
 
     /// Returns only if a controller ends, which none does by itself.
-    pub async fn failure(&mut self) -> Error {
+    pub async fn failure(&mut self) -> OperatorError {
         self.tasks.join_next().await;
-        Error::ControllerStopped
+        OperatorError::ControllerStopped
     }
 
     /// Ends the controllers, and with them every call and pass.

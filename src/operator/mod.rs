@@ -3,6 +3,7 @@
 mod callback_key;
 mod config;
 mod controllers;
+mod leadership;
 mod preflight;
 mod probes;
 
@@ -22,12 +23,13 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-pub use self::config::Config;
+pub use self::config::OperatorConfig;
 use self::{controllers::Controllers, probes::Probes};
 use crate::{
     connect::LeaseGuard,
     engine::Callbacks,
-    runtime::{self, Cluster, Lease, LeaseError, PollQueue, Shutdown, client},
+    limits::MemoryBudget,
+    runtime::{Cluster, LeaseError, PollQueue, Shutdown, client},
     server,
     telemetry::Metrics,
 };
@@ -37,8 +39,9 @@ const GRACE: Duration = Duration::from_secs(20);
 /// How long a replica goes on answering after SIGTERM, while its Service learns that it is going.
 const LINGER: Duration = Duration::from_secs(3);
 
+/// Why the operator cannot start, or cannot go on.
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+pub enum OperatorError {
     #[error("cannot find a cluster; set KUBECONFIG, or run in a pod: {0}")]
     FindCluster(String),
     #[error("cannot set up a client: {0}")]
@@ -59,11 +62,12 @@ pub enum Error {
     ControllerStopped,
 }
 
-pub async fn run(mut config: Config) -> Result<(), Error> {
+pub async fn run(mut config: OperatorConfig) -> Result<(), OperatorError> {
     let stop = stop_signal()?;
     config.namespaces.sort();
     config.namespaces.dedup();
-    let cluster = connect(&config).await?;
+    let client = connect().await?;
+    let cluster = cluster(&config, client.clone());
     preflight::check_crds(&cluster.client).await?;
 
     let probes = Arc::new(Probes { metrics: Metrics::new(), is_ready: false.into() });
@@ -78,16 +82,22 @@ pub async fn run(mut config: Config) -> Result<(), Error> {
         // A replica that stands by answers the routes.
         probes.is_ready.store(true, Ordering::Relaxed);
         lease = tokio::select! {
-            lease = campaign(&config, &cluster) => Some(lease),
+            lease = leadership::campaign(&client, &cluster, &config.leader_elect_lease) => Some(lease),
             () = &mut stop => None,
         };
     }
     if lease.is_some() || !config.leader_elect {
         is_leader.set(1);
-        // Returning ends the process, so a leader that cannot renew acts no more.
+        let deposed = async {
+            match &mut lease {
+                Some(lease) => leadership::hold(lease, &is_leader).await,
+                None => pending().await,
+            }
+        };
+        // Returning ends the process, and with it all that it knew as the leader.
         tokio::select! {
             acted = act(&mut controllers, &probes, &shutdown, stop) => acted?,
-            lost = async { if let Some(lease) = &mut lease { lease.keep().await } else { pending().await } } => return Err(Error::Deposed(lost)),
+            lost = deposed => return Err(OperatorError::Deposed(lost)),
         }
         is_leader.set(0);
         cluster.lease_guard.lift();
@@ -110,7 +120,7 @@ async fn act(
     probes: &Probes,
     shutdown: &Shutdown,
     stop: impl Future<Output = ()>,
-) -> Result<(), Error> {
+) -> Result<(), OperatorError> {
     let run = async {
         controllers.start().await;
         probes.is_ready.store(true, Ordering::Relaxed);
@@ -141,21 +151,13 @@ fn stop_signal() -> io::Result<impl Future<Output = ()>> {
     })
 }
 
-async fn campaign(config: &Config, cluster: &Cluster) -> Lease {
-    // Two processes may share a host name, and must never take each other for themselves.
-    let holder = format!("{}_{}-{}", cluster.identity, std::process::id(), runtime::now().as_millisecond());
-    let lease = Lease::campaign(cluster, &config.leader_elect_lease, &holder).await;
-    tracing::info!(holder, "leading");
-    lease
-}
-
 /// Starts both listeners. Gives the task of the routes, which ends after a stop has begun.
 async fn serve(
-    config: &Config,
+    config: &OperatorConfig,
     cluster: &Cluster,
     controllers: &Controllers,
     probes: &Arc<Probes>,
-) -> Result<JoinHandle<()>, Error> {
+) -> Result<JoinHandle<()>, OperatorError> {
     let events = listen("--listen", config.listen)?;
     let metrics = listen("--metrics-listen", config.metrics_listen)?;
     let version = env!("CARGO_PKG_VERSION");
@@ -175,25 +177,29 @@ async fn serve(
     })))
 }
 
-async fn connect(config: &Config) -> Result<Cluster, Error> {
-    let found = kube::Config::infer().await.map_err(|error| Error::FindCluster(error.to_string()))?;
-    let client = client::connect(found).map_err(|error| Error::BuildClient(client::describe(&error)))?;
+async fn connect() -> Result<kube::Client, OperatorError> {
+    let found = kube::Config::infer().await.map_err(|error| OperatorError::FindCluster(error.to_string()))?;
+    client::connect(found).map_err(|error| OperatorError::BuildClient(client::describe(&error)))
+}
+
+fn cluster(config: &OperatorConfig, client: kube::Client) -> Cluster {
     let lease_guard = LeaseGuard::default();
-    Ok(Cluster {
+    Cluster {
         client: if config.leader_elect { client::fenced(client, lease_guard.clone()) } else { client },
         lease_guard,
+        memory: Arc::new(MemoryBudget::new(config.memory_budget)),
         poll_queue: PollQueue::start(config.poll_rate),
         shutdown: Shutdown::default(),
         identity: std::env::var("HOSTNAME").unwrap_or_else(|_| "redrive".to_owned()),
-    })
+    }
 }
 
-async fn callbacks(config: &Config, cluster: &Cluster) -> Result<Option<Arc<Callbacks>>, Error> {
+async fn callbacks(config: &OperatorConfig, cluster: &Cluster) -> Result<Option<Arc<Callbacks>>, OperatorError> {
     let Some(public_url) = &config.public_url else { return Ok(None) };
-    let key = callback_key::load(&cluster.client, &config.callback_secret).await.map_err(Error::CallbackKey)?;
+    let key = callback_key::load(&cluster.client, &config.callback_secret).await.map_err(OperatorError::CallbackKey)?;
     Ok(Some(Arc::new(Callbacks::new(public_url, &key))))
 }
 
-fn listen(flag: &'static str, address: SocketAddr) -> Result<TcpListener, Error> {
-    server::bind(address).map_err(|error| Error::Listen(flag, address, error))
+fn listen(flag: &'static str, address: SocketAddr) -> Result<TcpListener, OperatorError> {
+    server::bind(address).map_err(|error| OperatorError::Listen(flag, address, error))
 }

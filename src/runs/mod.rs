@@ -5,6 +5,8 @@
 //! created with an annotation that holds off its `ttl`, then the start is recorded, and only then is the annotation
 //! removed.
 
+mod template_copy;
+
 use std::{collections::HashSet, sync::Arc};
 
 use jiff::Timestamp;
@@ -15,7 +17,8 @@ use kube::{
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::api::{Execution, ExecutionTemplateSpec, Phase, marks};
+pub use self::template_copy::TemplateCopy;
+use crate::api::{Execution, Phase, marks};
 use crate::runtime::{FIELD_MANAGER, IndexGuard, WatchIndex, client};
 
 /// An in-memory index of the templates, and of the Executions that schedules and triggers have started. The watches
@@ -23,7 +26,7 @@ use crate::runtime::{FIELD_MANAGER, IndexGuard, WatchIndex, client};
 #[derive(Default)]
 pub struct RunIndex {
     /// The templates, each in a group that has its name.
-    pub templates: WatchIndex<Arc<ExecutionTemplateSpec>>,
+    pub templates: WatchIndex<Arc<TemplateCopy>>,
     /// The runs that schedules have started, grouped by the value of their schedule label.
     pub scheduled: WatchIndex<Arc<RunSummary>>,
     /// The runs that triggers have started, grouped by their trigger label. Those that have succeeded and been recorded
@@ -82,7 +85,7 @@ impl RunSummary {
 }
 
 impl RunIndex {
-    pub fn template(&self, namespace: &str, name: &str) -> Option<Arc<ExecutionTemplateSpec>> {
+    pub fn template(&self, namespace: &str, name: &str) -> Option<Arc<TemplateCopy>> {
         self.templates.members(namespace, name).remove(name)
     }
 

@@ -21,8 +21,15 @@ use kube::{
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::{Kind, UNDECODABLE, reconciliation::Bookkeeping, stored::Stored};
-use crate::telemetry::{KindMetrics, ObjectCountGuard};
+use super::{
+    Kind, UNDECODABLE,
+    reconciliation::Bookkeeping,
+    stored::{Stored, Unopened},
+};
+use crate::{
+    limits::MemoryPool,
+    telemetry::{KindMetrics, ObjectCountGuard},
+};
 
 /// Something that lives for exactly as long as one version of an object is the cached one, such as its entry in an index.
 pub type Attachment = Arc<dyn Any + Send + Sync>;
@@ -40,6 +47,7 @@ pub struct ObjectCache<K: Kind, S> {
     entries: Mutex<HashMap<String, CacheEntry<K, S>>>,
     wakes: mpsc::UnboundedSender<ObjectRef<Stored<K>>>,
     metrics: KindMetrics,
+    memory: MemoryPool,
     attach: Attach<K>,
     listed: CancellationToken,
 }
@@ -76,6 +84,7 @@ impl<K: Kind, S: Default + Send + 'static> ObjectCache<K, S> {
     pub fn watch(
         api: Api<Stored<K>>,
         metrics: KindMetrics,
+        memory: MemoryPool,
         attach: Attach<K>,
     ) -> (Arc<Self>, impl Stream<Item = watcher::Result<Stored<K>>> + Send + use<K, S>, WokenObjects<K>) {
         let mut writer = Writer::default();
@@ -85,6 +94,7 @@ impl<K: Kind, S: Default + Send + 'static> ObjectCache<K, S> {
             entries: Mutex::default(),
             wakes,
             metrics,
+            memory,
             attach,
             listed: CancellationToken::new(),
         });
@@ -145,21 +155,31 @@ impl<K: Kind, S: Default + Send + 'static> ObjectCache<K, S> {
 
     /// Brings the object's entry up to date, and returns the object in the form in which to keep it.
     fn admit(&self, object: Stored<K>) -> Stored<K> {
-        let decoded = object.open().ok();
-        let labels = decoded.as_ref().map_or(Some(("", UNDECODABLE)), |object| object.phase_and_reason());
         let namespace = object.namespace().unwrap_or_default();
+        let (labels, attachment, is_deleted, object) = match object.open() {
+            Ok(decoded) => {
+                let is_deleted = decoded.meta().deletion_timestamp.is_some();
+                (
+                    decoded.phase_and_reason(),
+                    (self.attach)(&decoded),
+                    is_deleted,
+                    Stored::keep(decoded, object.parsed_bytes(), &self.memory),
+                )
+            }
+            Err(Unopened::Undecodable(object)) => (Some(("", UNDECODABLE)), None, false, Stored::Undecodable(object)),
+            Err(Unopened::Dropped) => return object,
+        };
         let counted = labels.map(|(phase, reason)| self.metrics.count(&namespace, phase, reason));
-        let attachment = decoded.as_deref().and_then(&self.attach);
 
         let mut entries = self.entries.lock();
         let state = entries.remove(uid(&object)).map(|entry| entry.state);
         // Someone else's finalizer may keep a deleted object around, but its work ends now.
-        if object.meta().deletion_timestamp.is_none() {
+        if !is_deleted {
             let state = state.unwrap_or_else(|| ObjectState { bookkeeping: Arc::default(), own: Arc::default() });
             entries.insert(uid(&object).to_owned(), CacheEntry { state, _counted: counted, _attachment: attachment });
         }
         drop(entries);
-        object.packed()
+        object
     }
 }
 

@@ -30,6 +30,9 @@ pub enum ReconcileError {
     Blocked { wait: Duration },
     #[error("{source}")]
     StatusNotWritten { source: WriteError, wait: Duration },
+    /// The cache has only the outline of a large object, and the rest could not be read.
+    #[error("cannot read the object: {source}")]
+    ObjectNotRead { source: Box<kube::Error>, wait: Duration },
     #[error("the reconcile panicked")]
     Panicked,
 }
@@ -44,7 +47,9 @@ impl ReconcileError {
 /// Says when an object whose reconcile has returned an error is reconciled again.
 pub fn error_policy<K, Context>(_object: Arc<K>, error: &ReconcileError, _context: Arc<Context>) -> Action {
     match error {
-        ReconcileError::Blocked { wait } | ReconcileError::StatusNotWritten { wait, .. } => Action::requeue(*wait),
+        ReconcileError::Blocked { wait }
+        | ReconcileError::StatusNotWritten { wait, .. }
+        | ReconcileError::ObjectNotRead { wait, .. } => Action::requeue(*wait),
         ReconcileError::Panicked => Action::requeue(LONGEST_WRITE_WAIT),
     }
 }

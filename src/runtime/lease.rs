@@ -13,7 +13,7 @@ use kube::{
 };
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::{Cluster, client};
+use super::client;
 use crate::connect::LeaseGuard;
 
 /// How long others wait after the last renewal.
@@ -25,6 +25,12 @@ const RENEW_EVERY: Duration = Duration::from_secs(2);
 /// Short enough that one request that hangs leaves time for another.
 const RENEW_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// If a standby has not heard from the API server for this long, the holder may not have either.
+const OUTAGE: Duration = Duration::from_secs(5);
+/// After such an outage, the holder gets this long to renew before a standby takes over. That is better than a failover,
+/// because only the holder knows which of its calls were answered, and which were never sent.
+const HEAD_START: Duration = Duration::from_secs(6);
+
 /// Why a Lease is not ours.
 #[derive(Debug, thiserror::Error)]
 pub enum LeaseError {
@@ -34,6 +40,27 @@ pub enum LeaseError {
     Lost(String),
     #[error("the Lease {0} cannot be taken: {1}")]
     Unavailable(String, String),
+}
+
+/// What a standby has seen of the Lease so far.
+#[derive(Default)]
+struct LeaseObserver {
+    /// The Lease's time of renewal, and since when it has been that.
+    unchanged: Option<(Timestamp, Instant)>,
+    last_read_at: Option<Instant>,
+    outage_ended_at: Option<Instant>,
+}
+
+impl LeaseObserver {
+    /// Takes in a read of the Lease, and returns the age to judge it by.
+    fn age(&mut self, renewed: Timestamp, now: Instant) -> Duration {
+        if self.last_read_at.replace(now).is_some_and(|before| now - before > OUTAGE) {
+            self.outage_ended_at = Some(now);
+        }
+        self.unchanged.take_if(|(before, _)| *before != renewed);
+        let (_, since) = *self.unchanged.get_or_insert((renewed, now));
+        if self.outage_ended_at.is_some_and(|end| now - end < HEAD_START) { Duration::ZERO } else { now - since }
+    }
 }
 
 /// A Lease that is ours.
@@ -55,14 +82,11 @@ impl Lease {
 
     /// Waits until the Lease can be taken, and has it limit how long the process may act. Its age is the time for which this
     /// process has seen it unchanged, so it does not matter whether the holder's clock agrees with ours.
-    pub async fn campaign(Cluster { client, lease_guard, .. }: &Cluster, name: &str, holder: &str) -> Self {
-        let mut seen = None;
+    pub async fn campaign(client: &Client, lease_guard: &LeaseGuard, name: &str, holder: &str) -> Self {
+        let mut observer = LeaseObserver::default();
         let mut said = String::new();
         loop {
-            let age = |renewed| {
-                seen.take_if(|(before, _)| *before != renewed);
-                seen.get_or_insert((renewed, Instant::now())).1.elapsed()
-            };
+            let age = |renewed| observer.age(renewed, Instant::now());
             match Self::take_by(client, client.default_namespace(), name, holder, age).await {
                 Ok(lease) => return Self { lease_guard: lease_guard.clone(), ..lease },
                 Err(error) if error.to_string() == said => {}
@@ -111,20 +135,38 @@ impl Lease {
         Ok(Self { stored: stored.map_err(refused)?, api, name, renewed, lease_guard: LeaseGuard::default() })
     }
 
-    /// Renews the Lease until it is lost. That is known before anyone else may take it.
+    /// Renews the Lease until it has run out or is someone else's. That is known before anyone else may take it.
     pub async fn keep(&mut self) -> LeaseError {
         loop {
             let end = self.renewed + RENEW_DEADLINE;
             self.lease_guard.allow_until(end);
             if let Err(_) | Ok(Ok(false)) = timeout_at(end, timeout(RENEW_EVERY + RENEW_TIMEOUT, self.renew())).await {
+                self.lease_guard.allow_until(Instant::now());
                 return LeaseError::Lost(self.name.clone());
             }
         }
     }
 
-    /// False if it has become someone else's. A failure to reach the API server is not that.
+    /// After [`Self::keep`] has given up, goes on trying to renew the Lease. Returns false if someone else has taken it.
+    /// If this returns true, nobody has, so all that this process knows is still right.
+    pub async fn regain(&mut self) -> bool {
+        let before = self.renewed;
+        loop {
+            match timeout(RENEW_TIMEOUT, self.renew_now()).await {
+                Ok(false) => return false,
+                _ if self.renewed > before => return true,
+                _ => sleep(CAMPAIGN_EVERY).await,
+            }
+        }
+    }
+
     async fn renew(&mut self) -> bool {
         sleep(RENEW_EVERY).await;
+        self.renew_now().await
+    }
+
+    /// False if it has become someone else's. A failure to reach the API server is not that.
+    async fn renew_now(&mut self) -> bool {
         let mut lease = self.stored.clone();
         let sent = Instant::now();
         lease.spec.get_or_insert_default().renew_time = Some(MicroTime(Timestamp::now()));
@@ -166,4 +208,18 @@ fn live_holder(spec: &LeaseSpec, age: impl FnOnce(Timestamp) -> Duration) -> Opt
     let lasts = Duration::from_secs(spec.lease_duration_seconds?.unsigned_abs().into());
     let is_live = age(spec.renew_time.as_ref()?.0) < lasts;
     spec.holder_identity.as_deref().filter(|holder| is_live && !holder.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn after_an_outage_the_holder_has_a_head_start_and_no_more() {
+        let start = Instant::now();
+        let mut observer = LeaseObserver::default();
+        let ages = [0, 4, 34, 37, 39, 40]
+            .map(|second| observer.age(Timestamp::UNIX_EPOCH, start + Duration::from_secs(second)));
+        assert_eq!(ages.map(|age| age.as_secs()), [0, 4, 0, 0, 0, 40]);
+    }
 }

@@ -21,6 +21,8 @@ mod status;
 mod stored;
 mod watch;
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use kube::Client;
 
@@ -32,14 +34,14 @@ pub use self::{
     kind::Kind,
     lease::{Lease, LeaseError},
     poll_queue::PollQueue,
-    reconciler::Reconciler,
+    reconciler::{ControllerState, Reconciler},
     reconciliation::Reconciliation,
     secrets::{Secret, SecretError},
     shutdown::{Shutdown, WorkGuard},
     stored::Stored,
     watch::{WatchTask, scoped, watch},
 };
-use crate::connect::LeaseGuard;
+use crate::{connect::LeaseGuard, limits::MemoryBudget};
 
 /// The name under which the API server records what the operator has written.
 pub const FIELD_MANAGER: &str = "redrive";
@@ -55,6 +57,7 @@ pub const UNDECODABLE: &str = "Undecodable";
 pub struct Cluster {
     pub client: Client,
     pub lease_guard: LeaseGuard,
+    pub memory: Arc<MemoryBudget>,
     pub poll_queue: PollQueue,
     pub shutdown: Shutdown,
     /// This process's name, in Events.

@@ -9,10 +9,11 @@ use std::{
     mem,
     sync::{Arc, Weak},
     task::Waker,
+    time::Duration,
 };
 
 use kube::{
-    Resource, ResourceExt,
+    Api, Resource, ResourceExt,
     runtime::{Controller, controller::Config, events::EventType},
 };
 use parking_lot::Mutex;
@@ -22,14 +23,15 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Cluster, Kind, ReconcileError, Reconciliation, UNDECODABLE,
     cache::{Attachment, ObjectCache},
+    client,
     error_policy::LONGEST_WRITE_WAIT,
-    reconciliation::Bookkeeping,
+    reconciliation::{Bookkeeping, ReconcileTurn},
     status::{self, WriteError},
-    stored::{Stored, Undecodable, Urgency},
+    stored::{Stored, Undecodable, Unopened, Urgency},
 };
 use crate::{
     api::{BackoffConfig, text},
-    limits::{FairQueue, Permit, QueueSlot},
+    limits::{FairQueue, Waiter},
     telemetry::KindMetrics,
 };
 
@@ -39,6 +41,22 @@ const TURNS_PER_NAMESPACE: usize = 16;
 /// How many reconciles kube-runtime runs at once. It is more than both fair queues let work, so that there is always
 /// room for those that only come to ask for a turn.
 const CONCURRENCY: u16 = 3 * TURNS as u16;
+
+/// A reconcile that needs no more memory than this does not count against the memory budget, and never waits for it.
+const UNCOUNTED_BYTES: usize = 512 << 10;
+/// A reconcile holds its object as it was and as it has been written, and expressions read a third copy.
+const COPIES_OF_OBJECT: usize = 3;
+const READ_AGAIN_AFTER: Duration = Duration::from_secs(5);
+
+/// What a controller keeps in memory for one object.
+pub trait ControllerState: Default + Send + 'static {
+    /// How much memory the next reconcile needs in order to parse the largest thing that waits for it here.
+    fn bytes_to_parse(&self) -> usize {
+        0
+    }
+}
+
+impl ControllerState for () {}
 
 /// The caches of one kind, by the namespace that each watches, or `None` for all. The controller owns its cache, so that
 /// stopping it ends all work on its objects.
@@ -56,7 +74,7 @@ pub struct Reconciler<K: Kind, S> {
     stuck_turns: FairQueue,
 }
 
-impl<K: Kind, S: Default + Send + 'static> Reconciler<K, S> {
+impl<K: Kind, S: ControllerState> Reconciler<K, S> {
     pub fn new(cluster: Cluster, metrics: KindMetrics, default_backoff: BackoffConfig) -> Self {
         Self {
             cluster,
@@ -77,7 +95,8 @@ impl<K: Kind, S: Default + Send + 'static> Reconciler<K, S> {
         attach: impl Fn(&K) -> Option<Attachment> + Send + Sync + 'static,
     ) -> (Controller<Stored<K>>, CancellationToken) {
         let api = super::scoped(&self.cluster.client, namespace);
-        let (cache, changes, wakes) = ObjectCache::watch(api, self.metrics.clone(), Box::new(attach));
+        let (cache, changes, wakes) =
+            ObjectCache::watch(api, self.metrics.clone(), self.cluster.memory.cache.clone(), Box::new(attach));
         self.caches.lock().insert(namespace.map(str::to_owned), Arc::downgrade(&cache));
         let controller = Controller::for_stream(changes, cache.store())
             .reconcile_on(wakes)
@@ -101,24 +120,43 @@ impl<K: Kind, S: Default + Send + 'static> Reconciler<K, S> {
         let waker = cache.waker(cached);
 
         // The cache may be older than our own last write. Acting on it would repeat what that write recorded.
-        let newest = bookkeeping.writer.ahead_of(cached.meta()).map_or_else(|| cached.clone(), Stored::Decoded);
+        let newest = bookkeeping.writer.ahead_of(cached.meta()).unwrap_or_else(|| cached.clone());
         if newest.urgency() == Urgency::None || bookkeeping.has_refused(newest.meta()) {
             bookkeeping.leave_queues();
             *state = S::default();
             return Ok(None);
         }
-        let Some(turn) = self.take_turn(&mut bookkeeping, &newest, &waker) else { return Ok(None) };
-        match newest.open() {
+        let Some(turn) = self.take_turn(&mut bookkeeping, &newest, state.bytes_to_parse(), &waker) else {
+            return Ok(None);
+        };
+        let opened = match newest.open() {
+            Err(Unopened::Dropped) => self.read_again(&newest).await?,
+            opened => opened,
+        };
+        match opened {
             Ok(object) => {
                 let shared = (&self.cluster, &self.metrics, self.default_backoff);
                 Ok(Some((Reconciliation::new(object, shared, waker, bookkeeping, turn), state)))
             }
-            Err(undecodable) => {
+            Err(Unopened::Dropped) => Ok(None),
+            Err(Unopened::Undecodable(undecodable)) => {
                 *bookkeeping = Bookkeeping::default();
                 *state = S::default();
                 self.report_undecodable(undecodable).await.map(|()| None)
             }
         }
+    }
+
+    /// Reads an object of which only the outline was kept. Any other version than the outline's is left for the watch
+    /// to bring, since the status writer relies on seeing versions in their order.
+    async fn read_again(&self, outline: &Stored<K>) -> Result<Result<Arc<K>, Unopened>, ReconcileError> {
+        let api = Api::<Stored<K>>::namespaced(self.cluster.client.clone(), &outline.namespace().unwrap_or_default());
+        let stored = api.get_opt(&outline.name_any()).await.map_err(|source| {
+            tracing::warn!(error = client::describe(&source), "cannot read the object; trying again later");
+            ReconcileError::ObjectNotRead { source: source.into(), wait: READ_AGAIN_AFTER }
+        })?;
+        let same_version = stored.filter(|stored| stored.meta().resource_version == outline.meta().resource_version);
+        Ok(same_version.ok_or(Unopened::Dropped).and_then(|stored| stored.open()))
     }
 
     fn cache_of(&self, object: &Stored<K>) -> Option<Arc<ObjectCache<K, S>>> {
@@ -127,16 +165,37 @@ impl<K: Kind, S: Default + Send + 'static> Reconciler<K, S> {
     }
 
     /// Returns the object's turn if it has come. If not, the object keeps its place in the queue, and `waker` is woken.
+    ///
+    /// Memory comes first, so that reconciles which wait for it hold up none that need little.
     fn take_turn(
         &self,
         bookkeeping: &mut Bookkeeping<K>,
         object: &Stored<K>,
+        bytes_to_parse: usize,
         waker: &Waker,
-    ) -> Option<QueueSlot<Permit>> {
+    ) -> Option<ReconcileTurn> {
+        let namespace = object.namespace().unwrap_or_default();
+        let object_bytes = COPIES_OF_OBJECT * object.parsed_bytes();
+        if bookkeeping.memory.is_none() && object_bytes + bytes_to_parse > UNCOUNTED_BYTES {
+            let reserve = self.cluster.memory.reconciles.reserve(&namespace, object_bytes + bytes_to_parse);
+            bookkeeping.memory = Some((bytes_to_parse, Waiter::new(reserve)));
+            bookkeeping.turn = Default::default();
+        }
+        if bookkeeping.memory.as_mut().is_some_and(|(_, memory)| !memory.is_granted(waker)) {
+            return None;
+        }
         let is_stuck = object.urgency() == Urgency::Stuck;
         let queue = if is_stuck { &self.stuck_turns } else { &self.fresh_turns };
-        let join = || queue.acquire(&object.namespace().unwrap_or_default());
-        bookkeeping.turn.is_granted(is_stuck, waker, join).then(|| mem::take(&mut bookkeeping.turn))
+        if !bookkeeping.turn.is_granted(is_stuck, waker, || queue.acquire(&namespace)) {
+            return None;
+        }
+        let (reserved_for_parsing, memory) = bookkeeping.memory.take().unzip();
+        Some(ReconcileTurn {
+            _place: mem::take(&mut bookkeeping.turn),
+            _memory: memory,
+            object_bytes: object.parsed_bytes(),
+            bytes_for_parsing: reserved_for_parsing.unwrap_or_default().max(UNCOUNTED_BYTES),
+        })
     }
 
     /// Shows in status why an object is not reconciled. It changes no field that a later reconcile would not rewrite.

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     api::{BackoffConfig, Budget, GaveUp, Stage},
-    limits::{Permit, QueueSlot},
+    limits::{Permit, QueueSlot, Reservation, Waiter},
     telemetry::{KindMetrics, Span},
 };
 
@@ -25,6 +25,8 @@ pub(super) struct Bookkeeping<K> {
     pub writer: StatusWriter<K>,
     /// The object's place among those that wait to be reconciled.
     pub turn: QueueSlot<Permit>,
+    /// How much its next reconcile has asked for to parse with, and its place among those that wait for memory.
+    pub memory: Option<(usize, Waiter<Reservation>)>,
     /// Its place in the poll queue.
     poll_turn: QueueSlot<()>,
     /// How many status writes in a row have failed.
@@ -38,6 +40,7 @@ impl<K> Default for Bookkeeping<K> {
         Self {
             writer: StatusWriter::default(),
             turn: QueueSlot::default(),
+            memory: None,
             poll_turn: QueueSlot::default(),
             failed_writes: 0,
             refused_generation: None,
@@ -52,8 +55,19 @@ impl<K> Bookkeeping<K> {
 
     pub fn leave_queues(&mut self) {
         self.turn = QueueSlot::default();
+        self.memory = None;
         self.poll_turn = QueueSlot::default();
     }
+}
+
+/// What a reconcile holds while it runs: its place among the reconciles, and its share of the memory budget.
+pub(super) struct ReconcileTurn {
+    pub _place: QueueSlot<Permit>,
+    pub _memory: Option<Waiter<Reservation>>,
+    /// About how much memory one copy of the object takes.
+    pub object_bytes: usize,
+    /// How much of that memory is for parsing, beyond the object itself.
+    pub bytes_for_parsing: usize,
 }
 
 /// One reconcile of one object. It holds the object's turn until it is dropped.
@@ -71,7 +85,7 @@ pub struct Reconciliation<'a, K> {
     pub span: Span,
     default_backoff: BackoffConfig,
     bookkeeping: OwnedMutexGuard<Bookkeeping<K>>,
-    _turn: QueueSlot<Permit>,
+    turn: ReconcileTurn,
     _timer: Box<dyn Send + Sync + 'a>,
 }
 
@@ -81,7 +95,7 @@ impl<'a, K: Kind> Reconciliation<'a, K> {
         (cluster, metrics, default_backoff): (&'a Cluster, &'a KindMetrics, BackoffConfig),
         waker: Waker,
         bookkeeping: OwnedMutexGuard<Bookkeeping<K>>,
-        turn: QueueSlot<Permit>,
+        turn: ReconcileTurn,
     ) -> Self {
         let span = Span::of_object("drive", object.meta().uid.as_deref().unwrap_or_default());
         span.set("redrive.kind", K::kind(&()));
@@ -97,7 +111,7 @@ impl<'a, K: Kind> Reconciliation<'a, K> {
             span,
             default_backoff,
             bookkeeping,
-            _turn: turn,
+            turn,
             _timer: Box::new(metrics.time_drive()),
         };
         reconciliation.read_clock();
@@ -112,6 +126,11 @@ impl<'a, K: Kind> Reconciliation<'a, K> {
         let may_poll = budget.poll_is_due(self.now) && !self.cluster.shutdown.is_draining();
         let join = || self.cluster.poll_queue.turn(&self.object.namespace().unwrap_or_default(), is_last);
         self.poll_turn = may_poll && self.bookkeeping.poll_turn.is_granted(is_last, &self.waker, join);
+    }
+
+    /// How much memory this reconcile may spend on parsing one thing, such as a response. See [`super::ControllerState`].
+    pub fn bytes_for_parsing(&self) -> usize {
+        self.turn.bytes_for_parsing
     }
 
     pub fn namespace(&self) -> &str {
@@ -130,7 +149,7 @@ impl<'a, K: Kind> Reconciliation<'a, K> {
         gave_up: Option<GaveUp>,
     ) -> Result<(), ReconcileError> {
         let poll_was_due_at = self.budget().next_poll_at().filter(|_| self.poll_turn);
-        let written = self.bookkeeping.writer.write(&self.cluster.client, &self.object, status).await;
+        let written = self.bookkeeping.writer.write(self.cluster, &self.object, self.turn.object_bytes, status).await;
         self.object = written.map_err(|error| self.write_failed(error))?;
         self.bookkeeping.failed_writes = 0;
         if self.poll_turn || !self.budget().poll_is_due(self.now) {

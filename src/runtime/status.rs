@@ -8,7 +8,7 @@ use kube::{Client, Resource, ResourceExt, core::ObjectMeta};
 use serde::{Deserialize, Serialize};
 use serde_json::value::to_raw_value;
 
-use super::{FIELD_MANAGER, Kind, client};
+use super::{Cluster, FIELD_MANAGER, Kind, Stored, client};
 
 /// Why a status was not written.
 #[derive(Debug, thiserror::Error)]
@@ -43,7 +43,7 @@ pub struct StatusWriter<K> {
     /// Each write had the one before as its precondition, so these versions follow each other with
     /// no gap: a cached object is one of them, or it is at least as new as `latest`.
     replaced: Vec<String>,
-    latest: Option<Arc<K>>,
+    latest: Option<Stored<K>>,
 }
 
 impl<K> Default for StatusWriter<K> {
@@ -54,24 +54,32 @@ impl<K> Default for StatusWriter<K> {
 
 impl<K: Kind> StatusWriter<K> {
     /// Our last write, if it is newer than the cached object.
-    pub fn ahead_of(&mut self, cached: &ObjectMeta) -> Option<Arc<K>> {
+    pub fn ahead_of(&mut self, cached: &ObjectMeta) -> Option<Stored<K>> {
         if !cached.resource_version.as_ref().is_some_and(|version| self.replaced.contains(version)) {
             *self = Self::default();
         }
         self.latest.clone()
     }
 
-    /// Returns the object as it is stored afterwards.
-    pub async fn write(&mut self, client: &Client, object: &Arc<K>, status: &K::Status) -> Result<Arc<K>, WriteError> {
+    /// Returns the object as it is stored afterwards. `parsed_bytes` is about how much memory it takes.
+    pub async fn write(
+        &mut self,
+        cluster: &Cluster,
+        object: &Arc<K>,
+        parsed_bytes: usize,
+        status: &K::Status,
+    ) -> Result<Arc<K>, WriteError> {
         if object.status() == Some(status) {
             return Ok(object.clone());
         }
-        let version = patch(client, object.as_ref(), &[("/status", status)]).await?;
+        let version = patch(&cluster.client, object.as_ref(), &[("/status", status)]).await?;
         let mut written = K::clone(object);
         *written.status_mut() = Some(status.clone());
         let before = written.meta_mut().resource_version.replace(version.clone());
         self.replaced.extend(before.filter(|before| *before != version));
-        Ok(self.latest.insert(Arc::new(written)).clone())
+        let written = Arc::new(written);
+        self.latest = Some(Stored::keep(written.clone(), parsed_bytes, &cluster.memory.cache));
+        Ok(written)
     }
 }
 

@@ -1,7 +1,10 @@
-//! An object as the API server has it, whether or not we can decode it, so that one bad object
-//! cannot break the list that holds it.
+//! An object in the form in which the cache keeps it.
+//!
+//! A decoded object can take 70 times the memory of its JSON, and most objects are at rest. So only active
+//! objects are kept decoded, and of a large object at rest only an outline is kept. Objects are also decoded one at a
+//! time, and apart from the list that holds them, so that one that cannot be decoded harms no other.
 
-use std::{borrow::Cow, sync::Arc};
+use std::{borrow::Cow, fmt, io, sync::Arc};
 
 use kube::{
     Resource,
@@ -11,23 +14,40 @@ use serde::{Deserialize, Deserializer, de};
 use serde_json::value::RawValue;
 
 use super::Kind;
-use crate::api::{CommonStatus, text};
+use crate::{
+    api::{CommonStatus, text},
+    engine::sizes::{self, KIB},
+    limits::{MemoryPool, Reservation},
+};
+
+/// An active object that takes more than this counts against the memory budget, and is kept only while there is room.
+const UNCOUNTED_BYTES: usize = 96 * KIB;
+/// An object that is not kept decoded is kept as JSON, if that is no larger than this.
+const SMALL_JSON_BYTES: usize = 8 * KIB;
 
 /// One of our objects, in the form in which the cache holds it. This is the type that the controllers watch.
 #[derive(Clone, Debug)]
 pub enum Stored<K> {
-    Decoded(Arc<K>),
-    /// As the cache keeps an object that is at rest: its JSON takes a sixth of the memory.
+    Decoded(Decoded<K>),
     Packed(Arc<Packed>),
     Undecodable(Arc<Undecodable>),
 }
 
-/// An object as JSON, with the little that must be known of it without decoding that.
-#[derive(Clone, Debug)]
+/// An object that is ready to use.
+#[derive(Clone)]
+pub struct Decoded<K> {
+    object: Arc<K>,
+    parsed_bytes: usize,
+    _reservation: Option<Arc<Reservation>>,
+}
+
+/// An object's outline, and its JSON unless that has been dropped.
+#[derive(Clone)]
 pub struct Packed {
     meta: ObjectMeta,
     urgency: Urgency,
-    json: Box<str>,
+    parsed_bytes: usize,
+    json: Option<Box<str>>,
 }
 
 /// Whether an object needs to be reconciled, and in which queue it waits for that.
@@ -50,44 +70,108 @@ pub struct Undecodable {
     pub message: Option<String>,
 }
 
+/// Why [`Stored::open`] gives no object.
+pub enum Unopened {
+    /// Only its outline was kept, so it must be read from the API server.
+    Dropped,
+    Undecodable(Arc<Undecodable>),
+}
+
 impl<K: Kind> Stored<K> {
-    /// The same object, in the form in which to keep it.
-    pub fn packed(self) -> Self {
-        let Self::Decoded(object) = &self else { return self };
-        let Some(Ok(json)) = object.is_at_rest().then(|| serde_json::to_string(object)) else { return self };
-        let ObjectMeta { name, namespace, uid, resource_version, generation, deletion_timestamp, .. } =
-            object.meta().clone();
-        let meta = ObjectMeta {
-            name,
-            namespace,
-            uid,
-            resource_version,
-            generation,
-            deletion_timestamp,
-            ..ObjectMeta::default()
-        };
-        Self::Packed(Arc::new(Packed { meta, urgency: self.urgency(), json: json.as_str().into() }))
+    /// Puts an object into the form in which to keep it. It takes about `parsed_bytes` as it is.
+    pub fn keep(object: Arc<K>, parsed_bytes: usize, cache_memory: &MemoryPool) -> Self {
+        let ObjectMeta { name, namespace, uid, resource_version, generation, .. } = object.meta().clone();
+        if !object.is_at_rest() || has_real_event(object.as_ref()) {
+            let is_counted = parsed_bytes > UNCOUNTED_BYTES;
+            let reserve = || cache_memory.try_reserve(namespace.as_deref()?, parsed_bytes).map(Arc::new);
+            let reservation = is_counted.then(reserve).flatten();
+            if !is_counted || reservation.is_some() {
+                return Self::Decoded(Decoded { object, parsed_bytes, _reservation: reservation });
+            }
+        }
+        // Writing to a buffer of a fixed size stops as soon as that is full.
+        let mut buffer = io::Cursor::new([0; SMALL_JSON_BYTES]);
+        let written = serde_json::to_writer(&mut buffer, &object).ok().map(|()| buffer.position() as usize);
+        Self::Packed(Arc::new(Packed {
+            meta: OutlineMeta { name, namespace, uid, resource_version, generation }.into(),
+            urgency: urgency_of(object.as_ref()),
+            parsed_bytes,
+            json: written.and_then(|length| str::from_utf8(&buffer.get_ref()[..length]).ok()).map(Box::from),
+        }))
     }
 
     pub fn urgency(&self) -> Urgency {
-        let is_stuck = |standing: &CommonStatus| {
-            let has_real_event = standing.has_new_spec(self.meta()) || standing.has_new_request(self.meta());
-            (standing.is_tombstoned() || standing.budget.since().is_some()) && !has_real_event
-        };
         match self {
+            Self::Decoded(decoded) => urgency_of(decoded.object.as_ref()),
             Self::Packed(packed) => packed.urgency,
-            Self::Decoded(object) if object.is_final() => Urgency::None,
-            Self::Decoded(object) if object.common_status().is_some_and(is_stuck) => Urgency::Stuck,
-            _ => Urgency::Fresh,
+            Self::Undecodable(_) => Urgency::Fresh,
         }
     }
 
-    pub fn open(&self) -> Result<Arc<K>, Arc<Undecodable>> {
+    /// An upper estimate of the memory that the object takes when it is decoded.
+    pub fn parsed_bytes(&self) -> usize {
         match self {
-            Self::Decoded(object) => Ok(object.clone()),
-            Self::Packed(packed) => serde_json::from_str::<Self>(&packed.json).expect("it has an outline").open(),
-            Self::Undecodable(undecodable) => Err(undecodable.clone()),
+            Self::Decoded(decoded) => decoded.parsed_bytes,
+            Self::Packed(packed) => packed.parsed_bytes,
+            Self::Undecodable(_) => 0,
         }
+    }
+
+    pub fn open(&self) -> Result<Arc<K>, Unopened> {
+        match self {
+            Self::Decoded(decoded) => Ok(decoded.object.clone()),
+            Self::Packed(packed) => decode(packed.json.as_deref().ok_or(Unopened::Dropped)?, &packed.meta),
+            Self::Undecodable(undecodable) => Err(Unopened::Undecodable(undecodable.clone())),
+        }
+    }
+}
+
+fn urgency_of(object: &impl Kind) -> Urgency {
+    let is_stuck = |status: &CommonStatus| status.is_tombstoned() || status.budget.since().is_some();
+    if object.is_final() {
+        Urgency::None
+    } else if object.common_status().is_some_and(is_stuck) && !has_real_event(object) {
+        Urgency::Stuck
+    } else {
+        Urgency::Fresh
+    }
+}
+
+fn has_real_event(object: &impl Kind) -> bool {
+    let meta = object.meta();
+    object.common_status().is_some_and(|status| status.has_new_spec(meta) || status.has_new_request(meta))
+}
+
+fn decode<K: Kind>(json: &str, meta: &ObjectMeta) -> Result<Arc<K>, Unopened> {
+    let error = match serde_path_to_error::deserialize::<_, K>(&mut serde_json::Deserializer::from_str(json)) {
+        Ok(mut object) => {
+            // We read neither, and together they are most of an object.
+            object.meta_mut().managed_fields = None;
+            if let Some(annotations) = &mut object.meta_mut().annotations {
+                annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+            }
+            return Ok(Arc::new(object));
+        }
+        Err(error) => error,
+    };
+    let status = serde_json::from_str::<Outline>(json).map(|outline| outline.status).unwrap_or_default();
+    Err(Unopened::Undecodable(Arc::new(Undecodable {
+        meta: meta.clone(),
+        problem: problem(&error),
+        has_ended: status.finished_at.is_some(),
+        message: status.message,
+    })))
+}
+
+impl<K: fmt::Debug> fmt::Debug for Decoded<K> {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.object.fmt(formatter)
+    }
+}
+
+impl fmt::Debug for Packed {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.meta.fmt(formatter)
     }
 }
 
@@ -124,26 +208,16 @@ struct OutlineStatus {
     finished_at: Option<de::IgnoredAny>,
 }
 
+/// This reads only the outline. The cache decodes the rest when the object's turn comes.
 impl<'de, K: Kind> Deserialize<'de> for Stored<K> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let raw = Box::<RawValue>::deserialize(deserializer)?;
-        let error = match serde_path_to_error::deserialize::<_, K>(&mut serde_json::Deserializer::from_str(raw.get())) {
-            Ok(mut object) => {
-                // We read neither, and together they are most of an object.
-                object.meta_mut().managed_fields = None;
-                if let Some(annotations) = &mut object.meta_mut().annotations {
-                    annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
-                }
-                return Ok(Self::Decoded(Arc::new(object)));
-            }
-            Err(error) => error,
-        };
-        let Outline { metadata, status } = serde_json::from_str(raw.get()).map_err(de::Error::custom)?;
-        Ok(Self::Undecodable(Arc::new(Undecodable {
+        let json = Box::<str>::from(Box::<RawValue>::deserialize(deserializer)?);
+        let Outline { metadata, .. } = serde_json::from_str(&json).map_err(de::Error::custom)?;
+        Ok(Self::Packed(Arc::new(Packed {
             meta: metadata.into(),
-            problem: problem(&error),
-            has_ended: status.finished_at.is_some(),
-            message: status.message,
+            urgency: Urgency::Fresh,
+            parsed_bytes: sizes::parsed_bytes(json.as_bytes()),
+            json: Some(json),
         })))
     }
 }
@@ -177,7 +251,7 @@ impl<K: Kind> Resource for Stored<K> {
 
     fn meta(&self) -> &ObjectMeta {
         match self {
-            Self::Decoded(object) => object.meta(),
+            Self::Decoded(decoded) => decoded.object.meta(),
             Self::Packed(packed) => &packed.meta,
             Self::Undecodable(object) => &object.meta,
         }
@@ -185,7 +259,7 @@ impl<K: Kind> Resource for Stored<K> {
 
     fn meta_mut(&mut self) -> &mut ObjectMeta {
         match self {
-            Self::Decoded(object) => Arc::make_mut(object).meta_mut(),
+            Self::Decoded(decoded) => Arc::make_mut(&mut decoded.object).meta_mut(),
             Self::Packed(packed) => &mut Arc::make_mut(packed).meta,
             Self::Undecodable(object) => &mut Arc::make_mut(object).meta,
         }

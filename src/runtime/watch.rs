@@ -11,6 +11,9 @@ use kube::{
 use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 
+/// A page of a list is in memory whole, and one object may take more than a megabyte.
+const PAGE_SIZE: u32 = 25;
+
 /// A controller or a bare watch, ready to be spawned.
 pub struct WatchTask {
     /// Runs it, and never ends.
@@ -40,7 +43,7 @@ where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
 {
     let warn = |error: &watcher::Error| tracing::warn!(kind = %K::kind(&()), %error, "the watch failed; trying again");
-    watcher::watcher(api, config.timeout(super::client::WATCH_SECONDS))
+    watcher::watcher(api, config.page_size(PAGE_SIZE).timeout(super::client::WATCH_SECONDS))
         .default_backoff()
         .filter_map(move |event| future::ready(event.inspect_err(warn).ok()))
 }

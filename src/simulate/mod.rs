@@ -10,8 +10,9 @@ use crate::api::{
     BackoffConfig, Budget, Event, Execution, ExecutionStatus, Phase, REQUESTED_AT, Stage, StepKey, StepStatus,
 };
 use crate::engine::{
-    Admission, Answer, Deciding, Effect, HttpRequest, HttpResponse, InFlightCall, InvalidSpec, JobObservation,
-    Observation, Observed, Outcome, Plan, PolicyView, STACK_BYTES, StepEvent, decide, steps::job::JobState,
+    Admission, Answer, Deciding, Effect, HttpRequest, HttpResponse, InFlightCall, InvalidSpec, JobObservation, Memo,
+    Observation, Observed, Outcome, Plan, PolicyView, ResponseBody, STACK_BYTES, StepEvent, decide,
+    steps::job::JobState,
 };
 
 /// The same cases at each run. `PROPTEST_RNG_SEED` picks others.
@@ -28,8 +29,12 @@ pub fn on_operator_stack<T: Send>(work: impl FnOnce() -> T + Send) -> T {
 }
 
 pub fn answer(status: u16, body: Value) -> Outcome {
-    let value = json!({"status": status, "headers": {}, "body": body});
-    Outcome::Answered(Answer::Http(HttpResponse { to: "GET http://host/".to_owned(), status, value }))
+    answer_with_headers(status, json!({}), body)
+}
+
+pub fn answer_with_headers(status: u16, headers: Value, body: Value) -> Outcome {
+    let body = ResponseBody::new(body.to_string().into(), None);
+    Outcome::Answered(Answer::Http(HttpResponse { to: "GET http://host/".to_owned(), status, headers, body }))
 }
 
 pub fn observation(state: JobState) -> JobObservation {
@@ -43,6 +48,7 @@ pub struct Simulation {
     pub now: Timestamp,
     pub admission: Admission,
     pub policy: PolicyView,
+    pub policy_exists: bool,
     /// Whether the poll queue is free, so that a poll that is due has its turn.
     pub poll_turn: bool,
     /// These two hold for one reconcile.
@@ -59,6 +65,7 @@ pub struct Simulation {
     pub writes: usize,
     reconciles: usize,
     plan: Result<Plan, InvalidSpec>,
+    memo: Arc<Memo>,
     calls: HashMap<StepKey, (Timestamp, Option<Outcome>)>,
 }
 
@@ -75,6 +82,7 @@ impl Simulation {
             now: Timestamp::UNIX_EPOCH,
             admission: Admission::Go { is_probe: false },
             policy: PolicyView::default(),
+            policy_exists: true,
             poll_turn: true,
             is_released: false,
             probes: Vec::new(),
@@ -86,6 +94,7 @@ impl Simulation {
             writes: 0,
             reconciles: 0,
             plan,
+            memo: Arc::default(),
             calls: HashMap::new(),
         };
         simulation.reconcile();
@@ -156,8 +165,9 @@ impl Simulation {
         let observed = Observed {
             calls: calls.collect(),
             tracked: self.jobs.iter().map(|(key, job)| (*key, Observation::Job(job.clone()))).collect(),
-            policies: policies.collect(),
+            policies: policies.filter(|_| self.policy_exists).collect(),
             callbacks: None,
+            memo: self.memo.clone(),
             poll_turn: self.poll_turn,
             is_released: std::mem::take(&mut self.is_released),
             probes: std::mem::take(&mut self.probes),
@@ -216,8 +226,21 @@ impl Simulation {
         self.reconcile();
     }
 
+    /// Ends each call that is under way with the outcome that `outcome` gives for it.
+    pub fn answer_each(&mut self, mut outcome: impl FnMut(StepKey) -> Outcome) -> Option<Stage> {
+        let mut calls: Vec<_> = self.calls.iter_mut().collect();
+        calls.sort_by_key(|(key, _)| **key);
+        calls.into_iter().for_each(|(key, (_, ended))| *ended = Some(outcome(*key)));
+        self.reconcile()
+    }
+
+    pub fn has_calls_under_way(&self) -> bool {
+        !self.calls.is_empty()
+    }
+
     pub fn restart(&mut self) -> Option<Stage> {
         self.calls.clear();
+        self.memo = Arc::default();
         self.reconcile()
     }
 

@@ -47,6 +47,7 @@ fn bad_values_are_refused_with_their_name() {
         ("maxStall=soon", "maxStall"),
         ("maxStall=5", "maxStall"),
         ("pollRate=-1", "pollRate"),
+        ("memoryBudget=256MB", "memoryBudget"),
         ("namespaces={Shop}", "namespaces"),
         ("allowEgress={everywhere}", "allowEgress"),
         ("allowEgress={10.0.0.0/99}", "allowEgress"),
@@ -67,6 +68,23 @@ fn a_lease_and_a_callback_secret_of_ones_own_reach_the_flags_and_the_role() {
     let objects = Value::from(render("leaderElectLease=blue,callbackSecret=signing").unwrap()).to_string();
     for part in ["--leader-elect-lease=blue", "--callback-secret=signing", r#"["blue"]"#, r#"["signing"]"#] {
         assert!(objects.contains(part), "{part}");
+    }
+}
+
+#[test]
+fn the_memory_budget_is_a_quarter_of_the_limit_unless_it_is_set() {
+    for (values, budget) in [
+        ("replicas=2", "256Mi"),
+        ("resources.limits.memory=1.5Gi", "384Mi"),
+        ("resources.limits.memory=2G", "476Mi"),
+        ("resources.limits.memory=536870912", "128Mi"),
+        ("resources.limits.memory=32Mi", "16Mi"),
+        ("resources.limits=null", "256Mi"),
+        ("resources=null", "256Mi"),
+        ("memoryBudget=100Mi", "100Mi"),
+    ] {
+        let objects = Value::from(render(values).unwrap()).to_string();
+        assert!(objects.contains(&format!("\"--memory-budget={budget}\"")), "{values}");
     }
 }
 

@@ -119,9 +119,11 @@ async fn a_leader_that_is_cut_off_stops_before_the_other_starts() {
     assert!(!standby.log().contains("leading"));
 
     proxy.inject_async(|_| std::future::pending());
-    assert!(!leader.exit().await.success());
+    leader.logs("no longer the leader").await;
+    assert_eq!(leader.scrape().await.get("redrive_leader", &[]), Some(0.0));
     assert!(!standby.log().contains("leading"), "both were leading");
-    eventually_equals(true, async || leader.log().contains("no longer the leader")).await;
     world.reaches("run", Phase::Succeeded).await;
+    proxy.heal();
+    assert!(!leader.exit().await.success());
     assert_eq!(endpoint.all().len(), 2);
 }

@@ -329,6 +329,12 @@ spec:
                           pattern: >-
                             ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
                           type: string
+                        maxRetryAfter:
+                          description: "The longest wait that a Retry-After header may ask for. A longer one is cut to this. Default: 24h."
+                          maxLength: 64
+                          pattern: >-
+                            ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                          type: string
                       type: object
                     sleep:
                       description: >-
@@ -586,6 +592,12 @@ spec:
                           pattern: >-
                             ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
                           type: string
+                        maxRetryAfter:
+                          description: "The longest wait that a Retry-After header may ask for. A longer one is cut to this. Default: 24h."
+                          maxLength: 64
+                          pattern: >-
+                            ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                          type: string
                       type: object
                     sleep:
                       description: >-
@@ -670,6 +682,12 @@ spec:
               budget:
                 description: What has been spent since the last progress.
                 properties:
+                  extendedUntil:
+                    description: >-
+                      The budget has run out, but Retry-After keeps some steps from having their last
+                      try before this time.
+                    format: date-time
+                    type: string
                   giveUps:
                     default: 0
                     description: How many times the object has been tombstoned.
@@ -1329,6 +1347,12 @@ spec:
                           pattern: >-
                             ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
                           type: string
+                        maxRetryAfter:
+                          description: "The longest wait that a Retry-After header may ask for. A longer one is cut to this. Default: 24h."
+                          maxLength: 64
+                          pattern: >-
+                            ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                          type: string
                       type: object
                     sleep:
                       description: >-
@@ -1609,6 +1633,12 @@ spec:
                           type: boolean
                         maxDelay:
                           description: "The longest wait, unless Retry-After asks for more. Default: 30s, or initialDelay if that is longer."
+                          maxLength: 64
+                          pattern: >-
+                            ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                          type: string
+                        maxRetryAfter:
+                          description: "The longest wait that a Retry-After header may ask for. A longer one is cut to this. Default: 24h."
                           maxLength: 64
                           pattern: >-
                             ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
@@ -2041,6 +2071,12 @@ spec:
               budget:
                 description: What has been spent since the last progress.
                 properties:
+                  extendedUntil:
+                    description: >-
+                      The budget has run out, but Retry-After keeps some steps from having their last
+                      try before this time.
+                    format: date-time
+                    type: string
                   giveUps:
                     default: 0
                     description: How many times the object has been tombstoned.
@@ -2517,6 +2553,12 @@ spec:
                     type: boolean
                   maxDelay:
                     description: "The longest wait, unless Retry-After asks for more. Default: 30s, or initialDelay if that is longer."
+                    maxLength: 64
+                    pattern: >-
+                      ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                    type: string
+                  maxRetryAfter:
+                    description: "The longest wait that a Retry-After header may ask for. A longer one is cut to this. Default: 24h."
                     maxLength: 64
                     pattern: >-
                       ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$

@@ -36,3 +36,12 @@ namespace: {{ .Release.Namespace | quote }}
 labels:
   {{- include "redrive.labels" . | nindent 2 }}
 {{- end }}
+
+{{/* A quarter of the container's memory limit, unless the value says otherwise. The limit may be a plain number. */}}
+{{- define "redrive.memoryBudget" -}}
+{{- $limit := dig "limits" "memory" "1Gi" (.Values.resources | default dict) | default "1Gi" | toString -}}
+{{- $unit := regexFind "[a-zA-Z]*$" $limit -}}
+{{- $scale := get (dict "" 1 "m" 0.001 "k" 1e3 "M" 1e6 "G" 1e9 "T" 1e12 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776) $unit -}}
+{{- $quarter := divf (mulf (trimSuffix $unit $limit) $scale) 4194304 | int -}}
+{{ .Values.memoryBudget | default (printf "%dMi" (max 16 $quarter)) }}
+{{- end }}

@@ -44,6 +44,7 @@ spec:
             - --max-noops={{ int .Values.maxNoops }}
             - --max-stall={{ .Values.maxStall }}
             - --poll-rate={{ int .Values.pollRate }}
+            - --memory-budget={{ include "redrive.memoryBudget" . }}
             - --log-format={{ .Values.logFormat }}
             {{- if .Values.leaderElect }}
             - --leader-elect

@@ -3,6 +3,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use futures::future::Either;
 use parking_lot::Mutex;
 
 use super::ExecutionContext;
@@ -10,23 +11,34 @@ use crate::{
     api::{Execution, ExecutionStatus, Reason, StepKey},
     controllers::policy::{BreakerWaiter, LivePolicy, PolicyDecision, PolicyPermit, PolicySeries},
     engine::{Admission, Cause, DueCall},
-    limits::{BulkheadPermit, FairQueue, Permit, Waiter},
+    limits::{BulkheadPermit, FairQueue, Permit, Reservation, Waiter},
     runtime::{Reconciliation, WorkGuard},
     telemetry::Span,
 };
 
 const CALLS_PER_NAMESPACE: usize = 512;
+const GUARANTEED_CALLS: usize = 16;
+/// A request up to this size does not count against the memory budget.
+const UNCOUNTED_BYTES: usize = 32 << 10;
 
 /// Limits how many calls each namespace has under way.
+#[derive(Default)]
 pub struct CallQueues {
-    first_calls: FairQueue,
+    first_calls: CallLimits,
     /// Polls have as many places again, so that polls that hang hold up no healthy step.
-    polls: FairQueue,
+    polls: CallLimits,
 }
 
-impl Default for CallQueues {
+/// A namespace's places for calls. The first few are its own, so that no number of neighbours can leave it with none.
+/// Each further one also needs a place in the memory budget.
+struct CallLimits {
+    all: FairQueue,
+    guaranteed: FairQueue,
+}
+
+impl Default for CallLimits {
     fn default() -> Self {
-        Self { first_calls: FairQueue::each(CALLS_PER_NAMESPACE), polls: FairQueue::each(CALLS_PER_NAMESPACE) }
+        Self { all: FairQueue::each(CALLS_PER_NAMESPACE), guaranteed: FairQueue::each(GUARANTEED_CALLS) }
     }
 }
 
@@ -42,18 +54,43 @@ pub struct Admissions {
 struct QueuedCall {
     policy: Option<PolicyPermit>,
     /// It is granted `None` if the bulkhead's queue is full.
-    waiter: Waiter<Option<(Option<BulkheadPermit>, Permit)>>,
-    /// The queue that it stands in, as the reason that its step shows.
-    waits_at: Arc<Mutex<Reason>>,
+    waiter: Waiter<Option<(Option<BulkheadPermit>, NamespacePermit)>>,
+    waits_at: Arc<Mutex<CallQueue>>,
     /// Present once the call has been told to go.
     work: Option<WorkGuard>,
+}
+
+/// The queues that a call passes, in their order.
+#[derive(Clone, Copy, PartialEq)]
+enum CallQueue {
+    RateLimit,
+    Bulkhead,
+    Namespace,
+    Memory,
+}
+
+/// A call that is due, with what it takes to admit it.
+pub struct AdmissionRequest<'a> {
+    pub call: DueCall,
+    pub policy_name: Option<&'a str>,
+    /// Its step's place among those that its breaker has blocked.
+    pub at_breaker: Option<&'a BreakerWaiter>,
+    /// Works out how much memory its request will take.
+    pub bytes: &'a dyn Fn() -> usize,
+}
+
+/// A call's share of what its namespace may use.
+pub struct NamespacePermit {
+    _call: Permit,
+    _buffers: Either<Permit, Reservation>,
+    _memory: Option<Reservation>,
 }
 
 /// What an admitted call holds until it ends.
 pub struct CallPermits {
     pub policy: Option<PolicyPermit>,
     pub bulkhead: Option<BulkheadPermit>,
-    pub namespace: Permit,
+    pub namespace: NamespacePermit,
     pub work: WorkGuard,
 }
 
@@ -76,15 +113,18 @@ impl Admissions {
         self.refusals.clear();
     }
 
-    /// Says whether a call may go out now. `at_breaker` is its step's place among those that its breaker has blocked.
+    pub fn is_empty(&self) -> bool {
+        self.queued.is_empty()
+    }
+
+    /// Says whether a call may go out now.
     pub fn ask(
         &mut self,
         ctx: &ExecutionContext,
         current: &Reconciliation<Execution>,
-        call: DueCall,
-        policy_name: Option<&str>,
-        at_breaker: Option<&BreakerWaiter>,
+        request: &AdmissionRequest,
     ) -> Admission {
+        let AdmissionRequest { call, policy_name, at_breaker, .. } = *request;
         let earlier = self.queued.remove(&call.key);
         let Some(work) = current.cluster.shutdown.begin_work() else {
             return Admission::Wait(Cause::new(
@@ -92,13 +132,12 @@ impl Admissions {
                 "the operator is stopping; the next one makes the call",
             ));
         };
-        let join = |permit| QueuedCall::join(&ctx.call_queues, current.namespace(), call, permit);
+        let join = |permit| QueuedCall::join(&ctx.call_queues, current, request, permit);
         let Some(name) = policy_name else {
             return self.check_queue(current, call.key, earlier.unwrap_or_else(|| join(None)), "", work);
         };
         let Some(policy) = ctx.shared.policies.get(current.namespace(), name) else {
-            let message = format!("StepPolicy {name:?} does not exist in this namespace");
-            return Admission::Blocked(Cause::new(Reason::PolicyMissing, message));
+            return Admission::Blocked(Cause::policy_missing(name));
         };
         // A breaker that has opened since also stops the calls that were already in the queues behind it.
         let earlier = earlier.filter(|call| call.policy.as_ref().is_some_and(|permit| permit.is_valid_for(&policy)));
@@ -135,11 +174,11 @@ impl Admissions {
                 return if is_probe { Admission::Blocked(cause.of_probe()) } else { Admission::Refused(cause) };
             }
             None => {
-                let reason = *queued.waits_at.lock();
-                if reason == Reason::RateLimited && waited_at != reason {
+                let queue = *queued.waits_at.lock();
+                if queue == CallQueue::RateLimit && waited_at != queue {
                     policy.inspect(|policy| self.refuse(policy, PolicyDecision::RateLimit(false)));
                 }
-                Admission::Wait(Cause::new(reason, waiting_message(reason, policy_name)))
+                Admission::Wait(queue.cause(policy_name))
             }
         };
         self.queued.insert(key, queued);
@@ -172,11 +211,23 @@ impl Admissions {
     }
 }
 
-fn waiting_message(reason: Reason, policy_name: &str) -> String {
-    match reason {
-        Reason::RateLimited => format!("it waits its turn under the rate limit of StepPolicy {policy_name:?}"),
-        Reason::BulkheadQueued => format!("it waits for a place in the bulkhead of StepPolicy {policy_name:?}"),
-        _ => format!("this namespace has {CALLS_PER_NAMESPACE} calls under way"),
+impl CallQueue {
+    /// What the step of a call in this queue shows.
+    fn cause(self, policy: &str) -> Cause {
+        match self {
+            Self::RateLimit => Cause::new(
+                Reason::RateLimited,
+                format!("it waits its turn under the rate limit of StepPolicy {policy:?}"),
+            ),
+            Self::Bulkhead => Cause::new(
+                Reason::BulkheadQueued,
+                format!("it waits for a place in the bulkhead of StepPolicy {policy:?}"),
+            ),
+            Self::Namespace => {
+                Cause::new(Reason::Queued, format!("this namespace has {CALLS_PER_NAMESPACE} calls under way"))
+            }
+            Self::Memory => Cause::new(Reason::Queued, "it waits for room in the operator's --memory-budget"),
+        }
     }
 }
 
@@ -185,19 +236,42 @@ impl QueuedCall {
         self.policy.as_ref().is_some_and(|permit| permit.is_probe)
     }
 
-    fn join(queues: &CallQueues, namespace: &str, call: DueCall, policy: Option<PolicyPermit>) -> Self {
-        let namespace_permit = if call.is_poll { &queues.polls } else { &queues.first_calls }.acquire(namespace);
+    fn join(
+        queues: &CallQueues,
+        current: &Reconciliation<Execution>,
+        request: &AdmissionRequest,
+        policy: Option<PolicyPermit>,
+    ) -> Self {
+        let namespace = current.namespace().to_owned();
+        let limits = if request.call.is_poll { &queues.polls } else { &queues.first_calls };
+        let namespace_permit = limits.all.acquire(&namespace);
+        let guaranteed = limits.guaranteed.acquire(&namespace);
+        let share = if request.call.is_poll { format!("{namespace}/polls") } else { namespace.clone() };
+        let budget = current.cluster.memory.clone();
+        let bytes = (request.bytes)();
         let limits = policy.as_ref().map(|permit| permit.policy().clone());
-        let waits_at = Arc::new(Mutex::new(Reason::Queued));
+        let waits_at = Arc::new(Mutex::new(CallQueue::Namespace));
         let place = waits_at.clone();
         let waiter = Waiter::new(async move {
             let mut bulkhead = None;
-            if let Some(policy) = limits {
-                policy.take_token(|| *place.lock() = Reason::RateLimited).await;
-                bulkhead = Some(policy.enter_bulkhead(|| *place.lock() = Reason::BulkheadQueued).await?);
+            if let Some(policy) = &limits {
+                policy.take_token(|| *place.lock() = CallQueue::RateLimit).await;
+                bulkhead = Some(policy.enter_bulkhead(|| *place.lock() = CallQueue::Bulkhead).await?);
             }
-            *place.lock() = Reason::Queued;
-            Some((bulkhead, namespace_permit.await))
+            *place.lock() = CallQueue::Namespace;
+            let namespace_permit = namespace_permit.await;
+            *place.lock() = CallQueue::Memory;
+            let buffers = tokio::select! {
+                biased;
+                permit = guaranteed => Either::Left(permit),
+                reservation = async { budget.calls.reserve(&share, 1).await } => Either::Right(reservation),
+            };
+            let memory =
+                if bytes > UNCOUNTED_BYTES { Some(budget.requests.reserve(&namespace, bytes).await) } else { None };
+            if let Some(policy) = &limits {
+                policy.pace(|| *place.lock() = CallQueue::RateLimit).await;
+            }
+            Some((bulkhead, NamespacePermit { _call: namespace_permit, _buffers: buffers, _memory: memory }))
         });
         Self { policy, waiter, waits_at, work: None }
     }

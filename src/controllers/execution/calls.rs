@@ -4,7 +4,7 @@
 //! kind of call.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     panic::AssertUnwindSafe,
     sync::{Arc, OnceLock},
 };
@@ -30,7 +30,12 @@ const WAIT_FOR_RESULT: Duration = Duration::from_millis(5);
 
 /// The tasks of one Execution's calls.
 #[derive(Default)]
-pub struct InFlightCalls(HashMap<StepKey, CallTask>);
+pub struct InFlightCalls {
+    tasks: HashMap<StepKey, CallTask>,
+    /// The times of decisions whose calls were never made, because their status write seemed to fail. One of those
+    /// writes may have been stored all the same, and its calls must then not be mistaken for ones that a crash cut off.
+    never_started: HashSet<Timestamp>,
+}
 
 /// One call. Dropping it ends the call.
 struct CallTask {
@@ -44,15 +49,38 @@ struct CallTask {
 
 impl InFlightCalls {
     /// Returns the calls as the engine sees them, and until when the results of items are held back, if they are.
-    pub fn observe(&self, now: Timestamp) -> (HashMap<StepKey, InFlightCall>, Option<Timestamp>) {
-        let of_items = self.0.iter().filter(|(key, _)| key.item.is_some()).map(|(_, call)| call.result.get());
+    pub fn observe(&self, current: &Reconciliation<Execution>) -> (HashMap<StepKey, InFlightCall>, Option<Timestamp>) {
+        let now = current.now;
+        let of_items = self.tasks.iter().filter(|(key, _)| key.item.is_some()).map(|(_, call)| call.result.get());
         let batch_ends_at = of_items.clone().flatten().map(|(_, at)| BATCH_RESULTS_FOR.after(*at)).min();
         let held_until = batch_ends_at.filter(|end| *end > now && of_items.clone().any(|result| result.is_none()));
-        let calls = self.0.iter().map(|(key, call)| {
+        let mut calls = HashMap::new();
+        for (key, call) in &self.tasks {
             let result = call.result.get().filter(|_| key.item.is_none() || held_until.is_none());
-            (*key, InFlightCall { sent_at: call.sent_at, outcome: result.map(|(outcome, _)| outcome.clone()) })
-        });
-        (calls.collect(), held_until)
+            let mut outcome = result.map(|(outcome, _)| outcome.clone());
+            if outcome.take_if(|outcome| outcome.parsed_bytes() > current.bytes_for_parsing()).is_some() {
+                // It came after this reconcile had reserved its memory. The next one reserves enough for it.
+                current.waker.wake_by_ref();
+            }
+            calls.insert(*key, InFlightCall { sent_at: call.sent_at, outcome });
+        }
+        // These come last, since the task of a step's previous attempt may still be here.
+        for (key, step) in StepKey::all(current.object.stored_steps()) {
+            if let Some(sent_at) = step.in_flight_since().filter(|at| self.never_started.contains(at)) {
+                calls.insert(key, InFlightCall { sent_at, outcome: Some(Arc::new(Outcome::NeverStarted)) });
+            }
+        }
+        (calls, held_until)
+    }
+
+    /// The engine parses one outcome at a time, so it needs memory for the largest.
+    pub fn bytes_to_parse(&self) -> usize {
+        self.tasks.values().filter_map(|call| Some(call.result.get()?.0.parsed_bytes())).max().unwrap_or(0)
+    }
+
+    /// Notes that the calls of the decision at this time are not being made.
+    pub fn never_started(&mut self, decided_at: Timestamp) {
+        self.never_started.insert(decided_at);
     }
 
     /// Makes a call that has been stored. `timeouts` is where to count whether it was answered in time.
@@ -85,14 +113,14 @@ impl InFlightCalls {
             }
         };
         let task = AbortOnDropHandle::new(tokio::spawn(task.in_current_span()));
-        self.0.insert(key, CallTask { sent_at: current.now, result, task, _work: work });
+        self.tasks.insert(key, CallTask { sent_at: current.now, result, task, _work: work });
     }
 
     /// If the Execution's only call is one that a healthy step has just started, waits a moment for it. Returns whether
     /// it has ended.
     pub async fn ends_at_once(&mut self, current: &Reconciliation<'_, Execution>) -> bool {
-        let is_alone = self.0.len() == 1;
-        let Some((key, call)) = self.0.iter_mut().next().filter(|_| is_alone) else { return false };
+        let is_alone = self.tasks.len() == 1;
+        let Some((key, call)) = self.tasks.iter_mut().next().filter(|_| is_alone) else { return false };
         let is_running = key.find(current.object.stored_steps()).is_some_and(|step| step.phase == StepPhase::Running);
         if call.sent_at != current.now || !is_running {
             return false;
@@ -101,16 +129,23 @@ impl InFlightCalls {
     }
 
     /// Ends and forgets the calls that a stored status no longer names.
-    pub fn follow_status(&mut self, status: &ExecutionStatus) {
-        self.0.retain(|key, call| key.find(&status.steps).and_then(StepStatus::in_flight_since) == Some(call.sent_at));
+    pub fn follow_status(&mut self, status: &ExecutionStatus, was_written: bool) {
+        // A write that seemed to fail can still be stored later, unless another has been stored on the same version.
+        if was_written {
+            self.never_started = HashSet::new();
+        }
+        self.tasks
+            .retain(|key, call| key.find(&status.steps).and_then(StepStatus::in_flight_since) == Some(call.sent_at));
     }
 }
 
 fn end_span(span: Span, outcome: &Outcome) {
     match outcome {
         Outcome::Answered(Answer::Http(response)) => super::http::describe_response(response, &span),
-        Outcome::Created => {}
+        Outcome::Created | Outcome::NeverStarted => {}
         Outcome::TimedOut(message) | Outcome::Unanswered(message) => span.fail(message.clone()),
-        Outcome::NotSent(cause) | Outcome::PermanentError(cause) => span.fail(cause.message.clone()),
+        Outcome::NotSent(cause) | Outcome::Abandoned(cause) | Outcome::PermanentError(cause) => {
+            span.fail(cause.message.clone())
+        }
     }
 }

@@ -5,7 +5,7 @@ use kube::ResourceExt;
 
 use super::{ExecutionContext, ExecutionState, admission::CallPermits, observe::Snapshot};
 use crate::{
-    api::{BackoffConfig, Execution, Phase},
+    api::{BackoffConfig, Execution},
     engine::{Decision, Effect, OutgoingCall},
     runs::RunStarter,
     runtime::Reconciliation,
@@ -40,13 +40,10 @@ impl ExecutionContext {
             self.count_step_event(current, key, event, &current.span);
         }
 
-        state.calls.follow_status(&status);
+        state.calls.follow_status(&status, current.object.resource_version() != snapshot.execution.resource_version());
         state.jobs.follow_status(&status);
         state.admissions.follow_status(current, &status);
         state.breaker_waiters.follow_status(&self.shared.policies, current, snapshot.observed.is_released);
-        if status.phase == Some(Phase::Tombstoned) || status.finished_at.is_some() {
-            state.plan = None;
-        }
         let jobs_timer = snapshot.jobs.delete_stopped_jobs(current).await;
         [wake_at, snapshot.results_held_until, jobs_timer, delete_if_expired(current).await].into_iter().flatten().min()
     }

@@ -5,16 +5,18 @@ use std::{error::Error, sync::Arc};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use http_body_util::Full;
 use percent_encoding::percent_decode_str;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 use url::Position;
 
-use crate::connect::http::HttpClient;
+use super::download::{CallDeadline, DownloadError, download};
+use crate::connect::http::{HttpClient, is_local_shortage};
 use crate::{
     api::{Duration, Reason},
-    connect::{self, EgressDenied, EgressGuard, Redactor},
-    engine::{Answer, Cause, HttpRequest, HttpResponse, Outcome, sizes},
+    connect::{self, EgressDenied, EgressGuard, LeaseGuard, Redactor},
+    engine::{Answer, Cause, HttpRequest, HttpResponse, Outcome, ResponseBody, expr::Redact, redact_json, sizes},
+    limits::MemoryBudget,
     runtime::{Cluster, Secret, SecretError},
     telemetry::Span,
 };
@@ -29,6 +31,8 @@ pub struct HttpSender {
     guard: EgressGuard,
     /// For reading Secrets.
     cluster: kube::Client,
+    memory: Arc<MemoryBudget>,
+    lease_guard: LeaseGuard,
 }
 
 /// Why a request got no response that a step could use.
@@ -42,13 +46,29 @@ enum SendError {
     TooLarge,
     #[error("it was redirected more than {MAX_REDIRECTS} times")]
     Redirects,
+    #[error("it was not answered in time")]
+    TimedOut,
+    #[error("the operator cannot open a connection for now, so no attempt is spent: {0}")]
+    LocalShortage(String),
+    #[error("the connection failed while the response waited for the operator's --memory-budget")]
+    KeptWaiting,
+}
+
+impl From<DownloadError> for SendError {
+    fn from(error: DownloadError) -> Self {
+        match error {
+            DownloadError::TimedOut => Self::TimedOut,
+            DownloadError::KeptWaiting => Self::KeptWaiting,
+            DownloadError::TooLarge => Self::TooLarge,
+            DownloadError::Transport(error) => Self::of(&error),
+        }
+    }
 }
 
 impl SendError {
     fn of(error: &(dyn Error + 'static)) -> Self {
         match EgressDenied::behind(error) {
             Some(denied) => denied.clone().into(),
-            None if error.is::<LengthLimitError>() => Self::TooLarge,
             None => Self::Transport(connect::root_cause(error)),
         }
     }
@@ -69,6 +89,8 @@ impl HttpSender {
             client: HttpClient::new(guard.clone(), cluster.lease_guard.clone()),
             guard,
             cluster: cluster.client.clone(),
+            memory: cluster.memory.clone(),
+            lease_guard: cluster.lease_guard.clone(),
         }
     }
 
@@ -94,37 +116,53 @@ impl HttpSender {
             Err(error) => return Outcome::NotSent(Cause::new(Reason::SecretMissing, error.to_string())),
         };
         let to = request.describe();
-        let Ok(exchanged) = tokio::time::timeout(timeout.into(), self.exchange(request)).await else {
-            return Outcome::TimedOut(format!("{to} was not answered in {timeout}"));
+        let redact = redactor.has_secrets().then(|| Arc::new(move |text| redactor.text(text)) as Arc<Redact>);
+        let error = match self
+            .exchange(namespace, request, CallDeadline::after(timeout.into(), self.lease_guard.clone()))
+            .await
+        {
+            Ok((head, body)) => {
+                let headers = redact.as_deref().into_iter().fold(headers_as_json(&head.headers), redact_json);
+                let body = ResponseBody::new(body, redact);
+                return Outcome::Answered(Answer::Http(HttpResponse {
+                    to,
+                    status: head.status.as_u16(),
+                    headers,
+                    body,
+                }));
+            }
+            Err(error) => error,
         };
-        match exchanged {
-            Ok((status, headers, body)) => {
-                let body =
-                    serde_json::from_slice(&body).unwrap_or_else(|_| Value::from(String::from_utf8_lossy(&body)));
-                let mut value = json!({"status": status.as_u16(), "headers": redactor.value(headers)});
-                value["body"] = redactor.value(body);
-                Outcome::Answered(Answer::Http(HttpResponse { to, status: status.as_u16(), value }))
-            }
-            Err(error) => {
-                let message = redactor.text(format!("{to}: {error}"));
-                match error {
-                    SendError::Denied(_) => Outcome::PermanentError(Cause::new(Reason::EgressDenied, message)),
-                    SendError::TooLarge => Outcome::PermanentError(Cause::new(Reason::ResponseTooLarge, message)),
-                    SendError::Transport(_) | SendError::Redirects => Outcome::Unanswered(message),
-                }
-            }
+        let message = redact.iter().fold(format!("{to}: {error}"), |message, redact| redact(message));
+        match error {
+            SendError::TimedOut => Outcome::TimedOut(format!("{to} was not answered in {timeout}")),
+            SendError::Denied(_) => Outcome::PermanentError(Cause::new(Reason::EgressDenied, message)),
+            SendError::TooLarge => Outcome::PermanentError(Cause::new(Reason::ResponseTooLarge, message)),
+            SendError::KeptWaiting => Outcome::Abandoned(Cause::new(Reason::CallFailed, message)),
+            SendError::LocalShortage(_) => Outcome::NotSent(Cause::new(Reason::CallFailed, message)),
+            SendError::Transport(_) | SendError::Redirects => Outcome::Unanswered(message),
         }
     }
 
-    async fn exchange(&self, mut request: HttpRequest) -> Result<(StatusCode, Value, Bytes), SendError> {
-        for _ in 0..=MAX_REDIRECTS {
+    async fn exchange(
+        &self,
+        namespace: &str,
+        mut request: HttpRequest,
+        mut deadline: CallDeadline,
+    ) -> Result<(http::response::Parts, Bytes), SendError> {
+        for redirects in 0..=MAX_REDIRECTS {
             self.guard.check_url(&request.url)?;
             let call = message(&request).map_err(|error| SendError::of(&error))?;
-            let (head, body) = self.client.send(call).await.map_err(|error| SendError::of(&error))?.into_parts();
+            let (head, body) = match deadline.limit(self.client.send(call)).await.ok_or(SendError::TimedOut)? {
+                Ok(response) => response.into_parts(),
+                // After a redirect, the endpoint has had a request, whatever happens to the next one.
+                Err(error) if redirects == 0 && is_local_shortage(&error) => {
+                    return Err(SendError::LocalShortage(connect::root_cause(&error)));
+                }
+                Err(error) => return Err(SendError::of(&error)),
+            };
             if !redirect(&mut request, head.status, &head.headers) {
-                let body = Limited::new(body, sizes::RESPONSE_BYTES).collect().await;
-                let body = body.map_err(|error| SendError::of(error.as_ref()))?.to_bytes();
-                return Ok((head.status, headers_as_json(&head.headers), body));
+                return Ok((head, download(body, &self.memory, namespace, &mut deadline).await?));
             }
         }
         Err(SendError::Redirects)

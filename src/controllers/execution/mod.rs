@@ -6,14 +6,17 @@
 mod admission;
 mod breaker_waiters;
 mod calls;
+mod download;
 mod effects;
 mod http;
 mod jobs;
 mod observe;
+mod plan_cache;
 mod report;
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use kube::runtime::controller::Action;
 
 pub use self::jobs::JobCache;
@@ -23,22 +26,27 @@ use self::{
     calls::InFlightCalls,
     http::HttpSender,
     jobs::TrackedJobs,
+    plan_cache::PlanCache,
     report::StepMetrics,
 };
 use super::policy::PolicyRegistry;
 use crate::{
-    api::{BackoffConfig, CommonStatus, Execution, ExecutionStatus, ExecutionTemplateSpec, Phase, Reason},
+    api::{BackoffConfig, CommonStatus, Execution, ExecutionStatus, Phase, Reason},
     connect::EgressGuard,
-    engine::{Callbacks, InvalidSpec, Plan},
-    runs::RunIndex,
+    engine::{Callbacks, Decision},
+    limits::FairQueue,
+    runs::{RunIndex, TemplateCopy},
     runtime::{
-        Attachment, Cluster, IndexGuard, Kind, ReconcileError, Reconciler, Stored, WatchTask, catch_panic, error_policy,
+        Attachment, Cluster, ControllerState, IndexGuard, Kind, ReconcileError, Reconciler, Stored, WatchTask,
+        catch_panic, error_policy,
     },
     telemetry::Metrics,
 };
 
 /// How many steps one reconcile may run in a row before it gives other objects a turn.
 const STEPS_PER_RECONCILE: usize = 8;
+const DECISIONS: usize = 16;
+const DECISIONS_PER_NAMESPACE: usize = 4;
 
 /// What the reconciles of all Executions share.
 pub struct ExecutionContext {
@@ -46,6 +54,8 @@ pub struct ExecutionContext {
     shared: SharedState,
     http: Arc<HttpSender>,
     call_queues: CallQueues,
+    /// Each decision takes a thread, and its expressions take memory up to their own limit. This bounds the sum.
+    decisions: FairQueue,
     step_metrics: StepMetrics,
 }
 
@@ -60,14 +70,13 @@ pub struct SharedState {
 /// In-memory state for one Execution. It is lost on restart, so nothing here may be needed for correctness.
 #[derive(Default)]
 struct ExecutionState {
-    /// Steps cannot be edited, so they need not be compiled at each reconcile.
-    plan: Option<Result<Plan, InvalidSpec>>,
+    plan: PlanCache,
     admissions: Admissions,
     calls: InFlightCalls,
     breaker_waiters: BreakerWaiters,
     jobs: TrackedJobs,
     /// Wakes the Execution when the template that it lacks arrives.
-    awaited_template: Option<IndexGuard<Arc<ExecutionTemplateSpec>>>,
+    awaited_template: Option<IndexGuard<Arc<TemplateCopy>>>,
 }
 
 /// Builds the controller for one namespace, or for all.
@@ -89,11 +98,11 @@ async fn reconcile(execution: Arc<Stored<Execution>>, ctx: Arc<ExecutionContext>
     loop {
         let before = current.object.clone();
         let snapshot = ctx.observe(&mut current, &mut state);
-        let decision = ctx.decide(&current, &mut state, &snapshot);
+        let decision = ctx.decide(&current, &mut state, &snapshot).await;
 
         // An attempt is stored before it is made, so that a crash can never hide a call.
         let written = current.write_status(&decision.status, decision.stage, decision.gave_up).await;
-        written.inspect_err(|error| state.write_failed(error))?;
+        written.inspect_err(|error| state.write_failed(error, &decision, current.now))?;
         ctx.step_metrics.report(&current, &before);
         let timer = ctx.start_effects(&current, &mut state, snapshot, decision).await;
 
@@ -119,6 +128,7 @@ impl ExecutionContext {
             shared,
             http: Arc::new(HttpSender::new(egress_guard, cluster)),
             call_queues: CallQueues::default(),
+            decisions: FairQueue::new(DECISIONS_PER_NAMESPACE, DECISIONS),
             step_metrics: StepMetrics::new(metrics),
         })
     }
@@ -131,12 +141,22 @@ impl ExecutionContext {
     }
 }
 
+impl ControllerState for ExecutionState {
+    fn bytes_to_parse(&self) -> usize {
+        self.calls.bytes_to_parse()
+    }
+}
+
 impl ExecutionState {
-    fn write_failed(&mut self, error: &ReconcileError) {
+    fn write_failed(&mut self, error: &ReconcileError, decision: &Decision, decided_at: Timestamp) {
         // After a conflict the next try comes at once. Otherwise it may be minutes away, and other Executions must not
         // wait that long for this one's permits, or for it to be their breaker's probe.
         if !error.is_conflict() {
+            if !decision.calls.is_empty() {
+                self.calls.never_started(decided_at);
+            }
             self.admissions = Admissions::default();
+            self.plan = PlanCache::default();
             self.breaker_waiters = BreakerWaiters::default();
         }
     }

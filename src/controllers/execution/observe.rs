@@ -4,17 +4,19 @@ use std::{collections::HashMap, sync::Arc};
 
 use jiff::Timestamp;
 
-use super::{ExecutionContext, ExecutionState, jobs::JobObservations};
+use super::{
+    ExecutionContext, ExecutionState, admission::AdmissionRequest, jobs::JobObservations, plan_cache::PlanCache,
+};
 use crate::{
-    api::Execution,
-    engine::{self, Deciding, Decision, Observed, Plan, PolicyView},
+    api::{Execution, Phase},
+    engine::{self, Deciding, Decision, Observed, PolicyView},
     runtime::{Kind, Reconciliation},
 };
 
 /// All that was known when a decision was made.
 pub struct Snapshot {
     /// The Execution, with a copy of its template if that has just been found.
-    execution: Arc<Execution>,
+    pub execution: Arc<Execution>,
     pub observed: Observed,
     pub jobs: JobObservations,
     /// Until when the results of some items are held back, so that one write can record them all.
@@ -28,7 +30,7 @@ impl ExecutionContext {
         let jobs = state.jobs.observe(&self.shared.jobs, current);
         // A poll is meant to refresh the cause of a stuck pod, so it waits until that is known.
         current.poll_turn &= !jobs.is_incomplete;
-        let (calls, results_held_until) = state.calls.observe(current.now);
+        let (calls, results_held_until) = state.calls.observe(current);
         let observed = Observed {
             calls,
             tracked: jobs.for_engine(),
@@ -36,42 +38,53 @@ impl ExecutionContext {
             callbacks: self.shared.callbacks.clone(),
             poll_turn: current.poll_turn,
             is_released: state.breaker_waiters.is_released(&self.shared.policies, current),
+            memo: state.plan.memo(),
             probes: [state.breaker_waiters.probes(current.now), state.admissions.probes()].concat(),
         };
         Snapshot { execution, observed, jobs, results_held_until }
     }
 
     /// Runs the engine, and answers its questions about which calls may go out.
-    pub(super) fn decide(
+    pub(super) async fn decide(
         &self,
-        current: &Reconciliation<Execution>,
+        current: &Reconciliation<'_, Execution>,
         state: &mut ExecutionState,
         Snapshot { execution, observed, .. }: &Snapshot,
     ) -> Decision {
         let ExecutionState { plan, admissions, breaker_waiters, .. } = state;
         let config = Kind::backoff_config(execution.as_ref(), current.backoff_config());
         admissions.begin_decision();
+        let _permit = self.decisions.acquire(current.namespace()).await;
         // Users' expressions are bounded, but may still take longer than a runtime thread should be held.
         let decision = tokio::task::block_in_place(|| {
-            let sections = if execution.has_ended() { (&[][..], &[][..]) } else { execution.sections() };
-            let plan = plan.get_or_insert_with(|| Plan::compile(sections));
-            let mut deciding = engine::decide(plan.as_ref(), execution, &config, observed, current.now);
+            let mut deciding = engine::decide(plan.plan(execution), execution, &config, observed, current.now);
             loop {
                 let decider = match deciding {
                     Deciding::Done(decision) => return *decision,
                     Deciding::NeedsAdmission(decider) => decider,
                 };
                 let answers = decider.due_calls().iter().map(|call| {
-                    let policy_name = execution.step(call.key.step).policy.as_deref();
-                    (call.key, admissions.ask(self, current, *call, policy_name, breaker_waiters.waiter(call.key)))
+                    let request = AdmissionRequest {
+                        call: *call,
+                        policy_name: execution.step(call.key.step).policy.as_deref(),
+                        at_breaker: breaker_waiters.waiter(call.key),
+                        bytes: &|| decider.call_bytes(call.key),
+                    };
+                    (call.key, admissions.ask(self, current, &request))
                 });
                 let answers = answers.collect();
                 deciding = decider.resume(answers);
             }
         });
-        if current.object.missing_template().is_some() {
-            // Until its copy is stored, the template may yet change.
-            *plan = None;
+        // A resting Execution holds no plan. Nor does one whose template may yet change, until its copy is stored.
+        let is_busy = decision.status.phase == Some(Phase::Running)
+            || !decision.calls.is_empty()
+            || !admissions.is_empty()
+            || observed.calls.values().any(|call| call.outcome.is_none());
+        if is_busy && current.object.missing_template().is_none() {
+            plan.keep_if_room(&current.cluster.memory.cache, current.namespace());
+        } else {
+            *plan = PlanCache::default();
         }
         decision
     }
@@ -87,7 +100,7 @@ impl ExecutionContext {
         let runs = &self.shared.runs;
         state.awaited_template.get_or_insert_with(|| runs.templates.watch(current.namespace(), name, &current.waker));
         if let Some(template) = runs.template(current.namespace(), name) {
-            Arc::make_mut(&mut execution).status.get_or_insert_default().template = Some(template);
+            Arc::make_mut(&mut execution).status.get_or_insert_default().template = Some(Arc::new(template.decode()));
         }
         execution
     }

@@ -20,8 +20,8 @@ use crate::{
         DatabaseAddress, EgressGuard,
         s3::{AmbientCredentials, BucketClient, BucketClientBuilder},
     },
-    limits::FairQueue,
-    runtime::{Lease, Secret},
+    limits::{FairQueue, MemoryBudget},
+    runtime::{Cluster, Lease, Secret},
     telemetry::Metrics,
 };
 
@@ -34,19 +34,19 @@ pub struct Indexer {
     client: Client,
     guard: EgressGuard,
     ambient: Option<AmbientCredentials>,
-    footers: FooterBudget,
+    memory: Arc<MemoryBudget>,
     passes: FairQueue,
     notifications: FairQueue,
     pub(super) metrics: PackMetrics,
 }
 
 impl Indexer {
-    pub fn new(client: Client, guard: EgressGuard, has_ambient_credentials: bool, metrics: &Metrics) -> Arc<Self> {
+    pub fn new(cluster: &Cluster, guard: EgressGuard, has_ambient_credentials: bool, metrics: &Metrics) -> Arc<Self> {
         Arc::new(Self {
-            client,
+            client: cluster.client.clone(),
             guard,
             ambient: has_ambient_credentials.then(AmbientCredentials::default),
-            footers: FooterBudget::default(),
+            memory: cluster.memory.clone(),
             passes: FairQueue::each(PASSES_PER_NAMESPACE),
             notifications: FairQueue::each(NOTIFICATIONS_PER_NAMESPACE),
             metrics: PackMetrics::new(metrics),
@@ -96,7 +96,13 @@ impl Indexer {
         let spec = &object.spec;
         let namespace = object.namespace().unwrap_or_default();
         let store = self.bucket(&spec.source, &namespace).await?;
-        Ok(IndexingContext { spec, store, catalog: self.catalog(object).await?, footers: &self.footers, progress })
+        Ok(IndexingContext {
+            spec,
+            store,
+            catalog: self.catalog(object).await?,
+            footers: FooterBudget { memory: &self.memory, namespace },
+            progress,
+        })
     }
 
     async fn bucket(&self, source: &Source, namespace: &str) -> Result<BucketClient, PackError> {

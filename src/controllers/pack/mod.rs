@@ -31,7 +31,8 @@ use crate::{
     api::{BackoffConfig, CommonStatus, PackReason, PackReconcile, PackReconcileSpec, PackReconcileStatus},
     runs::RunIndex,
     runtime::{
-        Cluster, Kind, ReconcileError, Reconciler, Reconciliation, Stored, WatchTask, catch_panic, error_policy,
+        Cluster, ControllerState, Kind, ReconcileError, Reconciler, Reconciliation, Stored, WatchTask, catch_panic,
+        error_policy,
     },
     telemetry::Metrics,
 };
@@ -101,6 +102,8 @@ impl PackContext {
         Arc::new(Self { reconciler, indexer, runs })
     }
 }
+
+impl ControllerState for PackState {}
 
 impl PackState {
     fn observe(&self, current: &Reconciliation<PackReconcile>) -> PackObservation<'_> {

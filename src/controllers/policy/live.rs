@@ -21,6 +21,8 @@ pub struct LivePolicy {
     pub series: Arc<PolicySeries>,
     state: Mutex<PolicyState>,
     bucket: TokenBucket,
+    /// A second bucket with the same rate, behind the bulkhead. See [`Self::pace`].
+    pacer: TokenBucket,
     bulkhead: Arc<BulkheadLimiter>,
 }
 
@@ -89,6 +91,7 @@ impl LivePolicy {
         let policy = Arc::new(Self {
             state,
             bucket: TokenBucket::default(),
+            pacer: TokenBucket::default(),
             bulkhead: BulkheadLimiter::new(move |depth| gauge.queue_depth(depth)),
             series,
         });
@@ -108,6 +111,7 @@ impl LivePolicy {
             state.spec = spec.clone();
         });
         self.bucket.edit(spec.rate_limit);
+        self.pacer.edit(spec.rate_limit);
         self.bulkhead.edit(spec.bulkhead);
     }
 
@@ -207,6 +211,12 @@ impl LivePolicy {
     /// Waits for a token. `on_wait` is called first if there is none.
     pub async fn take_token(&self, on_wait: impl FnOnce()) {
         self.bucket.take(on_wait).await;
+    }
+
+    /// The last wait before a call goes out. Calls that have their tokens may pile up behind the bulkhead while the
+    /// endpoint hangs, and would all go out together when it recovers. Calls that have not piled up never wait here.
+    pub async fn pace(&self, on_wait: impl FnOnce()) {
+        self.pacer.take(on_wait).await;
     }
 
     /// Waits for a place in the bulkhead; `None` at once if its queue is full. `on_wait` is called first if it queues.

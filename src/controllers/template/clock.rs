@@ -19,7 +19,7 @@ const CRON_FIELD: &str = "spec.schedule.cron";
 const ZONE_FIELD: &str = "spec.schedule.timeZone";
 
 /// A parsed schedule, which can name its times before and after any moment.
-pub struct Clock {
+pub struct ScheduleClock {
     recurrence: Recurrence,
     zone: TimeZone,
 }
@@ -33,7 +33,7 @@ enum Recurrence {
     Interval { seconds: i64 },
 }
 
-impl Clock {
+impl ScheduleClock {
     pub fn new(schedule: &Schedule, now: Timestamp) -> Result<Self, InvalidSpec> {
         let (prefix_zone, line) = split_zone(&schedule.cron);
         let zone = match (prefix_zone, schedule.time_zone.as_deref()) {

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 use kube::ResourceExt;
 
-use super::Clock;
+use super::ScheduleClock;
 use crate::{
     api::{
         CommonStatus, ConcurrencyPolicy, Execution, ExecutionTemplate, ExecutionTemplateSpec, ExecutionTemplateStatus,
@@ -31,15 +31,15 @@ pub struct TemplateDecision {
 }
 
 /// All the checks of a template. Gives its schedule's clock.
-pub fn check(spec: &ExecutionTemplateSpec, now: Timestamp) -> Result<Option<Clock>, InvalidSpec> {
+pub fn check(spec: &ExecutionTemplateSpec, now: Timestamp) -> Result<Option<ScheduleClock>, InvalidSpec> {
     sizes::check_bytes(sizes::stored_bytes(spec))?;
     Plan::compile((&spec.steps, &spec.finally))?;
-    spec.schedule.as_ref().map(|schedule| Clock::new(schedule, now)).transpose()
+    spec.schedule.as_ref().map(|schedule| ScheduleClock::new(schedule, now)).transpose()
 }
 
 pub fn decide(
     template: &ExecutionTemplate,
-    checked: Result<Option<&Clock>, &InvalidSpec>,
+    checked: Result<Option<&ScheduleClock>, &InvalidSpec>,
     runs: &BTreeMap<String, Arc<RunSummary>>,
     now: Timestamp,
 ) -> TemplateDecision {
@@ -91,7 +91,7 @@ pub fn decide(
     decision.conclude(template, Health::Ready, None, now)
 }
 
-fn run_of(template: &str, due: Timestamp, clock: &Clock) -> Execution {
+fn run_of(template: &str, due: Timestamp, clock: &ScheduleClock) -> Execution {
     let stamp = clock.name_suffix(due);
     let mut name = marks::suffixed(template, &stamp);
     if name != format!("{template}-{stamp}") {

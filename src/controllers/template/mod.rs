@@ -14,16 +14,16 @@ use kube::{
 
 pub use self::decide::check;
 use self::{
-    clock::Clock,
+    clock::ScheduleClock,
     decide::{TemplateDecision, decide},
 };
 use crate::{
-    api::{BackoffConfig, ExecutionTemplate, ExecutionTemplateSpec, ExecutionTemplateStatus, Stage, marks},
+    api::{BackoffConfig, ExecutionTemplate, ExecutionTemplateStatus, Stage, marks},
     engine::InvalidSpec,
-    runs::{RunError, RunIndex, RunStarter, RunSummary},
+    runs::{RunError, RunIndex, RunStarter, RunSummary, TemplateCopy},
     runtime::{
-        Attachment, Cluster, IndexGuard, Kind, ReconcileError, Reconciler, Reconciliation, Stored, WatchTask,
-        catch_panic, error_policy,
+        Attachment, Cluster, ControllerState, IndexGuard, Kind, ReconcileError, Reconciler, Reconciliation, Stored,
+        WatchTask, catch_panic, error_policy,
     },
     telemetry::KindMetrics,
 };
@@ -50,7 +50,7 @@ struct TemplateState {
 /// The result of checking one generation of a template.
 struct CheckedTemplate {
     generation: Option<i64>,
-    result: Result<Option<Clock>, InvalidSpec>,
+    result: Result<Option<ScheduleClock>, InvalidSpec>,
 }
 
 /// Builds the controller for one namespace, or for all.
@@ -99,9 +99,11 @@ impl TemplateContext {
     }
 }
 
+impl ControllerState for TemplateState {}
+
 impl TemplateState {
     /// Checks the template, unless this generation has been checked already.
-    fn check(&mut self, current: &Reconciliation<ExecutionTemplate>) -> Result<Option<&Clock>, &InvalidSpec> {
+    fn check(&mut self, current: &Reconciliation<ExecutionTemplate>) -> Result<Option<&ScheduleClock>, &InvalidSpec> {
         let generation = current.object.metadata.generation;
         self.checked.take_if(|checked| checked.generation != generation);
         let checked = self.checked.get_or_insert_with(|| {
@@ -126,7 +128,7 @@ impl TemplateState {
 /// Makes a template available to the Executions that name it, for as long as the result is held.
 fn offer(runs: &RunIndex, template: &ExecutionTemplate) -> Option<Attachment> {
     let name = template.name_any();
-    let copy = ExecutionTemplateSpec { schedule: None, ..template.spec.clone() };
+    let copy = TemplateCopy::of(template)?;
     Some(Arc::new(runs.templates.enter(&template.namespace()?, &name, &name, Arc::new(copy))))
 }
 

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{decide::TemplateDecision, *};
-use crate::api::Phase;
+use crate::api::{ExecutionTemplateSpec, Phase};
 
 /// One template, the runs that it has started, and the time.
 struct ScheduleSimulation {

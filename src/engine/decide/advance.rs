@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{Admission, DueCall, attempt::Attempt, graph::Graph};
 use crate::{
     api::{Phase, Reason, StepKey, StepPhase},
-    engine::{Cause, steps::Family},
+    engine::{Cause, sizes::OutputError, steps::Family},
 };
 
 /// One walk over all the steps. One is enough, because each step comes after all that it needs.
@@ -61,6 +61,7 @@ impl Sweep {
         if self.position < plan.finally || plan.order.is_empty() {
             self.advance_main_steps(graph);
         }
+        graph.cancel_finally_if_no_room();
         let main_steps_have_ended = graph.steps()[..plan.finally].iter().all(|step| step.phase.is_final());
         while main_steps_have_ended && !self.is_paused() && self.position < plan.order.len() {
             self.advance_step(graph);
@@ -115,12 +116,15 @@ impl Sweep {
         }
         let result = match graph.family(key) {
             Family::Wait(wait) => graph.check_wait(key, wait.as_ref(), self.has_new_spec),
-            Family::Call(_) | Family::Tracked(_) => match graph.due_call(key).and_then(|call| self.admission(call)) {
-                Some(admission) => graph.apply_admission(key, admission),
-                None => Ok(()),
-            },
+            Family::Call(_) | Family::Tracked(_) => self.call_if_due(graph, key),
         };
         graph.fail_on(key, result);
+    }
+
+    fn call_if_due(&mut self, graph: &mut Graph, key: StepKey) -> Result<(), Cause> {
+        let Some(call) = graph.due_call(key) else { return Ok(()) };
+        graph.recheck_failure(key)?;
+        self.admission(call).map_or(Ok(()), |admission| graph.apply_admission(key, admission))
     }
 }
 
@@ -147,13 +151,17 @@ impl Graph<'_> {
         Ok(())
     }
 
+    /// The cause that fails a step whose output cannot be stored.
+    pub fn output_refused(&self, key: StepKey, error: &OutputError) -> Cause {
+        let planned = &self.plan().steps[key.step];
+        let advice = planned.family.kind().large_output_advice();
+        Cause::new(Reason::OutputTooLarge, format!("{}: {error}; {advice}", planned.path))
+    }
+
     /// Ends a step or an item that has done its work. It fails if its output is too large, or meets `failIf`.
     pub fn finish(&mut self, key: StepKey, output: &Value) -> Result<(), Cause> {
         let planned = &self.plan().steps[key.step];
-        self.store_output(key, output).map_err(|error| {
-            let advice = planned.family.kind().large_output_advice();
-            Cause::new(Reason::OutputTooLarge, format!("{}: {error}; {advice}", planned.path))
-        })?;
+        self.store_output(key, output).map_err(|error| self.output_refused(key, &error))?;
         if let Some(fail_if) = &planned.fail_if {
             let mut scope = self.scope(key)?;
             scope.bind("output", output);

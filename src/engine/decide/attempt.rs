@@ -103,6 +103,11 @@ impl Attempt {
     }
 }
 
+/// The number that a step's next call will have. A call that is owed keeps the number that it had.
+pub fn next_attempt_number(step: &StepStatus) -> u32 {
+    step.attempts.saturating_add(u32::from(!matches!(Attempt::of(step), Attempt::Owed { .. })))
+}
+
 /// The cause that a step's status shows.
 pub fn cause_of(step: &StepStatus) -> Option<Cause> {
     Some(Cause::new(step.reason?, &step.message))
@@ -155,14 +160,9 @@ impl<'a> StepEditor<'a> {
         self.show(StepPhase::Blocked, Some(cause));
     }
 
-    /// The number that the next call will have. A call that is owed keeps the number that it had.
-    pub fn next_attempt_number(&self) -> u32 {
-        self.step.attempts.saturating_add(u32::from(!matches!(self.attempt(), Attempt::Owed { .. })))
-    }
-
     /// The call is about to go out. `object_name` names the tracked object that it creates, if it creates one.
     pub fn send(&mut self, is_probe: bool, object_name: Option<String>) {
-        self.step.attempts = self.next_attempt_number();
+        self.step.attempts = next_attempt_number(self.step);
         let interruptions = self.attempt().interruptions();
         Attempt::InFlight { sent_at: self.now, interruptions, is_probe }.store(self.step);
         if let Some(name) = object_name {
@@ -172,7 +172,7 @@ impl<'a> StepEditor<'a> {
 
     /// The attempt is spent, although its call was not admitted.
     pub fn refuse(&mut self) {
-        self.step.attempts = self.next_attempt_number();
+        self.step.attempts = next_attempt_number(self.step);
         self.call_ended();
     }
 
@@ -197,6 +197,12 @@ impl<'a> StepEditor<'a> {
             self.step.attempts = self.step.attempts.saturating_sub(1);
             self.call_ended();
         }
+    }
+
+    /// The call was stored, but certainly not made. It is due again at once, as the same attempt.
+    pub fn never_started(&mut self) {
+        let Attempt::InFlight { interruptions, is_probe, .. } = self.attempt() else { return };
+        Attempt::Owed { resend_at: Some(self.now), interruptions, is_probe }.store(self.step);
     }
 
     /// A breaker's probe does not count as one of the step's attempts if it fails.

@@ -3,7 +3,10 @@
 use jiff::Timestamp;
 
 use super::{attempt::Attempt, graph::Graph};
-use crate::api::{StepKey, StepPhase, StepStatus};
+use crate::{
+    api::{Reason, StepKey, StepPhase, StepStatus},
+    engine::retry,
+};
 
 fn is_blocked(step: &StepStatus) -> bool {
     step.phase == StepPhase::Blocked
@@ -33,17 +36,35 @@ impl<'a> Graph<'a> {
         })
     }
 
-    /// redrive does not give up while a step that is not blocked is running or queued. Nor does it while a blocked step
-    /// has a deadline, or was left out of this poll because its endpoint had asked for time.
+    /// redrive does not give up while a step that is not blocked is running or queued, or a blocked step has a deadline.
     pub fn puts_off_giving_up(&self) -> bool {
-        let stored = self.execution().stored_steps();
-        let was_left_out = |step: &StepStatus| step.retry_after > Some(self.now()) && step.parks_at().is_none();
         StepKey::all(self.steps()).any(|(key, step)| match step.phase {
             StepPhase::Running => true,
             StepPhase::Waiting => Attempt::of(step).is_due(self.now()),
-            StepPhase::Blocked => self.spec(key).deadline.is_some() || key.find(stored).is_some_and(was_left_out),
+            StepPhase::Blocked => self.spec(key).deadline.is_some(),
             _ => false,
         })
+    }
+
+    /// If a poll has left blocked steps out because their endpoints had asked for time, returns when all can be tried.
+    pub fn left_out_until(&self) -> Option<Timestamp> {
+        let stored = StepKey::all(self.execution().stored_steps()).filter(|(_, was)| was.parks_at().is_none());
+        let still_blocked = stored.filter(|(key, _)| key.find(self.steps()).is_some_and(is_blocked));
+        // An earlier release stored `retryAfter` without a cap.
+        let capped = |key, at: Timestamp| at.min(self.call_settings(key).max_retry_after.after(self.now()));
+        still_blocked.filter_map(|(key, was)| Some(capped(key, was.retry_after?))).filter(|at| *at > self.now()).max()
+    }
+
+    /// Makes the call of each step due that is keeping to a `Retry-After`. Someone has asked for that. A step that is
+    /// merely backing off is left alone, so that a wake does not use up its attempts.
+    pub fn cut_retry_after_short(&mut self) {
+        let now = self.now();
+        for key in self.keys(|step| step.retry_after.is_some() || step.reason == Some(Reason::Retrying)) {
+            let longest_backoff = self.call_settings(key).retry.map(|retry| retry::longest_delay(&retry).after(now));
+            if self[key].retry_after.is_some() || self.attempt(key).wake_at() > longest_backoff {
+                self.edit(key).schedule(Some(now));
+            }
+        }
     }
 
     /// Makes the call of each blocked step due, unless it is under way, or its endpoint has asked for time.

@@ -3,11 +3,11 @@
 //! A call is due when its step starts, and whenever the step's `wakeAt` has come. The controller is then asked whether
 //! the step's policy admits it.
 
-use super::{Admission, DueCall, OutgoingCall, StepEvent, graph::Graph};
+use super::{Admission, DueCall, OutgoingCall, StepEvent, attempt::next_attempt_number, graph::Graph};
 use crate::{
     api::{Duration, Reason, Retry, StepKey, StepPhase},
     engine::{
-        Cause, ErrorCode,
+        Cause, Effect, ErrorCode,
         outcome::RetryableFailure,
         steps::{AttemptId, Family},
     },
@@ -17,17 +17,30 @@ use crate::{
 pub struct CallSettings {
     pub timeout: Option<Duration>,
     pub retry: Option<Retry>,
+    /// The longest wait that a `Retry-After` header may ask for. It also holds for a step that is polled.
+    pub max_retry_after: Duration,
     pub is_circuit_open: bool,
 }
 
-impl Graph<'_> {
+impl<'a> Graph<'a> {
     pub fn call_settings(&self, key: StepKey) -> CallSettings {
         let step = self.spec(key);
         let policy = step.policy.as_ref().and_then(|name| self.observed().policies.get(name));
         let policy = policy.copied().unwrap_or_default();
         // Under `until`, polling is what tries again.
         let retry = step.retry.or(policy.retry).filter(|_| !self.family(key).is_polled());
-        CallSettings { timeout: step.timeout.or(policy.timeout), retry, is_circuit_open: policy.is_circuit_open }
+        let max_retry_after = step.retry.or(policy.retry).unwrap_or_default().max_retry_after();
+        CallSettings {
+            timeout: step.timeout.or(policy.timeout),
+            retry,
+            max_retry_after,
+            is_circuit_open: policy.is_circuit_open,
+        }
+    }
+
+    /// The name of the step's policy, if it names one that does not exist.
+    pub fn missing_policy(&self, key: StepKey) -> Option<&'a str> {
+        self.spec(key).policy.as_deref().filter(|name| !self.observed().policies.contains_key(*name))
     }
 
     /// The step's call, if it is due now.
@@ -72,17 +85,24 @@ impl Graph<'_> {
         step.phase == StepPhase::Blocked && !is_let_through
     }
 
-    /// Records the attempt in the step, and adds its call to the decision.
-    fn send(&mut self, key: StepKey, is_probe: bool) -> Result<(), Cause> {
-        let number = self.edit(key).next_attempt_number();
-        let serial = number.saturating_add(self[key].failed_probes);
+    /// The effect of the step's next call, and the name of the object that it creates, if it creates one.
+    pub fn next_call(&self, key: StepKey) -> Result<Option<(Effect, Option<String>)>, Cause> {
+        let serial = next_attempt_number(&self[key]).saturating_add(self[key].failed_probes);
         let attempt = AttemptId { execution: self.execution(), key, step_id: self.step_id(key), serial };
         let scope = self.scope(key)?;
-        let (object_name, effect) = match self.family(key) {
-            Family::Call(call) => (None, call.request(&scope, &attempt)?),
-            Family::Tracked(tracked) => tracked.object(&scope, &attempt).map(|(name, effect)| (Some(name), effect))?,
-            Family::Wait(_) => return Ok(()),
-        };
+        Ok(match self.family(key) {
+            Family::Call(call) => Some((call.request(&scope, &attempt)?, None)),
+            Family::Tracked(tracked) => {
+                Some(tracked.object(&scope, &attempt).map(|(name, effect)| (effect, Some(name)))?)
+            }
+            Family::Wait(_) => None,
+        })
+    }
+
+    /// Records the attempt in the step, and adds its call to the decision.
+    fn send(&mut self, key: StepKey, is_probe: bool) -> Result<(), Cause> {
+        let Some((effect, object_name)) = self.next_call(key)? else { return Ok(()) };
+        let number = next_attempt_number(&self[key]);
         let settings = self.call_settings(key);
         let is_retry = number > self[key].attempts.max(1) && settings.retry.is_some() && !is_probe;
         if is_retry && let Some(code) = self[key].last_error.as_deref().and_then(ErrorCode::parse) {

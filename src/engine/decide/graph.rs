@@ -3,7 +3,11 @@
 //! The fields of [`Graph`] are private to this file. The rules, which are in the files beside it, read steps by their
 //! key and change them through the methods here. That is how progress is never missed, and counters stay right.
 
-use std::{cell::OnceCell, mem, ops::Index};
+use std::{
+    cell::{OnceCell, RefCell},
+    mem,
+    ops::Index,
+};
 
 use jiff::Timestamp;
 use serde_json::Value;
@@ -16,6 +20,8 @@ use crate::{
     api::{Execution, Items, Phase, Step, StepKey, StepPhase, StepStatus},
     engine::{
         Cause, Plan,
+        chain::UntakenEvents,
+        expr::SharedValue,
         sizes::{self, OutputError},
         steps::Family,
     },
@@ -34,11 +40,13 @@ pub struct Graph<'a> {
     outcome: Option<Phase>,
     calls: Vec<OutgoingCall>,
     step_events: Vec<(StepKey, StepEvent)>,
+    spec_too_large: Option<Cause>,
     saw_real_event: bool,
     cut_off_at: Option<Timestamp>,
     has_progressed: bool,
-    /// For each step, the list that `forEach.items` gives, once it has been needed.
-    item_lists: Vec<OnceCell<Result<Vec<Value>, Cause>>>,
+    /// The value that was last asked for, with the position of the step that reads it.
+    steps_variable: RefCell<Option<(usize, SharedValue)>>,
+    untaken_events: OnceCell<UntakenEvents<'a>>,
     /// The size of all outputs together, once it has been needed.
     output_bytes: Option<usize>,
 }
@@ -73,10 +81,12 @@ impl<'a> Graph<'a> {
             outcome: execution.status.as_ref().and_then(|status| status.outcome),
             calls: Vec::new(),
             step_events: Vec::new(),
+            spec_too_large: None,
             saw_real_event: false,
             cut_off_at: None,
             has_progressed: false,
-            item_lists: vec![OnceCell::new(); plan.steps.len()],
+            steps_variable: RefCell::new(None),
+            untaken_events: OnceCell::new(),
             output_bytes: None,
         }
     }
@@ -124,11 +134,24 @@ impl<'a> Graph<'a> {
         StepKey::all(&self.steps).filter(|(_, step)| holds(step)).map(|(key, _)| key).collect()
     }
 
-    /// The items of a step. All that they follow from has ended, so they are the same at each reconcile.
-    pub fn item_list(&self, step: usize) -> Result<&[Value], Cause> {
-        let items = self.plan.steps[step].items.as_ref();
-        let evaluate = || items.map_or(Ok(Vec::new()), |items| Ok(self.start_scope(step).list(items)?));
-        self.item_lists[step].get_or_init(evaluate).as_deref().map_err(Cause::clone)
+    /// The cause to fail with, if events have made the spec too large.
+    pub fn spec_too_large(&self) -> Option<&Cause> {
+        self.spec_too_large.as_ref()
+    }
+
+    /// The value of `steps` for a step's own expressions, which `convert` gives. It is the same for all of a step's items,
+    /// since all the steps that they read have ended.
+    pub fn steps_variable(&self, step: usize, convert: impl FnOnce() -> SharedValue) -> SharedValue {
+        let mut last = self.steps_variable.borrow_mut();
+        last.take_if(|(other, _)| *other != step);
+        last.get_or_insert_with(|| (step, convert())).1.clone()
+    }
+
+    pub fn untaken_events(&self) -> &UntakenEvents<'a> {
+        self.untaken_events.get_or_init(|| {
+            let taken = StepKey::all(&self.steps).filter_map(|(_, step)| step.event_id.as_deref()).collect();
+            UntakenEvents::new(&self.execution.spec.events, &taken)
+        })
     }
 
     /// Whether a tracked object has started or ended, or a probe of this Execution has closed its breaker.
@@ -159,6 +182,11 @@ impl Graph<'_> {
         if let Some(items) = self.steps[key.step].for_each.as_mut().filter(|_| key.item.is_some()) {
             items.succeeded += usize::from(phase == StepPhase::Succeeded);
         }
+    }
+
+    pub fn take_event(&mut self, key: StepKey, id: String) {
+        self.untaken_events.get_mut().into_iter().for_each(|untaken| untaken.take(&id));
+        self.edit(key).take_event(id);
     }
 
     /// Fails the step if `result` is an error.
@@ -212,6 +240,10 @@ impl Graph<'_> {
     /// Sets how `spec.steps` ends, unless that is known already.
     pub fn settle_outcome(&mut self, outcome: Option<Phase>) {
         self.outcome = self.outcome.or(outcome);
+    }
+
+    pub fn check_spec_size(&mut self) {
+        self.spec_too_large = super::halt::spec_too_large(self.execution);
     }
 
     pub fn add_call(&mut self, call: OutgoingCall) {

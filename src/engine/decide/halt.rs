@@ -1,12 +1,20 @@
-//! How steps end early: by a deadline, a cancel, or another step's failure.
+//! How steps end early: by a deadline, a cancel, a spec that has grown too large, or another step's failure.
 
 use jiff::Timestamp;
 
 use super::graph::Graph;
 use crate::{
-    api::{Phase, Reason, StepKey, StepPhase, StepStatus},
-    engine::Cause,
+    api::{Execution, Phase, Reason, StepKey, StepPhase, StepStatus},
+    engine::{Cause, sizes},
 };
+
+/// The message of the steps that are cancelled because of the spec.
+pub const SPEC_REFUSED: &str = "the spec was refused";
+
+pub fn spec_too_large(execution: &Execution) -> Option<Cause> {
+    let error = sizes::check_bytes(sizes::spec_bytes(execution)).err()?;
+    Some(Cause::new(Reason::SpecTooLarge, error.to_string()))
+}
 
 impl Graph<'_> {
     fn own_deadline(&self, step: usize) -> Option<Timestamp> {
@@ -49,7 +57,7 @@ impl Graph<'_> {
         } else if self.execution().spec.cancel {
             Some(Phase::Cancelled)
         } else {
-            self.is_past_deadline().then_some(Phase::Failed)
+            (self.is_past_deadline() || self.spec_too_large().is_some()).then_some(Phase::Failed)
         }
     }
 
@@ -58,15 +66,16 @@ impl Graph<'_> {
     }
 
     /// Ends the steps that are left once the outcome is known. After a failure, calls and pods that are under way
-    /// end by themselves, and their results are recorded; a cancel or a deadline stops those too.
+    /// end by themselves, and their results are recorded; anything else stops those too.
     pub fn wind_down(&mut self) {
         let cause = match (self.outcome(), self.first_fatal_failure(0..self.plan().finally)) {
             (None | Some(Phase::Succeeded), _) => return,
             (Some(Phase::Cancelled), _) => Cause::new(Reason::ExecutionCancelled, "the Execution was cancelled"),
             (_, Some(failed)) => Cause::new(Reason::ExecutionFailed, format!("step {:?} failed", failed.name)),
+            (_, None) if self.spec_too_large().is_some() => Cause::new(Reason::ExecutionFailed, SPEC_REFUSED),
             (_, None) => Cause::new(Reason::ExecutionFailed, "the Execution's deadline passed"),
         };
-        let stops_all = self.execution().spec.cancel || self.is_past_deadline();
+        let stops_all = self.execution().spec.cancel || self.is_past_deadline() || self.spec_too_large().is_some();
         let finally = self.plan().finally;
         for key in self.keys(|step| !step.phase.is_final()).into_iter().filter(|key| key.step < finally) {
             let step = &self[key];
@@ -85,6 +94,29 @@ impl Graph<'_> {
             }
         }
         (0..self.plan().finally).for_each(|step| self.sum_up_items(step, Some(&cause)));
+    }
+
+    /// After the spec has grown too large, `finally` runs only while etcd has room for what it would add to status.
+    pub fn cancel_finally_if_no_room(&mut self) {
+        let bytes = || sizes::stored_bytes(&self.execution().spec) + sizes::stored_bytes(&self.execution().status);
+        if self.spec_too_large().is_none() || bytes() <= sizes::OBJECT_BYTES {
+            return;
+        }
+        let cause = Cause::new(Reason::ExecutionFailed, SPEC_REFUSED);
+        let finally = self.plan().finally;
+        for key in self.keys(|step| !step.phase.is_final()).into_iter().filter(|key| key.step >= finally) {
+            self.stop(key, cause.clone());
+        }
+        (finally..self.steps().len()).for_each(|step| self.sum_up_items(step, Some(&cause)));
+    }
+
+    /// The cause of an Execution that has failed for the size of its spec. The events may have been removed since.
+    pub fn refusal(&self) -> Option<Cause> {
+        let was_refused =
+            self.steps().iter().any(|step| step.phase == StepPhase::Cancelled && step.message == SPEC_REFUSED)
+                || (self.outcome() == Some(Phase::Failed) && self.spec_too_large().is_some());
+        let earlier = || Cause::new(Reason::SpecTooLarge, "spec: events had made it too large");
+        was_refused.then(|| self.spec_too_large().cloned().unwrap_or_else(earlier))
     }
 
     /// Ends a step or an item now. If it has a tracked object, it ends once that has stopped.

@@ -4,6 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use jiff::Timestamp;
 
+use super::Memo;
 use crate::{
     api::{Duration, Retry, StepKey},
     engine::{Callbacks, Cause, Observation, Outcome},
@@ -25,6 +26,7 @@ pub struct Observed {
     pub is_released: bool,
     /// The steps that a breaker has chosen to be its probe.
     pub probes: Vec<StepKey>,
+    pub memo: Arc<Memo>,
 }
 
 /// The parts of a StepPolicy that `decide` needs.

@@ -15,6 +15,7 @@ mod graph;
 mod halt;
 mod inputs;
 mod items;
+mod memo;
 mod outputs;
 mod record;
 mod scope;
@@ -31,10 +32,11 @@ use jiff::Timestamp;
 use self::{advance::Sweep, graph::Graph};
 pub use self::{
     inputs::{Admission, InFlightCall, Observed, PolicyView},
+    memo::Memo,
     outputs::{Decision, DueCall, OutgoingCall, StepEvent},
     wait::awaited,
 };
-use super::{Cause, InvalidSpec, Plan, sizes};
+use super::{Cause, InvalidSpec, Plan};
 use crate::api::{BackoffConfig, Execution, ExecutionStatus, GaveUp, Noop, Reason, Stage, StepKey};
 
 /// How far `decide` has come.
@@ -72,7 +74,7 @@ pub fn decide<'a>(
         return Deciding::Done(Box::new(Decision::status_only(status, Stage::Waiting)));
     }
     let has_new_spec = status.standing.has_new_spec(&execution.metadata);
-    let plan = match check_spec(plan, execution, has_new_spec || status.steps.is_empty()) {
+    let plan = match check_spec(plan, execution, status.steps.is_empty()) {
         Ok(plan) => plan,
         Err(cause) => {
             summary::refuse(execution, &mut status, cause, now);
@@ -88,6 +90,10 @@ pub fn decide<'a>(
         stage: None,
         gave_up: None,
     });
+    // While it winds down or runs `finally`, each reconcile must know why.
+    if has_new_spec || decider.graph.outcome().is_some() {
+        decider.graph.check_spec_size();
+    }
     decider.take_in_observations();
     decider.run()
 }
@@ -95,11 +101,11 @@ pub fn decide<'a>(
 fn check_spec<'p>(
     plan: Result<&'p Plan, &InvalidSpec>,
     execution: &Execution,
-    may_have_grown: bool,
+    is_new: bool,
 ) -> Result<&'p Plan, Cause> {
-    if may_have_grown {
-        sizes::check_bytes(sizes::spec_bytes(execution))
-            .map_err(|error| Cause::new(Reason::SpecTooLarge, error.to_string()))?;
+    // An Execution that grows too large later has steps to stop and `finally` to run. `halt` sees to that.
+    if is_new && let Some(cause) = halt::spec_too_large(execution) {
+        return Err(cause);
     }
     let place = execution.spec.template.as_ref().map(|name| format!("with ExecutionTemplate {name:?}, "));
     plan.map_err(|invalid| Cause::new(Reason::InvalidSpec, format!("{}{invalid}", place.unwrap_or_default())))
@@ -109,6 +115,11 @@ impl<'a> Decider<'a> {
     /// The calls that wait for an [`Admission`], in the order in which they should be admitted.
     pub fn due_calls(&self) -> &[DueCall] {
         self.sweep.due_calls()
+    }
+
+    /// About how much memory a call that is due will take, so that the controller can reserve it first.
+    pub fn call_bytes(&self, key: StepKey) -> usize {
+        self.graph.next_call(key).ok().flatten().map_or(0, |(effect, _)| effect.bytes())
     }
 
     /// Goes on deciding, given an answer for each of [`Self::due_calls`].
@@ -191,7 +202,7 @@ impl<'a> Decider<'a> {
             let noop = match self.graph.cut_off_at() {
                 _ if self.graph.puts_off_giving_up() => Noop::Overlapped,
                 Some(_) => Noop::CutOff,
-                None => Noop::Tried,
+                None => self.graph.left_out_until().map_or(Noop::Tried, Noop::LeftOut),
             };
             self.gave_up = budget.spend_noop(&self.config, now, noop);
             self.stage = Some(Stage::Noop);
@@ -212,6 +223,9 @@ impl<'a> Decider<'a> {
         // A try that is under way began before the request did, so it cannot answer the request.
         if !mem::take(&mut self.owes_a_try) || execution.is_suspended() || self.graph.is_trying() {
             return false;
+        }
+        if self.status.standing.has_new_request(&execution.metadata) {
+            self.graph.cut_retry_after_short();
         }
         self.status.standing.acknowledge_request(&execution.metadata);
         self.graph.try_blocked_steps();

@@ -46,6 +46,16 @@ impl Graph<'_> {
                 self.record_creation(key);
                 return Ok(());
             }
+            (Outcome::NeverStarted, _) => {
+                self.edit(key).never_started();
+                return Ok(());
+            }
+            (Outcome::Abandoned(cause), _) if self.spec(key).may_resend() => {
+                self.edit(key).not_sent(true);
+                self.edit(key).block(cause.clone(), None);
+                return Ok(());
+            }
+            (Outcome::Abandoned(cause), _) => Verdict::retryable(cause.reason, &cause.message, ErrorCode::Connection),
             (Outcome::TimedOut(message), _) => Verdict::retryable(Reason::TimedOut, message, ErrorCode::Timeout),
             (Outcome::Unanswered(message), _) => Verdict::retryable(Reason::CallFailed, message, ErrorCode::Connection),
             (Outcome::NotSent(cause), _) => Verdict::NotSent(cause.clone()),
@@ -56,45 +66,67 @@ impl Graph<'_> {
 
     pub fn record_verdict(&mut self, key: StepKey, verdict: Verdict, is_probe: bool) -> Result<(), Cause> {
         let is_within_retry = self.call_settings(key).retry.is_some_and(|retry| self[key].attempts <= retry.attempts());
-        if matches!(verdict, Verdict::Done(_) | Verdict::Failed(_)) && is_within_retry {
+        if matches!(verdict, Verdict::Done(_) | Verdict::OutputRefused(_) | Verdict::Failed(_)) && is_within_retry {
             self.note(key, StepEvent::RetrySufficed);
         }
-        let now = self.now();
-        // A creation that failed may have been stored all the same, so the next try must use the same name.
-        let may_have_had_effect = matches!(self.family(key), Family::Tracked(_));
-        let mut step = self.edit(key);
         match verdict {
             Verdict::Done(output) => return self.finish(key, &output),
+            Verdict::OutputRefused(error) => return Err(self.output_refused(key, &error)),
             Verdict::Failed(cause) => return Err(cause),
             Verdict::NotSent(cause) => {
-                step.not_sent(may_have_had_effect);
-                step.block(cause, None);
+                // A creation that failed may have been stored all the same, so the next try must use the same name.
+                let may_have_had_effect = matches!(self.family(key), Family::Tracked(_));
+                self.edit(key).not_sent(may_have_had_effect);
+                self.edit(key).block(cause, None);
             }
-            Verdict::Blocked(cause) => {
-                step.call_ended();
-                step.block(cause, None);
+            Verdict::Blocked { mut cause, retry_after } => {
+                let retry_after = self.honour_retry_after(key, retry_after, &mut cause);
+                self.edit(key).call_ended();
+                self.edit(key).block(cause, retry_after);
             }
-            Verdict::Retryable(failure) if is_probe => {
-                let retry_after = retry_after(&failure, now);
+            Verdict::Retryable(RetryableFailure { mut cause, retry_after, .. }) if is_probe => {
+                let retry_after = self.honour_retry_after(key, retry_after, &mut cause);
+                let mut step = self.edit(key);
                 step.call_ended();
                 step.probe_failed();
-                step.block(failure.cause.of_probe(), retry_after);
+                step.block(cause.of_probe(), retry_after);
             }
             Verdict::Retryable(failure) => {
-                step.call_ended();
+                self.edit(key).call_ended();
                 return self.record_failure(key, failure);
             }
         }
         Ok(())
     }
 
+    /// Until when the step must make no call, given a response's `Retry-After`. If the endpoint has asked for longer
+    /// than the step allows, that is added to `cause`.
+    fn honour_retry_after(&self, key: StepKey, header: Option<String>, cause: &mut Cause) -> Option<Timestamp> {
+        let asked_for = retry::retry_after(&header?, self.now()).filter(|at| *at > self.now())?;
+        let cap = self.call_settings(key).max_retry_after;
+        let latest = cap.after(self.now());
+        if asked_for > latest {
+            // It comes first, since the end of a long message is cut off.
+            cause.message =
+                format!("retry.maxRetryAfter cuts a Retry-After of {asked_for:.0} to {cap}; {}", cause.message);
+        }
+        Some(asked_for.min(latest))
+    }
+
     /// An attempt failed in a way that may pass. The step backs off before the next one, is blocked, or fails.
     pub fn record_failure(&mut self, key: StepKey, failure: RetryableFailure) -> Result<(), Cause> {
         let settings = self.call_settings(key);
-        let retry_after = retry_after(&failure, self.now());
-        let cause = failure.cause;
+        let mut cause = failure.cause;
+        let retry_after = self.honour_retry_after(key, failure.retry_after, &mut cause);
         self.edit(key).attempt_failed(failure.code);
         let reason = match settings.retry {
+            // The policy was deleted during the call. What it would have said is known only once it is back.
+            None if !self.family(key).is_polled()
+                && let Some(name) = self.missing_policy(key) =>
+            {
+                cause = Cause::policy_missing(name);
+                cause.reason
+            }
             None if !self.family(key).is_polled() => return Err(cause),
             None if cause.reason == Reason::TimedOut => Reason::CallFailed,
             None => cause.reason,
@@ -105,6 +137,26 @@ impl Graph<'_> {
         let reason = if settings.is_circuit_open { Reason::CircuitOpen } else { reason };
         self.edit(key).block(Cause::new(reason, cause.message), retry_after);
         Ok(())
+    }
+
+    /// Takes up the failure of an attempt that ended while the step's policy was missing, now that it is back. The
+    /// step fails if that policy allows it no further attempt.
+    pub fn recheck_failure(&mut self, key: StepKey) -> Result<(), Cause> {
+        let step = &self[key];
+        let has_waited = step.reason == Some(Reason::PolicyMissing) && self.missing_policy(key).is_none();
+        let is_new_attempt = matches!(self.attempt(key), Attempt::Scheduled { .. }) && !self.family(key).is_polled();
+        let Some(code) = step.last_error.as_deref().and_then(ErrorCode::parse).filter(|_| has_waited && is_new_attempt)
+        else {
+            return Ok(());
+        };
+        let cause = Cause::new(code.reason(), format!("it failed with {code}"));
+        match self.call_settings(key).retry {
+            None => Err(cause),
+            Some(retry) if step.attempts >= retry.attempts() && retry.exhausted != Some(Exhausted::Block) => {
+                self.exhaust(key, &retry, &cause).map(drop)
+            }
+            Some(_) => Ok(()),
+        }
     }
 
     /// Schedules the next attempt. Returns false if none is left, or the deadline has no time for one.
@@ -157,9 +209,4 @@ impl Graph<'_> {
         }
         Ok(())
     }
-}
-
-/// Until when the endpoint wants no call, if that time is still to come.
-fn retry_after(failure: &RetryableFailure, now: Timestamp) -> Option<Timestamp> {
-    retry::retry_after(failure.retry_after.as_ref()?, now).filter(|at| *at > now)
 }

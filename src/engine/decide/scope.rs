@@ -3,22 +3,28 @@
 use kube::ResourceExt;
 use serde_json::{Map, Value, json};
 
-use super::graph::Graph;
+use super::{graph::Graph, memo::ItemList};
 use crate::{
     api::{StepKey, marks},
-    engine::{Cause, callback::CallbackError, expr::Scope, plan::StepReads},
+    engine::{
+        Cause,
+        callback::CallbackError,
+        expr::{Scope, SharedValue},
+        plan::StepReads,
+    },
 };
 
 impl Graph<'_> {
     /// The scope of `when` and `forEach.items`, which are evaluated as the step starts.
     pub fn start_scope(&self, step: usize) -> Scope {
-        self.scope_for(&self.plan().steps[step].start_reads)
+        let reads = &self.plan().steps[step].start_reads;
+        self.scope_for(reads, self.convert_steps(reads))
     }
 
     /// The scope of the other expressions of a step or an item.
     pub fn scope(&self, key: StepKey) -> Result<Scope, Cause> {
         let reads = &self.plan().steps[key.step].work_reads;
-        let mut scope = self.scope_for(reads);
+        let mut scope = self.scope_for(reads, self.steps_variable(key.step, || self.convert_steps(reads)));
         if let Some(index) = key.item {
             scope.bind("index", &index.into());
             if reads.item {
@@ -28,16 +34,28 @@ impl Graph<'_> {
         Ok(scope)
     }
 
-    fn scope_for(&self, reads: &StepReads) -> Scope {
-        let mut scope = Scope::new();
-        let meta = &self.execution().metadata;
-        if reads.params {
-            scope.bind("params", &Value::Object(self.execution().params()));
-        }
+    /// The items of a step. All that they follow from has ended, so they are the same at each reconcile.
+    pub fn item_list(&self, step: usize) -> ItemList {
+        let items = self.plan().steps[step].items.as_ref();
+        self.observed()
+            .memo
+            .items(step, || items.map_or(Ok(Vec::new()), |items| Ok(self.start_scope(step).list(items)?)))
+    }
+
+    fn convert_steps(&self, reads: &StepReads) -> SharedValue {
         let steps = reads.steps.iter().map(|step| &self.steps()[*step]);
         let steps: Map<_, _> =
             steps.map(|step| (step.name.clone(), json!({"phase": step.phase, "output": step.output}))).collect();
-        scope.bind("steps", &Value::Object(steps));
+        SharedValue::from_json(&Value::Object(steps))
+    }
+
+    fn scope_for(&self, reads: &StepReads, steps: SharedValue) -> Scope {
+        let mut scope = Scope::new();
+        let meta = &self.execution().metadata;
+        if reads.params {
+            scope.share("params", self.observed().memo.params(|| Value::Object(self.execution().params())));
+        }
+        scope.share("steps", steps);
 
         let scheduled_at = self.execution().annotations().get(marks::SCHEDULED_AT);
         let execution = json!({

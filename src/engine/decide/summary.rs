@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{attempt::StepEditor, graph::Graph};
+use super::{attempt::StepEditor, graph::Graph, halt::SPEC_REFUSED};
 use crate::{
     api::{Execution, ExecutionStatus, GaveUp, Health, Phase, Reason, StepPhase, StepStatus},
     engine::Cause,
@@ -61,6 +61,7 @@ fn under_way<'s>(graph: &'s Graph) -> Summary<'s> {
 fn ending<'s>(graph: &'s Graph) -> Summary<'s> {
     let (phase, about, cause) = match (graph.outcome(), graph.first_fatal_failure(0..graph.plan().finally)) {
         (Some(Phase::Failed), Some(step)) => (Phase::Failed, Some(step), named_cause(step)),
+        _ if let Some(cause) = graph.refusal() => (Phase::Failed, None, Some(cause)),
         (Some(Phase::Failed), None) => {
             (Phase::Failed, None, Some(Cause::new(Reason::DeadlineExceeded, "the Execution's deadline passed")))
         }
@@ -78,7 +79,7 @@ fn ending<'s>(graph: &'s Graph) -> Summary<'s> {
 /// most room when its spec is too large.
 pub fn refuse(execution: &Execution, status: &mut ExecutionStatus, cause: Cause, now: Timestamp) {
     for step in status.steps.iter_mut().filter(|step| !step.phase.is_final()) {
-        let refused = Cause::new(Reason::ExecutionFailed, "the spec was refused");
+        let refused = Cause::new(Reason::ExecutionFailed, SPEC_REFUSED);
         StepEditor::new(step, now).end(StepPhase::Cancelled, Some(refused));
         step.for_each.iter_mut().for_each(|items| items.items.retain(|item| item.phase.is_final()));
     }

@@ -70,6 +70,7 @@ impl<'a> Graph<'a> {
                 TrackedState::Absent { has_leftovers: false, .. }
                     | TrackedState::Succeeded(_)
                     | TrackedState::Failed(_)
+                    | TrackedState::FailedForGood(_)
             );
             let is_overdue = kind.stop_timeout().after(stopped_at) <= self.now();
             return if has_stopped || is_overdue { self.record_stop(key, &object) } else { Ok(()) };
@@ -80,6 +81,7 @@ impl<'a> Graph<'a> {
         let verdict = match status.state {
             TrackedState::Absent { .. } if self.attempt(key) != Attempt::Tracking => return Ok(()),
             TrackedState::Absent { failure, .. } | TrackedState::Failed(failure) => Verdict::Retryable(failure),
+            TrackedState::FailedForGood(cause) => Verdict::Failed(cause),
             TrackedState::Succeeded(output) => Verdict::Done(output),
             under_way => {
                 if !self.stop_if_timed_out(key, kind, &object) {

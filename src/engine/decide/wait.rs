@@ -6,7 +6,7 @@ use super::{Observed, graph::Graph};
 use crate::{
     api::{Execution, Reason, StepKey, StepPhase},
     engine::{
-        Awaited, Cause, Plan, chain,
+        Awaited, Cause, Plan,
         steps::{Family, WaitInput, WaitState, WaitStep},
     },
 };
@@ -24,13 +24,13 @@ pub fn awaited(execution: &Execution, key: StepKey) -> Option<Awaited> {
     }
 }
 
-impl Graph<'_> {
-    pub fn check_wait(&mut self, key: StepKey, wait: &dyn WaitStep, has_new_spec: bool) -> Result<(), Cause> {
+impl<'a> Graph<'a> {
+    pub fn check_wait(&mut self, key: StepKey, wait: &'a dyn WaitStep, has_new_spec: bool) -> Result<(), Cause> {
         let has_just_started = self[key].phase == StepPhase::Pending;
         match self.wait_state(key, wait, has_just_started || has_new_spec)? {
             WaitState::Over { output, event_id } => {
                 if let Some(id) = event_id {
-                    self.edit(key).take_event(id);
+                    self.take_event(key, id);
                 }
                 return self.finish(key, &output);
             }
@@ -58,17 +58,13 @@ impl Graph<'_> {
         step.show(if has_known_end { StepPhase::Waiting } else { StepPhase::Blocked }, Some(cause));
     }
 
-    fn wait_state(&self, key: StepKey, wait: &dyn WaitStep, has_news: bool) -> Result<WaitState, Cause> {
-        let untaken_events = || {
-            let taken = StepKey::all(self.steps()).filter_map(|(_, step)| step.event_id.as_deref()).collect();
-            chain::untaken(&self.execution().spec.events, &taken)
-        };
+    fn wait_state(&self, key: StepKey, wait: &'a dyn WaitStep, has_news: bool) -> Result<WaitState, Cause> {
         wait.check(&WaitInput {
             now: self.now(),
             wake_at: self.attempt(key).wake_at(),
             has_news,
             scope: &|| self.scope(key),
-            untaken_events: &untaken_events,
+            untaken_events: &|| self.untaken_events(),
         })
     }
 }

@@ -1,5 +1,6 @@
 //! CEL expressions: checked when they are compiled, and metered while they run.
 
+mod equality;
 mod meter;
 mod rewrite;
 mod template;
@@ -12,11 +13,15 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use cel::{Context, Env, ExecutionError, IdedExpr, extensions};
+use cel::{Context, Env, ExecutionError, IdedExpr, common::value::CowVal, context::VariableResolver, extensions};
 use serde_json::Value;
 
 use self::meter::WorkMeter;
-pub use self::template::{JsonTemplate, Template};
+pub use self::{
+    equality::{Equality, EqualityKey},
+    template::{JsonTemplate, Template},
+    value::{MASK, Redact, SharedValue},
+};
 use super::{Cause, InvalidSpec};
 use crate::api::{Reason, text};
 
@@ -81,7 +86,7 @@ impl Expr {
         if source.trim_start().starts_with("${{") {
             return Err(InvalidSpec::new(path, "this field is bare CEL; leave out the ${{ }}"));
         }
-        let mut ast = ENV.parser().max_recursion_depth(MAX_NESTING).parse(source).map_err(|errors| {
+        let ast = ENV.parser().max_recursion_depth(MAX_NESTING).parse(source).map_err(|errors| {
             if errors.errors.iter().any(|error| error.msg.contains("Recursion limit")) {
                 return InvalidSpec::new(
                     path,
@@ -92,6 +97,10 @@ impl Expr {
                 errors.errors.first().map(|error| format!(" at {}:{}: {}", error.pos.0, error.pos.1, error.msg));
             InvalidSpec::new(path, format!("the expression does not parse{}", first.unwrap_or_default()))
         })?;
+        Self::from_ast(ast, path)
+    }
+
+    fn from_ast(mut ast: IdedExpr, path: &str) -> Result<Self, InvalidSpec> {
         let reads = rewrite::instrument(&mut ast).map_err(|error| InvalidSpec::new(path, error.to_string()))?;
         Ok(Self { path: path.to_owned(), ast, reads })
     }
@@ -109,18 +118,35 @@ impl Expr {
 /// Variables for expressions, and one allowance of work that all those evaluated in it share.
 pub struct Scope {
     context: Context<'static, 'static>,
+    variables: ScopeVariables,
     meter: Arc<WorkMeter>,
+}
+
+/// The variables of a [`Scope`], which expressions borrow instead of copying.
+#[derive(Default)]
+struct ScopeVariables(Vec<(&'static str, SharedValue)>);
+
+impl VariableResolver for ScopeVariables {
+    fn resolve<'b>(&'b self, variable: &str) -> Option<CowVal<'b, 'b>> {
+        self.0.iter().find(|(name, _)| *name == variable).map(|(_, value)| CowVal::Borrowed(value.0.as_ref()))
+    }
 }
 
 impl Scope {
     pub fn new() -> Self {
         let mut context = Context::with_env(ENV.clone());
         let meter = WorkMeter::install(&mut context);
-        Self { context, meter }
+        Self { context, variables: ScopeVariables::default(), meter }
     }
 
-    pub fn bind(&mut self, name: &str, value: &Value) {
-        self.context.add_variable_as_val(name, value::from_json(value));
+    pub fn bind(&mut self, name: &'static str, value: &Value) {
+        self.share(name, SharedValue::from_json(value));
+    }
+
+    /// Like [`Self::bind`], for a value that has been converted already.
+    pub fn share(&mut self, name: &'static str, value: SharedValue) {
+        self.variables.0.retain(|(other, _)| *other != name);
+        self.variables.0.push((name, value));
     }
 
     /// Makes a function from a string to a string known.
@@ -152,7 +178,10 @@ impl Scope {
     }
 
     fn run(&self, expr: &Expr) -> Result<cel::Value, EvalError> {
-        let result = self.context.resolve(&expr.ast);
+        let root: &Context = &self.context;
+        let mut context = root.new_inner_scope();
+        context.set_variable_resolver(&self.variables);
+        let result = context.resolve(&expr.ast);
         // `||`, `all` and `exists` swallow errors, so the result alone does not tell.
         if self.meter.is_exhausted() {
             let problem = "the expression takes too much work or memory; have it handle less data";

@@ -8,7 +8,7 @@ use crate::{
     engine::{
         Cause, InvalidSpec,
         chain::Gap,
-        expr::{Expr, Template},
+        expr::{Equality, Expr, Template},
     },
 };
 
@@ -17,12 +17,16 @@ use crate::{
 pub struct EventWait {
     type_: Option<Template>,
     match_: Option<Expr>,
+    /// `match` once more, if it has a form that is quick to search by.
+    equality: Option<Equality>,
 }
 
 impl EventWait {
     pub fn compile(step: &EventStep, path: &str) -> Result<Self, InvalidSpec> {
         let type_ = step.type_.as_deref().map(|type_| Template::compile(type_, &format!("{path}.type"))).transpose()?;
-        Ok(Self { type_, match_: Expr::compile_optional(step.match_.as_deref(), path, "match")? })
+        let match_ = Expr::compile_optional(step.match_.as_deref(), path, "match")?;
+        let equality = step.match_.as_deref().and_then(|source| Equality::find(source, "event"));
+        Ok(Self { type_, match_, equality })
     }
 }
 
@@ -34,22 +38,27 @@ impl StepKind for EventWait {
 }
 
 impl WaitStep for EventWait {
-    fn check(&self, input: &WaitInput) -> Result<WaitState, Cause> {
+    fn check<'a>(&'a self, input: &WaitInput<'_, 'a>) -> Result<WaitState, Cause> {
         if !input.has_news {
             return Ok(WaitState::Unchanged);
         }
         let mut scope = (input.scope)()?;
         let type_ = self.type_.as_ref().map(|type_| type_.text(&scope)).transpose()?;
         let mut match_error = String::new();
-        for (event, gap) in (input.untaken_events)() {
-            if type_.as_ref().is_some_and(|type_| *type_ != event.type_) {
+        let wanted =
+            self.equality.as_ref().and_then(|equality| Some((equality, scope.equality_key(&equality.wanted)?)));
+        for offered in (input.untaken_events)().iter() {
+            let event = offered.event;
+            if type_.as_ref().is_some_and(|type_| *type_ != event.type_)
+                || wanted.as_ref().is_some_and(|(equality, key)| offered.differs(equality, key, &mut scope))
+            {
                 continue;
             }
             let matches = self.match_.as_ref().map_or(Ok(true), |match_| {
-                scope.bind("event", &json!(event));
+                scope.share("event", offered.value());
                 scope.holds(match_)
             });
-            match (matches, gap) {
+            match (matches, offered.gap()) {
                 (Ok(true), None) => {
                     return Ok(WaitState::Over { output: json!(event), event_id: Some(event.id.clone()) });
                 }

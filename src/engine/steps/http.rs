@@ -1,5 +1,6 @@
 //! The `http` step. This file builds its request, in such a way that every value stays data.
 
+mod body;
 mod response;
 
 use bytes::Bytes;
@@ -9,7 +10,10 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 use url::Url;
 
-pub use self::response::HttpResponse;
+pub use self::{
+    body::{ResponseBody, redact_json},
+    response::HttpResponse,
+};
 use super::{Answer, AttemptId, CallStep, Effect, StepKind};
 use crate::{
     api::{HttpStep, Method, Reason, SecretHeader, text},
@@ -49,6 +53,12 @@ pub struct HttpRequest {
 }
 
 impl HttpRequest {
+    /// The size of the URL, the headers and the body together.
+    pub fn bytes(&self) -> usize {
+        let headers: usize = self.headers.values().map(HeaderValue::len).sum();
+        self.url.as_str().len() + headers + self.body.as_ref().map_or(0, Bytes::len)
+    }
+
     /// The call as messages name it: without the user, the password and the query, where tokens live.
     pub fn describe(&self) -> String {
         let place = format!("{}{}", self.url.origin().ascii_serialization(), self.url.path());
@@ -134,17 +144,16 @@ impl HttpCall {
                 .map_err(|_| invalid("the value holds a line break or another control character"))?;
             headers.try_insert(name, value).map_err(|_| invalid("there are too many headers"))?;
         }
-        let bytes = url.as_str().len()
-            + headers.values().map(HeaderValue::len).sum::<usize>()
-            + body.as_ref().map_or(0, String::len);
-        if bytes > sizes::REQUEST_BYTES {
+        let secret_headers = self.secret_headers.clone();
+        let request =
+            HttpRequest { method: self.method.clone(), url, headers, secret_headers, body: body.map(Bytes::from) };
+        if request.bytes() > sizes::REQUEST_BYTES {
             return Err(self.invalid(
                 "body",
                 "with the URL and the headers it takes more than 1 MiB; pass large data by reference",
             ));
         }
-        let secret_headers = self.secret_headers.clone();
-        Ok(HttpRequest { method: self.method.clone(), url, headers, secret_headers, body: body.map(Bytes::from) })
+        Ok(request)
     }
 
     fn escape(&self, before: &str, value: String) -> Result<String, Cause> {

@@ -34,7 +34,7 @@ use self::{
     job::{JobObservation, JobTemplate},
     sleep::Sleep,
 };
-use super::{InvalidSpec, expr::Expr};
+use super::{InvalidSpec, expr::Expr, sizes};
 use crate::api::{Execution, Step, StepBody, StepKey};
 
 /// What every kind of step supplies, whatever its family.
@@ -120,7 +120,24 @@ impl Family {
     }
 }
 
+impl Effect {
+    /// About how much memory it takes until its call has ended.
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Http(request) => request.bytes(),
+            Self::Job(manifest) => sizes::parsed_bytes(manifest.to_string().as_bytes()),
+        }
+    }
+}
+
 impl Answer {
+    /// About how much memory the engine needs while it reads this answer.
+    pub fn parsed_bytes(&self) -> usize {
+        match self {
+            Self::Http(response) => response.body.parsed_bytes(),
+        }
+    }
+
     /// Whether the answer shows that the dependency works, even if it refused this call.
     pub fn is_healthy(&self) -> bool {
         match self {

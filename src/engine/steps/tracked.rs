@@ -51,6 +51,8 @@ pub enum TrackedState {
     /// It has ended with this output.
     Succeeded(Value),
     Failed(RetryableFailure),
+    /// It has failed, and says that another attempt would too.
+    FailedForGood(Cause),
     /// It does not exist. If it once did, the attempt ends with `failure`. `has_leftovers` is true while something
     /// that it started is still running.
     Absent {

@@ -4,15 +4,12 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::StepKind;
-use crate::{
-    api::Event,
-    engine::{Cause, Scope, chain::Gap},
-};
+use crate::engine::{Cause, Scope, chain::UntakenEvents};
 
 /// A step that waits for a time to come, or for something to appear in the Execution's own spec.
 pub trait WaitStep: StepKind {
     /// Says whether the wait is over. An error fails the step.
-    fn check(&self, input: &WaitInput) -> Result<WaitState, Cause>;
+    fn check<'a>(&'a self, input: &WaitInput<'_, 'a>) -> Result<WaitState, Cause>;
 
     /// Whether a `timeout` makes sense for this kind.
     fn can_time_out(&self) -> bool {
@@ -21,14 +18,14 @@ pub trait WaitStep: StepKind {
 }
 
 /// What a [`WaitStep`] may look at. The functions are called only if they are needed, since they are not free.
-pub struct WaitInput<'a> {
+pub struct WaitInput<'i, 'a> {
     pub now: Timestamp,
     /// The time that the step's last check returned in [`WaitState::Until`].
     pub wake_at: Option<Timestamp>,
     /// Whether the step has just started, or the spec has changed since its last check.
     pub has_news: bool,
-    pub scope: &'a dyn Fn() -> Result<Scope, Cause>,
-    pub untaken_events: &'a dyn Fn() -> Vec<(&'a Event, Option<Gap<'a>>)>,
+    pub scope: &'i dyn Fn() -> Result<Scope, Cause>,
+    pub untaken_events: &'i dyn Fn() -> &'i UntakenEvents<'a>,
 }
 
 /// How a wait stands.

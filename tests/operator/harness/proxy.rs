@@ -15,6 +15,8 @@ struct State {
     requests: Vec<String>,
     fault: Option<Fault>,
     cut: CancellationToken,
+    /// How many more status writes are passed on, and then answered with an error.
+    answers_to_lose: usize,
 }
 
 pub struct Proxy {
@@ -31,6 +33,7 @@ impl Proxy {
         let shared = state.clone();
         let handler = move |request: Request| async move {
             let line = format!("{} {}", request.method(), request.uri());
+            let is_status_write = !line.starts_with("GET") && line.contains("/status");
             let (fault, cut) = {
                 let mut state = shared.lock();
                 state.requests.push(line.clone());
@@ -46,6 +49,10 @@ impl Proxy {
             let forwarded =
                 client.request(parts.method, format!("{upstream}{}", parts.uri)).headers(parts.headers).body(body);
             let Ok(answer) = forwarded.send().await else { return super::reply(502, "no answer".into()) };
+            if is_status_write && answer.status().is_success() && shared.lock().answers_to_lose > 0 {
+                shared.lock().answers_to_lose -= 1;
+                return super::reply(504, "the answer was lost".into());
+            }
             let (status, headers) = (answer.status(), answer.headers().clone());
             let chunks = stream::try_unfold(answer, async |mut answer| {
                 answer.chunk().await.map(|chunk| chunk.map(|chunk| (chunk, answer)))
@@ -69,6 +76,10 @@ impl Proxy {
         F: Future<Output = Option<Response>> + Send + 'static,
     {
         self.state.lock().fault = Some(Arc::new(move |line| fault(line).boxed()));
+    }
+
+    pub fn lose_answers_to_status_writes(&self, count: usize) {
+        self.state.lock().answers_to_lose = count;
     }
 
     pub fn heal(&self) {

@@ -54,8 +54,9 @@ impl JobApi {
         let code = if let kube::Error::Api(status) = &error { status.code } else { 0 };
         let message = client::describe(&error);
         match code {
-            400 | 413 | 422 => Outcome::PermanentError(Cause::new(Reason::InvalidJob, message)),
             403 => Outcome::NotSent(Cause::new(Reason::Forbidden, message)),
+            _ if is_from_admission_control(&message) => Outcome::NotSent(Cause::new(Reason::Forbidden, message)),
+            400 | 413 | 422 => Outcome::PermanentError(Cause::new(Reason::InvalidJob, message)),
             409 if self.job(name).await.is_ok_and(|job| job.is_some()) => Outcome::Created,
             _ => Outcome::NotSent(Cause::new(Reason::CallFailed, format!("cannot create Job {name}: {message}"))),
         }
@@ -86,4 +87,12 @@ impl JobApi {
             other => other.map(drop),
         }
     }
+}
+
+/// Whether a webhook or an admission policy has refused a request, or a webhook could not be reached. Either may pick
+/// any status code, so only the API server's wording tells this apart from a Job that is invalid.
+fn is_from_admission_control(message: &str) -> bool {
+    message.starts_with("admission webhook ")
+        || message.starts_with("Internal error occurred: failed calling webhook ")
+        || message.contains(" is forbidden: ValidatingAdmissionPolicy ")
 }

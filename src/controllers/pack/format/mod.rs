@@ -13,7 +13,7 @@ use std::ops::Range;
 
 use serde_json::{Map, Value};
 
-pub use self::budget::{FooterBudget, Reserved};
+pub use self::budget::FooterBudget;
 use crate::{
     api::{Format, text},
     connect::s3::ObjectHead,

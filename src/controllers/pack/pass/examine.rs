@@ -13,8 +13,9 @@ use crate::{
     controllers::pack::{
         PackError,
         catalog::{CatalogRow, RowState, RowSummary},
-        format::{self, FooterReader, PackIndex, PackRejection, Reserved},
+        format::{self, FooterReader, PackIndex, PackRejection},
     },
+    limits::Reservation,
 };
 
 /// Most footers fit, which makes one GET enough.
@@ -28,7 +29,7 @@ const MAX_UNANSWERED: usize = 64;
 /// A row to write, and the share of the footer budget that its entries take up until then.
 pub(super) struct RowChange {
     pub row: CatalogRow,
-    pub reserved: Option<Reserved>,
+    pub reserved: Option<Reservation>,
 }
 
 /// Why a footer gave no index: it is not valid, or it could not be read.
@@ -125,7 +126,7 @@ impl IndexingContext<'_> {
         &self,
         reader: &'static dyn FooterReader,
         head: &ObjectHead,
-    ) -> Result<(PackIndex, Reserved), FooterError> {
+    ) -> Result<(PackIndex, Reservation), FooterError> {
         let read = async |range: Range<u64>| match range.is_empty() {
             true => Ok(Bytes::new()),
             false => self.store.read(head, range).await.map_err(FooterError::Unreadable),

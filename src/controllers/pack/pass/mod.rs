@@ -40,7 +40,7 @@ pub struct IndexingContext<'a> {
     pub spec: &'a PackReconcileSpec,
     pub store: BucketClient,
     pub catalog: Box<dyn CatalogClient>,
-    pub footers: &'a FooterBudget,
+    pub footers: FooterBudget<'a>,
     pub progress: &'a PassProgress,
 }
 

@@ -13,15 +13,13 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use crate::{
-    api::{
-        self, Execution, ExecutionTemplateSpec, PackReason, PackReconcile, Phase, Trigger, TriggerStatus, marks, text,
-    },
+    api::{self, Execution, PackReason, PackReconcile, Phase, Trigger, TriggerStatus, marks, text},
     controllers::pack::{
         Indexer, PackError,
         catalog::{CatalogClient, PendingPack, StartedRun, TriggerFilter},
     },
     engine::{InvalidSpec, Plan},
-    runs::{PackVersion, RunIndex, RunStarter, RunSummary, UnrecordedStart},
+    runs::{PackVersion, RunIndex, RunStarter, RunSummary, TemplateCopy, UnrecordedStart},
 };
 
 const MAX_ACTIVE: u32 = 20;
@@ -43,7 +41,7 @@ pub struct TriggerWorker {
     label: String,
     catalog: Option<Box<dyn CatalogClient>>,
     /// The template as it was last compiled, and what was wrong with it.
-    checked: Option<(Arc<ExecutionTemplateSpec>, Option<InvalidSpec>)>,
+    checked: Option<(Arc<TemplateCopy>, Option<InvalidSpec>)>,
     /// The newest of the pending packs, when they were read, and whether rows may have come since.
     queue: VecDeque<PendingPack>,
     read_at: Instant,
@@ -171,7 +169,10 @@ impl TriggerWorker {
             return Some(PackError::new(PackReason::TemplateMissing, message));
         };
         self.checked.take_if(|(checked, _)| !Arc::ptr_eq(checked, &template));
-        let compile = || Plan::compile((&template.steps, &template.finally)).err();
+        let compile = || {
+            let spec = template.decode();
+            Plan::compile((&spec.steps, &spec.finally)).err()
+        };
         let check = || (template.clone(), tokio::task::block_in_place(compile));
         let invalid = self.checked.get_or_insert_with(check).1.as_ref()?;
         Some(PackError::new(PackReason::TemplateInvalid, format!("ExecutionTemplate {name:?}: {invalid}")))

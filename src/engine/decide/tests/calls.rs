@@ -77,11 +77,11 @@ fn a_queued_call_waits_without_an_attempt_or_a_poll() {
 #[test]
 fn an_output_past_a_limit_fails_with_advice() {
     let deep = (0..70).fold(json!(1), |inner, _| json!([inner]));
-    for body in
-        [json!("x".repeat(33_000)), json!("<".repeat(6_000)), deep, json!({"$serde_json::private::RawValue": 5})]
-    {
+    let bodies = [json!("x".repeat(33_000)), json!("<".repeat(6_000)), json!("x".repeat(1 << 20)), deep];
+    let reserved_key = answer_with_headers(200, json!({"$serde_json::private::RawValue": 5}), json!(""));
+    for outcome in bodies.map(|body| answer(200, body)).into_iter().chain([reserved_key]) {
         let mut run = call("");
-        run.answer(&answer(200, body));
+        run.answer(&outcome);
         assert_eq!((run.status().reason, &run.step("a").output), (Some(Reason::OutputTooLarge), &None));
         assert!(run.status().standing.message.contains("http.output"));
     }

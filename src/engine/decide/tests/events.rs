@@ -77,3 +77,19 @@ fn a_blocked_step_reads_the_chain_again_only_when_the_spec_has_changed() {
     run.edit(|_| {});
     assert_eq!(run.phase(), Phase::Succeeded);
 }
+
+#[test]
+fn a_match_that_is_one_equality_takes_the_same_events_as_any_other_condition() {
+    let events = [json!(3), json!("2"), json!(null), json!(2.5), json!(2), json!([1]), json!(1)];
+    let events = events.iter().enumerate().map(|(id, n)| json!({"id": id.to_string(), "type": "t", "data": {"n": n}}));
+    let events: Vec<_> = events.chain([json!({"id": "stray", "type": "t"})]).collect();
+    let statuses = ["event.data.n == item", "item == event.data.n", "[event.data.n == item][0]"].map(|condition| {
+        let step =
+            json!({"name": "a", "forEach": {"items": "[1, 2, '2', 2.5, [1], 4]"}, "event": {"match": condition}});
+        Simulation::start(&json!({"steps": [step], "events": events}).to_string()).status().clone()
+    });
+    let taken: Vec<_> = statuses[0].taken_events().collect();
+    assert_eq!(taken, ["6", "4", "1", "3", "5"]);
+    assert!(statuses[0].standing.message.contains("on event \"stray\""));
+    assert_eq!([&statuses[0], &statuses[1]], [&statuses[2]; 2]);
+}

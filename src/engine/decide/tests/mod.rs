@@ -10,15 +10,17 @@ mod jobs;
 mod observations;
 mod policies;
 mod properties;
+mod retry_after;
 mod specs;
 mod timers;
+mod trouble;
 
 use serde_json::json;
 
 use crate::{
     api::{Phase, Reason, Stage, StepPhase},
-    engine::{Admission, Answer, Cause, ErrorCode, JobObservation, Outcome, StepEvent, steps::job::JobState},
-    simulate::{Simulation, answer, observation},
+    engine::{Admission, Cause, ErrorCode, JobObservation, Outcome, StepEvent, steps::job::JobState},
+    simulate::{Simulation, answer, answer_with_headers, observation},
 };
 
 const UNTIL: &str = "{name: poll, http: {url: 'http://host', until: response.body.done}}";

@@ -9,9 +9,7 @@ fn call(more: &str) -> Simulation {
 }
 
 fn busy(retry_after: &str) -> Outcome {
-    let Outcome::Answered(Answer::Http(mut response)) = answer(429, json!("")) else { unreachable!() };
-    response.value["headers"]["retry-after"] = retry_after.into();
-    Outcome::Answered(Answer::Http(response))
+    answer_with_headers(429, json!({"retry-after": retry_after}), json!(""))
 }
 
 fn next_attempt_in(run: &Simulation) -> i128 {

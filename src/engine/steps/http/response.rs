@@ -1,14 +1,15 @@
 //! What a response means for its `http` step.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::HttpCall;
+use super::{HttpCall, body::ResponseBody};
 use crate::{
-    api::{Reason, text},
+    api::Reason,
     engine::{
         Cause, ErrorCode,
         expr::{EvalError, Expr, Scope},
         outcome::{RetryableFailure, Verdict},
+        sizes::OutputError,
     },
 };
 
@@ -18,20 +19,37 @@ pub struct HttpResponse {
     /// The call, as messages name it.
     pub to: String,
     pub status: u16,
-    /// `{status, headers, body}`, with the values of Secrets taken out.
-    pub value: Value,
+    /// An object of strings, with the values of Secrets taken out.
+    pub headers: Value,
+    pub body: ResponseBody,
 }
 
 impl HttpResponse {
     pub fn is_healthy(&self) -> bool {
         ErrorCode::of_status(self.status).is_none()
     }
+
+    /// What expressions read as `response`, but for its body.
+    fn head(&self) -> Value {
+        json!({"status": self.status, "headers": self.headers})
+    }
+
+    fn retry_after(&self) -> Option<String> {
+        self.headers["retry-after"].as_str().map(str::to_owned)
+    }
+
+    /// The whole response, which is the step's output unless `http.output` selects a part.
+    fn whole(&self) -> Result<Value, OutputError> {
+        let mut whole = self.head();
+        whole["body"] = self.body.storable()?;
+        Ok(whole)
+    }
 }
 
 impl HttpCall {
     pub(super) fn judge_response(&self, response: &HttpResponse, mut scope: Scope) -> Result<Verdict, EvalError> {
         if self.success_if.is_some() || self.until.is_some() || self.output.is_some() {
-            scope.bind("response", &response.value);
+            scope.share("response", response.body.beside(response.head()));
         }
         let answered = format!("{} answered {}", response.to, response.status);
         let failure = match &self.success_if {
@@ -39,23 +57,26 @@ impl HttpCall {
             None => (!(200..300).contains(&response.status)).then(String::new),
         };
         if let Some(why) = failure {
-            return Ok(self.call_failed(response, format!("{answered}{why}{}", body_excerpt(response))));
+            return Ok(self.call_failed(response, format!("{answered}{why}{}", response.body.excerpt())));
         }
         if let Some(until) = &self.until
             && let Some(why) = unmet(&scope, until, "until")?
         {
-            let message = format!("{answered}, and {why}{}", body_excerpt(response));
-            return Ok(Verdict::Blocked(Cause::new(Reason::UntilFalse, message)));
+            let cause = Cause::new(Reason::UntilFalse, format!("{answered}, and {why}{}", response.body.excerpt()));
+            return Ok(Verdict::Blocked { cause, retry_after: response.retry_after() });
         }
-        Ok(Verdict::Done(self.output.as_ref().map_or_else(|| Ok(response.value.clone()), |output| scope.json(output))?))
+        Ok(match &self.output {
+            Some(output) => Verdict::Done(scope.json(output)?),
+            None => response.whole().map_or_else(Verdict::OutputRefused, Verdict::Done),
+        })
     }
 
     fn call_failed(&self, response: &HttpResponse, message: String) -> Verdict {
         let cause = Cause::new(Reason::CallFailed, message);
-        let retry_after = response.value["headers"]["retry-after"].as_str().map(str::to_owned);
+        let retry_after = response.retry_after();
         match ErrorCode::of_status(response.status) {
             Some(code) => Verdict::Retryable(RetryableFailure { cause, code, retry_after }),
-            None if self.until.is_some() => Verdict::Blocked(cause),
+            None if self.until.is_some() => Verdict::Blocked { cause, retry_after },
             None => Verdict::Failed(cause),
         }
     }
@@ -68,13 +89,5 @@ fn unmet(scope: &Scope, condition: &Expr, field: &str) -> Result<Option<String>,
         Ok(holds) => Ok((!holds).then(|| format!("{field} is false"))),
         Err(error) if error.exhausted => Err(error),
         Err(error) => Ok(Some(format!("{field} cannot be evaluated ({error})"))),
-    }
-}
-
-fn body_excerpt(response: &HttpResponse) -> String {
-    match &response.value["body"] {
-        Value::String(body) if body.is_empty() => String::new(),
-        Value::String(body) => format!(": {}", text::excerpt(body.trim(), 160)),
-        json => format!(": {}", text::excerpt(&json.to_string(), 160)),
     }
 }

@@ -77,6 +77,9 @@ impl TrackedStep for JobTemplate {
             }
             JobState::Succeeded(output) => TrackedState::Succeeded(output.clone()),
             JobState::Failed(why) => TrackedState::Failed(failure(format!("Job {name} failed: {why}"))),
+            JobState::FailedForGood(why) => {
+                TrackedState::FailedForGood(failure(format!("Job {name} failed: {why}")).cause)
+            }
             JobState::Absent { has_pods } => TrackedState::Absent {
                 failure: failure(format!("Job {name} was deleted before it ended")),
                 has_leftovers: *has_pods,

@@ -34,6 +34,8 @@ pub struct JobFacts {
     is_suspended: bool,
     /// With Kubernetes' words if it failed, unless they only count its failed pods.
     end: Option<Result<(), Option<String>>>,
+    /// Whether its `podFailurePolicy` has failed it.
+    is_failed_by_policy: bool,
     /// Since when it has only waited for its pods to stop, before it fails.
     doomed_at: Option<Timestamp>,
 }
@@ -86,6 +88,8 @@ pub enum JobState {
     Stuck(Cause),
     Succeeded(Value),
     Failed(String),
+    /// A `FailJob` rule of its `podFailurePolicy` has matched, which is how a Job says that retrying is pointless.
+    FailedForGood(String),
     Absent {
         has_pods: bool,
     },
@@ -107,6 +111,10 @@ impl JobFacts {
             created_at: job.creation_timestamp().map(|time| time.0).unwrap_or_default(),
             is_suspended: job.spec.as_ref().is_some_and(|spec| spec.suspend == Some(true)),
             end: holding("Complete").map(|_| Ok(())).or(failed),
+            is_failed_by_policy: ["Failed", "FailureTarget"]
+                .into_iter()
+                .filter_map(holding)
+                .any(|it| it.reason.as_deref() == Some("PodFailurePolicy")),
             doomed_at: holding("FailureTarget").and_then(|it| Some(it.last_transition_time.as_ref()?.0)),
         }
     }
@@ -238,6 +246,11 @@ impl JobObservation {
             Some(JobFacts { is_suspended: true, .. }) => JobState::Queued,
             Some(job) => observation.under_way(job, &newest_first, failure, now),
         };
+        if let JobState::Failed(why) = &observation.state
+            && job.is_some_and(|job| job.is_failed_by_policy)
+        {
+            observation.state = JobState::FailedForGood(why.clone());
+        }
         observation
     }
 

@@ -1,0 +1,145 @@
+//! Reads a response's body within the memory budget, and within the time that its call has left.
+
+use std::{pin::pin, time::Duration};
+
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use hyper::body::{Body, Incoming};
+use tokio::time::{Instant, timeout_at};
+
+use crate::{
+    connect::LeaseGuard,
+    engine::sizes::{KIB, RESPONSE_BYTES},
+    limits::{MemoryBudget, Reservation},
+};
+
+/// A body up to this size takes less than its connection's buffer does, and never waits for memory.
+const UNCOUNTED_BYTES: usize = 16 * KIB;
+const SMALL_DOWNLOAD_BYTES: usize = 256 * KIB;
+/// No server gives up on a client sooner than this.
+const NOTICEABLE_WAIT: Duration = Duration::from_secs(1);
+
+/// When a call times out. Time that the call loses through the operator is added to it: waiting for memory, and waiting
+/// for the Lease to be renewed.
+pub struct CallDeadline {
+    at: Instant,
+    lease_guard: LeaseGuard,
+    /// How much of the time without a Lease has been made up for, or was before the call.
+    lapse_counted: Duration,
+    waited_for_memory: Duration,
+}
+
+/// Why a body was not read to its end.
+pub enum DownloadError {
+    TimedOut,
+    TooLarge,
+    Transport(hyper::Error),
+    /// The connection failed after the endpoint had been kept waiting for the operator's memory.
+    KeptWaiting,
+}
+
+/// A body, which holds its share of the memory budget for as long as any copy of it exists.
+#[derive(Default)]
+struct Download {
+    bytes: Vec<u8>,
+    reservation: Option<Reservation>,
+}
+
+impl AsRef<[u8]> for Download {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl CallDeadline {
+    pub fn after(timeout: Duration, lease_guard: LeaseGuard) -> Self {
+        let lapse_counted = lease_guard.time_lapsed();
+        Self { at: Instant::now() + timeout, lease_guard, lapse_counted, waited_for_memory: Duration::ZERO }
+    }
+
+    /// Returns `None` if the deadline passes first.
+    pub async fn limit<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
+        let mut work = pin!(work);
+        loop {
+            if let Ok(result) = timeout_at(self.at, &mut work).await {
+                return Some(result);
+            }
+            let lapsed = self.lease_guard.time_lapsed();
+            if lapsed <= self.lapse_counted {
+                return None;
+            }
+            self.at += (lapsed - self.lapse_counted).max(NOTICEABLE_WAIT);
+            self.lapse_counted = lapsed;
+        }
+    }
+
+    async fn wait_for_memory(&mut self, reserve: impl Future<Output = Reservation>) -> Reservation {
+        let start = Instant::now();
+        let reservation = reserve.await;
+        self.at += start.elapsed();
+        self.waited_for_memory += start.elapsed();
+        reservation
+    }
+
+    /// Whose fault it is that the connection has failed.
+    fn blame(&self, error: hyper::Error) -> DownloadError {
+        if self.waited_for_memory > NOTICEABLE_WAIT {
+            DownloadError::KeptWaiting
+        } else {
+            DownloadError::Transport(error)
+        }
+    }
+}
+
+/// Memory is reserved only once the body is arriving, so an endpoint that is slow to begin holds none. If the length is
+/// unknown it is reserved in two steps, so that a small body does not hold enough for the largest.
+pub async fn download(
+    mut body: Incoming,
+    memory: &MemoryBudget,
+    namespace: &str,
+    deadline: &mut CallDeadline,
+) -> Result<Bytes, DownloadError> {
+    let announced = body.size_hint().exact().map(|length| length.min(RESPONSE_BYTES as u64) as usize);
+    let mut download = Download::default();
+    let mut allowed = UNCOUNTED_BYTES;
+    while let Some(frame) = deadline.limit(body.frame()).await.ok_or(DownloadError::TimedOut)? {
+        let Ok(data) = frame.map_err(|error| deadline.blame(error))?.into_data() else { continue };
+        let needed = download.bytes.len() + data.len();
+        if needed > RESPONSE_BYTES {
+            return Err(DownloadError::TooLarge);
+        }
+        if needed > allowed {
+            let is_small = announced.unwrap_or(needed) <= SMALL_DOWNLOAD_BYTES;
+            let pool = if is_small { &memory.small_downloads } else { &memory.large_downloads };
+            allowed = announced.unwrap_or(if is_small { SMALL_DOWNLOAD_BYTES } else { RESPONSE_BYTES }).max(needed);
+            download.reservation = Some(deadline.wait_for_memory(pool.reserve(namespace, allowed)).await);
+            download.bytes.reserve_exact(allowed - download.bytes.len());
+        }
+        download.bytes.extend_from_slice(&data);
+    }
+    download.bytes.shrink_to_fit();
+    download.reservation.iter_mut().for_each(|reservation| reservation.shrink_to(download.bytes.len()));
+    Ok(Bytes::from_owner(download))
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::sleep;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn time_without_the_lease_does_not_count_against_a_timeout() {
+        let seconds = Duration::from_secs;
+        let start = Instant::now();
+        let lease_guard = LeaseGuard::default();
+        lease_guard.allow_until(start + seconds(4));
+        let mut deadline = CallDeadline::after(seconds(10), lease_guard.clone());
+        let renew = async {
+            sleep(seconds(34)).await;
+            lease_guard.allow_until(start + seconds(1000));
+        };
+        let (answer, ()) = tokio::join!(deadline.limit(std::future::pending::<()>()), renew);
+        assert_eq!((answer, start.elapsed().as_secs()), (None, 40));
+    }
+}

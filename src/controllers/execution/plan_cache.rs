@@ -1,0 +1,54 @@
+//! Keeps an Execution's compiled plan from one reconcile to the next, while that is worth its memory.
+
+use std::sync::Arc;
+
+use crate::{
+    api::Execution,
+    engine::{
+        InvalidSpec, Memo, Plan,
+        sizes::{self, KIB},
+    },
+    limits::{MemoryPool, Reservation},
+};
+
+/// A compiled expression takes about this many times the size of its source.
+const EXPANSION: usize = 40;
+/// A plan up to this size is not counted against the memory budget.
+const UNCOUNTED_BYTES: usize = 64 * KIB;
+
+/// The plan of one Execution, and what the engine has worked out from its params. Neither steps nor params can be edited,
+/// so this never goes out of date.
+#[derive(Default)]
+pub struct PlanCache {
+    plan: Option<Result<Plan, InvalidSpec>>,
+    plan_bytes: usize,
+    memo: Option<Arc<Memo>>,
+    reservation: Option<Reservation>,
+}
+
+impl PlanCache {
+    pub fn plan(&mut self, execution: &Execution) -> Result<&Plan, &InvalidSpec> {
+        let compile = || {
+            let sections = if execution.has_ended() { (&[][..], &[][..]) } else { execution.sections() };
+            self.plan_bytes = EXPANSION * sizes::stored_bytes(&sections);
+            Plan::compile(sections)
+        };
+        self.plan.get_or_insert_with(compile).as_ref()
+    }
+
+    pub fn memo(&mut self) -> Arc<Memo> {
+        self.memo.get_or_insert_default().clone()
+    }
+
+    /// Keeps all this for the next reconcile if there is room. Otherwise that one works it out again.
+    pub fn keep_if_room(&mut self, cache_memory: &MemoryPool, namespace: &str) {
+        let bytes = self.plan_bytes + self.memo.as_deref().map_or(0, Memo::bytes);
+        self.reservation = None;
+        if bytes > UNCOUNTED_BYTES {
+            match cache_memory.try_reserve(namespace, bytes) {
+                Some(reservation) => self.reservation = Some(reservation),
+                None => *self = Self::default(),
+            }
+        }
+    }
+}
