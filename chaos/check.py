@@ -231,9 +231,10 @@ def silent_watches_are_noticed(record: Record) -> Breaches:
 
 
 def no_replica_ends_without_a_cause(record: Record) -> Breaches:
-    """Losing the Lease is no cause: the replica stops acting, and campaigns again."""
+    """A replica that cannot renew its Lease stops acting and keeps trying. It ends only if another has taken over."""
+    causes = ("cannot read the CRD", "another replica has taken the Lease")
     for code, words in record.exits:
-        if code not in (0, -signal.SIGKILL) and "cannot read the CRD" not in words:
+        if code not in (0, -signal.SIGKILL) and not any(cause in words for cause in causes):
             yield f"one ended with {code}: {words}"
 
 

@@ -29,7 +29,7 @@ use crate::{
     connect::LeaseGuard,
     engine::Callbacks,
     limits::MemoryBudget,
-    runtime::{Cluster, LeaseError, PollQueue, Shutdown, client},
+    runtime::{Cluster, PollQueue, Shutdown, client},
     server,
     telemetry::Metrics,
 };
@@ -56,8 +56,8 @@ pub enum OperatorError {
     Start(#[from] io::Error),
     #[error("cannot send traces; check the OTEL_* variables: {0}")]
     Traces(#[from] crate::telemetry::traces::TraceSetupError),
-    #[error("no longer the leader: {0}")]
-    Deposed(LeaseError),
+    #[error("another replica has taken the Lease {0}")]
+    Deposed(String),
     #[error("a controller stopped unexpectedly")]
     ControllerStopped,
 }
@@ -97,7 +97,7 @@ pub async fn run(mut config: OperatorConfig) -> Result<(), OperatorError> {
         // Returning ends the process, and with it all that it knew as the leader.
         tokio::select! {
             acted = act(&mut controllers, &probes, &shutdown, stop) => acted?,
-            lost = deposed => return Err(OperatorError::Deposed(lost)),
+            () = deposed => return Err(OperatorError::Deposed(config.leader_elect_lease.clone())),
         }
         is_leader.set(0);
         cluster.lease_guard.lift();
