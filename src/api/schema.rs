@@ -34,7 +34,7 @@ pub fn finish(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
     for root in crd.spec.versions.iter_mut().filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut())
     {
         simplify(root);
-        // An object that was never driven gets a status that no tool reads as healthy.
+        // An object that was never reconciled gets a status that no tool reads as healthy.
         let status = root.properties.as_mut().and_then(|fields| fields.get_mut("status"));
         if let Some(status) = status {
             status.default = Some(JSON(json!({"observedGeneration": super::common_status::unobserved()})));

@@ -93,7 +93,8 @@ pub async fn run(args: RunArgs, outer: ClusterFlags) -> Result<ExitCode, CliErro
 
 fn from_template(name: &str) -> Value {
     let mut execution = Execution::from_template("", name);
-    (execution.metadata.name, execution.metadata.generate_name) = (None, Some(name_prefix(name)));
+    execution.metadata.name = None;
+    execution.metadata.generate_name = Some(name_prefix(name));
     json!(execution)
 }
 

@@ -137,7 +137,8 @@ where
 pub fn fenced(client: Client, lease_guard: LeaseGuard) -> Client {
     let namespace = client.default_namespace().to_owned();
     let send = move |request| {
-        let (client, lease_guard) = (client.clone(), lease_guard.clone());
+        let client = client.clone();
+        let lease_guard = lease_guard.clone();
         async move {
             lease_guard.check()?;
             let response = client.send(request).await?;

@@ -112,7 +112,7 @@ impl<'a, K: Kind> Reconciliation<'a, K> {
             default_backoff,
             bookkeeping,
             turn,
-            _timer: Box::new(metrics.time_drive()),
+            _timer: Box::new(metrics.time_reconcile()),
         };
         reconciliation.read_clock();
         reconciliation
@@ -179,7 +179,7 @@ impl<'a, K: Kind> Reconciliation<'a, K> {
     }
 
     fn report(&self, stage: Stage, gave_up: Option<GaveUp>) {
-        self.metrics.drove(stage);
+        self.metrics.count_reconcile(stage);
         if let Some((phase, reason)) = self.object.phase_and_reason() {
             self.span.set("redrive.phase", phase);
             self.span.set("redrive.reason", reason);
@@ -199,14 +199,14 @@ impl<'a, K: Kind> Reconciliation<'a, K> {
         match source {
             WriteError::Outdated => {}
             WriteError::TooLarge => {
-                self.metrics.drove(Stage::Error);
+                self.metrics.count_reconcile(Stage::Error);
                 self.publish(EventType::Warning, "SpecTooLarge", &source.to_string());
                 // The next reconcile finds the generation refused, and ends the object's work.
                 self.bookkeeping.refused_generation = self.object.meta().generation;
                 self.waker.wake_by_ref();
             }
             WriteError::Failed(_) => {
-                self.metrics.drove(Stage::Error);
+                self.metrics.count_reconcile(Stage::Error);
                 tracing::warn!(error = %source, ?wait, "trying again later");
                 self.bookkeeping.failed_writes = self.bookkeeping.failed_writes.saturating_add(1);
                 if self.bookkeeping.failed_writes == 3 {
@@ -221,7 +221,7 @@ impl<'a, K: Kind> Reconciliation<'a, K> {
 impl<K> Drop for Reconciliation<'_, K> {
     fn drop(&mut self) {
         if thread::panicking() {
-            self.metrics.drove(Stage::Error);
+            self.metrics.count_reconcile(Stage::Error);
         }
     }
 }

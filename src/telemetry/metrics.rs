@@ -45,9 +45,9 @@ const BOUNDS: [(Bound, &str); 2] = [(Bound::MaxNoops, "max_noops"), (Bound::MaxS
 pub struct Metrics {
     registry: Mutex<Registry>,
     give_ups: Family<StaticLabels<2>, Counter>,
-    drives: Family<StaticLabels<2>, Counter>,
+    reconciles: Family<StaticLabels<2>, Counter>,
     poll_lag: Histograms<1>,
-    drive_seconds: Histograms<1>,
+    reconcile_seconds: Histograms<1>,
     in_flight: Family<StaticLabels<1>, Gauge>,
     in_flight_oldest: Family<StaticLabels<1>, Gauge<f64, AtomicU64>>,
     objects: Arc<Mutex<Family<ObjectLabels, Gauge>>>,
@@ -76,9 +76,9 @@ impl Metrics {
             Histograms::new_with_constructor(|| Histogram::new([0.01, 0.1, 0.5, 1.0, 5.0, 15.0, 60.0, 300.0, 1800.0]));
         Self {
             give_ups: add(r, "redrive_reconcile_giveup", "Tombstones written, by the bound reached", Family::default()),
-            drives: add(r, "redrive_drive", "Drives, by what they amounted to", Family::default()),
+            reconciles: add(r, "redrive_drive", "Drives, by what they amounted to", Family::default()),
             poll_lag: add(r, "redrive_poll_lag_seconds", "How long after its time each poll began", lag),
-            drive_seconds: add(
+            reconcile_seconds: add(
                 r,
                 "redrive_drive_duration_seconds",
                 "How long drives took, with their write",
@@ -114,9 +114,10 @@ impl Metrics {
             kind,
             give_ups: BOUNDS
                 .map(|(bound, name)| (bound, self.give_ups.get_or_create_owned(&[label, ("reason", name)]))),
-            drives: STAGES.map(|(stage, name)| (stage, self.drives.get_or_create_owned(&[label, ("stage", name)]))),
+            reconciles: STAGES
+                .map(|(stage, name)| (stage, self.reconciles.get_or_create_owned(&[label, ("stage", name)]))),
             poll_lag: self.poll_lag.get_or_create_owned(&[label]),
-            drive_seconds: self.drive_seconds.get_or_create_owned(&[label]),
+            reconcile_seconds: self.reconcile_seconds.get_or_create_owned(&[label]),
             objects: self.objects.clone(),
             tracker,
         }
@@ -136,9 +137,9 @@ impl Metrics {
 pub struct KindMetrics {
     kind: &'static str,
     give_ups: [(Bound, Counter); BOUNDS.len()],
-    drives: [(Stage, Counter); STAGES.len()],
+    reconciles: [(Stage, Counter); STAGES.len()],
     poll_lag: Histogram,
-    drive_seconds: Histogram,
+    reconcile_seconds: Histogram,
     objects: Arc<Mutex<Family<ObjectLabels, Gauge>>>,
     tracker: Arc<InFlightTracker>,
 }
@@ -150,7 +151,7 @@ impl KindMetrics {
     }
 
     /// Measures until the result is dropped.
-    pub fn time_drive(&self) -> impl Drop {
+    pub fn time_reconcile(&self) -> impl Drop {
         /// Records the time since its creation when it is dropped.
         struct DurationTimer<'a>(&'a Histogram, Instant);
         impl Drop for DurationTimer<'_> {
@@ -158,11 +159,11 @@ impl KindMetrics {
                 self.0.observe(self.1.elapsed().as_secs_f64());
             }
         }
-        DurationTimer(&self.drive_seconds, Instant::now())
+        DurationTimer(&self.reconcile_seconds, Instant::now())
     }
 
-    pub fn drove(&self, stage: Stage) {
-        increment(&self.drives, stage);
+    pub fn count_reconcile(&self, stage: Stage) {
+        increment(&self.reconciles, stage);
     }
 
     pub fn gave_up(&self, bound: Bound) {

@@ -22,7 +22,7 @@ fn the_wait_doubles_and_runs_from_the_end_of_a_poll() {
 }
 
 #[test]
-fn an_early_drive_spends_moves_and_calls_nothing() {
+fn an_early_reconcile_spends_moves_and_calls_nothing() {
     let mut run = blocked("");
     let writes = run.writes;
     assert_eq!((run.wait(7), run.restart()), (Some(Stage::BackoffSkip), Some(Stage::BackoffSkip)));
@@ -216,7 +216,7 @@ fn a_poll_that_is_due_waits_for_its_turn_in_the_lane() {
 }
 
 #[test]
-fn a_drive_that_moves_nothing_is_not_told_as_progress() {
+fn a_reconcile_that_moves_nothing_is_not_told_as_progress() {
     let mut run = Simulation::start("steps: [{name: a, sleep: 1h}]");
     assert_eq!([run.wait(1), run.wait(3599)], [Some(Stage::Waiting), Some(Stage::Applied)]);
 }

@@ -46,7 +46,7 @@ fn spec() -> impl Strategy<Value = String> {
     })
 }
 
-/// Lets one thing happen, and checks what must hold across any drive.
+/// Lets one thing happen, and checks what must hold across any reconcile.
 fn apply(run: &mut Simulation, happening: &Happening) {
     let before = run.status().clone();
     let id = run.execution.spec.events.len();
@@ -119,7 +119,7 @@ proptest! {
 
     #[test]
     fn work_that_advances_within_each_budget_is_never_tombstoned(rounds in vec(vec(unhelpful(), 0..8), 1..12)) {
-        // Each round takes at most 7 drives and 273 seconds. All of them together take many budgets.
+        // Each round takes at most 7 reconciles and 273 seconds. All of them together take many budgets.
         let steps = (0..rounds.len()).map(|n| {
             json!({"name": format!("s{n}"), "needs": Vec::from_iter(n.checked_sub(1).map(|n| format!("s{n}"))), "event": {"type": "help"}})
         });

@@ -1,4 +1,4 @@
-//! When a drive asks to be woken. A timer that is missing stalls work, and one that is not in the future spins.
+//! When a reconcile asks to be woken. A timer that is missing stalls work, and one that is not in the future spins.
 
 use jiff::Timestamp;
 

@@ -197,7 +197,9 @@ fn wrong_type(path: &str, type_: &str) -> InvalidSpec {
 /// The word that a shell would run: the first after `-c` that is no option. An image's entrypoint may be a shell.
 fn script<'a>(words: impl Iterator<Item = &'a ManifestTemplate>, has_entrypoint: bool) -> Option<&'a ManifestTemplate> {
     const SHELLS: [&str; 9] = ["sh", "ash", "bash", "dash", "hush", "ksh", "mksh", "zsh", "fish"];
-    let (mut is_in_shell, mut has_c, mut is_argument) = (has_entrypoint, false, false);
+    let mut is_in_shell = has_entrypoint;
+    let mut has_c = false;
+    let mut is_argument = false;
     for word in words {
         match word.literal() {
             _ if std::mem::take(&mut is_argument) => {}
