@@ -14,7 +14,7 @@
 //!
 //! A module imports only from the modules below it in this list. `tests/architecture.rs` checks that.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 #![warn(missing_docs)]
 
 #[cfg(any(test, fuzzing))]

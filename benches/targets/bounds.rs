@@ -33,7 +33,11 @@ pub async fn measure() {
     restart_beside_ended_executions("strings", &json!("x".repeat(1000))).await;
     restart_beside_ended_executions("small objects", &json!({"a": 1})).await;
     sleeping_executions_with_large_plans(&service).await;
+}
 
+/// How the operator's CPU time grows with the number of items.
+pub async fn measure_growth() {
+    let service = Service::start().await;
     cpu_by_items("items over 200 KiB of params", |items| calls_over_params(&service, items, 1000)).await;
     cpu_by_items("items, each with 200 bytes of params", |items| calls_over_params(&service, items, items)).await;
     cpu_by_items("event items and events", event_items).await;
@@ -164,8 +168,11 @@ async fn cpu_by_items(name: &str, spec_for: impl Fn(usize) -> Value) {
         }
         (usage::cpu_ms(&operator) - before) / runs
     };
-    let pair = (cpu_a_run(spec_for(1000)).await, cpu_a_run(spec_for(100)).await);
-    Rounds(vec![pair]).print(&format!("the operator's CPU, 1,000 beside 100 {name}"), "ms", Target::AtMost(15.0));
+    let mut rounds = Rounds::default();
+    for _ in 0..3 {
+        rounds.0.push((cpu_a_run(spec_for(1000)).await, cpu_a_run(spec_for(100)).await));
+    }
+    rounds.print(&format!("the operator's CPU, 1,000 beside 100 {name}"), "ms", Target::AtMost(15.0));
 }
 
 /// A call for each of the first `items` rows of params, which a CEL expression picks out.

@@ -31,6 +31,7 @@ async fn main() {
         ("stuck", stuck::measure().boxed_local()),
         ("resting", resting::measure().boxed_local()),
         ("bounds", bounds::measure().boxed_local()),
+        ("growth", bounds::measure_growth().boxed_local()),
         ("rclone", packs::measure_beside_rclone().boxed_local()),
         ("bucket", packs::measure_bucket().boxed_local()),
         ("synthetic", packs::measure_synthetic().boxed_local()),

@@ -7,6 +7,7 @@ use crate::{
 };
 
 pub fn run(config: OperatorConfig) -> Result<(), OperatorError> {
+    operator::limit_arenas();
     logs::init(config.log_format);
     raise_descriptor_limit();
     let tracer = traces::init()?;

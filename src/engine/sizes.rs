@@ -52,14 +52,11 @@ impl io::Write for StoredBytes {
 /// half empty. For text that is not JSON the estimate is higher than it need be, which does no harm.
 pub fn parsed_bytes(json: &[u8]) -> usize {
     let mut bytes = 2 * json.len();
-    let mut is_in_string = false;
-    let mut is_escaped = false;
-    for byte in json {
+    let mut rest = json;
+    while let [byte, after @ ..] = rest {
+        rest = after;
         match byte {
-            _ if is_escaped => is_escaped = false,
-            b'\\' => is_escaped = is_in_string,
-            b'"' => is_in_string = !is_in_string,
-            _ if is_in_string => {}
+            b'"' => rest = after_string(rest),
             b'{' => bytes += 640,
             b'[' => bytes += 160,
             b',' | b':' => bytes += 80,
@@ -67,6 +64,17 @@ pub fn parsed_bytes(json: &[u8]) -> usize {
         }
     }
     bytes
+}
+
+/// What follows the JSON string that `rest` begins inside of.
+fn after_string(mut rest: &[u8]) -> &[u8] {
+    while let Some(at) = memchr::memchr2(b'"', b'\\', rest) {
+        if rest[at] == b'"' {
+            return &rest[at + 1..];
+        }
+        rest = rest.get(at + 2..).unwrap_or_default();
+    }
+    &[]
 }
 
 /// How many lists and objects deep `value` is.

@@ -1,5 +1,6 @@
 //! Wires the operator together, runs it, and stops it cleanly.
 
+mod allocator;
 mod callback_key;
 mod config;
 mod controllers;
@@ -23,7 +24,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-pub use self::config::OperatorConfig;
+pub use self::{allocator::limit_arenas, config::OperatorConfig};
 use self::{controllers::Controllers, probes::Probes};
 use crate::{
     connect::LeaseGuard,

@@ -143,7 +143,9 @@ fn has_real_event(object: &impl Kind) -> bool {
 }
 
 fn decode<K: Kind>(json: &str, meta: &ObjectMeta) -> Result<Arc<K>, Unopened> {
-    let error = match serde_path_to_error::deserialize::<_, K>(&mut serde_json::Deserializer::from_str(json)) {
+    // Keeping track of the path slows decoding down, so it is done only to explain a failure.
+    let with_path = |_| serde_path_to_error::deserialize::<_, K>(&mut serde_json::Deserializer::from_str(json));
+    let error = match serde_json::from_str::<K>(json).or_else(with_path) {
         Ok(mut object) => {
             // We read neither, and together they are most of an object.
             object.meta_mut().managed_fields = None;

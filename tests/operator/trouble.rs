@@ -26,6 +26,26 @@ async fn a_call_whose_status_write_got_no_answer_is_made_once_even_without_resen
 }
 
 #[tokio::test]
+async fn items_follow_from_the_output_that_was_stored_and_not_from_a_decision_that_lost_a_conflict() {
+    let world = World::new().await;
+    let endpoint = Endpoint::never_done().await;
+    let proxy = world.cluster.proxy().await;
+    let _operator = world.operator_behind(&proxy, &[]).await;
+    proxy.inject(|line| {
+        let conflict = json!({"kind": "Status", "status": "Failure", "reason": "Conflict", "code": 409});
+        line.contains("/status").then(|| reply(409, conflict))
+    });
+    let each = format!("forEach: {{items: steps.a.output.data}}, http: {{url: '{}/${{{{ item }}}}'}}", endpoint.url);
+    let steps = format!("[{{name: a, event: {{type: t}}}}, {{name: b, needs: [a], {each}}}]");
+    world.create("run", &format!("{{events: [{{id: e1, type: t, data: [old]}}], steps: {steps}}}")).await;
+    eventually_equals(true, async || proxy.status_writes() > 0).await;
+    world.try_patch("run", yaml("spec: {events: [{id: e2, type: t, data: [new]}]}")).await.unwrap();
+    proxy.heal();
+    world.reaches("run", Phase::Succeeded).await;
+    assert_eq!(Vec::from_iter(endpoint.all().into_iter().map(|call| call.path)), ["/new"]);
+}
+
+#[tokio::test]
 async fn a_leader_whose_api_server_pauses_past_its_lease_records_the_answers_that_it_holds() {
     let world = World::new().await;
     let answers = Gate::default();

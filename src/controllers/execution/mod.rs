@@ -149,6 +149,7 @@ impl ControllerState for ExecutionState {
 
 impl ExecutionState {
     fn write_failed(&mut self, error: &ReconcileError, decision: &Decision, decided_at: Timestamp) {
+        self.plan.forget_memo();
         // After a conflict the next try comes at once. Otherwise it may be minutes away, and other Executions must not
         // wait that long for this one's permits, or for it to be their breaker's probe.
         if !error.is_conflict() {

@@ -17,7 +17,7 @@ const EXPANSION: usize = 40;
 const UNCOUNTED_BYTES: usize = 64 * KIB;
 
 /// The plan of one Execution, and what the engine has worked out from its params. Neither steps nor params can be edited,
-/// so this never goes out of date.
+/// so this stays valid for as long as each decision is stored.
 #[derive(Default)]
 pub struct PlanCache {
     plan: Option<Result<Plan, InvalidSpec>>,
@@ -38,6 +38,12 @@ impl PlanCache {
 
     pub fn memo(&mut self) -> Arc<Memo> {
         self.memo.get_or_insert_default().clone()
+    }
+
+    /// The items of a step may follow from outputs that were in a decision which has not been stored, and the next
+    /// decision may give other outputs.
+    pub fn forget_memo(&mut self) {
+        self.memo = None;
     }
 
     /// Keeps all this for the next reconcile if there is room. Otherwise that one works it out again.

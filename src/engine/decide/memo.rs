@@ -11,7 +11,8 @@ use crate::engine::{Cause, expr::SharedValue, sizes};
 pub type ItemList = Result<Arc<[Value]>, Cause>;
 
 /// What earlier decisions about one Execution have worked out. It changes no result. Without it, a `forEach` would
-/// convert all params and evaluate all items each time that one of its calls ends.
+/// convert all params and evaluate all items each time that one of its calls ends. It must be dropped if a decision
+/// is not stored.
 #[derive(Default)]
 pub struct Memo {
     params: OnceLock<Measured<SharedValue>>,

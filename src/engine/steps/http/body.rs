@@ -151,9 +151,16 @@ mod tests {
 
     #[test]
     fn parsing_takes_no_more_memory_than_was_estimated() {
-        for item in
-            [r#"{"a":1}"#, r#"{"id":1,"name":"abc","ok":true}"#, "0", "[]", "[[0]]", r#""a""#, r#"{"":{"":{}}}"#]
-        {
+        for item in [
+            r#"{"a":1}"#,
+            r#"{"id":1,"name":"abc","ok":true}"#,
+            "0",
+            "[]",
+            "[[0]]",
+            r#""a""#,
+            r#"["\"\\",{"a":1}]"#,
+            r#"{"":{"":{}}}"#,
+        ] {
             let text = format!("[{}]", vec![item; 10_000].join(","));
             let body = ResponseBody::new(Bytes::from(text.clone()), None);
             let for_expressions = allocation_counter::measure(|| drop(body.beside(json!({})))).bytes_max;
