@@ -1040,7 +1040,7 @@ spec:
                       - ExecutionCancelled
                       type: string
                     retryAfter:
-                      description: Until when the endpoint has asked, by Retry-After, not to be polled.
+                      description: Until when the endpoint has asked, by Retry-After, not to be called.
                       format: date-time
                       type: string
                     startedAt:

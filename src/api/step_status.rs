@@ -44,7 +44,7 @@ pub struct StepStatus {
     /// or an HTTP status.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_error: Option<String>,
-    /// Until when the endpoint has asked, by Retry-After, not to be polled.
+    /// Until when the endpoint has asked, by Retry-After, not to be called.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retry_after: Option<Timestamp>,
     /// The call that is under way, or that was cut off and is yet to be sent again.

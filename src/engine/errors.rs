@@ -36,4 +36,10 @@ impl Cause {
     pub fn of_probe(self) -> Self {
         Self::new(Reason::CircuitOpen, format!("the breaker's probe failed: {}", self.message))
     }
+
+    /// Says that the endpoint has asked for a longer wait than the step allows.
+    pub(super) fn with_retry_after_cut_to(&self, cap: crate::api::Duration) -> Self {
+        // It comes first, since the end of a long message is cut off.
+        Self::new(self.reason, format!("retry.maxRetryAfter cuts a longer Retry-After to {cap}; {}", self.message))
+    }
 }

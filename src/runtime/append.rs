@@ -140,8 +140,12 @@ fn source_of<'a>(execution: &'a Execution, id: &str) -> Option<&'a str> {
     if let Some(stored) = execution.spec.events.iter().find(|stored| stored.id == id) {
         return stored.source.as_deref();
     }
-    let (_, step) = execution.status.as_ref()?.work().find(|(_, step)| step.event_id.as_deref() == Some(id))?;
-    step.output.as_ref().filter(|output| output["id"] == id)?["source"].as_str()
+    let status = execution.status.as_ref()?;
+    let (key, _) = status.work().find(|(_, step)| step.event_id.as_deref() == Some(id))?;
+    let of_step = status.steps[key.step].output.as_ref()?;
+    // The output of a `forEach` is the list of its items' outputs.
+    let event = key.item.map_or(of_step, |item| &of_step[item]);
+    event["source"].as_str().filter(|_| event["id"] == id)
 }
 
 /// Appends the event unless it is there already. If `uid` is given, only the Execution with that UID may receive it.

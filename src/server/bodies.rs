@@ -4,8 +4,6 @@
 //! separate slots, so that a few slow uploads hold up no ordinary event. Together they hold at most 48 MiB. Parsed JSON
 //! is many times larger than its text, so handlers do not keep a parsed body while they wait for anything.
 
-use std::time::Duration;
-
 use axum::{body::HttpBody, extract::Request};
 use bytes::Bytes;
 use http::StatusCode;
@@ -21,8 +19,6 @@ const SMALL_SLOTS: usize = 1024;
 const LARGE_SLOTS: usize = 32;
 /// One namespace may take a quarter of the slots of each size.
 const NAMESPACE_SHARES: usize = 4;
-/// How long a request waits for a slot before it is told to come again.
-const SLOT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The slots for request bodies, shared fairly between namespaces.
 pub struct BodyReader {
@@ -43,18 +39,21 @@ impl BodyReader {
         Self { small: queue(SMALL_SLOTS), large: queue(LARGE_SLOTS) }
     }
 
-    /// Reads a whole body. Call it after authentication, so that strangers cannot take slots.
+    /// Reads a whole body. Call it after authentication, so that strangers cannot take slots. The wait for
+    /// a slot counts towards the timeout of the whole request.
     pub async fn read(&self, namespace: &str, request: Request, max_bytes: usize) -> Result<RequestBody, ApiError> {
         let body = request.into_body();
-        let is_small = body.size_hint().upper().is_some_and(|declared| declared <= SMALL_BYTES);
-        let queue = if is_small { &self.small } else { &self.large };
-        let slot = tokio::time::timeout(SLOT_TIMEOUT, queue.acquire(namespace)).await.map_err(|_| {
-            ApiError::new(StatusCode::TOO_MANY_REQUESTS, "too many requests are under way; send it again shortly")
-        })?;
-        let bytes = axum::body::to_bytes(body, max_bytes).await.map_err(|_| {
+        let too_large = || {
             let message = format!("the body is larger than {} KiB, or was cut off", max_bytes >> 10);
             ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message)
-        })?;
+        };
+        if body.size_hint().lower() > max_bytes as u64 {
+            return Err(too_large());
+        }
+        let is_small = body.size_hint().upper().is_some_and(|declared| declared <= SMALL_BYTES);
+        let queue = if is_small { &self.small } else { &self.large };
+        let slot = queue.acquire(namespace).await;
+        let bytes = axum::body::to_bytes(body, max_bytes).await.map_err(|_| too_large())?;
         Ok(RequestBody { bytes, slot })
     }
 }
@@ -67,17 +66,19 @@ mod tests {
     async fn large_bodies_are_bounded_for_each_namespace_and_in_all_and_hold_up_no_small_one() {
         let reader = BodyReader::new();
         let read = async |namespace: &str, bytes| {
-            let read = reader.read(namespace, Request::new(vec![0; bytes].into()), 1 << 20).await;
-            read.map_err(|error| error.status.as_u16())
+            let read = reader.read(namespace, Request::new(vec![0; bytes].into()), 1 << 20);
+            let read = tokio::time::timeout(std::time::Duration::from_secs(5), read).await;
+            read.map_or(Err("it waits"), |read| read.map_err(|_| "it is refused"))
         };
         let mut held = Vec::new();
         for namespace in ["a", "b", "c", "d"] {
             for _ in 0..8 {
                 held.push(read(namespace, 1 << 20).await.unwrap());
             }
-            assert_eq!(read(namespace, 1 << 20).await.err(), Some(429));
+            assert_eq!(read(namespace, 1 << 20).await.err(), Some("it waits"));
         }
-        assert_eq!(read("e", 1 << 20).await.err(), Some(429));
+        assert_eq!(read("e", 1 << 20).await.err(), Some("it waits"));
+        assert_eq!(read("a", 2 << 20).await.err(), Some("it is refused"));
         assert!(read("a", 100).await.is_ok());
         held.pop();
         assert!(read("e", 1 << 20).await.is_ok());

@@ -13,7 +13,7 @@ use super::{
     graph,
     text::{clean, elapsed, painted},
 };
-use crate::api::{BackoffConfig, Budget, CommonStatus, Execution, GiveUp, PackReconcile, StepStatus};
+use crate::api::{BackoffConfig, Budget, CommonStatus, Execution, ExecutionStatus, GiveUp, PackReconcile, StepStatus};
 
 /// What `redrive why` says about one object. It displays as text, and serializes as `-o json`.
 #[derive(Serialize)]
@@ -49,6 +49,7 @@ pub fn explain_execution(execution: &Execution, commands: &CommandBuilder, now: 
         budget_facts(&status.standing, &execution.backoff_config(BackoffConfig::EXECUTION), assumes_defaults, now);
     let deadline = execution.deadline_at().filter(|_| status.outcome.is_none());
     facts.extend(deadline.map(|at| ("Deadline", format!("in {}", elapsed(now, at)))));
+    facts.extend(retry_after_fact(&status, now));
     Explanation {
         headline: graph::headline(execution, now),
         tree: graph::tree(execution, now).into_iter().map(|line| line.text).collect(),
@@ -100,6 +101,12 @@ pub fn explain_pack(pack: &PackReconcile, commands: &CommandBuilder, now: Timest
         facts,
         ..Explanation::new(WorkKind::PackReconcile, pack, status.standing)
     }
+}
+
+/// Says for how long endpoints have asked not to be called, since polls pass without a call until then.
+fn retry_after_fact(status: &ExecutionStatus, now: Timestamp) -> Option<(&'static str, String)> {
+    let until = status.work().filter_map(|(_, step)| step.retry_after).filter(|at| *at > now).max()?;
+    Some(("Held", format!("by Retry-After for another {}; redrive wake calls at once", elapsed(now, until))))
 }
 
 /// Describes the give-up budget. `assumes_defaults` says that the spec leaves a bound to the operator's flags, which
@@ -172,5 +179,21 @@ impl fmt::Display for Explanation {
         f.write_str(
             &Vec::from_iter(blocks.iter().filter(|block| !block.is_empty()).map(|block| block.join("\n"))).join("\n\n"),
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::simulate::{Simulation, answer_with_headers};
+
+    #[test]
+    fn a_retry_after_is_shown_until_it_ends() {
+        let mut run = Simulation::start("steps: [{name: a, retry: {}, http: {url: 'http://h'}}]");
+        run.answer(&answer_with_headers(429, json!({"retry-after": "600"}), json!("")));
+        assert!(retry_after_fact(run.status(), run.now).unwrap().1.starts_with("by Retry-After for another 10m;"));
+        assert_eq!(retry_after_fact(run.status(), Timestamp::from_second(600).unwrap()), None);
     }
 }

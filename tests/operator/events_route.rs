@@ -189,6 +189,19 @@ async fn two_sources_that_send_the_same_ids_lose_no_event_and_keep_their_own_cha
 }
 
 #[tokio::test]
+async fn an_event_that_an_item_took_is_told_from_another_sources_after_its_removal() {
+    let world = World::new().await;
+    let steps = "[{name: each, forEach: {items: '[0, 1]'}, event: {type: go}}, {name: end, event: {type: end}}]";
+    world.create("run", &format!("steps: {steps}")).await;
+    let route = Route { operator: world.operator(&[]).await, world };
+    assert_eq!(route.send_from("/a", "1", None).await.0, 201);
+    let is_taken = |output: &Value| output[0]["id"] == "1";
+    route.world.history.first("run", |status| status.steps[0].output.as_ref().is_some_and(is_taken)).await;
+    route.world.try_patch("run", json!([{"op": "remove", "path": "/spec/events/0"}])).await.unwrap();
+    assert_eq!([route.send_from("/a", "1", None).await.0, route.send_from("/b", "1", None).await.0], [200, 201]);
+}
+
+#[tokio::test]
 async fn an_event_stored_without_a_source_is_not_stored_again_with_one() {
     let route = Route::new().await;
     route.world.append("run", "{id: '1', type: noise}").await;

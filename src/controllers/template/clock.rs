@@ -126,7 +126,10 @@ fn parse_calendar(line: &str) -> Result<Recurrence, InvalidSpec> {
         // As in Vixie cron, a line without a wildcard or a step in its time runs once on the day that clocks change.
         .fixed_time_rule(FixedTimeRule::NoWildcard)
         .build();
-    let cron = parser.parse(&rewrite_for_croner(line)).map_err(|error| {
+    // In a CronJob, `?` stands for `*` in every field.
+    let line = line.replace('?', "*");
+    // The rewrite drops what stands beside a wildcard, so the line is first checked as it was written.
+    let cron = parser.parse(&line).and_then(|_| parser.parse(&rewrite_for_croner(&line))).map_err(|error| {
         let problem = format!("{}; write five fields, like \"0 3 * * *\"", error.to_string().trim_end_matches('.'));
         InvalidSpec::new(CRON_FIELD, problem)
     })?;
@@ -135,10 +138,8 @@ fn parse_calendar(line: &str) -> Result<Recurrence, InvalidSpec> {
 
 /// Rewrites five fields so that croner reads them as a CronJob would. Any other line is left for croner to judge.
 fn rewrite_for_croner(line: &str) -> String {
-    // In a CronJob, `?` stands for `*` in every field.
-    let line = line.replace('?', "*");
     let fields: Vec<_> = line.split_whitespace().collect();
-    let [minute, hour, day, month, weekday] = fields[..] else { return line };
+    let [minute, hour, day, month, weekday] = fields[..] else { return line.to_owned() };
     let weekday = Vec::from_iter(simplify_wildcard(weekday).split(',').map(end_on_saturday)).join(",");
     format!("{minute} {hour} {} {month} {weekday}", simplify_wildcard(day))
 }

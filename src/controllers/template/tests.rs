@@ -155,6 +155,8 @@ fn a_bad_line_or_zone_is_refused_with_its_field() {
         ("cron: '0 3 * *'", "spec.schedule.cron"),
         ("cron: '0 0 3 * * *'", "spec.schedule.cron"),
         ("cron: '61 * * * *'", "spec.schedule.cron"),
+        ("cron: '0 0 *,99 * 3'", "spec.schedule.cron"),
+        ("cron: '0 0 1 * *,foo'", "spec.schedule.cron"),
         ("cron: '@every 500ms'", "at least 1s"),
         ("cron: '@every'", "at least 1s"),
         ("cron: '@every soon'", "at least 1s"),

@@ -35,6 +35,8 @@ pub enum Attempt {
     /// The step's next call is due at this time, or its wait ends then. Until then it is backing off.
     Scheduled {
         at: Timestamp,
+        /// Whether it was the endpoint that asked for this time, by `Retry-After`.
+        is_retry_after: bool,
     },
     InFlight {
         sent_at: Timestamp,
@@ -64,7 +66,7 @@ impl Attempt {
                 Self::Owed { resend_at, interruptions, is_probe: probe }
             }
             _ if step.open_job().is_some_and(|job| job.created_at.or(job.stopped_at).is_some()) => Self::Tracking,
-            (None, Some(at)) => Self::Scheduled { at },
+            (None, Some(at)) => Self::Scheduled { at, is_retry_after: step.retry_after.is_some() },
             (None, None) => Self::Idle { retry_after: step.retry_after },
         }
     }
@@ -72,7 +74,7 @@ impl Attempt {
     /// When the step's next call is due, or its wait ends.
     pub fn wake_at(self) -> Option<Timestamp> {
         match self {
-            Self::Scheduled { at } => Some(at),
+            Self::Scheduled { at, .. } => Some(at),
             Self::Owed { resend_at, .. } => resend_at,
             Self::NotStarted | Self::Idle { .. } | Self::InFlight { .. } | Self::Tracking | Self::Finished => None,
         }
@@ -92,7 +94,11 @@ impl Attempt {
 
     fn store(self, step: &mut StepStatus) {
         step.wake_at = self.wake_at();
-        step.retry_after = if let Self::Idle { retry_after } = self { retry_after } else { None };
+        step.retry_after = match self {
+            Self::Idle { retry_after } => retry_after,
+            Self::Scheduled { at, is_retry_after } => is_retry_after.then_some(at),
+            _ => None,
+        };
         step.call = match self {
             Self::InFlight { sent_at, interruptions, is_probe } => {
                 Some(Call { sent_at: Some(sent_at), interruptions, probe: is_probe })
@@ -143,7 +149,7 @@ impl<'a> StepEditor<'a> {
     pub fn schedule(&mut self, at: Option<Timestamp>) {
         let next = match self.attempt() {
             Attempt::Idle { .. } | Attempt::Scheduled { .. } => {
-                at.map_or(Attempt::Idle { retry_after: None }, |at| Attempt::Scheduled { at })
+                at.map_or(Attempt::Idle { retry_after: None }, |at| Attempt::Scheduled { at, is_retry_after: false })
             }
             Attempt::Owed { interruptions, is_probe, .. } => Attempt::Owed { resend_at: at, interruptions, is_probe },
             Attempt::NotStarted | Attempt::InFlight { .. } | Attempt::Tracking | Attempt::Finished => return,
@@ -151,11 +157,20 @@ impl<'a> StepEditor<'a> {
         next.store(self.step);
     }
 
+    /// Notes that the endpoint has asked not to be called before `at`. A call that is scheduled moves to that time.
+    pub fn hold_until(&mut self, at: Timestamp) {
+        match self.attempt() {
+            Attempt::Idle { .. } => Attempt::Idle { retry_after: Some(at) }.store(self.step),
+            Attempt::Scheduled { .. } => Attempt::Scheduled { at, is_retry_after: true }.store(self.step),
+            _ => {}
+        }
+    }
+
     /// Blocks the step until the next poll, or until `retry_after` if that is later.
     pub fn block(&mut self, cause: Cause, retry_after: Option<Timestamp>) {
         self.schedule(None);
-        if let Attempt::Idle { .. } = self.attempt() {
-            Attempt::Idle { retry_after }.store(self.step);
+        if let Some(at) = retry_after {
+            self.hold_until(at);
         }
         self.show(StepPhase::Blocked, Some(cause));
     }

@@ -2,7 +2,10 @@
 
 use jiff::Timestamp;
 
-use super::{attempt::Attempt, graph::Graph};
+use super::{
+    attempt::{self, Attempt},
+    graph::Graph,
+};
 use crate::{
     api::{Reason, StepKey, StepPhase, StepStatus},
     engine::retry,
@@ -50,20 +53,41 @@ impl<'a> Graph<'a> {
     pub fn left_out_until(&self) -> Option<Timestamp> {
         let stored = StepKey::all(self.execution().stored_steps()).filter(|(_, was)| was.parks_at().is_none());
         let still_blocked = stored.filter(|(key, _)| key.find(self.steps()).is_some_and(is_blocked));
-        // An earlier release stored `retryAfter` without a cap.
         let capped = |key, at: Timestamp| at.min(self.call_settings(key).max_retry_after.after(self.now()));
         still_blocked.filter_map(|(key, was)| Some(capped(key, was.retry_after?))).filter(|at| *at > self.now()).max()
+    }
+
+    /// The steps that are keeping to a `Retry-After`, each with the time at which that ends.
+    fn held_by_retry_after(&self) -> Vec<(StepKey, Timestamp)> {
+        // An earlier release did not store `retryAfter` between attempts. Nothing else outlasts the longest backoff.
+        let beyond_backoff = |key, step: &StepStatus| {
+            let at = step.wake_at.filter(|_| step.reason == Some(Reason::Retrying))?;
+            (at > retry::longest_delay(&self.call_settings(key).retry?).after(self.now())).then_some(at)
+        };
+        let held = |(key, step): (_, &StepStatus)| Some((key, step.retry_after.or_else(|| beyond_backoff(key, step))?));
+        StepKey::all(self.steps()).filter_map(held).collect()
+    }
+
+    /// Applies `retry.maxRetryAfter` to waits that were stored under a higher one, or by a release that had none.
+    pub fn cap_stored_retry_after(&mut self) {
+        for (key, until) in self.held_by_retry_after() {
+            let cap = self.call_settings(key).max_retry_after;
+            let latest = cap.after(self.now());
+            if until > latest && self.missing_policy(key).is_none() {
+                let (phase, cause) = (self[key].phase, attempt::cause_of(&self[key]));
+                let mut step = self.edit(key);
+                step.hold_until(latest);
+                step.show(phase, cause.map(|cause| cause.with_retry_after_cut_to(cap)));
+            }
+        }
     }
 
     /// Makes the call of each step due that is keeping to a `Retry-After`. Someone has asked for that. A step that is
     /// merely backing off is left alone, so that a wake does not use up its attempts.
     pub fn cut_retry_after_short(&mut self) {
         let now = self.now();
-        for key in self.keys(|step| step.retry_after.is_some() || step.reason == Some(Reason::Retrying)) {
-            let longest_backoff = self.call_settings(key).retry.map(|retry| retry::longest_delay(&retry).after(now));
-            if self[key].retry_after.is_some() || self.attempt(key).wake_at() > longest_backoff {
-                self.edit(key).schedule(Some(now));
-            }
+        for (key, _) in self.held_by_retry_after() {
+            self.edit(key).schedule(Some(now));
         }
     }
 

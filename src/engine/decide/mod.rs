@@ -147,6 +147,7 @@ impl<'a> Decider<'a> {
         if execution.is_suspended() {
             return;
         }
+        self.graph.cap_stored_retry_after();
         self.graph.try_parked_steps();
         let common = &mut self.status.standing;
         if let Some(sent_at) = self.graph.cut_off_at().filter(|_| !common.is_tombstoned()) {

@@ -106,9 +106,7 @@ impl Graph<'_> {
         let cap = self.call_settings(key).max_retry_after;
         let latest = cap.after(self.now());
         if asked_for > latest {
-            // It comes first, since the end of a long message is cut off.
-            cause.message =
-                format!("retry.maxRetryAfter cuts a Retry-After of {asked_for:.0} to {cap}; {}", cause.message);
+            *cause = cause.with_retry_after_cut_to(cap);
         }
         Some(asked_for.min(latest))
     }
@@ -116,7 +114,8 @@ impl Graph<'_> {
     /// An attempt failed in a way that may pass. The step backs off before the next one, is blocked, or fails.
     pub fn record_failure(&mut self, key: StepKey, failure: RetryableFailure) -> Result<(), Cause> {
         let settings = self.call_settings(key);
-        let mut cause = failure.cause;
+        // A step that fails does not wait, so its cause says nothing of `Retry-After`.
+        let mut cause = failure.cause.clone();
         let retry_after = self.honour_retry_after(key, failure.retry_after, &mut cause);
         self.edit(key).attempt_failed(failure.code);
         let reason = match settings.retry {
@@ -127,11 +126,11 @@ impl Graph<'_> {
                 cause = Cause::policy_missing(name);
                 cause.reason
             }
-            None if !self.family(key).is_polled() => return Err(cause),
+            None if !self.family(key).is_polled() => return Err(failure.cause),
             None if cause.reason == Reason::TimedOut => Reason::CallFailed,
             None => cause.reason,
             Some(retry) if self.back_off(key, &retry, &cause, retry_after) => return Ok(()),
-            Some(retry) => self.exhaust(key, &retry, &cause)?,
+            Some(retry) => self.exhaust(key, &retry, &failure.cause)?,
         };
         // If the breaker has opened meanwhile, this step too is one that its closing must wake.
         let reason = if settings.is_circuit_open { Reason::CircuitOpen } else { reason };
@@ -171,6 +170,9 @@ impl Graph<'_> {
         let message = format!("attempt {} of {limit} is due at {due:.0}, because {}", attempts + 1, cause.message);
         let mut step = self.edit(key);
         step.schedule(Some(due));
+        if due > by_backoff {
+            step.hold_until(due);
+        }
         step.show(StepPhase::Waiting, Some(Cause::new(Reason::Retrying, message)));
         true
     }

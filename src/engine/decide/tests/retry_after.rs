@@ -48,7 +48,7 @@ fn a_retry_after_in_the_far_future_is_capped_and_the_message_says_so() {
             run.answer(&asking_for(503, header));
             assert_eq!(run.timer, Some(seconds));
             assert!(
-                run.step("a").message.contains("retry.maxRetryAfter cuts a Retry-After of 2"),
+                run.step("a").message.contains("retry.maxRetryAfter cuts a longer Retry-After"),
                 "{:?}",
                 run.step("a")
             );
@@ -60,8 +60,37 @@ fn a_retry_after_in_the_far_future_is_capped_and_the_message_says_so() {
 }
 
 #[test]
+fn a_step_that_fails_says_nothing_of_the_cap() {
+    for retry in ["", "retry: {attempts: 1},"] {
+        let mut run = Simulation::start(&format!("steps: [{{name: a, {retry} http: {{url: 'http://h'}}}}]"));
+        run.answer(&asking_for(503, 2 * DAY));
+        assert_eq!((run.phase(), run.step("a").message.contains("maxRetryAfter")), (Phase::Failed, false));
+    }
+}
+
+#[test]
+fn a_stored_wait_is_cut_once_to_a_cap_that_is_lower_now() {
+    for is_from_earlier_release in [false, true] {
+        let mut run = Simulation::start("steps: [{name: a, policy: p, http: {url: 'http://h'}}]");
+        run.policy.retry = serde_saphyr::from_str("{attempts: 2}").ok();
+        run.answer(&asking_for(503, DAY));
+        if is_from_earlier_release {
+            run.execution.status.as_mut().unwrap().steps[0].retry_after = None;
+        }
+        run.policy.retry = serde_saphyr::from_str("{attempts: 2, maxRetryAfter: 1m}").ok();
+        for seconds in [10, 20] {
+            run.wait(seconds);
+            assert_eq!((run.timer, run.step("a").message.matches("maxRetryAfter").count()), (Some(70), 1));
+        }
+        run.wait(40);
+        assert_eq!(run.sent.len(), 2);
+    }
+}
+
+#[test]
 fn a_wake_tries_at_once_whatever_retry_after_says() {
-    for step in [UNTIL, "{name: a, retry: {}, http: {url: 'http://host'}}"] {
+    let patient = "{name: a, retry: {maxDelay: 2h}, http: {url: 'http://host'}}";
+    for step in [UNTIL, patient, "{name: a, retry: {}, http: {url: 'http://host'}}"] {
         let mut run = Simulation::start(&format!("steps: [{step}]"));
         run.answer(&asking_for(429, 3600));
         run.append("{id: e, type: noise}").reconcile();
