@@ -4,8 +4,12 @@
 //! separate slots, so that a few slow uploads hold up no ordinary event. Together they hold at most 48 MiB. Parsed JSON
 //! is many times larger than its text, so handlers do not keep a parsed body while they wait for anything.
 
-use axum::{body::HttpBody, extract::Request};
+use axum::{
+    body::{Body, HttpBody},
+    extract::Request,
+};
 use bytes::Bytes;
+use futures::StreamExt;
 use http::StatusCode;
 
 use super::ApiError;
@@ -48,6 +52,7 @@ impl BodyReader {
             ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message)
         };
         if body.size_hint().lower() > max_bytes as u64 {
+            discard(body, max_bytes).await;
             return Err(too_large());
         }
         let is_small = body.size_hint().upper().is_some_and(|declared| declared <= SMALL_BYTES);
@@ -55,6 +60,18 @@ impl BodyReader {
         let slot = queue.acquire(namespace).await;
         let bytes = axum::body::to_bytes(body, max_bytes).await.map_err(|_| too_large())?;
         Ok(RequestBody { bytes, slot })
+    }
+}
+
+/// Reads past `max_bytes` of a body and keeps none of it, so it needs no slot. A client that is hung up on while it is
+/// still sending sees a reset instead of the answer.
+async fn discard(body: Body, max_bytes: usize) {
+    let mut chunks = body.into_data_stream();
+    let mut bytes = 0;
+    while bytes <= max_bytes
+        && let Some(Ok(chunk)) = chunks.next().await
+    {
+        bytes += chunk.len();
     }
 }
 

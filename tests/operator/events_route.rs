@@ -196,7 +196,7 @@ async fn an_event_that_an_item_took_is_told_from_another_sources_after_its_remov
     let route = Route { operator: world.operator(&[]).await, world };
     assert_eq!(route.send_from("/a", "1", None).await.0, 201);
     let is_taken = |output: &Value| output[0]["id"] == "1";
-    route.world.history.first("run", |status| status.steps[0].output.as_ref().is_some_and(is_taken)).await;
+    route.world.history.first("run", |status| status.steps.iter().flat_map(|step| &step.output).any(is_taken)).await;
     route.world.try_patch("run", json!([{"op": "remove", "path": "/spec/events/0"}])).await.unwrap();
     assert_eq!([route.send_from("/a", "1", None).await.0, route.send_from("/b", "1", None).await.0], [200, 201]);
 }
