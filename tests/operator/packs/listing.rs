@@ -65,7 +65,7 @@ async fn a_large_bucket_survives_a_slow_down_and_an_empty_page_and_is_then_liste
     packs.create("{}").await;
     let _operator = packs.world.operator(&[]).await;
     let status = packs.history.first("packs", |status| status.last_pass.is_some()).await;
-    assert_eq!((status.owed, status.packs, packs.listings()), (false, Some(4100), 5 + 1));
+    assert_eq!((status.owed, status.packs, packs.listings()), (false, Some(4100), 5 + 1), "{status:?}");
 
     for key in ["000000", "001999", "002000", "004099"] {
         packs.bucket.delete(key).await;
