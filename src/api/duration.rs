@@ -57,6 +57,22 @@ impl Duration {
     pub(super) fn positive_schema(_: &mut SchemaGenerator) -> Schema {
         json_schema!({"type": "string", "maxLength": 64, "pattern": format!("^({TERM})*{NON_ZERO_TERM}({TERM})*$")})
     }
+
+    /// The schema of a field that may also hold an expression.
+    pub(super) fn template_schema(generator: &mut SchemaGenerator) -> Schema {
+        or_template(Self::json_schema(generator))
+    }
+
+    pub(super) fn positive_template_schema(generator: &mut SchemaGenerator) -> Schema {
+        or_template(Self::positive_schema(generator))
+    }
+}
+
+fn or_template(mut schema: Schema) -> Schema {
+    let pattern = schema.get("pattern").and_then(|pattern| pattern.as_str()).unwrap_or_default();
+    schema.insert("pattern".to_owned(), format!(r"{pattern}|\$\{{\{{").into());
+    schema.insert("maxLength".to_owned(), 4096.into());
+    schema
 }
 
 impl From<Duration> for std::time::Duration {

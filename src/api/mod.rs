@@ -10,12 +10,14 @@ mod duration;
 mod event;
 mod execution;
 mod execution_status;
+mod http;
 pub(crate) mod marks;
 mod pack;
 mod pack_status;
 mod policy;
 mod schema;
 mod step;
+mod step_format;
 mod step_status;
 mod template;
 pub(crate) mod text;
@@ -28,6 +30,7 @@ pub use duration::{Duration, InvalidDuration};
 pub use event::Event;
 pub use execution::{Execution, ExecutionSpec, Ttl};
 pub use execution_status::{ExecutionStatus, Phase, Reason};
+pub use http::{HttpStep, Method, SecretHeader};
 pub use marks::{OWED_AT, REQUESTED_AT};
 pub use pack::{Catalog, Format, Notifications, PackReconcile, PackReconcileSpec, SecretRef, Source, Table, Trigger};
 pub use pack_status::{PackPhase, PackReason, PackReconcileStatus, Pass, Problem, Tally, TriggerStatus};
@@ -35,9 +38,9 @@ pub use policy::{
     Bulkhead, Circuit, CircuitBreaker, Exhausted, RateLimit, Retry, StepPolicy, StepPolicySpec, StepPolicyStatus,
 };
 pub(crate) use step::StepBody;
-pub use step::{EventStep, ForEach, HttpStep, JobStep, Method, SecretHeader, Step};
+pub use step::{EventStep, ForEach, JobStep, Step};
 pub(crate) use step_status::StepKey;
-pub use step_status::{Call, Items, JobStatus, StepPhase, StepStatus};
+pub use step_status::{Call, Items, JobStatus, Omitted, Page, StepPhase, StepStatus};
 pub use template::{ConcurrencyPolicy, ExecutionTemplate, ExecutionTemplateSpec, ExecutionTemplateStatus, Schedule};
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;

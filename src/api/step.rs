@@ -1,17 +1,18 @@
 //! The steps of an Execution, as users write them.
 
-use std::collections::BTreeMap;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Duration, Retry, schema, words};
+use super::{
+    Duration, HttpStep, Retry, schema,
+    step_format::{RetryFormat, StepFormat},
+};
 
-/// One thing to do. It has exactly one of http, job, event and sleep.
+/// One thing to do. It has exactly one of http, job, event, sleep and sleepUntil.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = StepBody::exactly_one_rule()))]
+#[serde(rename_all = "camelCase", from = "StepFormat", into = "StepFormat")]
+#[schemars(!from, !into, extend("x-kubernetes-validations" = StepBody::exactly_one_rule()))]
 #[non_exhaustive]
 pub struct Step {
     /// Unique in this Execution: lower-case letters, digits and hyphens.
@@ -21,6 +22,10 @@ pub struct Step {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 200), inner(length(max = 63)))]
     pub needs: Vec<String>,
+    /// The step starts when all of these have ended and at least one has succeeded. It joins the branches of an if/else.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 200), inner(length(max = 63)))]
+    pub needs_any: Vec<String>,
     /// CEL. If it is false the step is skipped, and so is each step that needs it and has no `when` of its own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub when: Option<String>,
@@ -33,17 +38,19 @@ pub struct Step {
     /// Runs the step once for each item of a list. Its output is the list of their outputs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub for_each: Option<ForEach>,
-    /// The step fails this long after its first start, and is not given up on before.
+    /// The step fails this long after its first start, and is not given up on before. May hold `${{ CEL }}`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "Duration::positive_schema")]
+    #[schemars(schema_with = "Duration::positive_template_schema")]
     pub deadline: Option<Duration>,
     /// Bounds one attempt (default: its policy's; failing that, 60s for a call), or the wait for an event.
+    /// May hold `${{ CEL }}`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "Duration::positive_schema")]
+    #[schemars(schema_with = "Duration::positive_template_schema")]
     pub timeout: Option<Duration>,
     /// Tries again after a timeout, a connection error, 408, 425, 429, 5xx or a failed Job. Default: its policy's,
     /// or one attempt.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<RetryFormat>")]
     pub retry: Option<Retry>,
     /// The name of a StepPolicy of this namespace, which the call or the Job is made under.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -58,9 +65,26 @@ pub struct Step {
     /// Takes one of spec.events, waiting for it if need be. The event is the step's output.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub event: Option<EventStep>,
-    /// Waits this long, such as 30s or 2d. The wait outlives a restart and spends no budget.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    /// Waits this long, such as 30s or 2d. The wait outlives a restart and spends no budget. May hold `${{ CEL }}`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "Duration::template_schema")]
     pub sleep: Option<Duration>,
+    /// Waits until this time, such as 2030-01-31T09:00:00Z. One that has passed ends the wait at once. May hold `${{ CEL }}`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1))]
+    pub sleep_until: Option<String>,
+    /// `deadline`, if it holds an expression.
+    #[serde(skip)]
+    pub deadline_template: Option<String>,
+    /// `timeout`, if it holds an expression.
+    #[serde(skip)]
+    pub timeout_template: Option<String>,
+    /// `sleep`, if it holds an expression.
+    #[serde(skip)]
+    pub sleep_template: Option<String>,
+    /// `retry.if`.
+    #[serde(skip)]
+    pub retry_if: Option<String>,
 }
 
 /// The one field of a [`Step`] that says what it does.
@@ -70,10 +94,12 @@ pub(crate) enum StepBody<'a> {
     Job(&'a JobStep),
     Event(&'a EventStep),
     Sleep(Duration),
+    SleepTemplate(&'a str),
+    SleepUntil(&'a str),
 }
 
 impl StepBody<'_> {
-    const FIELDS: [&'static str; 4] = ["http", "job", "event", "sleep"];
+    const FIELDS: [&'static str; 5] = ["http", "job", "event", "sleep", "sleepUntil"];
 
     /// The name of the field. It is also the `type` label of the step's metrics.
     pub fn field(self) -> &'static str {
@@ -81,7 +107,8 @@ impl StepBody<'_> {
             Self::Http(_) => "http",
             Self::Job(_) => "job",
             Self::Event(_) => "event",
-            Self::Sleep(_) => "sleep",
+            Self::Sleep(_) | Self::SleepTemplate(_) => "sleep",
+            Self::SleepUntil(_) => "sleepUntil",
         }
     }
 
@@ -103,15 +130,16 @@ impl Step {
         // Every field is named here, and the list has a fixed length, so that the compiler asks for a new kind.
         #[rustfmt::skip]
         let Self {
-            http, job, event, sleep,
+            http, job, event, sleep, sleep_template, sleep_until,
             name: _, needs: _, when: _, fail_if: _, continue_on_error: _, for_each: _, deadline: _, timeout: _,
-            retry: _, policy: _,
+            retry: _, policy: _, needs_any: _, deadline_template: _, timeout_template: _, retry_if: _,
         } = self;
         let bodies: [_; StepBody::FIELDS.len()] = [
             http.as_ref().map(StepBody::Http),
             job.as_ref().map(StepBody::Job),
             event.as_ref().map(StepBody::Event),
-            sleep.map(StepBody::Sleep),
+            sleep.map(StepBody::Sleep).or(sleep_template.as_deref().map(StepBody::SleepTemplate)),
+            sleep_until.as_deref().map(StepBody::SleepUntil),
         ];
         let mut set = bodies.into_iter().flatten();
         set.next().filter(|_| set.next().is_none())
@@ -122,17 +150,29 @@ impl Step {
         self.body().map_or("", StepBody::field)
     }
 
+    pub(crate) fn has_timeout(&self) -> bool {
+        self.timeout.is_some() || self.timeout_template.is_some()
+    }
+
     /// Whether a call that a crash has cut off may be made again.
     pub(crate) fn may_resend(&self) -> bool {
         match self.body() {
             Some(StepBody::Http(http)) => http.resend != Some(false),
-            Some(StepBody::Job(_) | StepBody::Event(_) | StepBody::Sleep(_)) | None => true,
+            Some(
+                StepBody::Job(_)
+                | StepBody::Event(_)
+                | StepBody::Sleep(_)
+                | StepBody::SleepTemplate(_)
+                | StepBody::SleepUntil(_),
+            )
+            | None => true,
         }
     }
 }
 
 /// The items that a step runs for. Its expressions read each as `item`, and its position as `index`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct ForEach {
     /// CEL that gives a list. An Execution may have 1,000 items in all.
@@ -141,6 +181,9 @@ pub struct ForEach {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 1000))]
     pub parallelism: Option<u32>,
+    /// Instead of parallelism, CEL that gives it, such as `params.width`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parallelism_from: Option<String>,
 }
 
 /// One Job for each attempt. It has exactly one of container and jobSpec; any string in them may hold `${{ CEL }}`.
@@ -157,64 +200,6 @@ pub struct JobStep {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "schema::any_object")]
     pub job_spec: Option<Map<String, Value>>,
-}
-
-/// An HTTP call.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct HttpStep {
-    /// Default: GET, or POST if there is a body.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub method: Option<Method>,
-    /// An http or https URL. The value of a `${{ CEL }}` is percent-encoded, unless it begins the URL.
-    #[schemars(length(min = 1))]
-    pub url: String,
-    /// Headers to send. A value may hold `${{ CEL }}`.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub headers: BTreeMap<String, String>,
-    /// Headers whose values come from Secrets of this namespace. The values are never stored or logged.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(extend("maxProperties" = 16))]
-    pub secret_headers: BTreeMap<String, SecretHeader>,
-    /// A string is sent as it is, anything else as JSON. Any string in it may hold `${{ CEL }}`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "schema::any")]
-    pub body: Option<Value>,
-    /// CEL on `response`: whether the call succeeded. Default: its status is 2xx.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub success_if: Option<String>,
-    /// CEL on `response`. The call is repeated at each poll until it succeeds and this is true.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub until: Option<String>,
-    /// CEL on `response`: what to keep as the step's output, at most 32 KiB. Default: {status, headers, body}.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub output: Option<String>,
-    /// Whether a call that a crash cut off is sent again, with the same Idempotency-Key. If false,
-    /// the step fails as Interrupted. Default: true.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub resend: Option<bool>,
-}
-
-words! {
-    /// An HTTP method.
-    #[allow(missing_docs, clippy::upper_case_acronyms, reason = "these are spelled as on the wire")]
-    Method { GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS }
-}
-
-/// Where a header's value comes from.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
-pub struct SecretHeader {
-    /// The Secret's name.
-    #[schemars(length(max = 253), pattern(schema::NAME))]
-    pub name: String,
-    /// The key in the Secret. White space around its value is dropped.
-    #[schemars(length(min = 1, max = 253))]
-    pub key: String,
-    /// Text to put before the value, such as "Bearer ".
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub prefix: String,
 }
 
 /// Which event a step takes: the first that is ready, untaken and fits.

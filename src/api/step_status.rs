@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Reason, is_unset, schema, words};
+use super::{Duration, Reason, is_unset, schema, words};
 
 /// What one step has done.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -25,7 +25,8 @@ pub struct StepStatus {
     /// The reason in words.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
-    /// How many attempts have been made. A call that is sent again after a crash is the same attempt.
+    /// How many attempts have been made. A call that is sent again after a crash is the same attempt. With
+    /// `pages`, they are those of the latest page.
     #[serde(default, skip_serializing_if = "is_unset")]
     pub attempts: u32,
     /// How many of its calls or Jobs were a breaker's probe, and failed. They are no attempts.
@@ -44,6 +45,19 @@ pub struct StepStatus {
     /// or an HTTP status.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_error: Option<String>,
+    /// Of a step that has not succeeded: true if an attempt may have had its effect all the same, as after a timeout or a
+    /// 5xx; false if each one was refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub may_have_acted: Option<bool>,
+    /// What the expression in its `timeout` gave when it started.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<Duration>,
+    /// What the expression in its `deadline` gave when it started.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deadline: Option<Duration>,
+    /// How far it is with its `pages`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub page: Option<Box<Page>>,
     /// Until when the endpoint has asked, by Retry-After, not to be called.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retry_after: Option<Timestamp>,
@@ -66,6 +80,35 @@ pub struct StepStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "schema::any")]
     pub output: Option<Value>,
+    /// The parts of the output that were not kept. A step that reads one fails.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub omitted: Vec<Omitted>,
+}
+
+/// A part of an output that was not kept.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Omitted {
+    /// The field of the output, such as body. Absent if it is the whole output.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub field: Option<String>,
+    /// With `forEach`, the items in whose outputs it is missing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub items: Vec<usize>,
+    /// Why it was not kept, and what to do about that.
+    pub message: String,
+}
+
+/// Where a step with `pages` goes on.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Page {
+    /// How many pages have been read.
+    pub done: u32,
+    /// What leads to the next one. Absent after the last.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::any")]
+    pub next: Option<Value>,
 }
 
 /// A call whose result is not known yet. It is stored before it is made.
@@ -115,6 +158,9 @@ pub struct Items {
     pub started: usize,
     /// How many have succeeded.
     pub succeeded: usize,
+    /// What `parallelismFrom` gave.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parallelism: Option<u32>,
     /// Those that have started and not succeeded, or that took an event, with the fields of a step. The first 20
     /// messages are kept.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -170,6 +216,10 @@ impl StepStatus {
             finished_at: None,
             wake_at: None,
             last_error: None,
+            may_have_acted: None,
+            timeout: None,
+            deadline: None,
+            page: None,
             retry_after: None,
             call: None,
             job: None,
@@ -177,6 +227,7 @@ impl StepStatus {
             for_each: None,
             event_id: None,
             output: None,
+            omitted: Vec::new(),
         }
     }
 
@@ -209,7 +260,7 @@ impl StepStatus {
     }
 
     /// Whether it is blocked by its policy, and no call of its own is due, under way or put off.
-    pub(crate) fn is_parked(&self) -> bool {
+    pub(crate) fn waits_on_policy(&self) -> bool {
         let is_idle = self.phase == StepPhase::Blocked
             && self.wake_at.or(self.retry_after).is_none()
             && self.in_flight_since().is_none()
@@ -218,7 +269,7 @@ impl StepStatus {
     }
 
     /// When it joins those that wait on its breaker, if its endpoint has asked for time.
-    pub(crate) fn parks_at(&self) -> Option<Timestamp> {
+    pub(crate) fn joins_breaker_at(&self) -> Option<Timestamp> {
         self.retry_after.filter(|_| self.reason == Some(Reason::CircuitOpen))
     }
 

@@ -7,6 +7,7 @@
 mod callback;
 mod chain;
 mod decide;
+mod durations;
 mod errors;
 pub mod expr;
 mod outcome;
@@ -21,6 +22,7 @@ pub use self::{
         Admission, Deciding, Decision, DueCall, InFlightCall, Memo, Observed, OutgoingCall, PolicyView, StepEvent,
         awaited, decide,
     },
+    durations::DurationTemplate,
     errors::{Cause, InvalidSpec},
     expr::{Expr, Scope},
     outcome::Outcome,

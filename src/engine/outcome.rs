@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::{Answer, Cause, ErrorCode, sizes::OutputError};
-use crate::api::Reason;
+use super::{Answer, Cause, ErrorCode};
+use crate::api::{Omitted, Reason};
 
 /// What came of making a call, or of creating a tracked object. The controller reports it.
 #[derive(Clone, Debug)]
@@ -12,8 +12,11 @@ pub enum Outcome {
     Answered(Answer),
     /// No answer came within the timeout.
     TimedOut(String),
-    /// The connection failed.
+    /// The connection failed, and the request may have arrived.
     Unanswered(String),
+    /// No connection could be made, so the request certainly did not arrive.
+    #[allow(dead_code)]
+    Unreachable(String),
     /// The tracked object exists.
     Created,
     /// The call had no effect, and may be made later: a Secret could not be read, or a Job could not be created.
@@ -35,12 +38,24 @@ impl Outcome {
         }
     }
 
+    /// Whether the call may have had its effect. If so, a retry keeps its idempotency key, and its step is undone.
+    pub fn may_have_acted(&self) -> bool {
+        match self {
+            Self::Answered(answer) => !answer.was_refused(),
+            Self::TimedOut(_) | Self::Unanswered(_) | Self::Created | Self::Abandoned(_) => true,
+            Self::Unreachable(_) | Self::NotSent(_) | Self::NeverStarted => false,
+            Self::PermanentError(cause) => {
+                !matches!(cause.reason, Reason::InvalidRequest | Reason::InvalidJob | Reason::EgressDenied)
+            }
+        }
+    }
+
     /// What the outcome tells a circuit breaker about the dependency, if anything. Only a retryable failure counts
     /// against the dependency.
     pub fn is_healthy(&self) -> Option<bool> {
         match self {
             Self::Answered(answer) => Some(answer.is_healthy()),
-            Self::TimedOut(_) | Self::Unanswered(_) => Some(false),
+            Self::TimedOut(_) | Self::Unanswered(_) | Self::Unreachable(_) => Some(false),
             Self::Created | Self::NotSent(_) | Self::NeverStarted | Self::Abandoned(_) | Self::PermanentError(_) => {
                 None
             }
@@ -52,9 +67,11 @@ impl Outcome {
 #[derive(Debug)]
 pub enum Verdict {
     /// The step has this output.
-    Done(Value),
-    /// The step has succeeded, but its output cannot be stored.
-    OutputRefused(OutputError),
+    Done(Output),
+    /// One page has been read, and gave this output. The step goes on with `next`, which it gets back in its
+    /// [`super::steps::AttemptId`], or has succeeded if there is none.
+    #[allow(dead_code)]
+    Page { output: Output, next: Option<Value> },
     /// The same attempt is made at the next poll.
     NotSent(Cause),
     /// The step is tried again at the next poll that `retry_after`, the value of a `Retry-After` header, allows.
@@ -63,6 +80,32 @@ pub enum Verdict {
     Retryable(RetryableFailure),
     /// The step fails.
     Failed(Cause),
+}
+
+/// What a step has produced.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Output {
+    pub value: Value,
+    /// The part that could not be had, such as a body that is too large to parse.
+    pub omitted: Option<Omitted>,
+}
+
+impl Output {
+    /// `value`, which lacks `field` for the reason in `message`.
+    pub fn without_field(value: Value, field: &str, message: String) -> Self {
+        Self { value, omitted: Some(Omitted { field: Some(field.to_owned()), message, items: Vec::new() }) }
+    }
+
+    /// No output at all, for the reason in `message`.
+    pub fn lost(message: String) -> Self {
+        Self { value: Value::Null, omitted: Some(Omitted { message, ..Omitted::default() }) }
+    }
+}
+
+impl From<Value> for Output {
+    fn from(value: Value) -> Self {
+        Self { value, omitted: None }
+    }
 }
 
 /// A failure that may pass, such as a timeout or a 503.

@@ -21,7 +21,7 @@ impl ErrorCode {
     /// Reads the word that status keeps.
     pub fn parse(word: &str) -> Option<Self> {
         let named = [Self::Timeout, Self::Connection, Self::BulkheadFull, Self::JobFailed];
-        named.into_iter().find(|code| code.to_string() == word).or_else(|| Self::of_status(word.parse().ok()?))
+        named.into_iter().find(|code| code.to_string() == word).or_else(|| word.parse().ok().map(Self::Status))
     }
 
     /// The reason of a step that fails with this error.

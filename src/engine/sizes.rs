@@ -20,6 +20,8 @@ pub const STEPS: usize = 200;
 pub const ITEMS: usize = 1000;
 pub const OUTPUT_BYTES: usize = 32 * KIB;
 pub const ALL_OUTPUTS_BYTES: usize = 256 * KIB;
+/// How far outputs that no step is known to need may fill [`ALL_OUTPUTS_BYTES`]. The rest stays free for those that one does.
+pub const SPARE_OUTPUTS_BYTES: usize = ALL_OUTPUTS_BYTES - OUTPUT_BYTES;
 pub const REQUEST_BYTES: usize = 1024 * KIB;
 pub const RESPONSE_BYTES: usize = 4096 * KIB;
 /// JSON decoders stop at 128 levels, so a deeper value would make the object that holds it unreadable.
@@ -116,8 +118,8 @@ pub enum OutputError {
     TooLargeInAll,
 }
 
-/// Checks that `output` can be stored beside so many bytes of other outputs, and returns their new total.
-pub(super) fn check_output(output: &Value, others: usize) -> Result<usize, OutputError> {
+/// Checks that `output` can be stored where there is `room` for so many more bytes, and returns its size.
+pub(super) fn check_output(output: &Value, room: usize) -> Result<usize, OutputError> {
     let bytes = stored_bytes(output);
     if bytes > OUTPUT_BYTES {
         return Err(OutputError::TooLarge { bytes });
@@ -129,8 +131,8 @@ pub(super) fn check_output(output: &Value, others: usize) -> Result<usize, Outpu
     if Value::deserialize(output).ok().as_ref() != Some(output) {
         return Err(OutputError::ReservedKey);
     }
-    if bytes + others > ALL_OUTPUTS_BYTES {
+    if bytes > room {
         return Err(OutputError::TooLargeInAll);
     }
-    Ok(bytes + others)
+    Ok(bytes)
 }

@@ -161,7 +161,7 @@ impl Simulation {
             (*key, InFlightCall { sent_at: *sent_at, outcome: outcome.clone().map(Arc::new) })
         });
         let (steps, finally) = self.execution.sections();
-        let policies = steps.iter().chain(finally).filter_map(|step| Some((step.policy.clone()?, self.policy)));
+        let policies = steps.iter().chain(finally).filter_map(|step| Some((step.policy.clone()?, self.policy.clone())));
         let observed = Observed {
             calls: calls.collect(),
             tracked: self.jobs.iter().map(|(key, job)| (*key, Observation::Job(job.clone()))).collect(),

@@ -38,7 +38,7 @@ fn nodes(execution: &Execution) -> Vec<StepNode<'_>> {
             spec,
             status,
             is_finally: at >= steps.len(),
-            needs: spec.needs.iter().filter_map(position).collect(),
+            needs: spec.needs.iter().chain(&spec.needs_any).filter_map(position).collect(),
         }
     };
     steps.iter().chain(finally).enumerate().map(node).collect()
@@ -78,7 +78,9 @@ pub fn tree(execution: &Execution, now: Timestamp) -> Vec<TreeLine> {
         let step = &node.status;
         let padding = " ".repeat(width - measure_text_width(&label));
         let took = step.started_at.map(|start| elapsed(start, step.finished_at.unwrap_or(now))).unwrap_or_default();
-        let needs = (node.needs.len() > 1).then(|| format!("needs {}", node.spec.needs.join(", ")));
+        let needs = [("needs", &node.spec.needs), ("needs any of", &node.spec.needs_any)].into_iter();
+        let needs = needs.filter(|(_, names)| node.needs.len() > 1 && !names.is_empty());
+        let needs = needs.map(|(words, names)| format!("{words} {}", names.join(", ")));
         let details = clean(&Vec::from_iter(details(step).chain(needs)).join("; "));
         let line = format!("{label}{padding}  {:9}  {took:>6}  {details}", painted(step.phase.as_str()));
         let needs_attention = step.phase == StepPhase::Failed || (step.started_at.is_some() && !step.phase.is_final());

@@ -138,16 +138,18 @@ spec:
                   Steps that run afterwards, whether the others succeeded, failed or were cancelled. They read which it was as
                   `execution.outcome`. Cannot be edited.
                 items:
-                  description: One thing to do. It has exactly one of http, job, event and sleep.
+                  description: One thing to do. It has exactly one of http, job, event, sleep and sleepUntil.
                   properties:
                     continueOnError:
                       description: If this step fails, the Execution goes on, and the steps that need it start.
                       type: boolean
                     deadline:
-                      description: The step fails this long after its first start, and is not given up on before.
-                      maxLength: 64
+                      description: >-
+                        The step fails this long after its first start, and is not given up on before.
+                        May hold `${{ CEL }}`.
+                      maxLength: 4096
                       pattern: >-
-                        ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                        ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$|\$\{\{
                       type: string
                     event:
                       description: >-
@@ -182,6 +184,9 @@ spec:
                           maximum: 1000.0
                           minimum: 1.0
                           type: integer
+                        parallelismFrom:
+                          description: Instead of parallelism, CEL that gives it, such as `params.width`.
+                          type: string
                       required:
                       - items
                       type: object
@@ -290,6 +295,15 @@ spec:
                         type: string
                       maxItems: 200
                       type: array
+                    needsAny:
+                      description: >-
+                        The step starts when all of these have ended and at least one has succeeded. It
+                        joins the branches of an if/else.
+                      items:
+                        maxLength: 63
+                        type: string
+                      maxItems: 200
+                      type: array
                     policy:
                       description: >-
                         The name of a StepPolicy of this namespace, which the call or the Job is made
@@ -313,6 +327,9 @@ spec:
                           enum:
                           - Fail
                           - Block
+                          type: string
+                        if:
+                          description: CEL on `response`. A failed call for which it is true is tried again too.
                           type: string
                         initialDelay:
                           description: "The wait after the first failure. It doubles after each. Default: 200ms."
@@ -339,17 +356,25 @@ spec:
                     sleep:
                       description: >-
                         Waits this long, such as 30s or 2d. The wait outlives a restart and spends no
-                        budget.
-                      maxLength: 64
+                        budget. May hold `${{ CEL }}`.
+                      maxLength: 4096
                       maximum: 0.0
                       minimum: 0.0
-                      pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$
+                      pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$|\$\{\{
                       x-kubernetes-int-or-string: true
+                    sleepUntil:
+                      description: >-
+                        Waits until this time, such as 2030-01-31T09:00:00Z. One that has passed ends
+                        the wait at once. May hold `${{ CEL }}`.
+                      minLength: 1
+                      type: string
                     timeout:
-                      description: "Bounds one attempt (default: its policy's; failing that, 60s for a call), or the wait for an event."
-                      maxLength: 64
+                      description: |-
+                        Bounds one attempt (default: its policy's; failing that, 60s for a call), or the wait for an event.
+                        May hold `${{ CEL }}`.
+                      maxLength: 4096
                       pattern: >-
-                        ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                        ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$|\$\{\{
                       type: string
                     when:
                       description: >-
@@ -360,8 +385,8 @@ spec:
                   - name
                   type: object
                   x-kubernetes-validations:
-                  - message: a step needs exactly one of http, job, event and sleep
-                    rule: "[has(self.http), has(self.job), has(self.event), has(self.sleep)].exists_one(kind, kind)"
+                  - message: a step needs exactly one of http, job, event, sleep and sleepUntil
+                    rule: "[has(self.http), has(self.job), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
                 maxItems: 200
                 type: array
                 x-kubernetes-validations:
@@ -401,16 +426,18 @@ spec:
                   What to do. Steps run side by side, unless one `needs` another. Cannot be
                   edited.
                 items:
-                  description: One thing to do. It has exactly one of http, job, event and sleep.
+                  description: One thing to do. It has exactly one of http, job, event, sleep and sleepUntil.
                   properties:
                     continueOnError:
                       description: If this step fails, the Execution goes on, and the steps that need it start.
                       type: boolean
                     deadline:
-                      description: The step fails this long after its first start, and is not given up on before.
-                      maxLength: 64
+                      description: >-
+                        The step fails this long after its first start, and is not given up on before.
+                        May hold `${{ CEL }}`.
+                      maxLength: 4096
                       pattern: >-
-                        ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                        ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$|\$\{\{
                       type: string
                     event:
                       description: >-
@@ -445,6 +472,9 @@ spec:
                           maximum: 1000.0
                           minimum: 1.0
                           type: integer
+                        parallelismFrom:
+                          description: Instead of parallelism, CEL that gives it, such as `params.width`.
+                          type: string
                       required:
                       - items
                       type: object
@@ -553,6 +583,15 @@ spec:
                         type: string
                       maxItems: 200
                       type: array
+                    needsAny:
+                      description: >-
+                        The step starts when all of these have ended and at least one has succeeded. It
+                        joins the branches of an if/else.
+                      items:
+                        maxLength: 63
+                        type: string
+                      maxItems: 200
+                      type: array
                     policy:
                       description: >-
                         The name of a StepPolicy of this namespace, which the call or the Job is made
@@ -576,6 +615,9 @@ spec:
                           enum:
                           - Fail
                           - Block
+                          type: string
+                        if:
+                          description: CEL on `response`. A failed call for which it is true is tried again too.
                           type: string
                         initialDelay:
                           description: "The wait after the first failure. It doubles after each. Default: 200ms."
@@ -602,17 +644,25 @@ spec:
                     sleep:
                       description: >-
                         Waits this long, such as 30s or 2d. The wait outlives a restart and spends no
-                        budget.
-                      maxLength: 64
+                        budget. May hold `${{ CEL }}`.
+                      maxLength: 4096
                       maximum: 0.0
                       minimum: 0.0
-                      pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$
+                      pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$|\$\{\{
                       x-kubernetes-int-or-string: true
+                    sleepUntil:
+                      description: >-
+                        Waits until this time, such as 2030-01-31T09:00:00Z. One that has passed ends
+                        the wait at once. May hold `${{ CEL }}`.
+                      minLength: 1
+                      type: string
                     timeout:
-                      description: "Bounds one attempt (default: its policy's; failing that, 60s for a call), or the wait for an event."
-                      maxLength: 64
+                      description: |-
+                        Bounds one attempt (default: its policy's; failing that, 60s for a call), or the wait for an event.
+                        May hold `${{ CEL }}`.
+                      maxLength: 4096
                       pattern: >-
-                        ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                        ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$|\$\{\{
                       type: string
                     when:
                       description: >-
@@ -623,8 +673,8 @@ spec:
                   - name
                   type: object
                   x-kubernetes-validations:
-                  - message: a step needs exactly one of http, job, event and sleep
-                    rule: "[has(self.http), has(self.job), has(self.event), has(self.sleep)].exists_one(kind, kind)"
+                  - message: a step needs exactly one of http, job, event, sleep and sleepUntil
+                    rule: "[has(self.http), has(self.job), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
                 maxItems: 200
                 minItems: 1
                 type: array
@@ -863,9 +913,9 @@ spec:
                   description: What one step has done.
                   properties:
                     attempts:
-                      description: >-
-                        How many attempts have been made. A call that is sent again after a crash is
-                        the same attempt.
+                      description: |-
+                        How many attempts have been made. A call that is sent again after a crash is the same attempt. With
+                        `pages`, they are those of the latest page.
                       format: int64
                       minimum: 0.0
                       type: integer
@@ -885,6 +935,13 @@ spec:
                           format: date-time
                           type: string
                       type: object
+                    deadline:
+                      description: What the expression in its `deadline` gave when it started.
+                      maxLength: 64
+                      maximum: 0.0
+                      minimum: 0.0
+                      pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$
+                      x-kubernetes-int-or-string: true
                     eventId:
                       description: The id of the event that the step took.
                       type: string
@@ -910,6 +967,11 @@ spec:
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
                           type: array
+                        parallelism:
+                          description: What `parallelismFrom` gave.
+                          format: int64
+                          minimum: 0.0
+                          type: integer
                         started:
                           description: How many have started.
                           format: int64
@@ -966,15 +1028,56 @@ spec:
                         What the last attempt that may be retried failed on: timeout, connection, bulkhead_full, job_failed,
                         or an HTTP status.
                       type: string
+                    mayHaveActed:
+                      description: |-
+                        Of a step that has not succeeded: true if an attempt may have had its effect all the same, as after a timeout or a
+                        5xx; false if each one was refused.
+                      type: boolean
                     message:
                       description: The reason in words.
                       type: string
                     name:
                       description: The step's name; for an item, followed by its index in brackets.
                       type: string
+                    omitted:
+                      description: The parts of the output that were not kept. A step that reads one fails.
+                      items:
+                        description: A part of an output that was not kept.
+                        properties:
+                          field:
+                            description: The field of the output, such as body. Absent if it is the whole output.
+                            type: string
+                          items:
+                            description: With `forEach`, the items in whose outputs it is missing.
+                            items:
+                              format: int64
+                              minimum: 0.0
+                              type: integer
+                            type: array
+                          message:
+                            description: Why it was not kept, and what to do about that.
+                            type: string
+                        required:
+                        - message
+                        type: object
+                      type: array
                     output:
                       description: What later steps read as `steps.NAME.output`.
                       x-kubernetes-preserve-unknown-fields: true
+                    page:
+                      description: How far it is with its `pages`.
+                      properties:
+                        done:
+                          description: How many pages have been read.
+                          format: int64
+                          minimum: 0.0
+                          type: integer
+                        next:
+                          description: What leads to the next one. Absent after the last.
+                          x-kubernetes-preserve-unknown-fields: true
+                      required:
+                      - done
+                      type: object
                     phase:
                       description: Succeeded, Failed, Skipped and Cancelled are final.
                       enum:
@@ -1047,6 +1150,13 @@ spec:
                       description: When the step first started.
                       format: date-time
                       type: string
+                    timeout:
+                      description: What the expression in its `timeout` gave when it started.
+                      maxLength: 64
+                      maximum: 0.0
+                      minimum: 0.0
+                      pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$
+                      x-kubernetes-int-or-string: true
                     wakeAt:
                       description: When its sleep or its wait for an event ends, or its next call is due.
                       format: date-time
@@ -1156,16 +1266,18 @@ spec:
                   Steps that run afterwards, whether the others succeeded, failed or were
                   cancelled.
                 items:
-                  description: One thing to do. It has exactly one of http, job, event and sleep.
+                  description: One thing to do. It has exactly one of http, job, event, sleep and sleepUntil.
                   properties:
                     continueOnError:
                       description: If this step fails, the Execution goes on, and the steps that need it start.
                       type: boolean
                     deadline:
-                      description: The step fails this long after its first start, and is not given up on before.
-                      maxLength: 64
+                      description: >-
+                        The step fails this long after its first start, and is not given up on before.
+                        May hold `${{ CEL }}`.
+                      maxLength: 4096
                       pattern: >-
-                        ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                        ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$|\$\{\{
                       type: string
                     event:
                       description: >-
@@ -1200,6 +1312,9 @@ spec:
                           maximum: 1000.0
                           minimum: 1.0
                           type: integer
+                        parallelismFrom:
+                          description: Instead of parallelism, CEL that gives it, such as `params.width`.
+                          type: string
                       required:
                       - items
                       type: object
@@ -1308,6 +1423,15 @@ spec:
                         type: string
                       maxItems: 200
                       type: array
+                    needsAny:
+                      description: >-
+                        The step starts when all of these have ended and at least one has succeeded. It
+                        joins the branches of an if/else.
+                      items:
+                        maxLength: 63
+                        type: string
+                      maxItems: 200
+                      type: array
                     policy:
                       description: >-
                         The name of a StepPolicy of this namespace, which the call or the Job is made
@@ -1331,6 +1455,9 @@ spec:
                           enum:
                           - Fail
                           - Block
+                          type: string
+                        if:
+                          description: CEL on `response`. A failed call for which it is true is tried again too.
                           type: string
                         initialDelay:
                           description: "The wait after the first failure. It doubles after each. Default: 200ms."
@@ -1357,17 +1484,25 @@ spec:
                     sleep:
                       description: >-
                         Waits this long, such as 30s or 2d. The wait outlives a restart and spends no
-                        budget.
-                      maxLength: 64
+                        budget. May hold `${{ CEL }}`.
+                      maxLength: 4096
                       maximum: 0.0
                       minimum: 0.0
-                      pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$
+                      pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$|\$\{\{
                       x-kubernetes-int-or-string: true
+                    sleepUntil:
+                      description: >-
+                        Waits until this time, such as 2030-01-31T09:00:00Z. One that has passed ends
+                        the wait at once. May hold `${{ CEL }}`.
+                      minLength: 1
+                      type: string
                     timeout:
-                      description: "Bounds one attempt (default: its policy's; failing that, 60s for a call), or the wait for an event."
-                      maxLength: 64
+                      description: |-
+                        Bounds one attempt (default: its policy's; failing that, 60s for a call), or the wait for an event.
+                        May hold `${{ CEL }}`.
+                      maxLength: 4096
                       pattern: >-
-                        ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                        ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$|\$\{\{
                       type: string
                     when:
                       description: >-
@@ -1378,8 +1513,8 @@ spec:
                   - name
                   type: object
                   x-kubernetes-validations:
-                  - message: a step needs exactly one of http, job, event and sleep
-                    rule: "[has(self.http), has(self.job), has(self.event), has(self.sleep)].exists_one(kind, kind)"
+                  - message: a step needs exactly one of http, job, event, sleep and sleepUntil
+                    rule: "[has(self.http), has(self.job), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
                 maxItems: 200
                 type: array
               giveUp:
@@ -1446,16 +1581,18 @@ spec:
               steps:
                 description: What to do. Steps run side by side, unless one `needs` another.
                 items:
-                  description: One thing to do. It has exactly one of http, job, event and sleep.
+                  description: One thing to do. It has exactly one of http, job, event, sleep and sleepUntil.
                   properties:
                     continueOnError:
                       description: If this step fails, the Execution goes on, and the steps that need it start.
                       type: boolean
                     deadline:
-                      description: The step fails this long after its first start, and is not given up on before.
-                      maxLength: 64
+                      description: >-
+                        The step fails this long after its first start, and is not given up on before.
+                        May hold `${{ CEL }}`.
+                      maxLength: 4096
                       pattern: >-
-                        ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                        ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$|\$\{\{
                       type: string
                     event:
                       description: >-
@@ -1490,6 +1627,9 @@ spec:
                           maximum: 1000.0
                           minimum: 1.0
                           type: integer
+                        parallelismFrom:
+                          description: Instead of parallelism, CEL that gives it, such as `params.width`.
+                          type: string
                       required:
                       - items
                       type: object
@@ -1598,6 +1738,15 @@ spec:
                         type: string
                       maxItems: 200
                       type: array
+                    needsAny:
+                      description: >-
+                        The step starts when all of these have ended and at least one has succeeded. It
+                        joins the branches of an if/else.
+                      items:
+                        maxLength: 63
+                        type: string
+                      maxItems: 200
+                      type: array
                     policy:
                       description: >-
                         The name of a StepPolicy of this namespace, which the call or the Job is made
@@ -1621,6 +1770,9 @@ spec:
                           enum:
                           - Fail
                           - Block
+                          type: string
+                        if:
+                          description: CEL on `response`. A failed call for which it is true is tried again too.
                           type: string
                         initialDelay:
                           description: "The wait after the first failure. It doubles after each. Default: 200ms."
@@ -1647,17 +1799,25 @@ spec:
                     sleep:
                       description: >-
                         Waits this long, such as 30s or 2d. The wait outlives a restart and spends no
-                        budget.
-                      maxLength: 64
+                        budget. May hold `${{ CEL }}`.
+                      maxLength: 4096
                       maximum: 0.0
                       minimum: 0.0
-                      pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$
+                      pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$|\$\{\{
                       x-kubernetes-int-or-string: true
+                    sleepUntil:
+                      description: >-
+                        Waits until this time, such as 2030-01-31T09:00:00Z. One that has passed ends
+                        the wait at once. May hold `${{ CEL }}`.
+                      minLength: 1
+                      type: string
                     timeout:
-                      description: "Bounds one attempt (default: its policy's; failing that, 60s for a call), or the wait for an event."
-                      maxLength: 64
+                      description: |-
+                        Bounds one attempt (default: its policy's; failing that, 60s for a call), or the wait for an event.
+                        May hold `${{ CEL }}`.
+                      maxLength: 4096
                       pattern: >-
-                        ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                        ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$|\$\{\{
                       type: string
                     when:
                       description: >-
@@ -1668,8 +1828,8 @@ spec:
                   - name
                   type: object
                   x-kubernetes-validations:
-                  - message: a step needs exactly one of http, job, event and sleep
-                    rule: "[has(self.http), has(self.job), has(self.event), has(self.sleep)].exists_one(kind, kind)"
+                  - message: a step needs exactly one of http, job, event, sleep and sleepUntil
+                    rule: "[has(self.http), has(self.job), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
                 maxItems: 200
                 minItems: 1
                 type: array

@@ -25,7 +25,7 @@ pub struct BreakerWaiters {
 /// A suspended Execution has none, so that it does not take a probe's turn that it will not use.
 fn parked_steps(execution: &Execution) -> impl Iterator<Item = (StepKey, &StepStatus, &Step)> {
     let parked =
-        StepKey::all(execution.stored_steps()).filter(|(_, step)| step.is_parked() && !execution.is_suspended());
+        StepKey::all(execution.stored_steps()).filter(|(_, step)| step.waits_on_policy() && !execution.is_suspended());
     parked.map(|(key, status)| (key, status, execution.step(key.step)))
 }
 

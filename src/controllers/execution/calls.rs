@@ -143,7 +143,9 @@ fn end_span(span: Span, outcome: &Outcome) {
     match outcome {
         Outcome::Answered(Answer::Http(response)) => super::http::describe_response(response, &span),
         Outcome::Created | Outcome::NeverStarted => {}
-        Outcome::TimedOut(message) | Outcome::Unanswered(message) => span.fail(message.clone()),
+        Outcome::TimedOut(message) | Outcome::Unanswered(message) | Outcome::Unreachable(message) => {
+            span.fail(message.clone())
+        }
         Outcome::NotSent(cause) | Outcome::Abandoned(cause) | Outcome::PermanentError(cause) => {
             span.fail(cause.message.clone())
         }

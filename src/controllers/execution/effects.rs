@@ -5,7 +5,7 @@ use kube::ResourceExt;
 
 use super::{ExecutionContext, ExecutionState, admission::CallPermits, observe::Snapshot};
 use crate::{
-    api::{BackoffConfig, Execution},
+    api::{BackoffConfig, Execution, Step},
     engine::{Decision, Effect, OutgoingCall},
     runs::RunStarter,
     runtime::Reconciliation,
@@ -60,7 +60,7 @@ impl ExecutionContext {
         match effect {
             Effect::Http(request) => {
                 let call = self.http.clone().send(current.namespace().to_owned(), *request, timeout, &span);
-                let timeouts = timeout.and_then(|_| self.series_of(current, key, |step| step.timeout.is_some()));
+                let timeouts = timeout.and_then(|_| self.series_of(current, key, Step::has_timeout));
                 state.calls.start(current, key, call, permits, timeouts, span);
             }
             Effect::Job(manifest) => {

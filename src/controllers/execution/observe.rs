@@ -110,7 +110,12 @@ impl ExecutionContext {
         let view = |name: &String| {
             let policy = self.shared.policies.get(namespace, name)?;
             let spec = policy.spec();
-            let view = PolicyView { timeout: spec.timeout, retry: spec.retry, is_circuit_open: policy.is_open() };
+            let view = PolicyView {
+                timeout: spec.timeout,
+                retry: spec.retry,
+                retry_if: None,
+                is_circuit_open: policy.is_open(),
+            };
             Some((name.clone(), view))
         };
         steps.iter().chain(finally).filter_map(|step| view(step.policy.as_ref()?)).collect()

@@ -60,7 +60,7 @@ impl ExecutionContext {
         span: &Span,
     ) {
         let has_retry: fn(&Step) -> bool = |step| step.retry.is_some();
-        let has_timeout: fn(&Step) -> bool = |step| step.timeout.is_some();
+        let has_timeout: fn(&Step) -> bool = Step::has_timeout;
         let (decision, declares) = match event {
             StepEvent::Retried(code) => (PolicyDecision::RetryAttempt(code), has_retry),
             StepEvent::RetrySufficed => (PolicyDecision::Retry(true), has_retry),

@@ -2,12 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
-
 use super::{Admission, DueCall, attempt::Attempt, graph::Graph};
 use crate::{
     api::{Phase, Reason, StepKey, StepPhase},
-    engine::{Cause, sizes::OutputError, steps::Family},
+    engine::{Cause, DurationTemplate, steps::Family},
 };
 
 /// One walk over all the steps. One is enough, because each step comes after all that it needs.
@@ -132,45 +130,36 @@ impl Graph<'_> {
     /// Starts a step if all that it needs has ended, or skips it if it will never start.
     fn start_if_ready(&mut self, step: usize) -> Result<(), Cause> {
         let planned = &self.plan().steps[step];
-        let mut needs = planned.needs.iter().map(|need| &self.steps()[*need]);
-        if self.execution().is_suspended() || !needs.clone().all(|need| need.phase.is_final()) {
+        let has_ended = |need: &usize| self.steps()[*need].phase.is_final();
+        if self.execution().is_suspended() || !planned.needs.iter().chain(&planned.needs_any).all(has_ended) {
             return Ok(());
         }
-        let skip = match &planned.when {
+        if let Some(cause) = self.cause_to_skip(step)? {
+            self.end(step.into(), StepPhase::Skipped, Some(cause));
+            return Ok(());
+        }
+        let evaluate = |limit: &Option<DurationTemplate>| {
+            limit.as_ref().map(|limit| limit.evaluate_positive(&self.start_scope(step))).transpose()
+        };
+        let (timeout, deadline) = (evaluate(&planned.timeout)?, evaluate(&planned.deadline)?);
+        self.edit(step.into()).set_limits(timeout, deadline);
+        self.start(step.into());
+        Ok(())
+    }
+
+    fn cause_to_skip(&self, step: usize) -> Result<Option<Cause>, Cause> {
+        let planned = &self.plan().steps[step];
+        let is = |phase| move |need: &&usize| self.steps()[**need].phase == phase;
+        if !planned.needs_any.is_empty() && planned.needs_any.iter().find(is(StepPhase::Succeeded)).is_none() {
+            return Ok(Some(Cause::new(Reason::NeedSkipped, "none of needsAny succeeded")));
+        }
+        Ok(match &planned.when {
             Some(when) => {
                 (!self.start_scope(step).holds(when)?).then(|| Cause::new(Reason::WhenFalse, "when is false"))
             }
-            None => needs
-                .find(|need| need.phase == StepPhase::Skipped)
-                .map(|need| Cause::new(Reason::NeedSkipped, format!("it needs {:?}, which was skipped", need.name))),
-        };
-        match skip {
-            Some(cause) => self.end(step.into(), StepPhase::Skipped, Some(cause)),
-            None => self.start(step.into()),
-        }
-        Ok(())
-    }
-
-    /// The cause that fails a step whose output cannot be stored.
-    pub fn output_refused(&self, key: StepKey, error: &OutputError) -> Cause {
-        let planned = &self.plan().steps[key.step];
-        let advice = planned.family.kind().large_output_advice();
-        Cause::new(Reason::OutputTooLarge, format!("{}: {error}; {advice}", planned.path))
-    }
-
-    /// Ends a step or an item that has done its work. It fails if its output is too large, or meets `failIf`.
-    pub fn finish(&mut self, key: StepKey, output: &Value) -> Result<(), Cause> {
-        let planned = &self.plan().steps[key.step];
-        self.store_output(key, output).map_err(|error| self.output_refused(key, &error))?;
-        if let Some(fail_if) = &planned.fail_if {
-            let mut scope = self.scope(key)?;
-            scope.bind("output", output);
-            if scope.holds(fail_if)? {
-                let source = self.spec(key).fail_if.as_deref().unwrap_or_default();
-                return Err(Cause::new(Reason::FailIfTrue, format!("failIf is true: {source}")));
-            }
-        }
-        self.end(key, StepPhase::Succeeded, None);
-        Ok(())
+            None => planned.needs.iter().find(is(StepPhase::Skipped)).map(|need| {
+                Cause::new(Reason::NeedSkipped, format!("it needs {:?}, which was skipped", self.steps()[*need].name))
+            }),
+        })
     }
 }

@@ -18,8 +18,10 @@
 
 use jiff::Timestamp;
 
+use serde_json::Value;
+
 use crate::{
-    api::{Call, JobStatus, StepPhase, StepStatus, text},
+    api::{Call, Duration, JobStatus, Page, StepPhase, StepStatus, text},
     engine::{Cause, ErrorCode},
 };
 
@@ -145,6 +147,30 @@ impl<'a> StepEditor<'a> {
         self.step.started_at = Some(self.now);
     }
 
+    /// Stores what the expressions in the step's `timeout` and `deadline` gave.
+    pub fn set_limits(&mut self, timeout: Option<Duration>, deadline: Option<Duration>) {
+        self.step.timeout = timeout;
+        self.step.deadline = deadline;
+    }
+
+    /// Notes whether an attempt may have had its effect. A later refusal says nothing about an earlier attempt.
+    pub fn note_effect(&mut self, may_have_acted: bool) {
+        self.step.may_have_acted = Some(may_have_acted || self.step.may_have_acted == Some(true));
+    }
+
+    /// A page has been read. If there is a next one, it is due at once, with attempts of its own.
+    pub fn page_read(&mut self, next: Option<Value>) {
+        let done = self.step.page.as_ref().map_or(0, |page| page.done).saturating_add(1);
+        if next.is_some() {
+            self.step.attempts = 0;
+            self.step.last_error = None;
+            self.step.may_have_acted = None;
+            Attempt::Scheduled { at: self.now, is_retry_after: false }.store(self.step);
+            self.show(StepPhase::Waiting, None);
+        }
+        self.step.page = Some(Box::new(Page { done, next }));
+    }
+
     /// Sets or clears the time of the next call, or of the end of a wait. A call that is owed stays owed.
     pub fn schedule(&mut self, at: Option<Timestamp>) {
         let next = match self.attempt() {
@@ -188,6 +214,7 @@ impl<'a> StepEditor<'a> {
     /// The attempt is spent, although its call was not admitted.
     pub fn refuse(&mut self) {
         self.step.attempts = next_attempt_number(self.step);
+        self.note_effect(false);
         self.call_ended();
     }
 
@@ -198,6 +225,7 @@ impl<'a> StepEditor<'a> {
 
     /// A crash has cut the call off.
     pub fn interrupt(&mut self) {
+        self.note_effect(true);
         let interruptions = self.attempt().interruptions().saturating_add(1);
         Attempt::Owed { resend_at: None, interruptions, is_probe: false }.store(self.step);
     }
@@ -235,6 +263,7 @@ impl<'a> StepEditor<'a> {
     }
 
     pub fn object_created(&mut self) {
+        self.note_effect(true);
         Attempt::Tracking.store(self.step);
         self.step.job.iter_mut().for_each(|job| job.created_at = Some(self.now));
     }
@@ -256,6 +285,11 @@ impl<'a> StepEditor<'a> {
 
     /// Puts the step in a final phase.
     pub fn end(&mut self, phase: StepPhase, cause: Option<Cause>) {
+        if phase == StepPhase::Succeeded {
+            self.step.may_have_acted = None;
+        } else if matches!(self.attempt(), Attempt::InFlight { .. }) {
+            self.note_effect(true);
+        }
         self.show(phase, cause);
         self.step.finished_at = Some(self.now);
         Attempt::Finished.store(self.step);

@@ -44,17 +44,18 @@ impl<'a> Graph<'a> {
         StepKey::all(self.steps()).any(|(key, step)| match step.phase {
             StepPhase::Running => true,
             StepPhase::Waiting => Attempt::of(step).is_due(self.now()),
-            StepPhase::Blocked => self.spec(key).deadline.is_some(),
+            StepPhase::Blocked => self.time_allowed(key.step).is_some(),
             _ => false,
         })
     }
 
     /// If a poll has left blocked steps out because their endpoints had asked for time, returns when all can be tried.
     pub fn left_out_until(&self) -> Option<Timestamp> {
-        let stored = StepKey::all(self.execution().stored_steps()).filter(|(_, was)| was.parks_at().is_none());
+        let stored = StepKey::all(self.execution().stored_steps()).filter(|(_, was)| was.joins_breaker_at().is_none());
         let still_blocked = stored.filter(|(key, _)| key.find(self.steps()).is_some_and(is_blocked));
-        let capped = |key, at: Timestamp| at.min(self.call_settings(key).max_retry_after.after(self.now()));
-        still_blocked.filter_map(|(key, was)| Some(capped(key, was.retry_after?))).filter(|at| *at > self.now()).max()
+        // A step that this poll has tried may have a new `retryAfter`, but it was not left out.
+        let left_out = still_blocked.filter(|(_, was)| was.retry_after.is_some_and(|at| at > self.now()));
+        left_out.filter_map(|(key, _)| self[key].retry_after).max()
     }
 
     /// The steps that are keeping to a `Retry-After`, each with the time at which that ends.
@@ -84,7 +85,7 @@ impl<'a> Graph<'a> {
 
     /// Makes the call of each step due that is keeping to a `Retry-After`. Someone has asked for that. A step that is
     /// merely backing off is left alone, so that a wake does not use up its attempts.
-    pub fn cut_retry_after_short(&mut self) {
+    pub fn ignore_retry_after(&mut self) {
         let now = self.now();
         for (key, _) in self.held_by_retry_after() {
             self.edit(key).schedule(Some(now));
@@ -108,12 +109,12 @@ impl<'a> Graph<'a> {
 
     /// Makes calls due that a policy has blocked: all of them if the policy has released this Execution, and otherwise
     /// those that a breaker has chosen as its probe.
-    pub fn try_parked_steps(&mut self) {
+    pub fn try_steps_held_by_policy(&mut self) {
         let now = self.now();
-        for key in self.keys(|step| step.parks_at().is_some_and(|at| at <= now)) {
+        for key in self.keys(|step| step.joins_breaker_at().is_some_and(|at| at <= now)) {
             self.edit(key).schedule(None);
         }
-        for key in self.keys(StepStatus::is_parked) {
+        for key in self.keys(StepStatus::waits_on_policy) {
             if self.observed().is_released || self.observed().probes.contains(&key) {
                 self.edit(key).schedule(Some(now));
             }
@@ -125,7 +126,7 @@ impl<'a> Graph<'a> {
         let open = StepKey::all(self.steps())
             .filter(|(_, step)| !matches!(Attempt::of(step), Attempt::NotStarted | Attempt::Finished));
         let of_steps = open.flat_map(|(key, step)| {
-            [Attempt::of(step).wake_at(), step.parks_at(), self.deadline(key), self.tracked_object_timer(key)]
+            [Attempt::of(step).wake_at(), step.joins_breaker_at(), self.deadline(key), self.tracked_object_timer(key)]
         });
         let deadline = self.execution().deadline_at().filter(|_| self.outcome().is_none());
         of_steps.chain([deadline]).flatten().filter(|at| *at > self.now()).min()

@@ -3,13 +3,13 @@
 //! A call is due when its step starts, and whenever the step's `wakeAt` has come. The controller is then asked whether
 //! the step's policy admits it.
 
-use super::{Admission, DueCall, OutgoingCall, StepEvent, attempt::next_attempt_number, graph::Graph};
+use super::{Admission, DueCall, OutgoingCall, PolicyView, StepEvent, attempt::next_attempt_number, graph::Graph};
 use crate::{
     api::{Duration, Reason, Retry, StepKey, StepPhase},
     engine::{
         Cause, Effect, ErrorCode,
         outcome::RetryableFailure,
-        steps::{AttemptId, Family},
+        steps::{AnswerContext, AttemptId, Family},
     },
 };
 
@@ -25,16 +25,37 @@ pub struct CallSettings {
 impl<'a> Graph<'a> {
     pub fn call_settings(&self, key: StepKey) -> CallSettings {
         let step = self.spec(key);
-        let policy = step.policy.as_ref().and_then(|name| self.observed().policies.get(name));
-        let policy = policy.copied().unwrap_or_default();
-        // Under `until`, polling is what tries again.
-        let retry = step.retry.or(policy.retry).filter(|_| !self.family(key).is_polled());
-        let max_retry_after = step.retry.or(policy.retry).unwrap_or_default().max_retry_after();
+        let policy = self.policy(key);
+        let retry = step.retry.or_else(|| policy?.retry);
         CallSettings {
-            timeout: step.timeout.or(policy.timeout),
-            retry,
-            max_retry_after,
-            is_circuit_open: policy.is_circuit_open,
+            timeout: self.own_timeout(key.step).or_else(|| policy?.timeout),
+            // Under `until`, polling is what tries again.
+            retry: retry.filter(|_| !self.family(key).is_polled()),
+            max_retry_after: retry.unwrap_or_default().max_retry_after(),
+            is_circuit_open: policy.is_some_and(|policy| policy.is_circuit_open),
+        }
+    }
+
+    fn policy(&self, key: StepKey) -> Option<&'a PolicyView> {
+        self.observed().policies.get(self.spec(key).policy.as_ref()?)
+    }
+
+    /// The timeout that the step itself declares.
+    pub fn own_timeout(&self, step: usize) -> Option<Duration> {
+        self.spec(step.into()).timeout.or(self.steps()[step].timeout)
+    }
+
+    /// What the step's kind needs to know to judge the answer to the call that is under way.
+    pub fn answer_context(&self, key: StepKey) -> AnswerContext<'a> {
+        let retry_if = match self.spec(key).retry {
+            Some(_) => self.plan().steps[key.step].retry_if.as_ref(),
+            None => self.policy(key).and_then(|policy| policy.retry_if.as_deref()),
+        };
+        let step = &self[key];
+        AnswerContext {
+            retry_if,
+            is_repeat: step.may_have_acted == Some(true) && !self.family(key).is_polled(),
+            pages_done: step.page.as_ref().map_or(0, |page| page.done),
         }
     }
 
@@ -88,7 +109,14 @@ impl<'a> Graph<'a> {
     /// The effect of the step's next call, and the name of the object that it creates, if it creates one.
     pub fn next_call(&self, key: StepKey) -> Result<Option<(Effect, Option<String>)>, Cause> {
         let serial = next_attempt_number(&self[key]).saturating_add(self[key].failed_probes);
-        let attempt = AttemptId { execution: self.execution(), key, step_id: self.step_id(key), serial };
+        let attempt = AttemptId {
+            execution: self.execution(),
+            key,
+            step_id: self.step_id(key),
+            serial,
+            key_id: self.step_id(key),
+            page: self[key].page.as_deref(),
+        };
         let scope = self.scope(key)?;
         Ok(match self.family(key) {
             Family::Call(call) => Some((call.request(&scope, &attempt)?, None)),

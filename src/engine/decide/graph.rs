@@ -17,11 +17,12 @@ use super::{
     attempt::{Attempt, StepEditor},
 };
 use crate::{
-    api::{Execution, Items, Phase, Step, StepKey, StepPhase, StepStatus},
+    api::{Execution, Items, Omitted, Phase, Step, StepKey, StepPhase, StepStatus, text},
     engine::{
         Cause, Plan,
         chain::UntakenEvents,
         expr::SharedValue,
+        outcome::Output,
         sizes::{self, OutputError},
         steps::Family,
     },
@@ -196,25 +197,43 @@ impl Graph<'_> {
         }
     }
 
-    /// Stores the output of a step, or of an item in its place in the step's list.
-    pub fn store_output(&mut self, key: StepKey, output: &Value) -> Result<(), OutputError> {
+    /// Stores the output of a step, or of an item in its place in the step's list, unless all outputs together would
+    /// then take more than `limit` bytes. It replaces what was there.
+    pub fn store_output(&mut self, key: StepKey, output: &Output, limit: usize) -> Result<(), OutputError> {
         let stored_bytes = || self.steps.iter().filter_map(|step| step.output.as_ref()).map(sizes::stored_bytes).sum();
-        self.output_bytes = Some(sizes::check_output(output, self.output_bytes.unwrap_or_else(stored_bytes))?);
-        let stored = &mut self.steps[key.step].output;
+        let total = *self.output_bytes.get_or_insert_with(stored_bytes);
+        let StepStatus { output: stored, omitted, .. } = &mut self.steps[key.step];
+        let replaced = stored.as_ref().and_then(|stored| key.item.map_or(Some(stored), |index| stored.get(index)));
+        let others = total.saturating_sub(replaced.map_or(0, sizes::stored_bytes));
+        let value = &output.value;
+        let room = if value.is_null() { usize::MAX } else { limit.saturating_sub(others) };
+        self.output_bytes = Some(others + sizes::check_output(value, room)?);
         match key.item {
             Some(index) => {
-                if let Some(own) = stored.as_mut().and_then(|list| list.get_mut(index)) {
-                    *own = output.clone();
-                }
+                stored.iter_mut().filter_map(|list| list.get_mut(index)).for_each(|own| *own = value.clone())
             }
-            None => *stored = (!output.is_null()).then(|| output.clone()),
+            None => *stored = (!value.is_null()).then(|| value.clone()),
+        }
+
+        omitted.iter_mut().for_each(|part| part.items.retain(|index| Some(*index) != key.item));
+        omitted.retain(|part| key.item.is_some() && !part.items.is_empty());
+        if let Some(part) = &output.omitted {
+            // Items that lack the same part share one entry, and the message of the first.
+            match omitted.iter_mut().find(|other| other.field == part.field) {
+                Some(other) => other.items.extend(key.item),
+                None => omitted.push(Omitted {
+                    items: Vec::from_iter(key.item),
+                    field: part.field.clone(),
+                    message: text::message(&part.message),
+                }),
+            }
         }
         Ok(())
     }
 
     /// Makes room in a `forEach` step's status for this many items.
-    pub fn expect_items(&mut self, step: usize, total: usize) {
-        self.steps[step].for_each = Some(Box::new(Items { total, ..Items::default() }));
+    pub fn expect_items(&mut self, step: usize, total: usize, parallelism: Option<u32>) {
+        self.steps[step].for_each = Some(Box::new(Items { total, parallelism, ..Items::default() }));
         self.steps[step].output = Some(vec![Value::Null; total].into());
     }
 

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::graph::Graph;
 use crate::{
-    api::{Execution, Phase, Reason, StepKey, StepPhase, StepStatus},
+    api::{Duration, Execution, Phase, Reason, StepKey, StepPhase, StepStatus},
     engine::{Cause, sizes},
 };
 
@@ -17,8 +17,13 @@ pub fn spec_too_large(execution: &Execution) -> Option<Cause> {
 }
 
 impl Graph<'_> {
+    /// The step's own `deadline`, which runs from its start.
+    pub fn time_allowed(&self, step: usize) -> Option<Duration> {
+        self.spec(step.into()).deadline.or(self.steps()[step].deadline)
+    }
+
     fn own_deadline(&self, step: usize) -> Option<Timestamp> {
-        Some(self.spec(step.into()).deadline?.after(self.steps()[step].started_at?))
+        Some(self.time_allowed(step)?.after(self.steps()[step].started_at?))
     }
 
     /// The step's own deadline, or outside `finally` the Execution's, whichever comes first.
@@ -29,7 +34,7 @@ impl Graph<'_> {
 
     /// The cause to stop a step for, if its own deadline has passed.
     pub fn overdue(&self, step: usize) -> Option<Cause> {
-        let deadline = self.own_deadline(step).filter(|at| *at <= self.now()).and(self.spec(step.into()).deadline)?;
+        let deadline = self.own_deadline(step).filter(|at| *at <= self.now()).and(self.time_allowed(step))?;
         Some(Cause::new(Reason::DeadlineExceeded, format!("its deadline of {deadline} passed")))
     }
 

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::Memo;
 use crate::{
     api::{Duration, Retry, StepKey},
-    engine::{Callbacks, Cause, Observation, Outcome},
+    engine::{Callbacks, Cause, Expr, Observation, Outcome},
 };
 
 /// What this process knows about an Execution that its status does not say. After a restart it is nearly empty.
@@ -30,10 +30,11 @@ pub struct Observed {
 }
 
 /// The parts of a StepPolicy that `decide` needs.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub struct PolicyView {
     pub timeout: Option<Duration>,
     pub retry: Option<Retry>,
+    pub retry_if: Option<Arc<Expr>>,
     pub is_circuit_open: bool,
 }
 

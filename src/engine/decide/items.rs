@@ -2,8 +2,8 @@
 
 use super::{advance::Sweep, graph::Graph};
 use crate::{
-    api::{Items, Reason, StepKey, StepPhase},
-    engine::{Cause, sizes},
+    api::{Items, Reason, StepKey, StepPhase, text},
+    engine::{Cause, expr::Template, sizes},
 };
 
 const DEFAULT_PARALLELISM: u32 = 10;
@@ -31,6 +31,7 @@ impl Sweep {
         }
 
         let parallelism = graph.spec(step.into()).for_each.as_ref().and_then(|for_each| for_each.parallelism);
+        let parallelism = parallelism.or_else(|| graph.steps()[step].for_each.as_ref()?.parallelism);
         let limit = parallelism.unwrap_or(DEFAULT_PARALLELISM) as usize;
         let mut room = limit.saturating_sub(graph.open_items(step).count());
         let may_start = !graph.execution().is_suspended() && graph.overdue(step).is_none();
@@ -64,8 +65,18 @@ impl Graph<'_> {
             );
             return Err(Cause::new(Reason::TooManyItems, message));
         }
-        self.expect_items(step, total);
+        self.expect_items(step, total, self.computed_parallelism(step)?);
         Ok(())
+    }
+
+    fn computed_parallelism(&self, step: usize) -> Result<Option<u32>, Cause> {
+        let Some(expr) = &self.plan().steps[step].parallelism else { return Ok(None) };
+        let written = Template::spell(self.start_scope(step).json(expr)?);
+        let parallelism = written.parse().ok().filter(|count| (1..=sizes::ITEMS as u32).contains(count));
+        let problem = || {
+            format!("it gives {}, but must give a whole number from 1 to {}", text::excerpt(&written, 64), sizes::ITEMS)
+        };
+        parallelism.map(Some).ok_or_else(|| Cause::new(Reason::ExpressionFailed, expr.invalid(problem()).to_string()))
     }
 
     /// Gives a step the phase that its items amount to. `halt` is the cause for which no more of them will start.

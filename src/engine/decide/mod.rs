@@ -18,6 +18,7 @@ mod items;
 mod memo;
 mod outputs;
 mod record;
+mod results;
 mod scope;
 mod summary;
 #[cfg(test)]
@@ -148,7 +149,7 @@ impl<'a> Decider<'a> {
             return;
         }
         self.graph.cap_stored_retry_after();
-        self.graph.try_parked_steps();
+        self.graph.try_steps_held_by_policy();
         let common = &mut self.status.standing;
         if let Some(sent_at) = self.graph.cut_off_at().filter(|_| !common.is_tombstoned()) {
             common.budget.begin_poll(sent_at);
@@ -226,7 +227,7 @@ impl<'a> Decider<'a> {
             return false;
         }
         if self.status.standing.has_new_request(&execution.metadata) {
-            self.graph.cut_retry_after_short();
+            self.graph.ignore_retry_after();
         }
         self.status.standing.acknowledge_request(&execution.metadata);
         self.graph.try_blocked_steps();

@@ -38,9 +38,20 @@ impl Graph<'_> {
         if is_probe && outcome.is_healthy() == Some(true) {
             self.note_real_event();
         }
+        let context = self.answer_context(key);
+        self.edit(key).note_effect(outcome.may_have_acted());
         let verdict = match (outcome, self.family(key)) {
             (Outcome::Answered(answer), Family::Call(call)) => {
-                self.scope(key).and_then(|scope| call.judge(answer, scope)).unwrap_or_else(Verdict::Failed)
+                let verdict = self
+                    .scope(key)
+                    .and_then(|scope| call.judge(answer, scope, &context))
+                    .unwrap_or_else(Verdict::Failed);
+                let has_answer_failed = matches!(verdict, Verdict::Failed(_) | Verdict::Retryable(_));
+                let recorded = self.record_verdict(key, verdict, is_probe);
+                if recorded.is_err() && has_answer_failed {
+                    self.keep_failure_output(key, || call.failure_output(answer));
+                }
+                return recorded;
             }
             (Outcome::Answered(_) | Outcome::Created, _) => {
                 self.record_creation(key);
@@ -57,7 +68,9 @@ impl Graph<'_> {
             }
             (Outcome::Abandoned(cause), _) => Verdict::retryable(cause.reason, &cause.message, ErrorCode::Connection),
             (Outcome::TimedOut(message), _) => Verdict::retryable(Reason::TimedOut, message, ErrorCode::Timeout),
-            (Outcome::Unanswered(message), _) => Verdict::retryable(Reason::CallFailed, message, ErrorCode::Connection),
+            (Outcome::Unanswered(message) | Outcome::Unreachable(message), _) => {
+                Verdict::retryable(Reason::CallFailed, message, ErrorCode::Connection)
+            }
             (Outcome::NotSent(cause), _) => Verdict::NotSent(cause.clone()),
             (Outcome::PermanentError(cause), _) => Verdict::Failed(cause.clone()),
         };
@@ -66,12 +79,12 @@ impl Graph<'_> {
 
     pub fn record_verdict(&mut self, key: StepKey, verdict: Verdict, is_probe: bool) -> Result<(), Cause> {
         let is_within_retry = self.call_settings(key).retry.is_some_and(|retry| self[key].attempts <= retry.attempts());
-        if matches!(verdict, Verdict::Done(_) | Verdict::OutputRefused(_) | Verdict::Failed(_)) && is_within_retry {
+        if matches!(verdict, Verdict::Done(_) | Verdict::Page { .. } | Verdict::Failed(_)) && is_within_retry {
             self.note(key, StepEvent::RetrySufficed);
         }
         match verdict {
-            Verdict::Done(output) => return self.finish(key, &output),
-            Verdict::OutputRefused(error) => return Err(self.output_refused(key, &error)),
+            Verdict::Done(output) => return self.finish(key, output),
+            Verdict::Page { output, next } => return self.record_page(key, output, next),
             Verdict::Failed(cause) => return Err(cause),
             Verdict::NotSent(cause) => {
                 // A creation that failed may have been stored all the same, so the next try must use the same name.

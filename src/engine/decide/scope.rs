@@ -5,14 +5,20 @@ use serde_json::{Map, Value, json};
 
 use super::{graph::Graph, memo::ItemList};
 use crate::{
-    api::{StepKey, marks},
+    api::{Reason, StepKey, StepStatus, marks},
     engine::{
         Cause,
         callback::CallbackError,
         expr::{Scope, SharedValue},
+        outcome::Output,
         plan::StepReads,
     },
 };
+
+/// An output as expressions read it.
+pub fn readable(output: &Output) -> SharedValue {
+    SharedValue::from_json(&output.value)
+}
 
 impl Graph<'_> {
     /// The scope of `when` and `forEach.items`, which are evaluated as the step starts.
@@ -44,8 +50,11 @@ impl Graph<'_> {
 
     fn convert_steps(&self, reads: &StepReads) -> SharedValue {
         let steps = reads.steps.iter().map(|step| &self.steps()[*step]);
-        let steps: Map<_, _> =
-            steps.map(|step| (step.name.clone(), json!({"phase": step.phase, "output": step.output}))).collect();
+        let fields = |step: &StepStatus| {
+            let reason = step.reason.map_or("", Reason::as_str);
+            json!({"phase": step.phase, "output": step.output, "reason": reason, "message": step.message, "attempts": step.attempts})
+        };
+        let steps: Map<_, _> = steps.map(|step| (step.name.clone(), fields(step))).collect();
         SharedValue::from_json(&Value::Object(steps))
     }
 

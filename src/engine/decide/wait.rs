@@ -32,7 +32,7 @@ impl<'a> Graph<'a> {
                 if let Some(id) = event_id {
                     self.take_event(key, id);
                 }
-                return self.finish(key, &output);
+                return self.finish(key, output.into());
             }
             WaitState::Until(end, cause) => {
                 let mut step = self.edit(key);
@@ -49,10 +49,10 @@ impl<'a> Graph<'a> {
     }
 
     fn keep_waiting(&mut self, key: StepKey, cause: Cause, awaited: &Awaited) {
-        let spec = self.spec(key);
-        let times_out_at = spec.timeout.zip(self[key].started_at).map(|(timeout, start)| timeout.after(start));
+        let timeout = self.own_timeout(key.step);
+        let times_out_at = timeout.zip(self[key].started_at).map(|(timeout, start)| timeout.after(start));
         // A timeout or a deadline gives the wait a known end. A broken chain of events still needs someone to see it.
-        let has_known_end = spec.timeout.or(spec.deadline).is_some() && matches!(awaited, Awaited::Type(_));
+        let has_known_end = timeout.or(self.time_allowed(key.step)).is_some() && matches!(awaited, Awaited::Type(_));
         let mut step = self.edit(key);
         step.schedule(times_out_at);
         step.show(if has_known_end { StepPhase::Waiting } else { StepPhase::Blocked }, Some(cause));

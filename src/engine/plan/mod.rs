@@ -5,7 +5,7 @@ mod reads;
 
 use self::needs::Needs;
 pub(super) use self::reads::StepReads;
-use super::{InvalidSpec, expr::Expr, steps::Family};
+use super::{DurationTemplate, InvalidSpec, expr::Expr, steps::Family};
 use crate::api::Step;
 
 /// An Execution's steps, checked and compiled. Each is known by its position: those of `steps`, then those of `finally`.
@@ -23,11 +23,16 @@ pub struct Plan {
 pub(super) struct PlannedStep {
     pub path: String,
     pub needs: Vec<usize>,
+    pub needs_any: Vec<usize>,
     pub when: Option<Expr>,
     pub items: Option<Expr>,
+    pub parallelism: Option<Expr>,
+    pub timeout: Option<DurationTemplate>,
+    pub deadline: Option<DurationTemplate>,
     pub fail_if: Option<Expr>,
+    pub retry_if: Option<Expr>,
     pub family: Family,
-    /// What `when` and `items` read, and what the other expressions do. Nothing else is copied into their scopes.
+    /// What the expressions read that are evaluated as the step starts, and what the others do. Nothing else is copied into their scopes.
     pub start_reads: StepReads,
     pub work_reads: StepReads,
 }
@@ -37,6 +42,11 @@ impl Plan {
         let needs = Needs::new(steps, finally)?;
         let planned = steps.iter().chain(finally).enumerate().map(|(index, step)| compile_step(index, step, &needs));
         Ok(Self { steps: planned.collect::<Result<_, _>>()?, finally: steps.len(), order: needs.order })
+    }
+
+    /// Whether an expression may read this step.
+    pub(super) fn is_read(&self, step: usize) -> bool {
+        self.steps.iter().any(|other| other.start_reads.steps.contains(&step) || other.work_reads.steps.contains(&step))
     }
 }
 
@@ -48,26 +58,56 @@ fn compile_step(index: usize, step: &Step, needs: &Needs) -> Result<PlannedStep,
     let fail_if = Expr::compile_optional(step.fail_if.as_deref(), &path, "failIf")?;
     let items = step.for_each.as_ref().map(|for_each| for_each.items.as_str());
     let items = Expr::compile_optional(items, &path, "forEach.items")?;
+    let parallelism = step.for_each.as_ref().and_then(|for_each| for_each.parallelism_from.as_deref());
+    let parallelism = Expr::compile_optional(parallelism, &path, "forEach.parallelismFrom")?;
+    let retry_if = Expr::compile_optional(step.retry_if.as_deref(), &path, "retry.if")?;
+    let duration = |source: &Option<String>, field| {
+        source.as_deref().map(|source| DurationTemplate::compile(source, &format!("{path}.{field}"))).transpose()
+    };
+    let timeout = duration(&step.timeout_template, "timeout")?;
+    let deadline = duration(&step.deadline_template, "deadline")?;
 
     let mut start_reads = StepReads::default();
-    start_reads.add(needs, index, when.iter().chain(&items), &[])?;
+    let of_durations = timeout.iter().chain(&deadline).flat_map(DurationTemplate::exprs);
+    start_reads.add(needs, index, when.iter().chain(&items).chain(&parallelism).chain(of_durations), &[])?;
     let mut work_reads = StepReads::default();
-    for (expr, own_variable) in fail_if.iter().map(|expr| (expr, Some("output"))).chain(family.kind().expressions()) {
+    let conditions = [(&fail_if, "output"), (&retry_if, "response")];
+    let conditions = conditions.into_iter().filter_map(|(expr, variable)| Some((expr.as_ref()?, Some(variable))));
+    for (expr, own_variable) in conditions.chain(family.kind().expressions()) {
         let of_items = ["item", "index"].into_iter().filter(|_| items.is_some());
         work_reads.add(needs, index, [expr], &Vec::from_iter(of_items.chain(own_variable)))?;
     }
-    Ok(PlannedStep { path, needs: needs.direct[index].clone(), when, items, fail_if, family, start_reads, work_reads })
+    let (all, any) = needs.direct[index].split_at(step.needs.len());
+    Ok(PlannedStep {
+        path,
+        needs: all.to_vec(),
+        needs_any: any.to_vec(),
+        when,
+        items,
+        parallelism,
+        timeout,
+        deadline,
+        fail_if,
+        retry_if,
+        family,
+        start_reads,
+        work_reads,
+    })
 }
 
 /// Refuses a field that would be ignored on this kind of step.
 fn check_fields_apply(step: &Step, family: &Family, path: &str) -> Result<(), InvalidSpec> {
     let can_time_out = !matches!(family, Family::Wait(wait) if !wait.can_time_out());
     let no_timeout = format!("a {} has no timeout", step.kind());
+    let has_two_limits =
+        step.for_each.as_ref().is_some_and(|items| items.parallelism.is_some() && items.parallelism_from.is_some());
     let misplaced = [
-        ("timeout", step.timeout.is_some() && !can_time_out, no_timeout.as_str()),
+        ("forEach.parallelism", has_two_limits, "parallelismFrom gives it"),
+        ("timeout", step.has_timeout() && !can_time_out, no_timeout.as_str()),
         ("policy", step.policy.is_some() && !family.makes_calls(), "only an http or job step has a policy"),
         ("retry", step.retry.is_some() && !family.makes_calls(), "only an http or job step is retried"),
         ("retry", step.retry.is_some() && family.is_polled(), "until already repeats a failed call"),
+        ("retry.if", step.retry_if.is_some() && step.http.is_none(), "only an http step has a response"),
     ];
     match misplaced.into_iter().find(|(_, is_misplaced, _)| *is_misplaced) {
         Some((field, _, problem)) => {

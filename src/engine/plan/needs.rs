@@ -20,6 +20,7 @@ pub struct UnknownStep {
 pub struct Needs<'a> {
     positions: HashMap<&'a str, usize>,
     finally: usize,
+    /// For each step, its `needs` and then its `needsAny`.
     pub direct: Vec<Vec<usize>>,
     /// For each step, all that has ended when it starts.
     pub ancestors: Vec<BTreeSet<usize>>,
@@ -66,14 +67,15 @@ impl<'a> Needs<'a> {
     }
 
     fn of(&self, index: usize, step: &Step) -> Result<Vec<usize>, InvalidSpec> {
-        let position = |(at, name): (usize, &String)| {
-            let invalid = |problem: String| InvalidSpec::new(&format!("{}.needs[{at}]", self.path(index)), problem);
+        let position = |field: &str, (at, name): (usize, &String)| {
+            let invalid = |problem: String| InvalidSpec::new(&format!("{}.{field}[{at}]", self.path(index)), problem);
             match self.position(name).map_err(|unknown| invalid(unknown.to_string()))? {
                 need if (need < self.finally) == (index < self.finally) => Ok(need),
                 _ => Err(invalid(format!("finally runs after all other steps, so {name:?} cannot be needed here"))),
             }
         };
-        step.needs.iter().enumerate().map(position).collect()
+        let all = step.needs.iter().enumerate().map(|need| position("needs", need));
+        all.chain(step.needs_any.iter().enumerate().map(|need| position("needsAny", need))).collect()
     }
 
     /// Puts `step` in the order after all that it needs, or gives the cycle that prevents it.

@@ -14,19 +14,21 @@ pub use self::{
     body::{ResponseBody, redact_json},
     response::HttpResponse,
 };
-use super::{Answer, AttemptId, CallStep, Effect, StepKind};
+use super::{Answer, AnswerContext, AttemptId, CallStep, Effect, StepKind};
 use crate::{
     api::{HttpStep, Method, Reason, SecretHeader, text},
     engine::{
         Cause, InvalidSpec,
         expr::{Expr, JsonTemplate, Scope, Template},
-        outcome::Verdict,
+        outcome::{Output, Verdict},
         sizes,
     },
 };
 
 /// All but the characters that mean the same in every part of a URL.
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+const LARGE_OUTPUT_ADVICE: &str = "use http.output to keep only what later steps need";
 
 /// An `http` step, compiled.
 #[derive(Debug)]
@@ -74,8 +76,12 @@ impl StepKind for HttpCall {
         of_request.map(|expr| (expr, None)).chain(of_response.map(|expr| (expr, Some("response")))).collect()
     }
 
+    fn omittable_field(&self) -> Option<&'static str> {
+        self.output.is_none().then_some("body")
+    }
+
     fn large_output_advice(&self) -> &'static str {
-        "use http.output to keep only what later steps need"
+        LARGE_OUTPUT_ADVICE
     }
 }
 
@@ -83,13 +89,18 @@ impl CallStep for HttpCall {
     fn request(&self, scope: &Scope, attempt: &AttemptId) -> Result<Effect, Cause> {
         // All of a step's attempts share one key. Each poll of an `until` asks anew, so it has its own.
         let poll = if self.is_polled() { attempt.serial } else { 0 };
-        let idempotency_key = hex::encode(&Sha256::digest(format!("{}/{poll}", attempt.step_id))[..16]);
+        let idempotency_key = hex::encode(&Sha256::digest(format!("{}/{poll}", attempt.key_id))[..16]);
         Ok(Effect::Http(Box::new(self.build_request(scope, &idempotency_key)?)))
     }
 
-    fn judge(&self, answer: &Answer, scope: Scope) -> Result<Verdict, Cause> {
+    fn judge(&self, answer: &Answer, scope: Scope, _: &AnswerContext) -> Result<Verdict, Cause> {
         let Answer::Http(response) = answer;
         Ok(self.judge_response(response, scope)?)
+    }
+
+    fn failure_output(&self, answer: &Answer) -> Output {
+        let Answer::Http(response) = answer;
+        response.whole()
     }
 
     fn is_polled(&self) -> bool {

@@ -24,7 +24,7 @@ use std::fmt::Debug;
 use serde_json::Value;
 
 pub use self::{
-    call::CallStep,
+    call::{AnswerContext, CallStep},
     tracked::{TrackedState, TrackedStatus, TrackedStep},
     wait::{Awaited, WaitInput, WaitState, WaitStep},
 };
@@ -32,15 +32,21 @@ use self::{
     event::EventWait,
     http::{HttpCall, HttpRequest, HttpResponse},
     job::{JobObservation, JobTemplate},
-    sleep::Sleep,
+    sleep::{Sleep, SleepUntil},
 };
-use super::{InvalidSpec, expr::Expr, sizes};
-use crate::api::{Execution, Step, StepBody, StepKey};
+use super::{DurationTemplate, InvalidSpec, expr::Expr, sizes};
+use crate::api::{Execution, Page, Step, StepBody, StepKey};
 
 /// What every kind of step supplies, whatever its family.
 pub trait StepKind: Debug + Send + Sync {
     /// Each of its expressions, with the variable that only this expression may read, such as `response`.
     fn expressions(&self) -> Vec<(&Expr, Option<&'static str>)>;
+
+    /// If the output is a default one, which the user has not asked for, the field to leave out when it is too large to
+    /// store. The step then succeeds all the same.
+    fn omittable_field(&self) -> Option<&'static str> {
+        None
+    }
 
     /// What to tell a user whose step has an output that is too large to store.
     fn large_output_advice(&self) -> &'static str {
@@ -86,6 +92,11 @@ pub struct AttemptId<'a> {
     pub step_id: String,
     /// Counts the step's attempts and its failed probes, from 1.
     pub serial: u32,
+    /// What idempotency keys are derived from. It is `step_id`, unless a retry keeps the keys of its source.
+    pub key_id: String,
+    /// How far a step with pages is. It is `None` for the first page.
+    #[allow(dead_code)]
+    pub page: Option<&'a Page>,
 }
 
 impl Family {
@@ -97,7 +108,11 @@ impl Family {
             StepBody::Http(http) => Self::Call(Box::new(HttpCall::compile(http, path)?)),
             StepBody::Job(job) => Self::Tracked(Box::new(JobTemplate::compile(job, path)?)),
             StepBody::Event(event) => Self::Wait(Box::new(EventWait::compile(event, path)?)),
-            StepBody::Sleep(duration) => Self::Wait(Box::new(Sleep(duration))),
+            StepBody::Sleep(duration) => Self::Wait(Box::new(Sleep::Fixed(duration))),
+            StepBody::SleepTemplate(source) => {
+                Self::Wait(Box::new(Sleep::Computed(DurationTemplate::compile(source, path)?)))
+            }
+            StepBody::SleepUntil(source) => Self::Wait(Box::new(SleepUntil::compile(source, path)?)),
         })
     }
 
@@ -135,6 +150,13 @@ impl Answer {
     pub fn parsed_bytes(&self) -> usize {
         match self {
             Self::Http(response) => response.body.parsed_bytes(),
+        }
+    }
+
+    /// Whether the answer shows that the request had no effect.
+    pub fn was_refused(&self) -> bool {
+        match self {
+            Self::Http(response) => response.was_refused(),
         }
     }
 

@@ -1,12 +1,14 @@
 //! The family of steps that create a Kubernetes object, and follow it until it ends.
 
 use jiff::Timestamp;
-use serde_json::Value;
 
 use super::{AttemptId, Effect, Observation, StepKind};
 use crate::{
     api::Duration,
-    engine::{Cause, Scope, outcome::RetryableFailure},
+    engine::{
+        Cause, Scope,
+        outcome::{Output, RetryableFailure},
+    },
 };
 
 /// A step whose attempt is one object. The object outlives the operator's process, so after a crash it is found by
@@ -49,7 +51,7 @@ pub enum TrackedState {
         is_guess: bool,
     },
     /// It has ended with this output.
-    Succeeded(Value),
+    Succeeded(Output),
     Failed(RetryableFailure),
     /// It has failed, and says that another attempt would too.
     FailedForGood(Cause),

@@ -71,3 +71,21 @@ fn an_invalid_spec_fails_before_any_step_runs() {
     let run = Simulation::start("steps: [{name: a, http: {url: 'http://host'}}, {name: b, needs: [c], sleep: 0}]");
     assert_eq!((run.phase(), run.status().reason, run.sent.len()), (Phase::Failed, Some(Reason::InvalidSpec), 0));
 }
+
+#[test]
+fn needs_any_joins_the_branches_of_an_if_else() {
+    for (a, b, join) in
+        [(true, false, StepPhase::Succeeded), (false, true, StepPhase::Succeeded), (false, false, StepPhase::Skipped)]
+    {
+        let mut run = Simulation::start(&format!(
+            "steps:
+             - {{name: a, when: '{a}', sleep: 5s}}
+             - {{name: b, when: '{b}', sleep: 5s}}
+             - {{name: join, needsAny: [a, b], when: 'steps.a.phase != steps.b.phase || true', sleep: 0}}
+             - {{name: after, needs: [join], sleep: 0}}"
+        ));
+        assert_eq!(run.step("join").phase.is_final(), join == StepPhase::Skipped);
+        run.wait(5);
+        assert_eq!((run.phase(), run.step("join").phase, run.step("after").phase), (Phase::Succeeded, join, join));
+    }
+}

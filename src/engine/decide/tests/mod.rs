@@ -10,6 +10,7 @@ mod jobs;
 mod observations;
 mod policies;
 mod properties;
+mod results;
 mod retry_after;
 mod specs;
 mod timers;

@@ -50,3 +50,45 @@ fn a_job_is_looked_at_when_its_state_changes_by_the_clock_when_it_times_out_and_
     run.wait(600);
     assert_eq!(run.timer, Some(900));
 }
+
+#[test]
+fn durations_and_times_can_come_from_params() {
+    let params = "params: {wait: 90s, minutes: 2, at: '1970-01-01T01:05:00+01:00'}";
+    for (step, ends_at, reason) in [
+        ("sleep: '${{ params.wait }}'", 90, None),
+        ("sleep: '${{ params.minutes }}m'", 120, None),
+        ("sleepUntil: '${{ params.at }}'", 300, None),
+        ("sleepUntil: '1970-01-01T00:00:07Z'", 7, None),
+        ("timeout: '${{ params.wait }}', event: {type: t}", 90, Some(Reason::TimedOut)),
+        ("deadline: '${{ params.wait }}', event: {type: t}", 90, Some(Reason::DeadlineExceeded)),
+    ] {
+        let mut run = Simulation::start(&format!("{{{params}, steps: [{{name: a, {step}}}]}}"));
+        assert_eq!((run.phase(), run.timer), (Phase::Waiting, Some(ends_at)), "{step}");
+        run.restart();
+        run.wait(ends_at);
+        assert_eq!((run.execution.has_ended(), run.status().reason), (true, reason), "{step}");
+    }
+}
+
+#[test]
+fn a_value_that_is_no_duration_or_time_fails_its_step_and_names_the_field() {
+    for (step, message) in [
+        ("sleep: '${{ 30 }}'", r#"spec.steps[0].sleep: "30" is not a duration: it needs a unit"#),
+        ("timeout: '${{ 0 }}s', event: {type: t}", "spec.steps[0].timeout: it must be above zero"),
+        ("sleepUntil: '${{ 2030 }}-01-31 09:00'", "with Z or an offset"),
+        ("sleepUntil: tomorrow", r#"spec.steps[0].sleepUntil: "tomorrow" is not a timestamp"#),
+        ("sleep: 0, forEach: {items: '[1]', parallelismFrom: '0'}", "parallelismFrom: it gives 0, but must give"),
+    ] {
+        let run = Simulation::start(&format!("steps: [{{name: a, {step}}}]"));
+        assert_eq!(run.phase(), Phase::Failed);
+        assert!(run.status().standing.message.contains(message), "{}", run.status().standing.message);
+    }
+}
+
+#[test]
+fn parallelism_can_come_from_params() {
+    let run = Simulation::start(
+        "{params: {width: 2}, steps: [{name: a, forEach: {items: '[1,2,3]', parallelismFrom: params.width}, http: {url: 'http://host'}}]}",
+    );
+    assert_eq!(run.sent.len(), 2);
+}

@@ -2,14 +2,13 @@
 
 use serde_json::{Value, json};
 
-use super::{HttpCall, body::ResponseBody};
+use super::{HttpCall, LARGE_OUTPUT_ADVICE, body::ResponseBody};
 use crate::{
     api::Reason,
     engine::{
         Cause, ErrorCode,
         expr::{EvalError, Expr, Scope},
-        outcome::{RetryableFailure, Verdict},
-        sizes::OutputError,
+        outcome::{Output, RetryableFailure, Verdict},
     },
 };
 
@@ -29,6 +28,11 @@ impl HttpResponse {
         ErrorCode::of_status(self.status).is_none()
     }
 
+    /// A 408 is left out, since a gateway may send it while the request is still running.
+    pub fn was_refused(&self) -> bool {
+        (400..500).contains(&self.status) && self.status != 408
+    }
+
     /// What expressions read as `response`, but for its body.
     fn head(&self) -> Value {
         json!({"status": self.status, "headers": self.headers})
@@ -39,10 +43,15 @@ impl HttpResponse {
     }
 
     /// The whole response, which is the step's output unless `http.output` selects a part.
-    fn whole(&self) -> Result<Value, OutputError> {
+    pub(super) fn whole(&self) -> Output {
         let mut whole = self.head();
-        whole["body"] = self.body.storable()?;
-        Ok(whole)
+        match self.body.storable() {
+            Ok(body) => {
+                whole["body"] = body;
+                whole.into()
+            }
+            Err(error) => Output::without_field(whole, "body", format!("{error}; {LARGE_OUTPUT_ADVICE}")),
+        }
     }
 }
 
@@ -66,8 +75,8 @@ impl HttpCall {
             return Ok(Verdict::Blocked { cause, retry_after: response.retry_after() });
         }
         Ok(match &self.output {
-            Some(output) => Verdict::Done(scope.json(output)?),
-            None => response.whole().map_or_else(Verdict::OutputRefused, Verdict::Done),
+            Some(output) => Verdict::Done(scope.json(output)?.into()),
+            None => Verdict::Done(response.whole()),
         })
     }
 

@@ -75,7 +75,7 @@ impl TrackedStep for JobTemplate {
             JobState::Stuck(cause) => {
                 TrackedState::Stuck { cause: cause.clone(), is_guess: job.unexplained_uid.is_some() }
             }
-            JobState::Succeeded(output) => TrackedState::Succeeded(output.clone()),
+            JobState::Succeeded(output) => TrackedState::Succeeded(output.clone().into()),
             JobState::Failed(why) => TrackedState::Failed(failure(format!("Job {name} failed: {why}"))),
             JobState::FailedForGood(why) => {
                 TrackedState::FailedForGood(failure(format!("Job {name} failed: {why}")).cause)
