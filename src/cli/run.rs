@@ -1,6 +1,7 @@
 //! `redrive run`: starts an Execution from a file or a template.
 
 use std::{
+    mem::{Discriminant, discriminant},
     path::{Path, PathBuf},
     process::ExitCode,
 };
@@ -19,6 +20,7 @@ use super::{
 };
 use crate::{
     api::{Execution, ExecutionTemplate, marks, text},
+    engine::json,
     view::WorkKind,
 };
 
@@ -159,18 +161,21 @@ fn param_value(name: &str, given: ParamValue, specs: [&Value; 2]) -> Result<Valu
     match (given, defaults.get(name)) {
         (ParamValue::Text(text), None | Some(Value::String(_) | Value::Null)) => Ok(text.into()),
         (ParamValue::Json(json), _) => {
-            serde_json::from_str(json).map_err(|error| ParamError::NotJson { name: name.to_owned(), error })
+            json::parse(json.as_bytes()).map_err(|error| ParamError::NotJson { name: name.to_owned(), error })
         }
         (ParamValue::Text(text), Some(default)) => {
-            let value = serde_json::from_str(text)
-                .ok()
-                .filter(|value| std::mem::discriminant(value) == std::mem::discriminant(default));
+            let value = json::parse(text.as_bytes()).ok().filter(|value| type_of(value) == type_of(default));
             value.ok_or_else(|| ParamError::WrongType {
                 name: name.to_owned(),
                 default: text::excerpt(&default.to_string(), 80),
             })
         }
     }
+}
+
+/// A large integer is held as an object, but counts as a number.
+fn type_of(value: &Value) -> Discriminant<Value> {
+    if json::as_large_integer(value).is_some() { discriminant(&json!(0)) } else { discriminant(value) }
 }
 
 /// Sends the manifest as it was written, so that the API server validates all of it.

@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     api::Event,
+    engine::json,
     runtime::{self, AppendError, Appended, CheckedEvent},
     view::clean,
 };
@@ -69,5 +70,5 @@ pub async fn run(
 fn read_data(argument: &str) -> Result<Option<Value>, CliError> {
     let path = argument.strip_prefix('@').or((argument == "-").then_some(argument));
     let text = path.map_or(Ok(argument.to_owned()), |path| input::read(Path::new(path)))?;
-    serde_json::from_str(&text).map_err(CliError::DataNotJson)
+    json::parse(text.as_bytes()).map(|data| (!data.is_null()).then_some(data)).map_err(CliError::DataNotJson)
 }

@@ -10,6 +10,7 @@ mod decide;
 mod durations;
 mod errors;
 pub mod expr;
+pub mod json;
 mod outcome;
 mod plan;
 mod retry;

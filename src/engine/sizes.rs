@@ -55,13 +55,17 @@ impl io::Write for StoredBytes {
 pub fn parsed_bytes(json: &[u8]) -> usize {
     let mut bytes = 2 * json.len();
     let mut rest = json;
+    let mut digits = 0;
     while let [byte, after @ ..] = rest {
         rest = after;
+        digits = if byte.is_ascii_digit() { digits + 1 } else { 0 };
         match byte {
             b'"' => rest = after_string(rest),
             b'{' => bytes += 640,
             b'[' => bytes += 160,
             b',' | b':' => bytes += 80,
+            // A large integer is held as an object.
+            _ if digits == super::json::LARGE_INTEGER_DIGITS => bytes += 800,
             _ => {}
         }
     }
@@ -69,7 +73,7 @@ pub fn parsed_bytes(json: &[u8]) -> usize {
 }
 
 /// What follows the JSON string that `rest` begins inside of.
-fn after_string(mut rest: &[u8]) -> &[u8] {
+pub(super) fn after_string(mut rest: &[u8]) -> &[u8] {
     while let Some(at) = memchr::memchr2(b'"', b'\\', rest) {
         if rest[at] == b'"' {
             return &rest[at + 1..];

@@ -22,7 +22,12 @@ use parking_lot::Mutex;
 
 pub use self::listener::{bind, serve};
 use self::{api_error::ApiError, auth::Authorizer, bodies::BodyReader};
-use crate::{api::marks, controllers::pack::Indexer, engine::Callbacks, limits::FairQueue};
+use crate::{
+    api::marks,
+    controllers::pack::Indexer,
+    engine::{self, Callbacks},
+    limits::FairQueue,
+};
 
 const APPENDS_PER_NAMESPACE: usize = 16;
 const APPENDS: usize = 64;
@@ -92,7 +97,7 @@ impl ServerState {
 
 /// Decodes a JSON body, naming the field that is wrong.
 fn json<T: serde::de::DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
-    let value: serde_json::Value = serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body))
+    let value = engine::json::parse(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body))
         .map_err(|error| ApiError::bad_request(format!("the body is not JSON: {error}")))?;
     serde_path_to_error::deserialize(value).map_err(|error| ApiError::bad_request(error.to_string()))
 }

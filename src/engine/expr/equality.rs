@@ -1,7 +1,11 @@
 //! Recognises conditions like `event.data.order == item`, so that a search can pass over most candidates without
 //! evaluating the condition for each. Otherwise N items that search N events would take N × N evaluations.
 
-use cel::common::ast::{Expr as Node, operators};
+use cel::common::{
+    ast::{Expr as Node, operators},
+    types::{CelInt, CelString},
+    value::Val,
+};
 
 use super::{ENV, Expr, MAX_NESTING, Scope};
 
@@ -15,7 +19,7 @@ pub struct Equality {
 /// The value of one side of an [`Equality`]. If both sides have one and they differ, the condition is false.
 #[derive(Clone, Debug, PartialEq)]
 pub enum EqualityKey {
-    Text(std::sync::Arc<String>),
+    Text(std::sync::Arc<str>),
     Whole(i64),
 }
 
@@ -39,10 +43,10 @@ impl Scope {
     /// Evaluates one side of an [`Equality`]. Returns `None` if it fails, or gives a value of another type, for which
     /// only the whole condition can tell.
     pub fn equality_key(&self, side: &Expr) -> Option<EqualityKey> {
-        match self.run(side).ok()? {
-            cel::Value::String(text) => Some(EqualityKey::Text(text)),
-            cel::Value::Int(number) => Some(EqualityKey::Whole(number)),
-            _ => None,
-        }
+        let key = |value: &dyn Val| {
+            let text = value.downcast_ref::<CelString>().map(|text| EqualityKey::Text(text.inner().into()));
+            Ok(text.or_else(|| value.downcast_ref::<CelInt>().map(|number| EqualityKey::Whole(*number.inner()))))
+        };
+        self.run(side, key).ok()?
     }
 }

@@ -15,6 +15,8 @@ use cel::{
 use parking_lot::Mutex;
 use regex_lite::RegexBuilder;
 
+use super::{number::LargeInteger, unreadable};
+
 /// `@weigh(value, times)` charges `times` its weight.
 pub const WEIGH: &str = "@weigh";
 /// `@pair(value, key)` charges the product of its length and that of the value whose key differs in the last bit.
@@ -132,10 +134,20 @@ fn length(value: &dyn Val) -> usize {
     let bytes = || value.downcast_ref::<CelBytes>().map(|bytes| bytes.len());
     let list = || value.downcast_ref::<CelList>().map(|list| list.len());
     let map = || value.downcast_ref::<CelMap>().map(|map| map.len());
-    text().or_else(bytes).or_else(list).or_else(map).unwrap_or(0)
+    let digits = || value.downcast_ref::<LargeInteger>().map(|large| large.0.len());
+    text().or_else(bytes).or_else(list).or_else(map).or_else(digits).unwrap_or(0)
 }
 
+/// Weighing a list or a map is no use of an unreadable value inside it, since the expression may want only the others.
 fn weight(value: &dyn Val) -> usize {
+    match value.downcast_ref::<CelOptional>() {
+        Some(optional) => NODE + optional.option().map_or(0, weight),
+        None => unreadable::watch(|| weight_with_parts(value)).0,
+    }
+}
+
+fn weight_with_parts(value: &dyn Val) -> usize {
+    let weight = weight_with_parts;
     NODE + if let Some(list) = value.downcast_ref::<CelList>() {
         list.inner().iter().map(|item| weight(item.as_ref())).sum()
     } else if let Some(map) = value.downcast_ref::<CelMap>() {

@@ -2,10 +2,13 @@
 
 mod equality;
 mod meter;
+mod number;
+mod result;
 mod rewrite;
 mod template;
 #[cfg(test)]
 mod tests;
+mod unreadable;
 mod value;
 
 use std::{
@@ -13,14 +16,22 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use cel::{Context, Env, ExecutionError, IdedExpr, common::value::CowVal, context::VariableResolver, extensions};
+use cel::{
+    Context, Env, ExecutionError, IdedExpr,
+    common::{
+        types::CelBool,
+        value::{CowVal, Val},
+    },
+    context::VariableResolver,
+    extensions,
+};
 use serde_json::Value;
 
 use self::meter::WorkMeter;
 pub use self::{
     equality::{Equality, EqualityKey},
     template::{JsonTemplate, Template},
-    value::{MASK, Redact, SharedValue},
+    value::{MASK, ObjectBuilder, Redact, SharedValue, UnreadablePart},
 };
 use super::{Cause, InvalidSpec};
 use crate::api::{Reason, text};
@@ -65,6 +76,8 @@ pub struct EvalError {
     problem: String,
     /// It ran into the meter, as opposed to meeting data that it did not expect.
     pub exhausted: bool,
+    /// It used data that was left out, so nothing is known about what its result would have been.
+    pub unreadable: bool,
 }
 
 impl From<EvalError> for Cause {
@@ -111,7 +124,7 @@ impl Expr {
     }
 
     fn error(&self, problem: impl Into<String>) -> EvalError {
-        EvalError { path: self.path.clone(), problem: problem.into(), exhausted: false }
+        EvalError { path: self.path.clone(), problem: problem.into(), exhausted: false, unreadable: false }
     }
 }
 
@@ -167,33 +180,39 @@ impl Scope {
     }
 
     pub fn json(&self, expr: &Expr) -> Result<Value, EvalError> {
-        self.run(expr)?.json().map_err(|_| expr.error("the result cannot be written as JSON"))
+        self.run(expr, |value| result::to_json(value).map_err(|problem| expr.error(problem.to_string())))
     }
 
     pub fn holds(&self, expr: &Expr) -> Result<bool, EvalError> {
-        match self.run(expr)? {
-            cel::Value::Bool(holds) => Ok(holds),
-            other => Err(expr.error(format!("the result must be true or false, but is a {}", other.type_of()))),
-        }
+        self.run(expr, |value| match value.downcast_ref::<CelBool>() {
+            Some(holds) => Ok(*holds.inner()),
+            None => Err(expr.error(format!("the result must be true or false, but is a {}", value.get_type().name()))),
+        })
     }
 
-    fn run(&self, expr: &Expr) -> Result<cel::Value, EvalError> {
+    /// Evaluates `expr`, and has `convert` make something of its value, which may borrow from the variables.
+    fn run<T>(&self, expr: &Expr, convert: impl FnOnce(&dyn Val) -> Result<T, EvalError>) -> Result<T, EvalError> {
         let root: &Context = &self.context;
         let mut context = root.new_inner_scope();
         context.set_variable_resolver(&self.variables);
-        let result = context.resolve(&expr.ast);
+        let (result, unreadable) = unreadable::watch(|| {
+            let value = cel::Value::resolve_val(&expr.ast, &context).map_err(|error| expr.error(describe(error)))?;
+            convert(value.as_ref())
+        });
         // `||`, `all` and `exists` swallow errors, so the result alone does not tell.
         if self.meter.is_exhausted() {
             let problem = "the expression takes too much work or memory; have it handle less data";
             return Err(EvalError { exhausted: true, ..expr.error(problem) });
         }
-        result.map_err(|error| match error {
-            ExecutionError::NoSuchKey(key) => expr.error(format!("no such key {:?}", text::excerpt(&key, 64))),
-            ExecutionError::UndeclaredReference(name) => expr.error(format!("there is no function {name:?}")),
-            ExecutionError::FunctionError { function, message } => {
-                expr.error(format!("{function}: {}", text::excerpt(&message, 200)))
-            }
-            other => expr.error(text::excerpt(&other.to_string(), 200)),
-        })
+        unreadable.map_or(result, |message| Err(EvalError { unreadable: true, ..expr.error(&*message) }))
+    }
+}
+
+fn describe(error: ExecutionError) -> String {
+    match error {
+        ExecutionError::NoSuchKey(key) => format!("no such key {:?}", text::excerpt(&key, 64)),
+        ExecutionError::UndeclaredReference(name) => format!("there is no function {name:?}"),
+        ExecutionError::FunctionError { function, message } => format!("{function}: {}", text::excerpt(&message, 200)),
+        other => text::excerpt(&other.to_string(), 200),
     }
 }

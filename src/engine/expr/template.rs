@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::{EvalError, Expr, InvalidSpec, Scope};
+use crate::engine::json;
 
 /// A run of plain text in a template, or one `${{ }}`.
 #[derive(Debug)]
@@ -54,7 +55,7 @@ impl Template {
 
     /// A value as text: a string as it is, and anything else as JSON.
     pub fn spell(value: Value) -> String {
-        if let Value::String(text) = value { text } else { value.to_string() }
+        if let Value::String(text) = value { text } else { json::to_string(&value) }
     }
 
     pub fn is_one_expr(&self) -> bool {

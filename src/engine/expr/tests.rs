@@ -125,3 +125,70 @@ proptest! {
         on_operator_stack(|| Template::compile(&source, "f").map(|template| template.text(&scope(&json!({})))).is_ok());
     }
 }
+
+#[test]
+fn a_large_integer_keeps_its_digits_through_an_expression() {
+    for digits in ["18446744073709551615", "18446744073709551616", "-9223372036854775809"] {
+        let text = format!(r#"{{"id":{digits}}}"#);
+        let stored = crate::engine::json::from_text(&text);
+        let mut scope = scope(&stored);
+        scope.share("response", ObjectBuilder::new(&json!({})).parsed("body", &text).build());
+        let template = "${{ params.id }} ${{ response.body }} ${{ params.id == response.body.id }}";
+        let rendered = on_operator_stack(|| Template::compile(template, "f").unwrap().text(&scope).unwrap());
+        assert_eq!(rendered, format!("{digits} {text} true"));
+        assert_eq!(eval("params", &stored).unwrap(), stored);
+    }
+}
+
+#[test]
+fn results_that_json_has_no_type_for_are_strings_or_errors() {
+    let source = "[duration('1h30m'), duration('1500ms'), timestamp(0), params.?n, params.?absent, b'a']";
+    let expected = json!(["5400s", "1.5s", "1970-01-01T00:00:00+00:00", 1, null, "YQ=="]);
+    assert_eq!(eval(source, &json!({"n": 1})).unwrap(), expected);
+    assert!(eval("1.0 / 0.0", &json!({})).unwrap_err().to_string().contains("divided by zero"));
+    assert!(eval("{1: 1, '1': 2}", &json!({})).unwrap_err().to_string().contains("cannot tell apart"));
+}
+
+#[test]
+fn every_use_of_an_unreadable_value_fails_and_its_siblings_can_be_read() {
+    let parts = [["a", "body"].as_slice(), &["list", "1", "body"]]
+        .map(|path| UnreadablePart { path: path.iter().map(|key| key.to_string()).collect(), message: "gone".into() });
+    let value = json!({"a": {"status": 200}, "list": [{"status": 201, "body": 7}, {"status": 202}]});
+    let mut scope = Scope::new();
+    scope.share("x", SharedValue::with_unreadable(&value, &parts));
+    let eval = |source| on_operator_stack(|| scope.json(&Expr::compile(source, "f").unwrap()));
+    for source in [
+        "x.a.body",
+        "x.a.body.id",
+        "x.a['body'][0]",
+        "has(x.a.body.id)",
+        "x.a.body.?id.orValue(1)",
+        "x.?a.body.id.orValue(1)",
+        "x.a.?body.hasValue()",
+        "x.a.?body[0].orValue(1)",
+        "x.a.body == null",
+        "'' != x.a.body",
+        "{'status': 200, 'body': ''} == x.a",
+        "x.a in [{'status': 200, 'body': 1}]",
+        "x.a.body.id == 1 || true",
+        "size(x.a.body)",
+        "type(x.a.body)",
+        "x.a.body.all(item, true)",
+        "x.a.body ? 1 : 2",
+        "'%s'.format([x.a])",
+        "x.a",
+        "[x.list]",
+        "x.list.exists(item, item.body == 8)",
+    ] {
+        assert!(eval(source).is_err_and(|error| error.unreadable && error.to_string() == "f: gone"), "{source}");
+    }
+    for (source, expected) in [
+        ("x.a.status", json!(200)),
+        ("x.?a.?status.orValue(0)", json!(200)),
+        ("x.a != null && 'status' in x.a", json!(true)),
+        ("x.list.filter(item, item.status > 201).map(item, item.status)", json!([202])),
+        ("x.list[0].body", json!(7)),
+    ] {
+        assert_eq!(eval(source).unwrap(), expected, "{source}");
+    }
+}

@@ -3,11 +3,17 @@
 use std::{collections::HashMap, fmt, sync::Arc};
 
 use cel::common::{
-    types::{CelBool, CelDouble, CelInt, CelList, CelMap, CelMapKey, CelNull, CelString},
+    types::{CelBool, CelList, CelMap, CelMapKey, CelNull, CelString},
     value::Val,
 };
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::{Number, Value};
+
+use super::{
+    number::{from_digits, from_number},
+    unreadable::Unreadable,
+};
+use crate::engine::json;
 
 /// What a Secret's value is replaced with.
 pub const MASK: &str = "***";
@@ -25,6 +31,12 @@ impl SharedValue {
         Self(from_json(value).into())
     }
 
+    /// Converts `value`, with an unreadable value at each of these paths. A path leads through the keys of objects and
+    /// the indexes of lists. Its last key need not exist.
+    pub fn with_unreadable(value: &Value, parts: &[UnreadablePart]) -> Self {
+        Self(with_unreadable(value, &Vec::from_iter(parts), 0).into())
+    }
+
     /// The object `fields`, with one more field that is given as JSON text and has its Secrets taken out by `redact`.
     ///
     /// The text is converted as it is read. A [`Value`] in between would take twice as much memory as the result.
@@ -34,16 +46,93 @@ impl SharedValue {
         text: &[u8],
         redact: Option<&Redact>,
     ) -> serde_json::Result<Self> {
-        let mut json = serde_json::Deserializer::from_slice(text);
-        let parsed = CelBuilder(redact).deserialize(&mut json)?;
-        json.end()?;
+        let parsed = parse(text, redact)?;
         let mut fields = fields.as_object().map(from_object).unwrap_or_default();
         fields.insert(CelMapKey::from(name.to_owned()), parsed);
         Ok(Self(Arc::new(CelMap::from(fields))))
     }
 }
 
+/// A part of a value that was left out, and the message for an expression that uses it.
+#[derive(Debug)]
+pub struct UnreadablePart {
+    pub path: Vec<String>,
+    pub message: String,
+}
+
+/// An object for expressions, built field by field so that a large field is never copied.
+pub struct ObjectBuilder(HashMap<CelMapKey<'static>, Box<dyn Val>>);
+
+impl ObjectBuilder {
+    /// Starts with the fields of this object.
+    pub fn new(fields: &Value) -> Self {
+        Self(fields.as_object().map(from_object).unwrap_or_default())
+    }
+
+    /// Adds what [`json::from_text`] makes of `text`. It is converted as it is read, because a [`Value`] in between
+    /// would take twice as much memory as the result.
+    pub fn parsed(self, name: &str, text: &str) -> Self {
+        let parsed = (!json::is_number_that_would_change(text)).then(|| parse(text.as_bytes(), None).ok());
+        match parsed.flatten() {
+            Some(value) => self.with(name, value),
+            None => self.string(name, text.to_owned()),
+        }
+    }
+
+    pub fn string(self, name: &str, text: String) -> Self {
+        self.with(name, Box::new(CelString::from(text)))
+    }
+
+    /// Adds a field whose every use fails the expression with `message`.
+    pub fn unreadable(self, name: &str, message: &str) -> Self {
+        self.with(name, Box::new(Unreadable(message.into())))
+    }
+
+    pub fn build(self) -> SharedValue {
+        SharedValue(Arc::new(CelMap::from(self.0)))
+    }
+
+    fn with(mut self, name: &str, value: Box<dyn Val>) -> Self {
+        self.0.insert(CelMapKey::from(name.to_owned()), value);
+        self
+    }
+}
+
+/// Converts JSON text as it reads it.
+pub(super) fn parse(text: &[u8], redact: Option<&Redact>) -> serde_json::Result<Box<dyn Val>> {
+    let text = json::with_large_integers_wrapped(text);
+    let mut json = serde_json::Deserializer::from_slice(&text);
+    let parsed = CelBuilder(redact).deserialize(&mut json)?;
+    json.end().map(|()| parsed)
+}
+
+/// `parts` are those whose first `depth` keys lead to `value`.
+fn with_unreadable(value: &Value, parts: &[&UnreadablePart], depth: usize) -> Box<dyn Val> {
+    let mut by_key: HashMap<&str, Vec<&UnreadablePart>> = HashMap::new();
+    for part in parts {
+        let Some(key) = part.path.get(depth) else { return Box::new(Unreadable(part.message.as_str().into())) };
+        by_key.entry(key).or_default().push(part);
+    }
+    let convert = |key: &str, value| with_unreadable(value, by_key.get(key).map_or(&[], Vec::as_slice), depth + 1);
+    match value {
+        Value::Array(items) if !parts.is_empty() => {
+            let items = items.iter().enumerate().map(|(index, item)| convert(&index.to_string(), item));
+            Box::new(CelList::from(items.collect::<Vec<_>>()))
+        }
+        Value::Object(fields) if !parts.is_empty() => {
+            let absent = by_key.keys().filter(|key| !fields.contains_key(**key)).map(|key| (*key, &Value::Null));
+            let fields = fields.iter().map(|(key, value)| (key.as_str(), value)).chain(absent);
+            let fields = fields.map(|(key, value)| (CelMapKey::from(key.to_owned()), convert(key, value)));
+            Box::new(CelMap::from(fields.collect::<HashMap<_, _>>()))
+        }
+        _ => from_json(value),
+    }
+}
+
 fn from_json(value: &Value) -> Box<dyn Val> {
+    if let Some(digits) = json::as_large_integer(value) {
+        return from_digits(digits);
+    }
     match value {
         Value::Null => Box::new(CelNull),
         Value::Bool(value) => Box::new(CelBool::from(*value)),
@@ -56,17 +145,6 @@ fn from_json(value: &Value) -> Box<dyn Val> {
 
 fn from_object(fields: &serde_json::Map<String, Value>) -> HashMap<CelMapKey<'static>, Box<dyn Val>> {
     fields.iter().map(|(key, value)| (CelMapKey::from(key.clone()), from_json(value))).collect()
-}
-
-/// Every whole number is an `int`. The API server stores `1.0` as `1`, and a value must not change
-/// its type between the reconcile that records it and the next.
-fn from_number(number: &Number) -> Box<dyn Val> {
-    let double = number.as_f64().unwrap_or(f64::NAN);
-    let whole = (double.fract() == 0.0 && double.abs() < i64::MAX as f64).then_some(double as i64);
-    match number.as_i64().or(whole) {
-        Some(int) => Box::new(CelInt::from(int)),
-        None => Box::new(CelDouble::from(double)),
-    }
 }
 
 /// Builds the same value from JSON text that [`from_json`] would from the parsed and redacted text.
@@ -135,9 +213,15 @@ impl<'de> Visitor<'de> for CelBuilder<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Self::Value, A::Error> {
-        let mut fields = HashMap::new();
+        let mut fields: HashMap<CelMapKey<'static>, Self::Value> = HashMap::new();
         while let Some(key) = object.next_key()? {
             fields.insert(CelMapKey::from(self.text(key)), object.next_value_seed(self)?);
+        }
+        if fields.len() == 1
+            && let Some(digits) = fields.get(&CelMapKey::from(json::LARGE_INTEGER_KEY))
+            && let Some(digits) = digits.downcast_ref::<CelString>().filter(|digits| json::is_large_integer(digits))
+        {
+            return Ok(from_digits(digits));
         }
         Ok(Box::new(CelMap::from(fields)))
     }
