@@ -23,6 +23,8 @@ pub const INDEXED_AT: &str = "redrive.dev/indexedAt";
 pub const RERUN_OF: &str = "redrive.dev/rerunOf";
 /// The annotation that names the Execution which has taken this one's place.
 pub const RERUN_AS: &str = "redrive.dev/rerunAs";
+/// The annotation that holds a Job's `ttlSecondsAfterFinished` until its result is recorded.
+pub const JOB_TTL: &str = "redrive.dev/ttlSecondsAfterFinished";
 
 /// The labels of a Job and its pods.
 pub const EXECUTION_UID: &str = "redrive.dev/execution-uid";

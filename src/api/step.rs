@@ -202,9 +202,21 @@ pub struct JobStep {
     pub job_spec: Option<Map<String, Value>>,
 }
 
+impl JobStep {
+    /// The field of `jobSpec` that the Job gets only once its result is recorded.
+    pub(crate) const TTL: &'static str = "ttlSecondsAfterFinished";
+
+    pub(crate) fn has_ttl(&self) -> bool {
+        self.job_spec.as_ref().is_some_and(|spec| spec.contains_key(Self::TTL))
+    }
+}
+
 /// Which event a step takes: the first that is ready, untaken and fits.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[schemars(extend("minProperties" = 1))]
+#[schemars(extend(
+    "minProperties" = 1,
+    "x-kubernetes-validations" = schema::rule("has(self.type) || has(self.match)", "an event step needs type or match"),
+))]
 #[non_exhaustive]
 pub struct EventStep {
     /// The event's type. May hold `${{ CEL }}`.
@@ -214,4 +226,7 @@ pub struct EventStep {
     /// CEL on `event`. An event for which it is false, or cannot be evaluated, is left alone.
     #[serde(rename = "match", skip_serializing_if = "Option::is_none")]
     pub match_: Option<String>,
+    /// CEL on `event` that gives the step's output. Default: the whole event.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output: Option<String>,
 }

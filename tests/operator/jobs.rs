@@ -1,6 +1,7 @@
 //! What the API server says to a step's Job. No pod runs here: `e2e/jobs.sh` has the rest.
 
-use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::{batch::v1::Job, core::v1::Pod};
+use kube::Resource;
 use redrive::api::{ExecutionStatus, Phase, Reason};
 use serde_json::json;
 
@@ -115,4 +116,65 @@ async fn only_our_own_jobs_and_pods_are_watched() {
     let selected = proxy.count(|request| is_theirs(request) && request.contains("labelSelector=redrive.dev"));
     assert!(selected >= 2);
     assert_eq!(proxy.count(|request| is_theirs(request) && !request.contains("labelSelector=redrive.dev")), 0);
+}
+
+/// Plays the Job controller and the kubelet: the Job completes, with a pod that has left this message, if there is one.
+async fn complete(world: &World, job: &Job, message: Option<&str>) {
+    let name = job.metadata.name.as_deref().unwrap();
+    if let Some(message) = message {
+        let mut pod = json!(job.spec.as_ref().unwrap().template);
+        pod["metadata"]["name"] = name.into();
+        pod["metadata"]["ownerReferences"] = json!([job.controller_owner_ref(&())]);
+        _ = world.kubectl(&["create", "serviceaccount", "default"]).await;
+        world.api::<Pod>().create(&Default::default(), &serde_json::from_value(pod).unwrap()).await.unwrap();
+        let state = json!({"terminated": {"exitCode": 0, "message": message}});
+        let container =
+            json!({"name": "main", "image": "i", "imageID": "", "ready": false, "restartCount": 0, "state": state});
+        let status = json!({"status": {"phase": "Succeeded", "containerStatuses": [container]}}).to_string();
+        world.kubectl(&["patch", "pod", name, "--subresource=status", "--patch", &status]).await.unwrap();
+    }
+    let conditions = ["SuccessCriteriaMet", "Complete"].map(|type_| json!({"type": type_, "status": "True"}));
+    let time = job.metadata.creation_timestamp.as_ref();
+    let status =
+        json!({"status": {"conditions": conditions, "succeeded": 1, "startTime": time, "completionTime": time}});
+    world.kubectl(&["patch", "job", name, "--subresource=status", "--patch", &status.to_string()]).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_result_keeps_its_characters_and_a_lost_one_fails_its_reader() {
+    let world = World::new().await;
+    let _operator = world.operator(&[]).await;
+    let spec = "steps:
+        - {name: a, job: {container: {image: i}}}
+        - {name: b, needs: [a], when: 'steps.a.output != null', sleep: 0}";
+    for (name, message, phase) in [("kept", Some("1.10\n"), Phase::Succeeded), ("lost", None, Phase::Failed)] {
+        world.create(name, spec).await;
+        let job = world.history.first(name, has_job).await.steps.remove(0).job.unwrap().name;
+        complete(&world, &world.api::<Job>().get(&job).await.unwrap(), message).await;
+        let status = world.reaches(name, phase).await;
+        assert_eq!(status.steps[0].output, message.map(|_| json!("1.10")));
+        assert_eq!(status.steps[1].message.contains("pod was deleted"), message.is_none());
+    }
+}
+
+#[tokio::test]
+async fn a_job_gets_its_ttl_only_once_its_result_is_recorded_even_across_a_crash() {
+    let world = World::new().await;
+    let proxy = world.cluster.proxy().await;
+    let is_patch = |request: &str| request.starts_with("PATCH") && request.contains("/jobs/");
+    proxy.inject(move |request| is_patch(request).then(|| reply(403, json!("refused"))));
+    let operator = world.operator_behind(&proxy, &[]).await;
+    let job_spec = "{ttlSecondsAfterFinished: 0, template: {spec: {containers: [{name: main, image: i}]}}}";
+    world.create("run", &format!("steps: [{{name: a, job: {{jobSpec: {job_spec}}}}}]")).await;
+    world.history.first("run", has_job).await;
+    let job = jobs(&world).await.remove(0);
+    assert_eq!((job.spec.as_ref().unwrap().ttl_seconds_after_finished, proxy.count(is_patch)), (None, 0));
+    complete(&world, &job, Some("7")).await;
+    assert_eq!(world.reaches("run", Phase::Succeeded).await.steps[0].output, Some(json!(7)));
+    eventually(async || (proxy.count(is_patch) > 0).then_some(()).ok_or("no patch")).await;
+    operator.kill().await;
+
+    let _operator = world.operator(&[]).await;
+    let ttl = async || jobs(&world).await.remove(0).spec.unwrap().ttl_seconds_after_finished.ok_or("no ttl");
+    assert_eq!(eventually(ttl).await, 0);
 }

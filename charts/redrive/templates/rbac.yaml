@@ -25,7 +25,7 @@ subjects:
 - apiGroups: [redrive.dev]
   resources: [executions/status, executiontemplates/status, packreconciles/status, steppolicies/status]
   verbs: [patch]
-- {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, delete]}
+- {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
 - {apiGroups: [""], resources: [events], verbs: [list]}
 - {apiGroups: [""], resources: [secrets], verbs: [get]}

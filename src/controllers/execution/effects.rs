@@ -44,7 +44,7 @@ impl ExecutionContext {
         state.jobs.follow_status(&status);
         state.admissions.follow_status(current, &status);
         state.breaker_waiters.follow_status(&self.shared.policies, current, snapshot.observed.is_released);
-        let jobs_timer = snapshot.jobs.delete_stopped_jobs(current).await;
+        let jobs_timer = snapshot.jobs.follow_status(current).await;
         [wake_at, snapshot.results_held_until, jobs_timer, delete_if_expired(current).await].into_iter().flatten().min()
     }
 

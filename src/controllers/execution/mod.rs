@@ -194,6 +194,7 @@ impl Kind for Execution {
     fn is_final(&self) -> bool {
         self.has_ended()
             && self.expires_at().is_none()
+            && !jobs::has_job_with_ttl(self)
             && self.common_status().is_some_and(|status| !status.has_new_spec(&self.metadata))
     }
 }

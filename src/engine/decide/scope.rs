@@ -5,19 +5,43 @@ use serde_json::{Map, Value, json};
 
 use super::{graph::Graph, memo::ItemList};
 use crate::{
-    api::{Reason, StepKey, StepStatus, marks},
+    api::{Omitted, Reason, StepKey, StepStatus, marks},
     engine::{
         Cause,
         callback::CallbackError,
-        expr::{Scope, SharedValue},
+        expr::{Scope, SharedValue, UnreadablePart},
         outcome::Output,
         plan::StepReads,
     },
 };
 
-/// An output as expressions read it.
+/// An output as expressions read it. An expression that uses a part which was not kept fails.
 pub fn readable(output: &Output) -> SharedValue {
-    SharedValue::from_json(&output.value)
+    let parts = output.omitted.iter().map(|omitted| unreadable_part(Vec::new(), "output", omitted));
+    SharedValue::with_unreadable(&output.value, &Vec::from_iter(parts))
+}
+
+/// The parts of a step's output that were not kept, by their paths in `steps`.
+fn unreadable_parts(step: &StepStatus) -> Vec<UnreadablePart> {
+    let path = || vec![step.name.clone(), "output".to_owned()];
+    let name = || format!("steps.{}.output", step.name);
+    let mut parts = Vec::new();
+    for omitted in &step.omitted {
+        if omitted.items.is_empty() {
+            parts.push(unreadable_part(path(), &name(), omitted));
+        }
+        parts.extend(omitted.items.iter().map(|index| {
+            unreadable_part([path(), vec![index.to_string()]].concat(), &format!("{}[{index}]", name()), omitted)
+        }));
+    }
+    parts
+}
+
+/// `path` leads to the output that lacks the part, and `name` is how an expression would write that output.
+fn unreadable_part(mut path: Vec<String>, name: &str, omitted: &Omitted) -> UnreadablePart {
+    path.extend(omitted.field.clone());
+    let field = omitted.field.as_ref().map(|field| format!(".{field}")).unwrap_or_default();
+    UnreadablePart { path, message: format!("{name}{field} cannot be read: {}", omitted.message) }
 }
 
 impl Graph<'_> {
@@ -54,8 +78,9 @@ impl Graph<'_> {
             let reason = step.reason.map_or("", Reason::as_str);
             json!({"phase": step.phase, "output": step.output, "reason": reason, "message": step.message, "attempts": step.attempts})
         };
+        let unreadable: Vec<_> = steps.clone().flat_map(unreadable_parts).collect();
         let steps: Map<_, _> = steps.map(|step| (step.name.clone(), fields(step))).collect();
-        SharedValue::from_json(&Value::Object(steps))
+        SharedValue::with_unreadable(&Value::Object(steps), &unreadable)
     }
 
     fn scope_for(&self, reads: &StepReads, steps: SharedValue) -> Scope {

@@ -108,6 +108,9 @@ pub(super) fn parse(text: &[u8], redact: Option<&Redact>) -> serde_json::Result<
 
 /// `parts` are those whose first `depth` keys lead to `value`.
 fn with_unreadable(value: &Value, parts: &[&UnreadablePart], depth: usize) -> Box<dyn Val> {
+    if parts.is_empty() {
+        return from_json(value);
+    }
     let mut by_key: HashMap<&str, Vec<&UnreadablePart>> = HashMap::new();
     for part in parts {
         let Some(key) = part.path.get(depth) else { return Box::new(Unreadable(part.message.as_str().into())) };
@@ -115,11 +118,11 @@ fn with_unreadable(value: &Value, parts: &[&UnreadablePart], depth: usize) -> Bo
     }
     let convert = |key: &str, value| with_unreadable(value, by_key.get(key).map_or(&[], Vec::as_slice), depth + 1);
     match value {
-        Value::Array(items) if !parts.is_empty() => {
+        Value::Array(items) => {
             let items = items.iter().enumerate().map(|(index, item)| convert(&index.to_string(), item));
             Box::new(CelList::from(items.collect::<Vec<_>>()))
         }
-        Value::Object(fields) if !parts.is_empty() => {
+        Value::Object(fields) => {
             let absent = by_key.keys().filter(|key| !fields.contains_key(**key)).map(|key| (*key, &Value::Null));
             let fields = fields.iter().map(|(key, value)| (key.as_str(), value)).chain(absent);
             let fields = fields.map(|(key, value)| (CelMapKey::from(key.to_owned()), convert(key, value)));

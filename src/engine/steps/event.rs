@@ -12,13 +12,14 @@ use crate::{
     },
 };
 
-/// An `event` step, compiled: which event it takes.
+/// An `event` step, compiled: which event it takes, and what it keeps of it.
 #[derive(Debug)]
 pub struct EventWait {
     type_: Option<Template>,
     match_: Option<Expr>,
     /// `match` once more, if it has a form that is quick to search by.
     equality: Option<Equality>,
+    output: Option<Expr>,
 }
 
 impl EventWait {
@@ -26,14 +27,23 @@ impl EventWait {
         let type_ = step.type_.as_deref().map(|type_| Template::compile(type_, &format!("{path}.type"))).transpose()?;
         let match_ = Expr::compile_optional(step.match_.as_deref(), path, "match")?;
         let equality = step.match_.as_deref().and_then(|source| Equality::find(source, "event"));
-        Ok(Self { type_, match_, equality })
+        let output = Expr::compile_optional(step.output.as_deref(), path, "output")?;
+        Ok(Self { type_, match_, equality, output })
     }
 }
 
 impl StepKind for EventWait {
     fn expressions(&self) -> Vec<(&Expr, Option<&'static str>)> {
         let of_type = self.type_.iter().flat_map(Template::exprs).map(|expr| (expr, None));
-        of_type.chain(self.match_.iter().map(|expr| (expr, Some("event")))).collect()
+        of_type.chain(self.match_.iter().chain(&self.output).map(|expr| (expr, Some("event")))).collect()
+    }
+
+    fn omittable_field(&self) -> Option<&'static str> {
+        self.output.is_none().then_some("data")
+    }
+
+    fn large_output_advice(&self) -> &'static str {
+        "use event.output to keep only what later steps need"
     }
 }
 
@@ -60,7 +70,14 @@ impl WaitStep for EventWait {
             });
             match (matches, offered.gap()) {
                 (Ok(true), None) => {
-                    return Ok(WaitState::Over { output: json!(event), event_id: Some(event.id.clone()) });
+                    let output = match &self.output {
+                        Some(output) => {
+                            scope.share("event", offered.value());
+                            scope.json(output)?
+                        }
+                        None => json!(event),
+                    };
+                    return Ok(WaitState::Over { output, event_id: Some(event.id.clone()) });
                 }
                 (Ok(true), Some(gap)) => return Ok(chain_gap(event, gap)),
                 (Ok(false), _) => {}

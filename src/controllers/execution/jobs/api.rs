@@ -6,12 +6,12 @@ use k8s_openapi::api::{
 };
 use kube::{
     Api, Client, Resource,
-    api::{DeleteParams, ListParams, Preconditions},
+    api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions},
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
-    api::{Execution, Reason, marks},
+    api::{Execution, JobStep, Reason, marks},
     engine::{Cause, JobFacts, Outcome, PodFacts},
     runtime::{FIELD_MANAGER, Reconciliation, client},
 };
@@ -78,6 +78,16 @@ impl JobApi {
         let params = ListParams::default().fields(&format!("involvedObject.uid={uid},type=Warning"));
         let events = Api::<Event>::namespaced(self.client.clone(), &self.namespace).list(&params).await.ok()?;
         events.into_iter().max_by_key(|event| event.last_timestamp.clone())?.message
+    }
+
+    /// Gives a Job the `ttlSecondsAfterFinished` that it was created without.
+    pub async fn apply_ttl(&self, job: &JobFacts) -> kube::Result<()> {
+        let patch = Patch::Merge(json!({"metadata": {"uid": job.uid}, "spec": {JobStep::TTL: job.deferred_ttl}}));
+        let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
+        match self.jobs().patch_metadata(&job.name, &params, &patch).await {
+            Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
+            other => other.map(drop),
+        }
     }
 
     pub async fn delete(&self, job: &JobFacts) -> kube::Result<()> {

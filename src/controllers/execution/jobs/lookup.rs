@@ -63,7 +63,9 @@ impl KnownJob {
 
     fn lacks_last_pod(&self) -> bool {
         let has_ended = self.job.as_ref().is_some_and(|job| job.has_ended());
-        has_ended && (self.pods.is_empty() || self.pods.iter().any(|pod| !pod.has_ended()))
+        let lacks_result = self.job.as_ref().is_some_and(|job| job.has_succeeded())
+            && !self.pods.iter().any(|pod| pod.has_succeeded());
+        lacks_result || has_ended && (self.pods.is_empty() || self.pods.iter().any(|pod| !pod.has_ended()))
     }
 
     async fn look_up(mut self, api: &JobApi, stored: &JobStatus, wants_warning: bool) -> kube::Result<Self> {

@@ -1,4 +1,5 @@
-//! The effects of `job` steps: creates their Jobs, follows them, and deletes those that are to stop.
+//! The effects of `job` steps: creates their Jobs, follows them, deletes those that are to stop, and lets those that
+//! have been read expire.
 //!
 //! Nearly all that is known of a Job comes from two watches, in [`JobCache`]. When those are not enough, the API server
 //! is asked in a task, in `lookup`.
@@ -7,7 +8,10 @@ mod api;
 mod lookup;
 mod watch;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
@@ -20,7 +24,7 @@ use self::{
 };
 use super::admission::CallPermits;
 use crate::{
-    api::{Duration, Execution, ExecutionStatus, StepKey, StepStatus},
+    api::{BackoffConfig, Duration, Execution, ExecutionStatus, JobStep, StepKey, StepStatus},
     controllers::policy::PolicyPermit,
     engine::{JobFacts, JobObservation, Observation, Outcome, PodFacts, StepEvent},
     limits::BulkheadPermit,
@@ -59,9 +63,17 @@ pub struct JobObservations {
     observations: HashMap<StepKey, JobObservation>,
     /// The Jobs that exist and have not ended.
     unfinished: Vec<(StepKey, Arc<JobFacts>)>,
+    /// The Jobs that are yet to get their `ttlSecondsAfterFinished`.
+    lacking_ttl: Vec<Arc<JobFacts>>,
     look_again_at: Option<Timestamp>,
     /// Whether a Job is left out because its lookup is still under way.
     pub is_incomplete: bool,
+}
+
+/// Whether the Execution may have a Job to tend to even after it has ended, as when a crash came just after that end.
+pub fn has_job_with_ttl(execution: &Execution) -> bool {
+    let (steps, finally) = execution.sections();
+    steps.iter().chain(finally).filter_map(|step| step.job.as_ref()).any(JobStep::has_ttl)
 }
 
 impl TrackedJobs {
@@ -69,7 +81,7 @@ impl TrackedJobs {
         let steps = StepKey::all(current.object.stored_steps());
         let open: Vec<_> = steps.filter_map(|(key, step)| Some((key, step, step.open_job()?))).collect();
         let mut found = JobObservations::default();
-        if open.is_empty() {
+        if open.is_empty() && !has_job_with_ttl(&current.object) {
             self.watches = None;
             return found;
         }
@@ -91,6 +103,10 @@ impl TrackedJobs {
                 Some(Some(known)) => found.add(key, known, is_in_cache, current.now),
             }
         }
+        // What is left are the Jobs of attempts that have ended.
+        found
+            .lacking_ttl
+            .extend(cached.into_values().filter_map(|known| known.job).filter(|job| job.deferred_ttl.is_some()));
         found
     }
 
@@ -141,6 +157,7 @@ impl JobObservations {
             self.look_again_at = Some(LOOK_AGAIN_AFTER.after(now));
         }
         self.observations.insert(key, known.observation(now));
+        self.lacking_ttl.extend(known.job.clone().filter(|job| job.deferred_ttl.is_some()));
         self.unfinished.extend(known.job.filter(|job| !job.has_ended()).map(|job| (key, job)));
     }
 
@@ -148,8 +165,27 @@ impl JobObservations {
         self.observations.iter().map(|(key, job)| (*key, Observation::Job(job.clone()))).collect()
     }
 
-    /// Deletes the Jobs that the stored status shows as stopped. Returns when to look at the Jobs again.
-    pub async fn delete_stopped_jobs(mut self, current: &Reconciliation<'_, Execution>) -> Option<Timestamp> {
+    /// Brings the Jobs into line with the stored status. Returns when to look at them again.
+    pub async fn follow_status(mut self, current: &Reconciliation<'_, Execution>) -> Option<Timestamp> {
+        let ttl_timer = self.apply_ttls(current).await;
+        self.delete_stopped_jobs(current).await.into_iter().chain(ttl_timer).min()
+    }
+
+    /// Lets the Jobs whose end is recorded expire. Nothing waits for that, so a failure is tried again at leisure.
+    async fn apply_ttls(&mut self, current: &Reconciliation<'_, Execution>) -> Option<Timestamp> {
+        let mut jobs = Some(std::mem::take(&mut self.lacking_ttl)).filter(|jobs| !jobs.is_empty())?;
+        let open = StepKey::all(current.object.stored_steps()).filter_map(|(_, step)| step.open_job());
+        let open: HashSet<_> = open.map(|job| &job.name).collect();
+        jobs.retain(|job| !open.contains(&job.name));
+        let api = &JobApi::of(current);
+        let patches = stream::iter(jobs).map(|job| async move { api.apply_ttl(&job).await });
+        let results: Vec<_> = patches.buffer_unordered(REQUESTS_AT_ONCE).collect().await;
+        let error = results.into_iter().find_map(Result::err)?;
+        tracing::warn!(error = client::describe(&error), "cannot set ttlSecondsAfterFinished on a Job");
+        Some(BackoffConfig::UNPOLLED.max_backoff.after(current.now))
+    }
+
+    async fn delete_stopped_jobs(mut self, current: &Reconciliation<'_, Execution>) -> Option<Timestamp> {
         let steps = current.object.stored_steps();
         self.unfinished.retain(|(key, _)| {
             key.find(steps).and_then(StepStatus::open_job).is_none_or(|job| job.stopped_at.is_some())

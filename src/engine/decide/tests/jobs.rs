@@ -11,7 +11,7 @@ fn a_running_pod_is_never_polled_or_given_up_on_and_its_message_is_the_output() 
     run.wait(1_000_000);
     assert_eq!((run.phase(), run.budget().since()), (Phase::Running, None));
     assert_eq!(run.step("a").pod_started_at.map(|at| at.as_second()), Some(0));
-    run.show("a", JobState::Succeeded(json!({"rows": 3})));
+    run.show("a", JobState::Succeeded(json!({"rows": 3}).into()));
     assert_eq!((run.phase(), &run.step("a").output), (Phase::Succeeded, &Some(json!({"rows": 3}))));
 }
 
@@ -124,7 +124,7 @@ fn after_a_failure_a_running_pod_ends_by_itself_and_a_stuck_one_is_stopped() {
     let is_stopped = |name| run.step(name).job.as_ref().unwrap().stopped_at.is_some();
     assert_eq!((is_stopped("running"), is_stopped("stuck")), (false, true));
     run.show("stuck", JobState::Absent { has_pods: false });
-    run.show("running", JobState::Succeeded(json!(null)));
+    run.show("running", JobState::Succeeded(json!(null).into()));
     let phases = (run.phase(), run.step("running").phase, run.step("stuck").phase);
     assert_eq!(phases, (Phase::Failed, StepPhase::Succeeded, StepPhase::Cancelled));
 }

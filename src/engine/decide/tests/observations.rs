@@ -184,7 +184,7 @@ fn each_job_is_noted_as_in_time_or_not_and_as_a_success_or_not() {
     assert!(run.step("a").message.ends_with("did not end in 1m; no node fits"), "{}", run.step("a").message);
     run.show("a", ABSENT);
     run.wait(1);
-    run.show("a", JobState::Succeeded(json!(null)));
+    run.show("a", JobState::Succeeded(json!(null).into()));
     let first = [StepEvent::InTime(false), StepEvent::ObjectEnded(false), StepEvent::Retried(ErrorCode::Timeout)];
     assert_eq!(
         run.step_events,

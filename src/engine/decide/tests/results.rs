@@ -52,3 +52,38 @@ fn unread_outputs_of_many_items_leave_room_for_one_that_is_selected() {
     assert_eq!(run.phase(), Phase::Succeeded);
     assert_eq!(run.step("a").omitted[0].items, [7, 8, 9, 10, 11]);
 }
+
+#[test]
+fn only_a_step_that_reads_the_part_that_was_left_out_fails() {
+    for (each, output) in [("", "steps.a.output"), ("forEach: {items: '[1]'},", "steps.a.output[0]")] {
+        let mut run = Simulation::start(&format!(
+            "steps:
+             - {{name: a, {each} http: {{url: 'http://host'}}}}
+             - {{name: status, needs: [a], when: '{output}.status == 200', sleep: 0}}
+             - {{name: body, needs: [status], when: '{output}.body.?id.orValue(0) == 0', sleep: 0}}"
+        ));
+        run.answer(&answer(200, json!({"id": 7, "text": "x".repeat(100_000)})));
+        assert_eq!(run.step("status").phase, StepPhase::Succeeded);
+        let failed = run.step("body");
+        assert_eq!(failed.reason, Some(Reason::ExpressionFailed));
+        assert!(failed.message.contains(&format!("{output}.body cannot be read")), "{}", failed.message);
+        assert!(failed.message.contains("use http.output"), "{}", failed.message);
+    }
+}
+
+#[test]
+fn a_large_event_loses_its_data_unless_its_step_selects_a_part() {
+    let after = |fields: &str, when: &str| {
+        let mut run = Simulation::start(&format!(
+            "steps: [{{name: a, event: {{type: t, {fields}}}}}, {{name: b, needs: [a], when: '{when}', sleep: 0}}]"
+        ));
+        run.append(&format!("{{id: e, type: t, data: {{n: 7, text: {}}}}}", "x".repeat(40 * 1024))).reconcile();
+        (run.step("b").phase, run.status().standing.message.clone())
+    };
+    assert_eq!(after("output: event.data.n", "steps.a.output == 7").0, StepPhase::Succeeded);
+    assert_eq!(after("", r#"steps.a.output.id == "e""#).0, StepPhase::Succeeded);
+    let (phase, message) = after("", "steps.a.output.data.n == 7");
+    assert!(phase == StepPhase::Failed && message.contains("use event.output"), "{message}");
+    assert!(after("output: event.data", "true").1.contains("the limit is 32 KiB"));
+    assert!(after("output: event.data.absent", "true").1.contains("event.output: no such key"));
+}

@@ -2,6 +2,7 @@
 
 mod manifest;
 mod observation;
+mod result;
 #[cfg(test)]
 mod tests;
 
@@ -75,7 +76,7 @@ impl TrackedStep for JobTemplate {
             JobState::Stuck(cause) => {
                 TrackedState::Stuck { cause: cause.clone(), is_guess: job.unexplained_uid.is_some() }
             }
-            JobState::Succeeded(output) => TrackedState::Succeeded(output.clone().into()),
+            JobState::Succeeded(output) => TrackedState::Succeeded(output.clone()),
             JobState::Failed(why) => TrackedState::Failed(failure(format!("Job {name} failed: {why}"))),
             JobState::FailedForGood(why) => {
                 TrackedState::FailedForGood(failure(format!("Job {name} failed: {why}")).cause)
@@ -103,9 +104,9 @@ impl JobTemplate {
         let path = format!("{path}.{field}");
         let value = Value::Object(fields.clone());
         let manifest = ManifestTemplate::compile(&value, SchemaNode { root, own: root }, Expansion::Plain, &path)?;
-        if fields.contains_key("ttlSecondsAfterFinished") {
-            let problem = "the Job could be gone before its result is read; use spec.ttl, which deletes its Jobs too";
-            return Err(InvalidSpec::new(&format!("{path}.ttlSecondsAfterFinished"), problem));
+        if step.container.is_some() && fields.contains_key(JobStep::TTL) {
+            let problem = "a container has no such field; use jobSpec, or spec.ttl, which deletes the Jobs too";
+            return Err(InvalidSpec::new(&format!("{path}.{}", JobStep::TTL), problem));
         }
         let (needed, pointer) = match field {
             "container" => ("image", "/image"),
@@ -137,6 +138,12 @@ impl JobTemplate {
         for (label, value) in labels {
             metadata["labels"][label] = value.clone().into();
             spec["template"]["metadata"]["labels"][label] = value.into();
+        }
+        // Kubernetes could delete the Job before its result is read, so the controller sets this only afterwards. A
+        // value that is not valid stays where it is, for the API server to refuse.
+        if let Some(seconds) = spec[JobStep::TTL].as_u64().filter(|seconds| i32::try_from(*seconds).is_ok()) {
+            metadata["annotations"][marks::JOB_TTL] = seconds.to_string().into();
+            spec.as_object_mut().and_then(|fields| fields.remove(JobStep::TTL));
         }
         if sizes::stored_bytes(&spec) > sizes::REQUEST_BYTES {
             let message = format!("{}: the Job takes more than 1 MiB; pass large data by reference", self.path);

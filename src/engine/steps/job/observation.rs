@@ -6,11 +6,11 @@ use k8s_openapi::api::{
     core::v1::{ContainerStatus, Pod},
 };
 use kube::ResourceExt;
-use serde_json::Value;
 
+use super::result::TerminationMessage;
 use crate::{
-    api::{Duration, Reason, text},
-    engine::Cause,
+    api::{Duration, Reason, marks, text},
+    engine::{Cause, outcome::Output},
 };
 
 /// How long a Job may have no pod before that is looked into.
@@ -38,6 +38,8 @@ pub struct JobFacts {
     is_failed_by_policy: bool,
     /// Since when it has only waited for its pods to stop, before it fails.
     doomed_at: Option<Timestamp>,
+    /// The `ttlSecondsAfterFinished` that it is to get once its result is recorded, unless it has one by now.
+    pub deferred_ttl: Option<u32>,
 }
 
 /// The few facts of a Job's pod that the operator keeps in memory.
@@ -60,8 +62,7 @@ enum PodStage {
     Starting(String),
     Stuck(Cause),
     RunningSince(Timestamp),
-    /// With its termination message.
-    Succeeded(String),
+    Succeeded(TerminationMessage),
     Failed(String),
 }
 
@@ -86,7 +87,7 @@ pub enum JobState {
     Queued,
     Running,
     Stuck(Cause),
-    Succeeded(Value),
+    Succeeded(Output),
     Failed(String),
     /// A `FailJob` rule of its `podFailurePolicy` has matched, which is how a Job says that retrying is pointless.
     FailedForGood(String),
@@ -116,11 +117,17 @@ impl JobFacts {
                 .filter_map(holding)
                 .any(|it| it.reason.as_deref() == Some("PodFailurePolicy")),
             doomed_at: holding("FailureTarget").and_then(|it| Some(it.last_transition_time.as_ref()?.0)),
+            deferred_ttl: (job.annotations().get(marks::JOB_TTL).and_then(|seconds| seconds.parse().ok()))
+                .filter(|_| job.spec.as_ref().is_some_and(|spec| spec.ttl_seconds_after_finished.is_none())),
         }
     }
 
     pub fn has_ended(&self) -> bool {
         self.end.is_some()
+    }
+
+    pub fn has_succeeded(&self) -> bool {
+        self.end == Some(Ok(()))
     }
 }
 
@@ -138,9 +145,11 @@ impl PodFacts {
             condition.type_ == "PodScheduled" && condition.reason.as_deref() == Some("Unschedulable")
         });
         let stage = match status.phase.as_deref() {
-            Some("Succeeded") => PodStage::Succeeded(
-                states().find_map(|state| state.terminated.as_ref()?.message.clone()).unwrap_or_default(),
-            ),
+            Some("Succeeded") => {
+                let text = states().find_map(|state| state.terminated.as_ref()?.message.clone()).unwrap_or_default();
+                let debuggers = status.ephemeral_container_statuses.as_ref().map_or(0, Vec::len);
+                PodStage::Succeeded(TerminationMessage::new(text, containers.len() + debuggers))
+            }
             Some("Failed") => {
                 let causes = status.message.or(status.reason).into_iter().chain(containers.iter().find_map(exit));
                 PodStage::Failed(text::message(&Vec::from_iter(causes).join("; ")))
@@ -176,6 +185,10 @@ impl PodFacts {
 
     pub fn has_ended(&self) -> bool {
         matches!(self.stage, PodStage::Succeeded(_) | PodStage::Failed(_))
+    }
+
+    pub fn has_succeeded(&self) -> bool {
+        matches!(self.stage, PodStage::Succeeded(_))
     }
 
     fn has_run(&self) -> bool {
@@ -232,7 +245,7 @@ impl JobObservation {
             Some(JobFacts { end: Some(Ok(())), .. }) => {
                 let message =
                     stages().find_map(|stage| if let PodStage::Succeeded(text) = stage { Some(text) } else { None });
-                JobState::Succeeded(message.map_or(Value::Null, |message| output(message)))
+                JobState::Succeeded(message.map_or_else(TerminationMessage::lost, TerminationMessage::output))
             }
             Some(JobFacts { end: Some(Err(words)), .. }) => {
                 let causes =
@@ -303,9 +316,4 @@ impl JobObservation {
             *cause = Cause::new(reason, format!("{}: {warning}", cause.message));
         }
     }
-}
-
-fn output(message: &str) -> Value {
-    let message = message.trim();
-    serde_json::from_str(message).unwrap_or_else(|_| if message.is_empty() { Value::Null } else { message.into() })
 }

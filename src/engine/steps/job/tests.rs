@@ -71,7 +71,7 @@ fn what_can_be_seen_to_be_wrong_is_refused_with_its_field() {
         ("{container: {image: i, command: 'ls -l'}}", "container.command: this must be a list"),
         ("{container: {image: i, command: [sh, -c, 'cat $(F)'], env: [{name: F, value: '${{ 1 }}'}]}}", "read \"$F\""),
         ("{container: {name: c}}", "image is missing"),
-        ("{jobSpec: {ttlSecondsAfterFinished: 5}}", "use spec.ttl"),
+        ("{container: {image: i, ttlSecondsAfterFinished: 5}}", "use jobSpec"),
     ] {
         let message = manifest(json!({}), job).unwrap_err();
         assert!(message.contains(words), "{message}");
@@ -120,9 +120,16 @@ fn a_container_that_has_crashed_counts_as_running_only_once_it_stays_up() {
 
 #[test]
 fn an_end_gives_the_termination_message_or_the_exit_code() {
-    for (message, output) in [("{\"a\": 1}", json!({"a": 1})), ("plain ", json!("plain")), ("", Value::Null)] {
+    for (message, output) in [
+        ("{\"a\": 1}", json!({"a": 1})),
+        ("plain ", json!("plain")),
+        ("", Value::Null),
+        ("1.10", json!("1.10")),
+        ("007", json!("007")),
+        ("7", json!(7)),
+    ] {
         let ended = pod("Succeeded", 0, &format!("{{terminated: {{exitCode: 0, message: '{message}'}}}}"));
-        assert_eq!(state("{type: Complete, status: 'True'}", &ended, 0), JobState::Succeeded(output));
+        assert_eq!(state("{type: Complete, status: 'True'}", &ended, 0), JobState::Succeeded(output.into()));
     }
     let killed = pod("Failed", 0, "{terminated: {exitCode: 137, reason: OOMKilled}}");
     let why = "container \"main\" exited with code 137 (OOMKilled)".to_owned();
@@ -155,4 +162,51 @@ fn a_failing_job_whose_pod_never_stops_has_failed_after_five_minutes() {
     let lost = pod("Running", 0, "{running: {startedAt: '1970-01-01T00:00:00Z'}}");
     assert_eq!(state(doomed, &lost, 299), JobState::Running);
     assert!(matches!(state(doomed, &lost, 300), JobState::Failed(why) if why.contains("node is lost")));
+}
+
+/// What becomes of a step that reads the result of a Job which has succeeded with this pod: the body that it sends, or
+/// the message that it fails with.
+fn read_result(pod: &str) -> Result<String, String> {
+    let mut run = Simulation::start(
+        "steps:
+         - {name: a, job: {container: {image: i}}}
+         - {name: b, needs: [a], http: {url: 'http://host', body: ['${{ steps.a.output }}']}}",
+    );
+    run.show("a", state("{type: Complete, status: 'True'}", pod, 0));
+    assert_eq!(run.step("a").phase, crate::api::StepPhase::Succeeded);
+    let body = run.sent.pop().map(|(_, request)| String::from_utf8(request.body.unwrap().into()).unwrap());
+    body.ok_or_else(|| run.step("b").message.clone())
+}
+
+#[test]
+fn a_result_that_was_cut_or_lost_fails_only_the_step_that_reads_it() {
+    let wrote = |message: &str, others: usize| {
+        let others = ", {name: other, state: {terminated: {exitCode: 0}}}".repeat(others);
+        let main = format!("{{name: main, state: {{terminated: {{exitCode: 0, message: '{message}'}}}}}}");
+        read_result(&format!("{{phase: Succeeded, containerStatuses: [{main}{others}]}}"))
+    };
+    assert_eq!(wrote("1.10", 0).unwrap(), r#"["1.10"]"#);
+    assert_eq!(wrote("18446744073709551616", 0).unwrap(), "[18446744073709551616]");
+    assert_eq!(wrote(&"x".repeat(4095), 2).unwrap().len(), 4099);
+    assert_eq!(wrote(&format!(r#"["{}"]"#, "x".repeat(4092)), 0).unwrap().len(), 4098);
+    for (message, others) in [("x".repeat(4096), 0), ("1".repeat(4096), 0), (format!("[{}", "x".repeat(3071)), 3)] {
+        let expected =
+            format!("steps.a.output cannot be read: Kubernetes cut the Job's termination message at {}", message.len());
+        assert!(wrote(&message, others).unwrap_err().contains(&expected));
+    }
+    assert!(read_result("").unwrap_err().contains("pod was deleted"));
+}
+
+#[test]
+fn a_job_is_created_with_its_ttl_set_aside() {
+    let job = |ttl: Value| {
+        let spec = "{ttlSecondsAfterFinished: '${{ params.ttl }}', template: {spec: {containers: [{image: i}]}}}";
+        manifest(json!({"ttl": ttl}), &format!("{{jobSpec: {spec}}}")).unwrap()
+    };
+    let valid = job(json!(0));
+    assert_eq!(
+        (valid["spec"].get(JobStep::TTL), &valid["metadata"]["annotations"][marks::JOB_TTL]),
+        (None, &json!("0"))
+    );
+    assert_eq!(job(json!(-1))["spec"][JobStep::TTL], -1);
 }
