@@ -16,6 +16,8 @@ pollRate: 20
 memoryBudget: ""
 allowEgress: []
 denyEgress: []
+egressProxy: ""
+noProxy: []
 ambientCredentials: false
 logFormat: json
 ports:

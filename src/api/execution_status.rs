@@ -101,6 +101,7 @@ words! {
         InvalidJob,
         DeadlineExceeded,
         TooManyItems,
+        TooManyPages,
         FinallyFailed,
         Interrupted,
         EgressDenied,

@@ -4,6 +4,7 @@
 
 #![allow(clippy::duplicated_attributes, reason = "it takes two printer columns of one type for a repeat")]
 
+mod auth;
 mod budget;
 mod common_status;
 mod duration;
@@ -22,6 +23,7 @@ mod step_status;
 mod template;
 pub(crate) mod text;
 
+pub use auth::{Auth, BasicAuth, CredentialsIn, OAuth2, Tls};
 pub use budget::{Backoff, Budget, GiveUp};
 pub(crate) use budget::{BackoffConfig, Bound, GaveUp, Noop};
 pub use common_status::{CommonStatus, Standing};
@@ -30,7 +32,7 @@ pub use duration::{Duration, InvalidDuration};
 pub use event::Event;
 pub use execution::{Execution, ExecutionSpec, Ttl};
 pub use execution_status::{ExecutionStatus, Phase, Reason};
-pub use http::{HttpStep, Method, SecretHeader};
+pub use http::{HttpStep, Method, Pages, SecretHeader, SecretKey};
 pub use marks::{OWED_AT, REQUESTED_AT};
 pub use pack::{Catalog, Format, Notifications, PackReconcile, PackReconcileSpec, SecretRef, Source, Table, Trigger};
 pub use pack_status::{PackPhase, PackReason, PackReconcileStatus, Pass, Problem, Tally, TriggerStatus};

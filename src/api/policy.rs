@@ -5,7 +5,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Duration, words};
+use super::{Auth, Duration, Tls, step_format::RetryFormat, words};
 
 /// How calls to one dependency are made. Every part is optional. Outermost first, they apply as:
 /// retry, circuitBreaker, rateLimit, bulkhead, timeout.
@@ -23,7 +23,8 @@ use super::{Duration, words};
     printcolumn(name = "Circuit", type_ = "string", json_path = ".status.circuit"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", from = "StepPolicyFormat", into = "StepPolicyFormat")]
+#[schemars(!from, !into, extend("x-kubernetes-validations" = hosts_rule()))]
 #[non_exhaustive]
 pub struct StepPolicySpec {
     /// Bounds one attempt of each step that sets no timeout of its own.
@@ -32,7 +33,11 @@ pub struct StepPolicySpec {
     pub timeout: Option<Duration>,
     /// For each step that sets no retry of its own.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<RetryFormat>")]
     pub retry: Option<Retry>,
+    /// `retry.if`.
+    #[serde(skip)]
+    pub retry_if: Option<String>,
     /// Blocks all callers while the dependency is failing, and wakes them when it is back.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub circuit_breaker: Option<CircuitBreaker>,
@@ -42,6 +47,64 @@ pub struct StepPolicySpec {
     /// Bounds how fast attempts start.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rate_limit: Option<RateLimit>,
+    /// Credentials for the HTTP calls. It needs hosts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub auth: Option<Auth>,
+    /// Certificates for the HTTP calls.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tls: Option<Tls>,
+    /// The hosts that HTTP steps may call under this policy, and the only ones that auth and tls apply to. Each is a
+    /// name or an address, with or without a port.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(min = 1, max = 64), inner(length(max = 260), pattern(HOST)))]
+    pub hosts: Vec<String>,
+}
+
+const HOST: &str = r"^([-._a-zA-Z0-9]+|\[[0-9a-fA-F:.]+\])(:[0-9]{1,5})?$";
+
+fn hosts_rule() -> serde_json::Value {
+    super::schema::rule(
+        "!has(self.auth) || has(self.hosts)",
+        "with auth, list the hosts that may be sent the credentials",
+    )
+}
+
+/// A [`StepPolicySpec`] with the fields that a manifest has. `retry.if` cannot be a field of [`Retry`], which is `Copy`.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct StepPolicyFormat {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    timeout: Option<Duration>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    retry: Option<RetryFormat>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    circuit_breaker: Option<CircuitBreaker>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    bulkhead: Option<Bulkhead>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rate_limit: Option<RateLimit>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    auth: Option<Auth>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tls: Option<Tls>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    hosts: Vec<String>,
+}
+
+impl From<StepPolicyFormat> for StepPolicySpec {
+    fn from(written: StepPolicyFormat) -> Self {
+        let StepPolicyFormat { timeout, retry, circuit_breaker, bulkhead, rate_limit, auth, tls, hosts } = written;
+        let (retry, retry_if) = RetryFormat::split(retry);
+        Self { timeout, retry, retry_if, circuit_breaker, bulkhead, rate_limit, auth, tls, hosts }
+    }
+}
+
+impl From<StepPolicySpec> for StepPolicyFormat {
+    fn from(spec: StepPolicySpec) -> Self {
+        let StepPolicySpec { timeout, retry, retry_if, circuit_breaker, bulkhead, rate_limit, auth, tls, hosts } = spec;
+        let retry = RetryFormat::join(retry, retry_if);
+        Self { timeout, retry, circuit_breaker, bulkhead, rate_limit, auth, tls, hosts }
+    }
 }
 
 /// Tries again after a timeout, a connection error, 408, 425, 429, 5xx or a failed Job.
@@ -143,7 +206,7 @@ pub struct StepPolicyStatus {
     /// When the current break began.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub opened_at: Option<Timestamp>,
-    /// Undecodable, if this operator cannot read the policy.
+    /// InvalidSpec if the policy has a fault, or Undecodable if this operator cannot read it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     /// The reason in words.

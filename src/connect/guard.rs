@@ -11,6 +11,8 @@ use std::{
 use ipnet::IpNet;
 use url::{Host, Url};
 
+use super::EgressProxy;
+
 /// The ranges that hold the operator's own pod and its node's credentials.
 const REFUSED_BY_DEFAULT: [&str; 8] = [
     "127.0.0.0/8",
@@ -34,9 +36,18 @@ enum EgressRule {
 }
 
 /// The default rules together with those of `--allow-egress` and `--deny-egress`. It is cheap to clone.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct EgressGuard {
     rules: Arc<[(IpNet, EgressRule)]>,
+    proxy: Option<Arc<EgressProxy>>,
+    /// Whether the proxy's own name is resolved without a check.
+    trusts_proxy: bool,
+}
+
+impl std::fmt::Debug for EgressGuard {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.rules.fmt(formatter)
+    }
 }
 
 /// A connection was not made, because the guard refuses its address.
@@ -56,7 +67,22 @@ impl EgressGuard {
         let defaults = REFUSED_BY_DEFAULT.map(|range| (range.parse().expect("a CIDR"), EgressRule::RefusedByDefault));
         let allowed = allow.iter().map(|range| (*range, EgressRule::Allowed));
         let denied = deny.iter().map(|range| (*range, EgressRule::Denied));
-        Self { rules: defaults.into_iter().chain(allowed).chain(denied).collect() }
+        Self { rules: defaults.into_iter().chain(allowed).chain(denied).collect(), proxy: None, trusts_proxy: false }
+    }
+
+    /// Sends calls and requests to buckets through `proxy`.
+    pub fn with_proxy(self, proxy: Option<EgressProxy>) -> Self {
+        Self { proxy: proxy.map(Arc::new), ..self }
+    }
+
+    pub(super) fn proxy(&self) -> Option<&EgressProxy> {
+        self.proxy.as_deref()
+    }
+
+    /// The guard for connections to the proxy. The administrator chose its address, which may well be a denied one.
+    /// Direct connections do not get this guard, or a user could reach the other ports of the proxy's host.
+    pub(super) fn trusting_proxy(&self) -> Self {
+        Self { trusts_proxy: true, ..self.clone() }
     }
 
     /// The narrowest range that holds the address decides. An address in none is allowed.
@@ -82,10 +108,11 @@ impl EgressGuard {
     pub async fn resolve(&self, host: &str, port: u16) -> Result<Vec<SocketAddr>, Box<dyn Error + Send + Sync>> {
         let mut allowed = Vec::new();
         let mut last_denied = None;
+        let is_trusted = self.trusts_proxy && self.proxy().is_some_and(|proxy| proxy.host() == host);
         for address in tokio::net::lookup_host((host, port)).await? {
             match self.check(address.ip()) {
-                Ok(()) => allowed.push(address),
-                Err(denied) => last_denied = Some(denied),
+                Err(denied) if !is_trusted => last_denied = Some(denied),
+                _ => allowed.push(address),
             }
         }
         match last_denied {

@@ -85,7 +85,14 @@ impl LeaseGuard {
 pub(super) struct LeaderOnlyStream {
     pub socket: TokioIo<TcpStream>,
     pub lease_guard: LeaseGuard,
+    /// Whether a proxy reads the requests, which must then name their whole URL.
+    pub ends_at_proxy: bool,
+    pub opened_at: OpenedAt,
 }
+
+/// When a connection was opened. hyper hands this back with an error, which shows whether the connection was reused.
+#[derive(Clone, Copy)]
+pub(super) struct OpenedAt(pub std::time::Instant);
 
 impl Write for LeaderOnlyStream {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
@@ -110,6 +117,6 @@ impl Read for LeaderOnlyStream {
 
 impl Connection for LeaderOnlyStream {
     fn connected(&self) -> Connected {
-        self.socket.connected()
+        Connected::new().proxy(self.ends_at_proxy).extra(self.opened_at)
     }
 }

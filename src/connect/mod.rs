@@ -9,6 +9,7 @@ mod guard;
 pub mod http;
 mod leader_only;
 pub mod postgres;
+mod proxy;
 mod redact;
 mod resolvers;
 pub mod s3;
@@ -19,6 +20,7 @@ use std::{error::Error, iter};
 pub use database::{DatabaseAddress, DatabaseConnectError};
 pub use guard::{EgressDenied, EgressGuard};
 pub use leader_only::LeaseGuard;
+pub use proxy::{EgressProxy, ProxyUrl};
 pub use redact::Redactor;
 
 /// An error and its causes, outermost first.

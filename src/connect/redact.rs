@@ -3,7 +3,7 @@
 
 use aho_corasick::{AhoCorasick, MatchKind};
 
-use crate::engine::expr::MASK;
+use crate::engine::steps::http::MASK;
 
 /// Replaces each of a set of secret values with `***`.
 pub struct Redactor(Option<AhoCorasick>);
@@ -22,10 +22,6 @@ impl Redactor {
     pub fn text(&self, text: String) -> String {
         let Some(secrets) = &self.0 else { return text };
         secrets.replace_all(&text, &vec![MASK; secrets.patterns_len()])
-    }
-
-    pub fn has_secrets(&self) -> bool {
-        self.0.is_some()
     }
 }
 

@@ -18,9 +18,11 @@ use aws_sdk_s3::{
     types::EncodingType,
 };
 use aws_smithy_http_client::tls::{self, TlsContext, TrustStore, rustls_provider::CryptoMode};
+use aws_smithy_runtime_api::client::http::{SharedHttpClient, SharedHttpConnector, http_client_fn};
 use bytes::Bytes;
 use http_body_util::{LengthLimitError, Limited};
 use tokio::sync::OnceCell;
+use url::Url;
 
 use super::{EgressDenied, EgressGuard, Redactor, causes, root_cause, tls::BadAuthority};
 use crate::api::{Source, text};
@@ -165,14 +167,31 @@ pub fn form_decode(key: &str) -> Option<String> {
     percent_encoding::percent_decode_str(&key.replace('+', " ")).decode_utf8().ok().map(Into::into)
 }
 
+/// A client that dials what the guard allows, or the proxy. `endpoint` is `None` for AWS itself.
+fn http_client(endpoint: Option<&str>, tls: TlsContext, guard: &EgressGuard) -> SharedHttpClient {
+    let provider = tls::Provider::Rustls(CryptoMode::Ring);
+    let endpoint = endpoint.and_then(|endpoint| endpoint.parse().ok());
+    let Some(proxy) = guard.proxy().filter(|proxy| endpoint.is_none_or(|to| proxy.intercept(&to).is_some())) else {
+        let client = aws_smithy_http_client::Builder::new().tls_provider(provider).tls_context(tls);
+        return client.build_with_resolver(guard.clone());
+    };
+    let connector = aws_smithy_http_client::Connector::builder().proxy_config(proxy.for_sdk());
+    let connector = connector.tls_provider(provider).tls_context(tls).build_with_resolver(guard.trusting_proxy());
+    let connector = SharedHttpConnector::new(connector);
+    http_client_fn(move |_, _| connector.clone())
+}
+
 impl BucketClientBuilder {
     /// `authority` is a `ca.crt`, which takes the place of the system's certificates.
     pub fn new(source: &Source, authority: Option<&str>, guard: &EgressGuard) -> Result<Self, S3Error> {
         let region = Region::new(source.region.clone().unwrap_or_else(|| "us-east-1".to_owned()));
-        let http = aws_smithy_http_client::Builder::new().tls_provider(tls::Provider::Rustls(CryptoMode::Ring));
+        let endpoint = source.endpoint.as_deref().map(Url::parse).transpose()?;
+        endpoint.iter().try_for_each(|url| guard.check_url(url))?;
+        // As it was parsed for the check, so that the client cannot read another host into it.
+        let endpoint = endpoint.map(|url| url.origin().ascii_serialization());
         let mut config = aws_sdk_s3::Config::builder()
             .behavior_version(BehaviorVersion::latest())
-            .http_client(http.tls_context(tls_context(authority)?).build_with_resolver(guard.clone()))
+            .http_client(http_client(endpoint.as_deref(), tls_context(authority)?, guard))
             .region(region.clone())
             .retry_config(RetryConfig::standard().with_max_attempts(4).with_initial_backoff(Duration::from_millis(100)))
             // By default all clients of a region share one allowance of retries, which one outage would drain.
@@ -186,11 +205,8 @@ impl BucketClientBuilder {
             .response_checksum_validation(ResponseChecksumValidation::WhenRequired)
             .interceptor(BodyLimit::OfErrors)
             .allow_no_auth();
-        if let Some(endpoint) = &source.endpoint {
-            let url = endpoint.parse()?;
-            guard.check_url(&url)?;
-            // As it was parsed for the check, so that the client cannot read another host into it.
-            config = config.endpoint_url(url.origin().ascii_serialization()).force_path_style(true);
+        if let Some(endpoint) = endpoint {
+            config = config.endpoint_url(endpoint).force_path_style(true);
         }
         Ok(Self { config, region, bucket: source.bucket.clone(), secrets: Vec::new() })
     }

@@ -3,13 +3,14 @@
 use std::sync::{Arc, LazyLock};
 
 use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+    CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+    WantsVerifier,
     client::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_cert_signed_by_trust_anchor,
     },
     crypto::{self, WebPkiSupportedAlgorithms},
-    pki_types::{CertificateDer, ServerName, UnixTime, pem::PemObject},
+    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
     server::ParsedCertificate,
 };
 
@@ -35,6 +36,19 @@ pub enum CertificateCheck {
 #[error("ca.crt does not hold certificates in PEM form")]
 pub struct BadAuthority;
 
+/// The certificates of a StepPolicy's Secret cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum BadCertificates {
+    #[error(transparent)]
+    Authority(#[from] BadAuthority),
+    #[error("tls.crt does not hold certificates in PEM form")]
+    Certificate,
+    #[error("tls.key does not hold a private key in PEM form, without a passphrase")]
+    Key,
+    #[error("tls.crt and tls.key do not make a usable pair: {0}")]
+    Pair(Error),
+}
+
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but needs only a C compiler to build")]
 fn provider() -> crypto::CryptoProvider {
     crypto::ring::default_provider()
@@ -55,9 +69,22 @@ pub fn roots(authority: Option<&str>) -> Result<Arc<RootCertStore>, BadAuthority
     if roots.is_empty() { Err(BadAuthority) } else { Ok(Arc::new(roots)) }
 }
 
-pub fn client_config(authority: Option<&str>, verify: CertificateCheck) -> Result<ClientConfig, BadAuthority> {
+fn config_builder() -> ConfigBuilder<ClientConfig, WantsVerifier> {
     let builder = ClientConfig::builder_with_provider(Arc::new(provider())).with_safe_default_protocol_versions();
-    let builder = builder.expect("ring has the default versions of TLS");
+    builder.expect("ring has the default versions of TLS")
+}
+
+/// The settings for a client that shows a certificate of its own. All three texts are in PEM form.
+pub fn mutual_config(authority: Option<&str>, certificate: &str, key: &str) -> Result<ClientConfig, BadCertificates> {
+    let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(certificate.as_bytes()).collect();
+    let chain = chain.ok().filter(|chain| !chain.is_empty()).ok_or(BadCertificates::Certificate)?;
+    let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|_| BadCertificates::Key)?;
+    let builder = config_builder().with_root_certificates(roots(authority)?);
+    builder.with_client_auth_cert(chain, key).map_err(BadCertificates::Pair)
+}
+
+pub fn client_config(authority: Option<&str>, verify: CertificateCheck) -> Result<ClientConfig, BadAuthority> {
+    let builder = config_builder();
     let roots = roots(authority)?;
     let roots = match verify {
         CertificateCheck::IssuerAndName => return Ok(builder.with_root_certificates(roots).with_no_client_auth()),

@@ -31,7 +31,7 @@ pub use self::{
     retry::ErrorCode,
     steps::{
         Answer, Awaited, Effect, Observation,
-        http::{HttpRequest, HttpResponse, ResponseBody, redact_json},
+        http::{HttpRequest, HttpResponse, PageUrls, Redirect, ResponseBody, SecretMask, UnbuiltRequest},
         job::{JobFacts, JobObservation, PodFacts},
     },
 };

@@ -15,7 +15,6 @@ pub enum Outcome {
     /// The connection failed, and the request may have arrived.
     Unanswered(String),
     /// No connection could be made, so the request certainly did not arrive.
-    #[allow(dead_code)]
     Unreachable(String),
     /// The tracked object exists.
     Created,
@@ -44,9 +43,10 @@ impl Outcome {
             Self::Answered(answer) => !answer.was_refused(),
             Self::TimedOut(_) | Self::Unanswered(_) | Self::Created | Self::Abandoned(_) => true,
             Self::Unreachable(_) | Self::NotSent(_) | Self::NeverStarted => false,
-            Self::PermanentError(cause) => {
-                !matches!(cause.reason, Reason::InvalidRequest | Reason::InvalidJob | Reason::EgressDenied)
-            }
+            Self::PermanentError(cause) => !matches!(
+                cause.reason,
+                Reason::InvalidRequest | Reason::ExpressionFailed | Reason::InvalidJob | Reason::EgressDenied
+            ),
         }
     }
 
@@ -70,7 +70,6 @@ pub enum Verdict {
     Done(Output),
     /// One page has been read, and gave this output. The step goes on with `next`, which it gets back in its
     /// [`super::steps::AttemptId`], or has succeeded if there is none.
-    #[allow(dead_code)]
     Page { output: Output, next: Option<Value> },
     /// The same attempt is made at the next poll.
     NotSent(Cause),
@@ -88,23 +87,25 @@ pub struct Output {
     pub value: Value,
     /// The part that could not be had, such as a body that is too large to parse.
     pub omitted: Option<Omitted>,
+    /// What the step's message says if it succeeds with this output.
+    pub note: Option<String>,
 }
 
 impl Output {
     /// `value`, which lacks `field` for the reason in `message`.
     pub fn without_field(value: Value, field: &str, message: String) -> Self {
-        Self { value, omitted: Some(Omitted { field: Some(field.to_owned()), message, items: Vec::new() }) }
+        Self { omitted: Some(Omitted { field: Some(field.to_owned()), message, items: Vec::new() }), ..value.into() }
     }
 
     /// No output at all, for the reason in `message`.
     pub fn lost(message: String) -> Self {
-        Self { value: Value::Null, omitted: Some(Omitted { message, ..Omitted::default() }) }
+        Self { omitted: Some(Omitted { message, ..Omitted::default() }), ..Self::default() }
     }
 }
 
 impl From<Value> for Output {
     fn from(value: Value) -> Self {
-        Self { value, omitted: None }
+        Self { value, ..Self::default() }
     }
 }
 

@@ -1,12 +1,16 @@
 //! The operator's flags. Each is also a `REDRIVE_*` variable.
 
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    ffi::OsStr,
+    net::{IpAddr, SocketAddr},
+};
 
 use ipnet::IpNet;
 use url::Url;
 
 use crate::{
     api::{BackoffConfig, Duration},
+    connect::{EgressGuard, EgressProxy, ProxyUrl},
     telemetry::logs,
 };
 
@@ -65,6 +69,14 @@ pub struct OperatorConfig {
     #[arg(long, env = "REDRIVE_DENY_EGRESS", value_name = "CIDR", value_delimiter = ',', value_parser = range)]
     pub deny_egress: Vec<IpNet>,
 
+    /// Send calls and requests to buckets through this HTTP proxy
+    #[arg(long, env = "REDRIVE_EGRESS_PROXY", value_name = "URL", hide_env_values = true, value_parser = ProxyUrlParser)]
+    pub egress_proxy: Option<ProxyUrl>,
+
+    /// Reach this host with its subdomains, this address or this range without the --egress-proxy; repeatable
+    #[arg(long, env = "REDRIVE_NO_PROXY", value_name = "HOST", value_delimiter = ',', value_parser = exempt_host)]
+    pub no_proxy: Vec<String>,
+
     /// Let a PackReconcile with no secretRef and no endpoint use the operator's own cloud identity
     #[arg(long, env = "REDRIVE_AMBIENT_CREDENTIALS")]
     pub ambient_credentials: bool,
@@ -72,6 +84,27 @@ pub struct OperatorConfig {
     /// How to write logs; RUST_LOG sets their level
     #[arg(long, env = "REDRIVE_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
     pub log_format: logs::LogFormat,
+}
+
+impl OperatorConfig {
+    pub fn egress_guard(&self) -> EgressGuard {
+        let proxy = self.egress_proxy.as_ref().map(|url| EgressProxy::new(url, &self.no_proxy));
+        EgressGuard::new(&self.allow_egress, &self.deny_egress).with_proxy(proxy)
+    }
+}
+
+/// Reads `--egress-proxy`. clap's own error would print the value, with its password.
+#[derive(Clone)]
+struct ProxyUrlParser;
+
+impl clap::builder::TypedValueParser for ProxyUrlParser {
+    type Value = ProxyUrl;
+
+    fn parse_ref(&self, _: &clap::Command, _: Option<&clap::Arg>, value: &OsStr) -> Result<ProxyUrl, clap::Error> {
+        value.to_string_lossy().parse().map_err(|error| {
+            clap::Error::raw(clap::error::ErrorKind::InvalidValue, format!("invalid --egress-proxy: {error}\n"))
+        })
+    }
 }
 
 /// Why the value of a flag is refused. clap adds the name of the flag.
@@ -83,6 +116,16 @@ enum InvalidFlag {
     Range,
     #[error("a namespace's name has lower-case letters, digits and hyphens")]
     Namespace,
+    #[error("write a host like example.com, an address or a range like 10.0.0.0/8, with no scheme and no port")]
+    ExemptHost,
+}
+
+/// An entry that can match no host is refused, or its calls would go to the proxy unnoticed. An empty one is harmless.
+fn exempt_host(text: &str) -> Result<String, InvalidFlag> {
+    let text = text.trim();
+    let name = text.strip_prefix("*.").unwrap_or(text);
+    let is_name = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte));
+    if is_name || range(text).is_ok() { Ok(text.to_owned()) } else { Err(InvalidFlag::ExemptHost) }
 }
 
 fn public_url(text: &str) -> Result<Url, InvalidFlag> {

@@ -9,7 +9,6 @@ use tokio_util::sync::CancellationToken;
 use super::{OperatorConfig, OperatorError};
 use crate::{
     api::BackoffConfig,
-    connect::EgressGuard,
     controllers::{
         execution::{self, ExecutionContext, JobCache, SharedState},
         pack::{self, Indexer, PackContext},
@@ -44,7 +43,7 @@ impl Controllers {
         callbacks: Option<Arc<Callbacks>>,
         metrics: &Metrics,
     ) -> Self {
-        let guard = EgressGuard::new(&config.allow_egress, &config.deny_egress);
+        let guard = config.egress_guard();
         let policies = PolicyRegistry::new(metrics);
         let indexer = Indexer::new(cluster, guard.clone(), config.ambient_credentials, metrics);
         let jobs = Arc::<JobCache>::default();

@@ -34,7 +34,7 @@ pub fn answer(status: u16, body: Value) -> Outcome {
 
 pub fn answer_with_headers(status: u16, headers: Value, body: Value) -> Outcome {
     let body = ResponseBody::new(body.to_string().into(), None);
-    Outcome::Answered(Answer::Http(HttpResponse { to: "GET http://host/".to_owned(), status, headers, body }))
+    Outcome::Answered(Answer::Http(HttpResponse::new("GET http://host/".to_owned(), status, headers, body)))
 }
 
 pub fn observation(state: JobState) -> JobObservation {
@@ -191,6 +191,12 @@ impl Simulation {
             match call.effect {
                 Effect::Http(request) => {
                     self.sent.push((call.key.find(&decision.status.steps).unwrap().name.clone(), *request))
+                }
+                Effect::HttpWithSecrets(request) => {
+                    let values =
+                        request.secrets().keys().map(|name| (name.clone(), format!("secret {name}"))).collect();
+                    let name = call.key.find(&decision.status.steps).unwrap().name.clone();
+                    self.sent.push((name, request.build(values).unwrap()))
                 }
                 Effect::Job(manifest) => self.launched.push(manifest),
             }

@@ -15,7 +15,7 @@ async fn each_bad_execution_fails_alone_and_says_where() {
         Endpoint::start(async |request| "x".repeat(request.path[1..].parse().unwrap()).into_response()).await;
     let _operator = world.operator(&[]).await;
     let when = |source: String| json!({"steps": [{"name": "a", "when": source, "sleep": 0}]});
-    let fetch = |bytes: usize| json!({"steps": [{"name": "a", "http": {"url": format!("{}/{bytes}", endpoint.url)}}]});
+    let fetch = |bytes: usize| json!({"steps": [{"name": "a", "http": {"url": format!("{}/{bytes}", endpoint.url), "output": "response"}}]});
     let cases = [
         (
             yaml("steps: [{name: a, needs: [b], sleep: 0}, {name: b, needs: [a], sleep: 0}]"),

@@ -52,6 +52,8 @@ fn bad_values_are_refused_with_their_name() {
         ("allowEgress={everywhere}", "allowEgress"),
         ("allowEgress={10.0.0.0/99}", "allowEgress"),
         ("denyEgress={999.1.1.1}", "denyEgress"),
+        ("egressProxy=proxy.example:3128", "egressProxy"),
+        ("noProxy={host:80}", "noProxy"),
         ("publicUrl=hooks.example.com", "publicUrl"),
         ("ports.http=9090", "ports"),
         ("ports.http=80", "http"),
@@ -90,7 +92,7 @@ fn the_memory_budget_is_a_quarter_of_the_limit_unless_it_is_set() {
 
 #[test]
 fn every_flag_is_a_value_and_the_operator_takes_what_the_chart_passes() {
-    let objects = render("namespaces={a,b},allowEgress={10.0.0.0/8},denyEgress={::/0,fd00::},ambientCredentials=true,maxStall=0,maxNoops=1000000").unwrap();
+    let objects = render("namespaces={a,b},allowEgress={10.0.0.0/8},denyEgress={::/0,fd00::},egressProxy=http://proxy.example:3128,noProxy={.svc,10.0.0.0/8,fd00::/8},ambientCredentials=true,maxStall=0,maxNoops=1000000").unwrap();
     let args = of_kind(&objects, "Deployment")["spec"]["template"]["spec"]["containers"][0]["args"].as_array().unwrap();
     let args: Vec<_> = args.iter().map(|arg| arg.as_str().unwrap()).collect();
     let help = run(env!("CARGO_BIN_EXE_redrive"), &["operator", "--help"]).unwrap();

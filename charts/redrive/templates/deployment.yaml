@@ -62,6 +62,12 @@ spec:
             {{- range .Values.denyEgress }}
             - "--deny-egress={{ . }}"
             {{- end }}
+            {{- with .Values.egressProxy }}
+            - {{ printf "--egress-proxy=%s" . | quote }}
+            {{- end }}
+            {{- range .Values.noProxy }}
+            - "--no-proxy={{ . }}"
+            {{- end }}
           env: {{ toJson .Values.env }}
           ports:
             - {name: http, containerPort: {{ int .Values.ports.http }}}

@@ -14,7 +14,7 @@ use self::lines::FieldLines;
 use super::input::{self, InputError};
 use crate::{
     api::{self, Execution, ExecutionTemplate, PackReconcile, StepPolicy, text},
-    controllers::template,
+    controllers::{policy, template},
     engine::{InvalidSpec, Plan, sizes},
 };
 
@@ -140,7 +140,7 @@ impl Manifest {
                 template::check(&self.decode::<ExecutionTemplate>()?.spec, Timestamp::now()).map(drop)
             }
             "PackReconcile" => self.decode::<PackReconcile>().map(drop),
-            _ => self.decode::<StepPolicy>().map(drop),
+            _ => policy::check(&self.decode::<StepPolicy>()?.spec).map(drop),
         }
     }
 

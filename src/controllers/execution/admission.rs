@@ -19,7 +19,7 @@ use crate::{
 const CALLS_PER_NAMESPACE: usize = 512;
 const GUARANTEED_CALLS: usize = 16;
 /// A request up to this size does not count against the memory budget.
-const UNCOUNTED_BYTES: usize = 32 << 10;
+pub const UNCOUNTED_BYTES: usize = 32 << 10;
 
 /// Limits how many calls each namespace has under way.
 #[derive(Default)]

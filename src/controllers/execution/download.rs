@@ -1,11 +1,15 @@
-//! Reads a response's body within the memory budget, and within the time that its call has left.
+//! Reads and decompresses a response's body within the memory budget, and within the time that its call has left.
 
-use std::{pin::pin, time::Duration};
+use std::{convert::Infallible, future::ready, pin::pin, time::Duration};
 
 use bytes::Bytes;
-use http_body_util::BodyExt;
-use hyper::body::{Body, Incoming};
+use futures::{StreamExt, stream};
+use http::{HeaderMap, Request, Response, header};
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::{Body, Frame, Incoming};
 use tokio::time::{Instant, timeout_at};
+use tower::{BoxError, ServiceExt, service_fn};
+use tower_http::decompression::Decompression;
 
 use crate::{
     connect::LeaseGuard,
@@ -16,6 +20,8 @@ use crate::{
 /// A body up to this size takes less than its connection's buffer does, and never waits for memory.
 const UNCOUNTED_BYTES: usize = 16 * KIB;
 const SMALL_DOWNLOAD_BYTES: usize = 256 * KIB;
+/// The most that a brotli decoder holds besides its output. That of gzip holds less than a connection's buffer.
+const BROTLI_WINDOW_BYTES: usize = 16 * KIB * KIB;
 /// No server gives up on a client sooner than this.
 const NOTICEABLE_WAIT: Duration = Duration::from_secs(1);
 
@@ -34,12 +40,13 @@ pub enum DownloadError {
     TimedOut,
     TooLarge,
     Transport(hyper::Error),
+    /// It is not what its `Content-Encoding` says.
+    Corrupt(BoxError),
     /// The connection failed after the endpoint had been kept waiting for the operator's memory.
     KeptWaiting,
 }
 
 /// A body, which holds its share of the memory budget for as long as any copy of it exists.
-#[derive(Default)]
 struct Download {
     bytes: Vec<u8>,
     reservation: Option<Reservation>,
@@ -82,26 +89,82 @@ impl CallDeadline {
     }
 
     /// Whose fault it is that the connection has failed.
-    fn blame(&self, error: hyper::Error) -> DownloadError {
-        if self.waited_for_memory > NOTICEABLE_WAIT {
-            DownloadError::KeptWaiting
-        } else {
-            DownloadError::Transport(error)
+    fn blame(&self, error: BoxError) -> DownloadError {
+        match error.downcast() {
+            Ok(_) if self.waited_for_memory > NOTICEABLE_WAIT => DownloadError::KeptWaiting,
+            Ok(error) => DownloadError::Transport(*error),
+            Err(error) => DownloadError::Corrupt(error),
         }
+    }
+}
+
+/// The limit on a response's size applies to what it decompresses to, and reading stops as soon as that is passed.
+pub async fn download(
+    headers: &HeaderMap,
+    body: Incoming,
+    memory: &MemoryBudget,
+    namespace: &str,
+    deadline: &mut CallDeadline,
+) -> Result<Bytes, DownloadError> {
+    let coding = headers.get(header::CONTENT_ENCODING).map(|coding| coding.as_bytes().to_ascii_lowercase());
+    let coding = match coding.as_deref() {
+        Some(b"gzip" | b"x-gzip") => "gzip",
+        Some(b"deflate") => "deflate",
+        Some(b"br") => "br",
+        _ => return read(body.map_err(BoxError::from), None, memory, namespace, deadline).await,
+    };
+    Box::pin(decompress(coding, body, memory, namespace, deadline)).await
+}
+
+async fn decompress(
+    coding: &'static str,
+    body: Incoming,
+    memory: &MemoryBudget,
+    namespace: &str,
+    deadline: &mut CallDeadline,
+) -> Result<Bytes, DownloadError> {
+    let mut chunks = body.into_data_stream();
+    // The answer to a HEAD, or a 304, names an encoding and has no body.
+    let Some(first) = deadline.limit(chunks.next()).await.ok_or(DownloadError::TimedOut)? else {
+        return Ok(Bytes::new());
+    };
+    // A few bytes can fill a brotli decoder's whole window before it gives any output.
+    let reserve = || memory.large_downloads.reserve(namespace, BROTLI_WINDOW_BYTES + RESPONSE_BYTES);
+    let reservation = if coding == "br" { Some(deadline.wait_for_memory(reserve()).await) } else { None };
+    let frames = stream::iter([first]).chain(chunks).flat_map(|chunk| stream::iter(with_last_byte_apart(chunk)));
+    let response = Response::builder().header(header::CONTENT_ENCODING, coding).body(StreamBody::new(frames));
+    let mut response = response.ok();
+    let answer = service_fn(|_| ready(Ok::<_, Infallible>(response.take().expect("it is valid, and taken once"))));
+    let Ok(decoded) = Decompression::new(answer).oneshot(Request::new(())).await;
+    read(decoded.into_body(), reservation, memory, namespace, deadline).await
+}
+
+/// The decoder stops at the end of the first compressed stream. It reports what follows in a later frame as an error, but
+/// would silently drop what follows in the same one.
+fn with_last_byte_apart(chunk: hyper::Result<Bytes>) -> Vec<hyper::Result<Frame<Bytes>>> {
+    match chunk {
+        Ok(mut last) => {
+            let parts = [last.split_to(last.len().saturating_sub(1)), last];
+            parts.into_iter().filter(|part| !part.is_empty()).map(|part| Ok(Frame::data(part))).collect()
+        }
+        Err(error) => vec![Err(error)],
     }
 }
 
 /// Memory is reserved only once the body is arriving, so an endpoint that is slow to begin holds none. If the length is
 /// unknown it is reserved in two steps, so that a small body does not hold enough for the largest.
-pub async fn download(
-    mut body: Incoming,
+/// `reservation` is one that has been made already, and is enough for any body.
+async fn read(
+    body: impl Body<Data = Bytes, Error = BoxError>,
+    reservation: Option<Reservation>,
     memory: &MemoryBudget,
     namespace: &str,
     deadline: &mut CallDeadline,
 ) -> Result<Bytes, DownloadError> {
     let announced = body.size_hint().exact().map(|length| length.min(RESPONSE_BYTES as u64) as usize);
-    let mut download = Download::default();
-    let mut allowed = UNCOUNTED_BYTES;
+    let mut body = pin!(body);
+    let mut allowed = if reservation.is_some() { RESPONSE_BYTES } else { UNCOUNTED_BYTES };
+    let mut download = Download { bytes: Vec::new(), reservation };
     while let Some(frame) = deadline.limit(body.frame()).await.ok_or(DownloadError::TimedOut)? {
         let Ok(data) = frame.map_err(|error| deadline.blame(error))?.into_data() else { continue };
         let needed = download.bytes.len() + data.len();

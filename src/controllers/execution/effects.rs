@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use kube::ResourceExt;
 
-use super::{ExecutionContext, ExecutionState, admission::CallPermits, observe::Snapshot};
+use super::{ExecutionContext, ExecutionState, admission::CallPermits, http::CallTerms, observe::Snapshot};
 use crate::{
     api::{BackoffConfig, Execution, Step},
     engine::{Decision, Effect, OutgoingCall},
@@ -57,11 +57,20 @@ impl ExecutionContext {
         mut permits: CallPermits,
         span: Span,
     ) {
+        let terms = || CallTerms {
+            namespace: current.namespace().to_owned(),
+            timeout,
+            policy: permits.policy.as_ref().and_then(|permit| permit.policy().access()),
+        };
+        let timeouts = || timeout.and_then(|_| self.series_of(current, key, Step::has_timeout));
         match effect {
             Effect::Http(request) => {
-                let call = self.http.clone().send(current.namespace().to_owned(), *request, timeout, &span);
-                let timeouts = timeout.and_then(|_| self.series_of(current, key, Step::has_timeout));
-                state.calls.start(current, key, call, permits, timeouts, span);
+                let call = self.http.clone().send(*request, terms(), &span);
+                state.calls.start(current, key, call, permits, timeouts(), span);
+            }
+            Effect::HttpWithSecrets(request) => {
+                let call = self.http.clone().build_and_send(*request, terms(), &span);
+                state.calls.start(current, key, call, permits, timeouts(), span);
             }
             Effect::Job(manifest) => {
                 let call = state.jobs.create(&self.shared.jobs, current, key, manifest, &mut permits, &span);

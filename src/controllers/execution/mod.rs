@@ -6,10 +6,13 @@
 mod admission;
 mod breaker_waiters;
 mod calls;
+mod credentials;
 mod download;
 mod effects;
+mod exchange;
 mod http;
 mod jobs;
+mod oauth;
 mod observe;
 mod plan_cache;
 mod report;

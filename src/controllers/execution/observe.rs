@@ -107,17 +107,7 @@ impl ExecutionContext {
 
     fn policies_of(&self, execution: &Execution, namespace: &str) -> HashMap<String, PolicyView> {
         let (steps, finally) = execution.sections();
-        let view = |name: &String| {
-            let policy = self.shared.policies.get(namespace, name)?;
-            let spec = policy.spec();
-            let view = PolicyView {
-                timeout: spec.timeout,
-                retry: spec.retry,
-                retry_if: None,
-                is_circuit_open: policy.is_open(),
-            };
-            Some((name.clone(), view))
-        };
+        let view = |name: &String| Some((name.clone(), self.shared.policies.get(namespace, name)?.view()));
         steps.iter().chain(finally).filter_map(|step| view(step.policy.as_ref()?)).collect()
     }
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, task::Waker};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::PolicySeries;
+use super::{PolicyAccess, PolicySeries, check};
 use crate::limits::{
     breaker::Breaker,
     bulkhead::{BulkheadLimiter, BulkheadPermit},
@@ -13,6 +13,7 @@ use crate::limits::{
 };
 use crate::{
     api::{Circuit, StepPolicy, StepPolicySpec},
+    engine::{Expr, PolicyView},
     runtime,
 };
 
@@ -28,7 +29,9 @@ pub struct LivePolicy {
 
 /// The part of a [`LivePolicy`] that must change as one: its breaker, and who is to be woken when that does.
 struct PolicyState {
-    spec: StepPolicySpec,
+    spec: Arc<StepPolicySpec>,
+    retry_if: Option<Arc<Expr>>,
+    access: Option<Arc<PolicyAccess>>,
     breaker: Breaker,
     /// The steps that the breaker blocks, the next probe first.
     parked: BTreeMap<ProbeOrder, Waker>,
@@ -79,7 +82,9 @@ impl LivePolicy {
             series.circuit(Some(Circuit::Open));
         }
         let state = Mutex::new(PolicyState {
-            spec: StepPolicySpec::default(),
+            spec: Arc::default(),
+            retry_if: None,
+            access: None,
             breaker: Breaker::new(opened_at),
             parked: BTreeMap::new(),
             passed: BTreeMap::new(),
@@ -101,6 +106,7 @@ impl LivePolicy {
 
     /// Permits, queues and the breaker's state are kept.
     pub(super) fn edit(&self, spec: &StepPolicySpec) {
+        let checked = check(spec);
         self.change(|state| {
             if state.spec.circuit_breaker.is_some() && spec.circuit_breaker.is_none() {
                 if state.breaker.circuit() != Circuit::Closed {
@@ -108,7 +114,10 @@ impl LivePolicy {
                 }
                 self.series.circuit(None);
             }
-            state.spec = spec.clone();
+            state.spec = Arc::new(spec.clone());
+            let fault = checked.as_ref().err().cloned();
+            state.access = PolicyAccess::new(&self.series.policy, spec, fault, state.access.take());
+            state.retry_if = checked.ok().flatten().map(Arc::new);
         });
         self.bucket.edit(spec.rate_limit);
         self.pacer.edit(spec.rate_limit);
@@ -119,11 +128,29 @@ impl LivePolicy {
     pub(super) fn retire(&self) {
         self.series.remove();
         self.state.lock().is_retired = true;
-        self.edit(&StepPolicySpec::default());
+        // A call that has just been admitted is still made, and must not go out without its credentials.
+        let StepPolicySpec { auth, tls, hosts, .. } = StepPolicySpec::clone(&self.spec());
+        self.edit(&StepPolicySpec { auth, tls, hosts, ..StepPolicySpec::default() });
     }
 
-    pub fn spec(&self) -> StepPolicySpec {
+    pub fn spec(&self) -> Arc<StepPolicySpec> {
         self.state.lock().spec.clone()
+    }
+
+    /// What the engine needs to know of the policy.
+    pub fn view(&self) -> PolicyView {
+        let state = self.state.lock();
+        PolicyView {
+            timeout: state.spec.timeout,
+            retry: state.spec.retry,
+            retry_if: state.retry_if.clone(),
+            is_circuit_open: state.breaker.circuit() != Circuit::Closed,
+        }
+    }
+
+    /// `None` if the policy leaves HTTP calls as they are.
+    pub fn access(&self) -> Option<Arc<PolicyAccess>> {
+        self.state.lock().access.clone()
     }
 
     pub fn is_open(&self) -> bool {

@@ -1,6 +1,8 @@
 //! The StepPolicy controller. It puts each policy in force, and keeps the state of its breaker in status so that a
 //! restart does not close the breaker. The Execution controller admits calls through the policies that are here.
 
+mod access;
+mod check;
 mod live;
 mod metrics;
 mod registry;
@@ -11,12 +13,14 @@ use kube::{ResourceExt, runtime::controller::Action};
 
 use self::live::BreakerStatus;
 pub use self::{
+    access::{Fingerprint, PolicyAccess, Token, TokenError},
+    check::check,
     live::{BreakerWaiter, LivePolicy, PolicyPermit},
     metrics::{PolicyDecision, PolicySeries},
     registry::PolicyRegistry,
 };
 use crate::{
-    api::{BackoffConfig, Stage, StepPolicy, StepPolicyStatus},
+    api::{BackoffConfig, Reason, Stage, StepPolicy, StepPolicyStatus, text},
     runtime::{Cluster, Kind, ReconcileError, Reconciler, Stored, WatchTask, catch_panic, error_policy},
     telemetry::KindMetrics,
 };
@@ -49,7 +53,9 @@ async fn reconcile(policy: Arc<Stored<StepPolicy>>, ctx: Arc<PolicyContext>) -> 
     };
     let BreakerStatus { circuit, opened_at, break_ends_at } = live.check_breaker(&current.waker, current.now);
     let observed_generation = current.object.metadata.generation.unwrap_or_default();
-    let status = StepPolicyStatus { observed_generation, circuit, opened_at, reason: None, message: None };
+    let message = live.access().and_then(|access| Some(text::message(&access.fault.as_ref()?.to_string())));
+    let reason = message.as_ref().map(|_| Reason::InvalidSpec.as_str().to_owned());
+    let status = StepPolicyStatus { observed_generation, circuit, opened_at, reason, message };
     match (current.write_status(&status, Stage::Waiting, None).await, break_ends_at) {
         (Ok(()), timer) => current.requeue(timer),
         // The break must end on time even while status cannot be written.

@@ -143,6 +143,11 @@ impl<'a> StepEditor<'a> {
         self.step.message = cause.map(|cause| text::message(&cause.message)).unwrap_or_default();
     }
 
+    /// Gives a step that has succeeded a message.
+    pub fn remark(&mut self, message: &str) {
+        self.step.message = text::message(message);
+    }
+
     pub fn start(&mut self) {
         self.step.started_at = Some(self.now);
     }

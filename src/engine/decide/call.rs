@@ -119,7 +119,7 @@ impl<'a> Graph<'a> {
         };
         let scope = self.scope(key)?;
         Ok(match self.family(key) {
-            Family::Call(call) => Some((call.request(&scope, &attempt)?, None)),
+            Family::Call(call) => Some((call.request(scope, &attempt)?, None)),
             Family::Tracked(tracked) => {
                 Some(tracked.object(&scope, &attempt).map(|(name, effect)| (effect, Some(name)))?)
             }

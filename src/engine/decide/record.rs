@@ -35,9 +35,12 @@ impl Graph<'_> {
     }
 
     fn record_outcome(&mut self, key: StepKey, outcome: &Outcome, is_probe: bool) -> Result<(), Cause> {
-        if is_probe && outcome.is_healthy() == Some(true) {
+        let closes_breaker = is_probe && outcome.is_healthy() == Some(true);
+        if closes_breaker {
             self.note_real_event();
         }
+        // From here on it is an ordinary attempt, even if `retry.if` wants it repeated.
+        let is_probe = is_probe && !closes_breaker;
         let context = self.answer_context(key);
         self.edit(key).note_effect(outcome.may_have_acted());
         let verdict = match (outcome, self.family(key)) {

@@ -18,7 +18,8 @@ const RESPONSE_BODY: &str = "body";
 impl Graph<'_> {
     /// Ends a step or an item that has done its work. It fails if it meets `failIf`, or if an output that it has
     /// selected is too large.
-    pub fn finish(&mut self, key: StepKey, output: Output) -> Result<(), Cause> {
+    pub fn finish(&mut self, key: StepKey, mut output: Output) -> Result<(), Cause> {
+        let note = output.note.take();
         let fails = self.plan().steps[key.step].fail_if.as_ref().map(|fail_if| {
             let mut scope = self.scope(key)?;
             scope.share("output", super::scope::readable(&output));
@@ -30,6 +31,7 @@ impl Graph<'_> {
             return Err(Cause::new(Reason::FailIfTrue, format!("failIf is true: {source}")));
         }
         self.end(key, StepPhase::Succeeded, None);
+        note.into_iter().for_each(|note| self.edit(key).remark(&note));
         Ok(())
     }
 
@@ -48,7 +50,8 @@ impl Graph<'_> {
                     Value::Null => Vec::new(),
                     other => vec![other],
                 };
-                Value::from_iter(elements(so_far.value).into_iter().chain(elements(page.value))).into()
+                let value = Value::from_iter(elements(so_far.value).into_iter().chain(elements(page.value)));
+                Output { value, ..page }
             }
         };
         if next.is_none() {
@@ -75,7 +78,7 @@ impl Graph<'_> {
         let value = step.output.as_ref().and_then(|output| key.item.map_or(Some(output), |index| output.get(index)));
         let omitted = step.omitted.iter().find(|omitted| key.item.is_none_or(|index| omitted.items.contains(&index)));
         let omitted = omitted.cloned().map(|omitted| crate::api::Omitted { items: Vec::new(), ..omitted });
-        Output { value: value.cloned().unwrap_or_default(), omitted }
+        Output { value: value.cloned().unwrap_or_default(), omitted, note: None }
     }
 
     fn keep_output(&mut self, key: StepKey, output: Output) -> Result<(), Cause> {

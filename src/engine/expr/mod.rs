@@ -1,6 +1,7 @@
 //! CEL expressions: checked when they are compiled, and metered while they run.
 
 mod equality;
+mod fields;
 mod meter;
 mod number;
 mod result;
@@ -30,8 +31,8 @@ use serde_json::Value;
 use self::meter::WorkMeter;
 pub use self::{
     equality::{Equality, EqualityKey},
-    template::{JsonTemplate, Template},
-    value::{MASK, ObjectBuilder, Redact, SharedValue, UnreadablePart},
+    template::{FilledTemplate, JsonTemplate, Template},
+    value::{ObjectBuilder, SharedValue, UnreadablePart},
 };
 use super::{Cause, InvalidSpec};
 use crate::api::{Reason, text};
@@ -78,6 +79,13 @@ pub struct EvalError {
     pub exhausted: bool,
     /// It used data that was left out, so nothing is known about what its result would have been.
     pub unreadable: bool,
+}
+
+impl EvalError {
+    /// Rewrites what went wrong, and leaves the path of the field as it is.
+    pub fn map_problem(self, rewrite: impl FnOnce(&str) -> String) -> Self {
+        Self { problem: rewrite(&self.problem), ..self }
+    }
 }
 
 impl From<EvalError> for Cause {

@@ -16,6 +16,15 @@ enum TemplatePart {
 #[derive(Debug)]
 pub struct Template(Vec<TemplatePart>);
 
+/// What the author of a template wrote, kept apart from the values, so that each can be escaped for its place.
+#[derive(Default)]
+pub struct FilledTemplate {
+    /// The text without its expressions.
+    pub literal: String,
+    /// Each value, with the offset in `literal` at which it belongs.
+    pub values: Vec<(usize, String)>,
+}
+
 impl Template {
     pub fn compile(mut source: &str, path: &str) -> Result<Self, InvalidSpec> {
         let mut parts = Vec::new();
@@ -51,6 +60,18 @@ impl Template {
             }
         }
         Ok(text)
+    }
+
+    /// Evaluates the expressions, and leaves it to the caller to put their values in.
+    pub fn fill(&self, scope: &Scope) -> Result<FilledTemplate, EvalError> {
+        let mut filled = FilledTemplate::default();
+        for part in &self.0 {
+            match part {
+                TemplatePart::Text(literal) => filled.literal += literal,
+                TemplatePart::Expr(expr) => filled.values.push((filled.literal.len(), Self::spell(scope.json(expr)?))),
+            }
+        }
+        Ok(filled)
     }
 
     /// A value as text: a string as it is, and anything else as JSON.

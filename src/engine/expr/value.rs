@@ -15,12 +15,6 @@ use super::{
 };
 use crate::engine::json;
 
-/// What a Secret's value is replaced with.
-pub const MASK: &str = "***";
-
-/// Replaces the values of Secrets in some text with [`MASK`].
-pub type Redact = dyn Fn(String) -> String + Send + Sync;
-
 /// A value in the form that expressions read. Converting takes time and memory in proportion to the size, so a value is
 /// converted once, and then shared among scopes.
 #[derive(Clone, Debug)]
@@ -35,21 +29,6 @@ impl SharedValue {
     /// the indexes of lists. Its last key need not exist.
     pub fn with_unreadable(value: &Value, parts: &[UnreadablePart]) -> Self {
         Self(with_unreadable(value, &Vec::from_iter(parts), 0).into())
-    }
-
-    /// The object `fields`, with one more field that is given as JSON text and has its Secrets taken out by `redact`.
-    ///
-    /// The text is converted as it is read. A [`Value`] in between would take twice as much memory as the result.
-    pub fn with_json_text(
-        fields: &Value,
-        name: &str,
-        text: &[u8],
-        redact: Option<&Redact>,
-    ) -> serde_json::Result<Self> {
-        let parsed = parse(text, redact)?;
-        let mut fields = fields.as_object().map(from_object).unwrap_or_default();
-        fields.insert(CelMapKey::from(name.to_owned()), parsed);
-        Ok(Self(Arc::new(CelMap::from(fields))))
     }
 }
 
@@ -72,7 +51,7 @@ impl ObjectBuilder {
     /// Adds what [`json::from_text`] makes of `text`. It is converted as it is read, because a [`Value`] in between
     /// would take twice as much memory as the result.
     pub fn parsed(self, name: &str, text: &str) -> Self {
-        let parsed = (!json::is_number_that_would_change(text)).then(|| parse(text.as_bytes(), None).ok());
+        let parsed = (!json::is_number_that_would_change(text)).then(|| parse(text.as_bytes()).ok());
         match parsed.flatten() {
             Some(value) => self.with(name, value),
             None => self.string(name, text.to_owned()),
@@ -99,10 +78,10 @@ impl ObjectBuilder {
 }
 
 /// Converts JSON text as it reads it.
-pub(super) fn parse(text: &[u8], redact: Option<&Redact>) -> serde_json::Result<Box<dyn Val>> {
+pub(super) fn parse(text: &[u8]) -> serde_json::Result<Box<dyn Val>> {
     let text = json::with_large_integers_wrapped(text);
     let mut json = serde_json::Deserializer::from_slice(&text);
-    let parsed = CelBuilder(redact).deserialize(&mut json)?;
+    let parsed = CelBuilder.deserialize(&mut json)?;
     json.end().map(|()| parsed)
 }
 
@@ -150,25 +129,11 @@ fn from_object(fields: &serde_json::Map<String, Value>) -> HashMap<CelMapKey<'st
     fields.iter().map(|(key, value)| (CelMapKey::from(key.clone()), from_json(value))).collect()
 }
 
-/// Builds the same value from JSON text that [`from_json`] would from the parsed and redacted text.
+/// Builds the same value from JSON text that [`from_json`] would from the parsed text.
 #[derive(Clone, Copy)]
-struct CelBuilder<'a>(Option<&'a Redact>);
+struct CelBuilder;
 
-impl CelBuilder<'_> {
-    fn text(self, text: String) -> String {
-        match self.0 {
-            Some(redact) => redact(text),
-            None => text,
-        }
-    }
-
-    fn number(self, number: Number) -> Box<dyn Val> {
-        let is_secret = self.0.is_some_and(|redact| redact(number.to_string()) == MASK);
-        if is_secret { Box::new(CelString::from(MASK.to_owned())) } else { from_number(&number) }
-    }
-}
-
-impl<'de> DeserializeSeed<'de> for CelBuilder<'_> {
+impl<'de> DeserializeSeed<'de> for CelBuilder {
     type Value = Box<dyn Val>;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
@@ -176,7 +141,7 @@ impl<'de> DeserializeSeed<'de> for CelBuilder<'_> {
     }
 }
 
-impl<'de> Visitor<'de> for CelBuilder<'_> {
+impl<'de> Visitor<'de> for CelBuilder {
     type Value = Box<dyn Val>;
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
@@ -192,19 +157,19 @@ impl<'de> Visitor<'de> for CelBuilder<'_> {
     }
 
     fn visit_i64<E>(self, value: i64) -> Result<Self::Value, E> {
-        Ok(self.number(value.into()))
+        Ok(from_number(&value.into()))
     }
 
     fn visit_u64<E>(self, value: u64) -> Result<Self::Value, E> {
-        Ok(self.number(value.into()))
+        Ok(from_number(&value.into()))
     }
 
     fn visit_f64<E: Error>(self, value: f64) -> Result<Self::Value, E> {
-        Ok(self.number(Number::from_f64(value).ok_or_else(|| E::custom("not a finite number"))?))
+        Ok(from_number(&Number::from_f64(value).ok_or_else(|| E::custom("not a finite number"))?))
     }
 
     fn visit_str<E>(self, text: &str) -> Result<Self::Value, E> {
-        Ok(Box::new(CelString::from(self.text(text.to_owned()))))
+        Ok(Box::new(CelString::from(text.to_owned())))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Self::Value, A::Error> {
@@ -217,8 +182,8 @@ impl<'de> Visitor<'de> for CelBuilder<'_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Self::Value, A::Error> {
         let mut fields: HashMap<CelMapKey<'static>, Self::Value> = HashMap::new();
-        while let Some(key) = object.next_key()? {
-            fields.insert(CelMapKey::from(self.text(key)), object.next_value_seed(self)?);
+        while let Some(key) = object.next_key::<String>()? {
+            fields.insert(CelMapKey::from(key), object.next_value_seed(self)?);
         }
         if fields.len() == 1
             && let Some(digits) = fields.get(&CelMapKey::from(json::LARGE_INTEGER_KEY))

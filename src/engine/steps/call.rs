@@ -10,7 +10,7 @@ use crate::engine::{
 pub trait CallStep: StepKind {
     /// Builds the request. The same attempt must always give the same request, since it is sent again after a crash.
     /// An error fails the step.
-    fn request(&self, scope: &Scope, attempt: &AttemptId) -> Result<Effect, Cause>;
+    fn request(&self, scope: Scope, attempt: &AttemptId) -> Result<Effect, Cause>;
 
     /// Says what an answer means for the step. An error fails the step.
     fn judge(&self, answer: &Answer, scope: Scope, context: &AnswerContext) -> Result<Verdict, Cause>;
@@ -25,7 +25,6 @@ pub trait CallStep: StepKind {
 }
 
 /// What a [`CallStep`] may need to know of its step to judge an answer.
-#[allow(dead_code)]
 #[derive(Default)]
 pub struct AnswerContext<'a> {
     /// The `retry.if` of the step, or of its policy if the step has no `retry`.

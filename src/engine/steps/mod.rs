@@ -30,7 +30,7 @@ pub use self::{
 };
 use self::{
     event::EventWait,
-    http::{HttpCall, HttpRequest, HttpResponse},
+    http::{HttpCall, HttpRequest, HttpResponse, UnbuiltRequest},
     job::{JobObservation, JobTemplate},
     sleep::{Sleep, SleepUntil},
 };
@@ -67,6 +67,8 @@ pub enum Family {
 pub enum Effect {
     /// Sends this request.
     Http(Box<HttpRequest>),
+    /// Reads the Secrets that this request needs, builds it and sends it.
+    HttpWithSecrets(Box<UnbuiltRequest>),
     /// Creates the Job with this manifest.
     Job(Value),
 }
@@ -95,7 +97,6 @@ pub struct AttemptId<'a> {
     /// What idempotency keys are derived from. It is `step_id`, unless a retry keeps the keys of its source.
     pub key_id: String,
     /// How far a step with pages is. It is `None` for the first page.
-    #[allow(dead_code)]
     pub page: Option<&'a Page>,
 }
 
@@ -140,6 +141,8 @@ impl Effect {
     pub fn bytes(&self) -> usize {
         match self {
             Self::Http(request) => request.bytes(),
+            // It reserves its own memory, once it has been built.
+            Self::HttpWithSecrets(_) => 0,
             Self::Job(manifest) => sizes::parsed_bytes(manifest.to_string().as_bytes()),
         }
     }
@@ -156,7 +159,7 @@ impl Answer {
     /// Whether the answer shows that the request had no effect.
     pub fn was_refused(&self) -> bool {
         match self {
-            Self::Http(response) => response.was_refused(),
+            Self::Http(response) => response.was_refused,
         }
     }
 

@@ -42,7 +42,7 @@ impl Driven for Execution {
                 let items = step.for_each.as_ref().map(|items| {
                     (items.started, items.succeeded, items.items.iter().filter(|item| item.phase.is_final()).count())
                 });
-                (step.started_at, step.finished_at, items)
+                (step.started_at, step.finished_at, step.page.as_ref().map(|page| page.done), items)
             }))
         };
         milestones(before) != milestones(after) || before.outcome != after.outcome

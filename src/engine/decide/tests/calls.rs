@@ -80,7 +80,7 @@ fn an_output_past_a_limit_fails_with_advice() {
     let bodies = [json!("x".repeat(33_000)), json!("<".repeat(6_000)), json!("x".repeat(1 << 20)), deep];
     let reserved_key = answer_with_headers(200, json!({"$serde_json::private::RawValue": 5}), json!(""));
     for outcome in bodies.map(|body| answer(200, body)).into_iter().chain([reserved_key]) {
-        let mut run = call("");
+        let mut run = Simulation::start("steps: [{name: a, http: {url: 'http://host', output: response}}]");
         run.answer(&outcome);
         assert_eq!((run.status().reason, &run.step("a").output), (Some(Reason::OutputTooLarge), &None));
         assert!(run.status().standing.message.contains("http.output"));
@@ -89,7 +89,9 @@ fn an_output_past_a_limit_fails_with_advice() {
 
 #[test]
 fn outputs_are_bounded_together() {
-    let steps: Vec<_> = (0..9).map(|n| json!({"name": format!("s{n}"), "http": {"url": "http://host"}})).collect();
+    let steps: Vec<_> = (0..9)
+        .map(|n| json!({"name": format!("s{n}"), "http": {"url": "http://host", "output": "response"}}))
+        .collect();
     let mut run = Simulation::start(&json!({"steps": steps}).to_string());
     run.answer(&answer(200, json!("x".repeat(32_000))));
     assert_eq!((run.status().done.as_str(), run.status().reason), ("8/9", Some(Reason::OutputTooLarge)));

@@ -1,20 +1,20 @@
 //! The body of a response, kept as the bytes that came.
 //!
-//! Parsed JSON can take 70 times the memory of its text. So a body is parsed only while its step's expressions are
-//! evaluated, one body at a time, and all but what they select is dropped at once.
+//! Parsed JSON can take 70 times the memory of its text. So a body is decoded and parsed only while its step's
+//! expressions are evaluated, one body at a time, and all but what they select is dropped at once.
 
-use std::{fmt, sync::Arc};
+use std::{borrow::Cow, fmt};
 
 use bytes::Bytes;
+use encoding_rs::{Encoding, UTF_8};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use crate::{
-    api::text,
-    engine::{
-        expr::{MASK, Redact, SharedValue},
-        sizes::{self, OutputError},
-    },
+use super::{LARGE_OUTPUT_ADVICE, SecretMask};
+use crate::engine::{
+    expr::{ObjectBuilder, Template},
+    json,
+    sizes::{self, OutputError},
 };
 
 /// A body with more bytes than this, apart from white space, cannot be an output. An escape such as `\u0041` takes six
@@ -25,10 +25,18 @@ const EXCERPT_BYTES: usize = 160;
 /// A response's body. It is JSON if it parses as JSON, and text otherwise.
 #[derive(Clone)]
 pub struct ResponseBody {
-    /// These may hold the value of a Secret, so they leave this file only through `redact`.
     bytes: Bytes,
-    redact: Option<Arc<Redact>>,
+    charset: &'static Encoding,
     parsed_bytes: usize,
+}
+
+/// Why a body cannot be had as a value.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum BodyError {
+    #[error("the body is not {0} text; have the endpoint send text, and name its charset in Content-Type")]
+    NotText(&'static str),
+    #[error("{0}; {LARGE_OUTPUT_ADVICE}")]
+    TooLarge(OutputError),
 }
 
 impl fmt::Debug for ResponseBody {
@@ -38,9 +46,18 @@ impl fmt::Debug for ResponseBody {
 }
 
 impl ResponseBody {
-    /// `redact` is `None` if the request held no Secret.
-    pub fn new(bytes: Bytes, redact: Option<Arc<Redact>>) -> Self {
-        Self { parsed_bytes: sizes::parsed_bytes(&bytes), bytes, redact }
+    /// Unless `content_type` names another charset that is known, the body is UTF-8.
+    pub fn new(bytes: Bytes, content_type: Option<&str>) -> Self {
+        // A strict parser would give up on `text/plain ; charset=latin1;`, and the text would be read wrongly.
+        let mut parameters = content_type.unwrap_or_default().split(';').filter_map(|part| part.split_once('='));
+        let label = parameters.find(|(name, _)| name.trim().eq_ignore_ascii_case("charset")).unwrap_or_default().1;
+        let charset = Encoding::for_label(label.trim().trim_matches(['"', '\'']).as_bytes()).unwrap_or(UTF_8);
+        let text = charset.decode(&bytes).0;
+        // One copy is the decoded text, and the other is `response.text`.
+        let copies = if matches!(text, Cow::Owned(_)) { 3 * bytes.len() + text.len() } else { text.len() };
+        let parsed_bytes = sizes::parsed_bytes(text.as_bytes()) + copies;
+        drop(text);
+        Self { bytes, charset, parsed_bytes }
     }
 
     /// About how much memory the body takes while it is parsed.
@@ -48,59 +65,41 @@ impl ResponseBody {
         self.parsed_bytes
     }
 
-    /// The object `head` with this as its field `body`, for expressions.
-    pub(super) fn beside(&self, mut head: Value) -> SharedValue {
-        SharedValue::with_json_text(&head, "body", &self.bytes, self.redact.as_deref()).unwrap_or_else(|_| {
-            head["body"] = self.as_text().into();
-            SharedValue::from_json(&head)
-        })
+    /// A byte order mark is dropped, and overrides the charset.
+    fn text(&self) -> Result<Cow<'_, str>, BodyError> {
+        let (text, charset, is_malformed) = self.charset.decode(&self.bytes);
+        if is_malformed { Err(BodyError::NotText(charset.name())) } else { Ok(text) }
     }
 
-    /// The whole body, unless it is plain without parsing it that it could not be stored.
-    pub(super) fn storable(&self) -> Result<Value, OutputError> {
-        if self.bytes.iter().filter(|byte| !byte.is_ascii_whitespace()).count() > STORABLE_BYTES {
-            return Err(OutputError::TooLarge { bytes: self.bytes.len() });
+    /// Adds the field `body` to what expressions read, and `text` too if it is wanted.
+    pub(super) fn add_to(&self, response: ObjectBuilder, with_text: bool) -> ObjectBuilder {
+        match self.text() {
+            Ok(text) if with_text => response.parsed("body", &text).string("text", text.into_owned()),
+            Ok(text) => response.parsed("body", &text),
+            Err(error) => response.unreadable("body", &error.to_string()).unreadable("text", &error.to_string()),
         }
-        Ok(serde_json::from_slice(&self.bytes).map_or_else(|_| self.as_text().into(), |json| self.redacted(json)))
+    }
+
+    /// The whole body, unless it is plain without parsing it that it could not be stored. It is not masked.
+    pub(super) fn storable(&self) -> Result<Value, BodyError> {
+        let text = self.text()?;
+        if text.bytes().filter(|byte| !byte.is_ascii_whitespace()).count() > STORABLE_BYTES {
+            return Err(BodyError::TooLarge(OutputError::TooLarge { bytes: text.len() }));
+        }
+        Ok(json::from_text(&text))
     }
 
     /// The start of the body after a colon, to end a message with. It is empty if the body is.
-    pub(super) fn excerpt(&self) -> String {
-        let whole = match self.storable() {
-            Ok(Value::String(text)) => text,
-            Ok(json) => json.to_string(),
-            // In JSON text a Secret may be escaped, and so would not be recognised.
-            Err(_) if self.redact.is_some() && serde_json::from_slice::<IgnoredAny>(&self.bytes).is_ok() => {
-                format!("{} KiB of JSON", self.bytes.len().div_ceil(sizes::KIB))
+    pub(super) fn excerpt(&self, mask: &SecretMask) -> String {
+        let whole = self.storable().map(Template::spell).unwrap_or_else(|_| {
+            let text = self.charset.decode(&self.bytes).0;
+            // In JSON text a Secret may be escaped in any way, and so would not be recognised.
+            if !mask.is_empty() && serde_json::from_str::<IgnoredAny>(&text).is_ok() {
+                return format!("{} KiB of JSON", text.len().div_ceil(sizes::KIB));
             }
-            Err(_) => self.as_text(),
-        };
-        if whole.is_empty() { whole } else { format!(": {}", text::excerpt(whole.trim(), EXCERPT_BYTES)) }
-    }
-
-    fn as_text(&self) -> String {
-        let text = String::from_utf8_lossy(&self.bytes).into_owned();
-        match &self.redact {
-            Some(redact) => redact(text),
-            None => text,
-        }
-    }
-
-    fn redacted(&self, json: Value) -> Value {
-        self.redact.as_deref().into_iter().fold(json, redact_json)
-    }
-}
-
-/// Takes the values of Secrets out of the strings, the keys and the numbers of `json`.
-pub fn redact_json(json: Value, redact: &Redact) -> Value {
-    match json {
-        Value::String(text) => Value::String(redact(text)),
-        Value::Array(items) => items.into_iter().map(|item| redact_json(item, redact)).collect(),
-        Value::Object(fields) => {
-            fields.into_iter().map(|(key, value)| (redact(key), redact_json(value, redact))).collect()
-        }
-        Value::Number(number) if redact(number.to_string()) == MASK => Value::from(MASK),
-        other => other,
+            text.into_owned()
+        });
+        if whole.is_empty() { whole } else { format!(": {}", mask.excerpt(whole.trim(), EXCERPT_BYTES)) }
     }
 }
 
@@ -109,44 +108,35 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{
-        engine::{Expr, Scope},
-        simulate::on_operator_stack,
-    };
 
-    fn body(text: &str) -> ResponseBody {
-        let redact = |text: String| text.replace("s/cret", MASK).replace("4711", MASK);
-        ResponseBody::new(Bytes::from(text.to_owned()), Some(Arc::new(redact)))
-    }
-
-    fn as_expressions_read_it(body: &ResponseBody) -> Value {
-        on_operator_stack(|| {
-            let mut scope = Scope::new();
-            scope.share("response", body.beside(json!({})));
-            scope.json(&Expr::compile("response.body", "field").unwrap()).unwrap()
-        })
+    fn body(bytes: impl AsRef<[u8]>, content_type: &str) -> ResponseBody {
+        ResponseBody::new(Bytes::copy_from_slice(bytes.as_ref()), Some(content_type))
     }
 
     #[test]
-    fn expressions_and_the_default_output_see_the_same_redacted_body() {
-        for (text, expected) in [
-            (
-                r#"{"a": [1, -2, 2.5, true, null], "s\/cret": "a s\/cret", "n": 4711}"#,
-                json!({"a": [1, -2, 2.5, true, null], "***": "a ***", "n": "***"}),
-            ),
-            ("[1] and a s/cret", json!("[1] and a ***")),
-            ("", json!("")),
+    fn a_body_is_decoded_by_its_byte_order_mark_or_else_its_charset() {
+        for (bytes, content_type) in [
+            (&b"[\"\xa4\"]"[..], "application/json; charset=ISO-8859-15"),
+            (b"[\"\x80\"]", "text/plain;CHARSET=\"windows-1252\""),
+            (b"[\"\x80\"]", "text/plain ; charset=latin1;"),
+            (b"\xef\xbb\xbf[\"\xe2\x82\xac\"]", "application/json; charset=ISO-8859-1"),
+            (b"\xff\xfe[\0\"\0\xac\x20\"\0]\0", "application/json"),
+            (b"[\"\xe2\x82\xac\"]", "application/json; charset=utf8mb4"),
+            (b"[\"\xe2\x82\xac\"]", "nonsense;;"),
         ] {
-            assert_eq!(as_expressions_read_it(&body(text)), expected);
-            assert_eq!(body(text).storable().unwrap(), expected);
+            assert_eq!(body(bytes, content_type).storable().ok(), Some(json!(["€"])), "{content_type}");
         }
+        assert!(matches!(body(b"caf\xe9", "text/plain").storable(), Err(BodyError::NotText("UTF-8"))));
     }
 
     #[test]
-    fn a_large_body_is_refused_as_an_output_and_its_excerpt_holds_no_escaped_secret() {
-        let large = body(&format!(r#"["s\/cret", "{}"]"#, "x".repeat(1 << 20)));
-        assert!(matches!(large.storable(), Err(OutputError::TooLarge { .. })));
-        assert_eq!(large.excerpt(), ": 1025 KiB of JSON");
+    fn an_excerpt_holds_no_escaped_secret() {
+        let mut mask = SecretMask::default();
+        mask.add("s&cret");
+        assert_eq!(body(r#"["s\u0026cret"]"#, "").excerpt(&mask), r#": ["***"]"#);
+        let large = body(format!(r#"["s\u0026cret", "{}"]"#, "x".repeat(1 << 20)), "");
+        assert!(matches!(large.storable(), Err(BodyError::TooLarge(_))));
+        assert_eq!(large.excerpt(&mask), ": 1025 KiB of JSON");
     }
 
     #[test]
@@ -158,17 +148,19 @@ mod tests {
             "[]",
             "[[0]]",
             r#""a""#,
+            r#""ééééééééééééééééééééééééééééééééééééééééééééé""#,
             r#"["\"\\",{"a":1}]"#,
             r#"{"":{"":{}}}"#,
         ] {
-            let text = format!("[{}]", vec![item; 10_000].join(","));
-            let body = ResponseBody::new(Bytes::from(text.clone()), None);
-            let for_expressions = allocation_counter::measure(|| drop(body.beside(json!({})))).bytes_max;
-            let as_json = allocation_counter::measure(|| drop(serde_json::from_str::<Value>(&text))).bytes_max;
-            assert!(
-                for_expressions.max(as_json) as usize <= body.parsed_bytes(),
-                "{item}: {for_expressions}, {as_json}"
-            );
+            for content_type in ["application/json", "application/json; charset=latin1"] {
+                let text = format!("[{}]", vec![item; 10_000].join(","));
+                let body = body(&text, content_type);
+                let convert = || drop(body.add_to(ObjectBuilder::new(&json!({})), true).build());
+                let for_expressions = allocation_counter::measure(convert).bytes_max;
+                let as_json = allocation_counter::measure(|| drop(serde_json::from_str::<Value>(&text))).bytes_max;
+                let most = for_expressions.max(as_json) as usize;
+                assert!(most <= body.parsed_bytes(), "{item}: {for_expressions}, {as_json}");
+            }
         }
     }
 }
