@@ -10,6 +10,7 @@ mod bounds;
 mod chart;
 mod figures;
 mod floor;
+mod healing;
 mod namespace;
 mod packs;
 mod resting;
@@ -30,6 +31,7 @@ async fn main() {
         ("steps", steps::measure().boxed_local()),
         ("stuck", stuck::measure().boxed_local()),
         ("resting", resting::measure().boxed_local()),
+        ("healing", healing::measure().boxed_local()),
         ("bounds", bounds::measure().boxed_local()),
         ("growth", bounds::measure_growth().boxed_local()),
         ("rclone", packs::measure_beside_rclone().boxed_local()),

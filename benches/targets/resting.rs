@@ -16,7 +16,7 @@ const COUNT: usize = 10_000;
 const MINUTE: Duration = Duration::from_secs(60);
 
 /// By the API server's own count: the writes to our kinds, and of Events.
-async fn writes(namespace: &Namespace) -> f64 {
+pub async fn writes(namespace: &Namespace) -> f64 {
     let metrics = namespace.client.read("/metrics").await;
     let has_any = |line: &str, values: &[&str]| values.iter().any(|value| line.contains(&format!("=\"{value}\"")));
     let counts = metrics.lines().filter(|line| {
@@ -28,7 +28,7 @@ async fn writes(namespace: &Namespace) -> f64 {
 }
 
 /// What it has used a minute from now, beyond so many milliseconds, as a share of that minute.
-async fn percent_of_a_core(operator: &Operator, beyond: f64) -> f64 {
+pub async fn percent_of_a_core(operator: &Operator, beyond: f64) -> f64 {
     sleep(MINUTE).await;
     (usage::cpu_ms(operator) - beyond) / MINUTE.as_millis() as f64 * 100.0
 }

@@ -13,6 +13,7 @@ callbackSecret: ""
 maxNoops: 225
 maxStall: 30m
 pollRate: 20
+healInterval: 10s
 memoryBudget: ""
 allowEgress: []
 denyEgress: []

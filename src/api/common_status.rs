@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta, Time
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Bound, Budget, GaveUp, REQUESTED_AT, is_unset, text};
+use super::{Bound, Budget, GaveUp, Healing, REQUESTED_AT, is_unset, text};
 
 const TOMBSTONED: &str = "Tombstoned";
 
@@ -27,6 +27,9 @@ pub struct CommonStatus {
     /// When polling ended. Present only while the object is tombstoned.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tombstoned_at: Option<Timestamp>,
+    /// What it has tried, while it waits for a Secret to appear or change, or for a quota to have room.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub healing: Option<Box<Healing>>,
     /// The last value of the annotation redrive.dev/requestedAt that was acted on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_handled_requested_at: Option<String>,
@@ -49,6 +52,7 @@ impl Default for CommonStatus {
             message: String::new(),
             budget: Budget::default(),
             tombstoned_at: None,
+            healing: None,
             last_handled_requested_at: None,
             conditions: Vec::new(),
         }

@@ -45,6 +45,10 @@ pub struct OperatorConfig {
     #[arg(long, env = "REDRIVE_POLL_RATE", value_name = "COUNT", default_value_t = 20)]
     pub poll_rate: u32,
 
+    /// How often to look at each Secret or quota that stuck work waits for; 0 is never
+    #[arg(long, env = "REDRIVE_HEAL_INTERVAL", value_name = "DURATION", default_value = "10s")]
+    pub heal_interval: Duration,
+
     /// The memory that large objects, requests, responses and footers may take together; about a quarter of the limit
     #[arg(long, env = "REDRIVE_MEMORY_BUDGET", value_name = "BYTES", default_value = "256Mi", value_parser = memory_budget)]
     pub memory_budget: usize,
@@ -150,18 +154,6 @@ fn namespace(text: &str) -> Result<String, InvalidFlag> {
 struct InvalidMemoryBudget;
 
 fn memory_budget(text: &str) -> Result<usize, InvalidMemoryBudget> {
-    let text = text.trim();
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let units = [
-        ("", 1),
-        ("k", 1000),
-        ("M", 1_000_000),
-        ("G", 1_000_000_000),
-        ("Ki", 1 << 10),
-        ("Mi", 1 << 20),
-        ("Gi", 1 << 30),
-    ];
-    let (_, scale) = units.into_iter().find(|(name, _)| *name == unit).ok_or(InvalidMemoryBudget)?;
-    let bytes = number.parse::<f64>().map_err(|_| InvalidMemoryBudget)? * f64::from(scale);
+    let bytes = crate::api::quantity::parse(text).ok_or(InvalidMemoryBudget)?;
     if bytes >= f64::from(16 << 20) { Ok(bytes as usize) } else { Err(InvalidMemoryBudget) }
 }

@@ -30,7 +30,7 @@ use crate::{
     connect::LeaseGuard,
     engine::Callbacks,
     limits::MemoryBudget,
-    runtime::{Cluster, PollQueue, Shutdown, client},
+    runtime::{Cluster, Healer, PollQueue, Shutdown, client},
     server,
     telemetry::Metrics,
 };
@@ -185,8 +185,10 @@ async fn connect() -> Result<kube::Client, OperatorError> {
 
 fn cluster(config: &OperatorConfig, client: kube::Client) -> Cluster {
     let lease_guard = LeaseGuard::default();
+    let client = if config.leader_elect { client::fenced(client, lease_guard.clone()) } else { client };
     Cluster {
-        client: if config.leader_elect { client::fenced(client, lease_guard.clone()) } else { client },
+        healer: Healer::new(client.clone(), config.heal_interval.into()),
+        client,
         lease_guard,
         memory: Arc::new(MemoryBudget::new(config.memory_budget)),
         poll_queue: PollQueue::start(config.poll_rate),

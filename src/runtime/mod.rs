@@ -1,5 +1,5 @@
 //! What the controllers share on top of kube-runtime: the cache, fairness between namespaces, the status writer, the
-//! error policy, the poll queue, leader election, Secrets and Events.
+//! error policy, the poll queue, healing, leader election, Secrets and Events.
 //!
 //! A controller has a [`Reconciler`], which builds its kube-runtime `Controller`. Its `reconcile` function begins by
 //! asking that for a [`Reconciliation`], and [`error_policy`] sets the backoff when it ends.
@@ -9,6 +9,8 @@ mod cache;
 pub mod client;
 mod error_policy;
 mod events;
+mod healer;
+mod healing;
 mod index;
 mod kind;
 mod lease;
@@ -30,6 +32,8 @@ pub use self::{
     append::{AppendError, Appended, CheckedEvent, append},
     cache::Attachment,
     error_policy::{ReconcileError, catch_panic, error_policy},
+    healer::{Healer, Remedy},
+    healing::{HealingWaits, Mendable},
     index::{IndexGuard, WatchIndex},
     kind::Kind,
     lease::{Lease, LeaseError},
@@ -59,6 +63,7 @@ pub struct Cluster {
     pub lease_guard: LeaseGuard,
     pub memory: Arc<MemoryBudget>,
     pub poll_queue: PollQueue,
+    pub healer: Arc<Healer>,
     pub shutdown: Shutdown,
     /// This process's name, in Events.
     pub identity: String,

@@ -3,7 +3,7 @@
 //! Callers that ask for a Secret while it is being read share that one request, so a `forEach` over a thousand items does
 //! not open a thousand connections. Nothing is kept once the request has ended: the next caller reads the Secret afresh.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{cell::RefCell, collections::BTreeMap, sync::Arc};
 
 use futures::{
     FutureExt,
@@ -14,6 +14,7 @@ use kube::{Api, Client};
 use parking_lot::Mutex;
 
 use super::client;
+use crate::api::SecretVersions;
 
 /// One request for a Secret.
 type SecretRead = BoxFuture<'static, Result<Secret, SecretError>>;
@@ -22,10 +23,16 @@ type SecretRead = BoxFuture<'static, Result<Secret, SecretError>>;
 /// them. The entries are weak, so that a request ends when its last caller gives up.
 static READS: Mutex<BTreeMap<(String, String), WeakShared<SecretRead>>> = Mutex::new(BTreeMap::new());
 
+tokio::task_local! {
+    /// What has been read within [`Secret::noting_versions`].
+    static VERSIONS_READ: RefCell<SecretVersions>;
+}
+
 /// The data of one Secret, as it was when it was read.
 #[derive(Clone)]
 pub struct Secret {
     name: String,
+    version: String,
     data: Arc<BTreeMap<String, ByteString>>,
 }
 
@@ -45,7 +52,17 @@ pub enum SecretError {
 impl Secret {
     /// Reads the Secret, or waits for the read of it that is already under way.
     pub async fn read(client: &Client, namespace: &str, name: &str) -> Result<Self, SecretError> {
-        Self::shared_read(client, namespace, name).await
+        let secret = Self::shared_read(client, namespace, name).await;
+        let version = || secret.as_ref().map(|secret| secret.version.clone()).unwrap_or_default();
+        // If it is read twice, the earlier version may be the one that the work fails with.
+        _ = VERSIONS_READ.try_with(|read| _ = read.borrow_mut().entry(name.to_owned()).or_insert_with(version));
+        secret
+    }
+
+    /// Runs a call or a pass, and also returns the versions of the Secrets that it has read. If it fails, only other
+    /// versions are worth another try.
+    pub fn noting_versions<T>(work: impl Future<Output = T>) -> impl Future<Output = (T, SecretVersions)> {
+        VERSIONS_READ.scope(RefCell::default(), work.map(|result| (result, VERSIONS_READ.with(RefCell::take))))
     }
 
     fn shared_read(client: &Client, namespace: &str, name: &str) -> Shared<SecretRead> {
@@ -72,7 +89,11 @@ impl Secret {
     async fn fetch(client: &Client, namespace: &str, name: &str) -> Result<Self, SecretError> {
         let name = name.to_owned();
         match Api::<v1::Secret>::namespaced(client.clone(), namespace).get_opt(&name).await {
-            Ok(Some(secret)) => Ok(Self { name, data: secret.data.unwrap_or_default().into() }),
+            Ok(Some(secret)) => Ok(Self {
+                name,
+                version: secret.metadata.resource_version.unwrap_or_default(),
+                data: secret.data.unwrap_or_default().into(),
+            }),
             Ok(None) => Err(SecretError::Absent(name)),
             Err(error) => Err(SecretError::Unreadable(name, client::describe(&error))),
         }

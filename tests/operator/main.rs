@@ -17,6 +17,7 @@ mod events_route;
 mod failover;
 mod fairness;
 mod for_each;
+mod healing;
 mod jobs;
 mod lifecycle;
 mod limits;

@@ -817,6 +817,30 @@ spec:
                 description: When it reached a final phase.
                 format: date-time
                 type: string
+              healing:
+                description: >-
+                  What it has tried, while it waits for a Secret to appear or change, or for a
+                  quota to have room.
+                properties:
+                  secrets:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      The resourceVersion of each Secret that it has tried, or "" if there was none.
+                      Any other version resumes it.
+                    type: object
+                  triedAt:
+                    description: When it last did.
+                    format: date-time
+                    type: string
+                  tries:
+                    description: >-
+                      How many times in a row it has resumed by itself. Each time doubles the pause
+                      before the next.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                type: object
               lastHandledRequestedAt:
                 description: The last value of the annotation redrive.dev/requestedAt that was acted on.
                 type: string
@@ -2362,6 +2386,30 @@ spec:
                     type: string
                 required:
                 - startedAt
+                type: object
+              healing:
+                description: >-
+                  What it has tried, while it waits for a Secret to appear or change, or for a
+                  quota to have room.
+                properties:
+                  secrets:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      The resourceVersion of each Secret that it has tried, or "" if there was none.
+                      Any other version resumes it.
+                    type: object
+                  triedAt:
+                    description: When it last did.
+                    format: date-time
+                    type: string
+                  tries:
+                    description: >-
+                      How many times in a row it has resumed by itself. Each time doubles the pause
+                      before the next.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
                 type: object
               lastFinishedAt:
                 description: When a pass last finished.

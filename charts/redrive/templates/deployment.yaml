@@ -44,6 +44,7 @@ spec:
             - --max-noops={{ int .Values.maxNoops }}
             - --max-stall={{ .Values.maxStall }}
             - --poll-rate={{ int .Values.pollRate }}
+            - --heal-interval={{ .Values.healInterval }}
             - --memory-budget={{ include "redrive.memoryBudget" . }}
             - --log-format={{ .Values.logFormat }}
             {{- if .Values.leaderElect }}

@@ -16,10 +16,10 @@ use tracing::Instrument;
 
 use super::admission::CallPermits;
 use crate::{
-    api::{Duration, Execution, ExecutionStatus, StepKey, StepPhase, StepStatus},
+    api::{Duration, Execution, ExecutionStatus, SecretVersions, StepKey, StepPhase, StepStatus},
     controllers::policy::{PolicyDecision, PolicySeries},
     engine::{Answer, InFlightCall, Outcome},
-    runtime::{self, Reconciliation, WorkGuard},
+    runtime::{self, Reconciliation, Secret, WorkGuard},
     telemetry::Span,
 };
 
@@ -40,11 +40,17 @@ pub struct InFlightCalls {
 /// One call. Dropping it ends the call.
 struct CallTask {
     sent_at: Timestamp,
-    /// The outcome, and the time when it came.
-    result: Arc<OnceLock<(Arc<Outcome>, Timestamp)>>,
+    result: Arc<OnceLock<CallResult>>,
     task: AbortOnDropHandle<()>,
     /// A clean stop waits until the outcome is in status, and not merely until it has come.
     _work: WorkGuard,
+}
+
+/// How a call has ended.
+struct CallResult {
+    outcome: Arc<Outcome>,
+    came_at: Timestamp,
+    secrets_read: SecretVersions,
 }
 
 impl InFlightCalls {
@@ -52,12 +58,12 @@ impl InFlightCalls {
     pub fn observe(&self, current: &Reconciliation<Execution>) -> (HashMap<StepKey, InFlightCall>, Option<Timestamp>) {
         let now = current.now;
         let of_items = self.tasks.iter().filter(|(key, _)| key.item.is_some()).map(|(_, call)| call.result.get());
-        let batch_ends_at = of_items.clone().flatten().map(|(_, at)| BATCH_RESULTS_FOR.after(*at)).min();
+        let batch_ends_at = of_items.clone().flatten().map(|result| BATCH_RESULTS_FOR.after(result.came_at)).min();
         let held_until = batch_ends_at.filter(|end| *end > now && of_items.clone().any(|result| result.is_none()));
         let mut calls = HashMap::new();
         for (key, call) in &self.tasks {
             let result = call.result.get().filter(|_| key.item.is_none() || held_until.is_none());
-            let mut outcome = result.map(|(outcome, _)| outcome.clone());
+            let mut outcome = result.map(|result| result.outcome.clone());
             if outcome.take_if(|outcome| outcome.parsed_bytes() > current.bytes_for_parsing()).is_some() {
                 // It came after this reconcile had reserved its memory. The next one reserves enough for it.
                 current.waker.wake_by_ref();
@@ -75,7 +81,12 @@ impl InFlightCalls {
 
     /// The engine parses one outcome at a time, so it needs memory for the largest.
     pub fn bytes_to_parse(&self) -> usize {
-        self.tasks.values().filter_map(|call| Some(call.result.get()?.0.parsed_bytes())).max().unwrap_or(0)
+        self.tasks.values().filter_map(|call| Some(call.result.get()?.outcome.parsed_bytes())).max().unwrap_or(0)
+    }
+
+    /// The Secrets that a step's call has read, once that has ended.
+    pub fn secrets_read(&self, key: StepKey) -> Option<SecretVersions> {
+        Some(self.tasks.get(&key)?.result.get()?.secrets_read.clone())
     }
 
     /// Notes that the calls of the decision at this time are not being made.
@@ -99,7 +110,7 @@ impl InFlightCalls {
             let in_flight = current.metrics.in_flight();
             let waker = current.waker.clone();
             async move {
-                let outcome = AssertUnwindSafe(call).catch_unwind().await;
+                let (outcome, secrets_read) = Secret::noting_versions(AssertUnwindSafe(call).catch_unwind()).await;
                 let outcome = outcome.unwrap_or_else(|_| Outcome::Unanswered("the call panicked".to_owned()));
                 if let Some(series) = timeouts.filter(|_| !matches!(outcome, Outcome::NotSent(_))) {
                     series.record(PolicyDecision::Timeout(!matches!(outcome, Outcome::TimedOut(_))), &span);
@@ -108,7 +119,7 @@ impl InFlightCalls {
                 // The breaker hears first, so that whoever gets this call's permits finds it open if it is.
                 policy.into_iter().for_each(|permit| permit.report(outcome.is_healthy()));
                 drop((bulkhead, namespace, in_flight));
-                _ = result.set((Arc::new(outcome), runtime::now()));
+                _ = result.set(CallResult { outcome: Arc::new(outcome), came_at: runtime::now(), secrets_read });
                 waker.wake();
             }
         };

@@ -10,6 +10,7 @@ mod credentials;
 mod download;
 mod effects;
 mod exchange;
+mod healing;
 mod http;
 mod jobs;
 mod oauth;
@@ -40,8 +41,8 @@ use crate::{
     limits::FairQueue,
     runs::{RunIndex, TemplateCopy},
     runtime::{
-        Attachment, Cluster, ControllerState, IndexGuard, Kind, ReconcileError, Reconciler, Stored, WatchTask,
-        catch_panic, error_policy,
+        Attachment, Cluster, ControllerState, HealingWaits, IndexGuard, Kind, ReconcileError, Reconciler, Stored,
+        WatchTask, catch_panic, error_policy,
     },
     telemetry::Metrics,
 };
@@ -78,6 +79,7 @@ struct ExecutionState {
     calls: InFlightCalls,
     breaker_waiters: BreakerWaiters,
     jobs: TrackedJobs,
+    healing: HealingWaits,
     /// Wakes the Execution when the template that it lacks arrives.
     awaited_template: Option<IndexGuard<Arc<TemplateCopy>>>,
 }
@@ -101,12 +103,14 @@ async fn reconcile(execution: Arc<Stored<Execution>>, ctx: Arc<ExecutionContext>
     loop {
         let before = current.object.clone();
         let snapshot = ctx.observe(&mut current, &mut state);
-        let decision = ctx.decide(&current, &mut state, &snapshot).await;
+        let mut decision = ctx.decide(&current, &mut state, &snapshot).await;
+        let mendable = state.record_healing(&current, &snapshot, &mut decision);
 
         // An attempt is stored before it is made, so that a crash can never hide a call.
         let written = current.write_status(&decision.status, decision.stage, decision.gave_up).await;
         written.inspect_err(|error| state.write_failed(error, &decision, current.now))?;
         ctx.step_metrics.report(&current, &before);
+        state.healing.follow_status(&current, mendable);
         let timer = ctx.start_effects(&current, &mut state, snapshot, decision).await;
 
         // A new trigger would take a millisecond or two to come round, so a call that is nearly done is waited for.

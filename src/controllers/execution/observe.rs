@@ -8,7 +8,7 @@ use super::{
     ExecutionContext, ExecutionState, admission::AdmissionRequest, jobs::JobObservations, plan_cache::PlanCache,
 };
 use crate::{
-    api::{Execution, Phase},
+    api::{Execution, Phase, SecretVersions},
     engine::{self, Deciding, Decision, Observed, PolicyView},
     runtime::{Kind, Reconciliation},
 };
@@ -21,6 +21,8 @@ pub struct Snapshot {
     pub jobs: JobObservations,
     /// Until when the results of some items are held back, so that one write can record them all.
     pub results_held_until: Option<Timestamp>,
+    /// Present if what blocks it may have been mended, with the Secrets that have changed.
+    pub mended: Option<SecretVersions>,
 }
 
 impl ExecutionContext {
@@ -31,17 +33,18 @@ impl ExecutionContext {
         // A poll is meant to refresh the cause of a stuck pod, so it waits until that is known.
         current.poll_turn &= !jobs.is_incomplete;
         let (calls, results_held_until) = state.calls.observe(current);
+        let mended = state.mended(current);
         let observed = Observed {
             calls,
             tracked: jobs.for_engine(),
             policies: self.policies_of(&execution, current.namespace()),
             callbacks: self.shared.callbacks.clone(),
             poll_turn: current.poll_turn,
-            is_released: state.breaker_waiters.is_released(&self.shared.policies, current),
+            is_released: state.breaker_waiters.is_released(&self.shared.policies, current) || mended.is_some(),
             memo: state.plan.memo(),
             probes: [state.breaker_waiters.probes(current.now), state.admissions.probes()].concat(),
         };
-        Snapshot { execution, observed, jobs, results_held_until }
+        Snapshot { execution, observed, jobs, results_held_until, mended }
     }
 
     /// Runs the engine, and answers its questions about which calls may go out.

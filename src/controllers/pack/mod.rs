@@ -4,6 +4,7 @@ mod catalog;
 mod decide;
 mod error;
 pub(crate) mod format;
+mod healing;
 mod indexer;
 mod metrics;
 mod pass;
@@ -28,11 +29,13 @@ use self::{
 };
 pub use self::{error::PackError, indexer::Indexer};
 use crate::{
-    api::{BackoffConfig, CommonStatus, PackReason, PackReconcile, PackReconcileSpec, PackReconcileStatus},
+    api::{
+        BackoffConfig, CommonStatus, PackReason, PackReconcile, PackReconcileSpec, PackReconcileStatus, SecretVersions,
+    },
     runs::RunIndex,
     runtime::{
-        Cluster, ControllerState, Kind, ReconcileError, Reconciler, Reconciliation, Stored, WatchTask, catch_panic,
-        error_policy,
+        Cluster, ControllerState, HealingWaits, Kind, ReconcileError, Reconciler, Reconciliation, Secret, Stored,
+        WatchTask, catch_panic, error_policy,
     },
     telemetry::Metrics,
 };
@@ -51,6 +54,7 @@ struct PackState {
     has_taken_charge: bool,
     pass: Option<RunningPass>,
     trigger: Option<TriggerTask>,
+    healing: HealingWaits,
     /// What earlier passes under this spec have learnt of how to list the bucket.
     splits: Option<(PackReconcileSpec, Arc<Mutex<ListingSplits>>)>,
 }
@@ -60,7 +64,8 @@ struct RunningPass {
     started_at: Timestamp,
     spec: PackReconcileSpec,
     progress: Arc<PassProgress>,
-    report: Arc<OnceLock<PassReport>>,
+    /// Its report, and the Secrets that it read.
+    result: Arc<OnceLock<(PassReport, SecretVersions)>>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -76,12 +81,18 @@ async fn reconcile(pack: Arc<Stored<PackReconcile>>, ctx: Arc<PackContext>) -> R
         return Ok(Action::await_change());
     };
     state.trigger.take_if(|trigger| trigger.spec != current.object.spec);
-    let observed = state.observe(&current);
-    let decision = decide(&current.object, &current.backoff_config(), &observed, current.now);
+    let mended = state.healing.mended(&current);
+    let observed = state.observe(&current, mended.is_some());
+    let mut decision = decide(&current.object, &current.backoff_config(), &observed, current.now);
+    let has_just_ended = decision.ended.is_some() && !decision.starts_pass;
+    let just_read = state.pass.as_ref().filter(|_| has_just_ended).and_then(|pass| Some(pass.result.get()?.1.clone()));
+    let mendable = healing::mendable(&current.object.spec, decision.status.reason, just_read);
+    mendable.record(&mut decision.status.standing, mended.filter(|_| decision.starts_pass), current.now);
 
     // A pass is stored as owed before it starts, so that a crash can never lose it.
     current.write_status(&decision.status, decision.stage, decision.gave_up).await?;
     state.has_taken_charge = true;
+    state.healing.follow_status(&current, mendable);
     if let Some(finished) = decision.ended {
         ctx.indexer.metrics.pass_ended(current.object.as_ref(), finished);
         tracing::info!(finished, cause = decision.status.standing.message, "the pass ended");
@@ -106,17 +117,18 @@ impl PackContext {
 impl ControllerState for PackState {}
 
 impl PackState {
-    fn observe(&self, current: &Reconciliation<PackReconcile>) -> PackObservation<'_> {
+    fn observe(&self, current: &Reconciliation<PackReconcile>, is_healed: bool) -> PackObservation<'_> {
         PackObservation {
             trigger: self.trigger.as_ref().and_then(TriggerTask::status),
             running_pass: self.pass.as_ref().map(|pass| ObservedPass {
                 started_at: pass.started_at,
                 is_outdated: !pass.spec.has_same_target(&current.object.spec),
                 tally: pass.progress.tally(),
-                report: pass.report.get(),
+                report: pass.result.get().map(|(report, _)| report),
             }),
             is_taking_charge: !self.has_taken_charge,
             poll_turn: current.poll_turn,
+            is_healed,
             may_start: !current.cluster.shutdown.is_draining(),
         }
     }
@@ -126,26 +138,28 @@ impl PackState {
         self.splits.take_if(|(learnt_under, _)| !learnt_under.has_same_target(&spec));
         let splits = self.splits.get_or_insert_with(|| (spec.clone(), Arc::default())).1.clone();
         let progress = indexer.new_progress(&current.object);
-        let report = Arc::new(OnceLock::new());
+        let result = Arc::new(OnceLock::new());
         let task = {
             let indexer = indexer.clone();
             let object = current.object.clone();
             let waker = current.waker.clone();
             let progress = progress.clone();
-            let report = report.clone();
+            let result = result.clone();
             let in_flight = current.metrics.in_flight();
             let span = current.span.client("pass");
             async move {
-                let result = AssertUnwindSafe(indexer.pass(&object, &progress, &splits)).catch_unwind().await;
+                let pass = AssertUnwindSafe(indexer.pass(&object, &progress, &splits)).catch_unwind();
+                let (ended, secrets_read) = Secret::noting_versions(pass).await;
                 let panicked = |_| Err(PackError::new(PackReason::Interrupted, "the pass panicked"));
-                let report = report.get_or_init(|| progress.report(result.unwrap_or_else(panicked)));
+                let (report, _) =
+                    result.get_or_init(|| (progress.report(ended.unwrap_or_else(panicked)), secrets_read));
                 report.result.as_ref().err().inspect(|error| span.fail(error.message.clone()));
                 drop(in_flight);
                 waker.wake();
             }
         };
         let task = AbortOnDropHandle::new(tokio::spawn(task.in_current_span()));
-        self.pass = Some(RunningPass { started_at: current.now, spec, progress, report, _task: task });
+        self.pass = Some(RunningPass { started_at: current.now, spec, progress, result, _task: task });
     }
 }
 

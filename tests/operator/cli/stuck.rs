@@ -5,7 +5,8 @@ use super::*;
 #[tokio::test]
 async fn the_commonest_cause_comes_first_and_one_pasted_command_recovers_it() {
     let (world, mut shell) = begin().await;
-    let (_operator, endpoint) = (world.operator(&[]).await, Endpoint::start(async |_| reply(200, json!({}))).await);
+    let _operator = world.operator(&["--heal-interval", "0"]).await;
+    let endpoint = Endpoint::start(async |_| reply(200, json!({}))).await;
     shell.run("redrive stuck").await;
     let call = format!("{{url: '{}', secretHeaders: {{Authorization: {{name: billing, key: token}}}}}}", endpoint.url);
     world.create_many("order", 19, &format!("{HASTY}\nsteps: [{{name: charge, http: {call}}}]")).await;

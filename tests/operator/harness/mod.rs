@@ -173,6 +173,10 @@ impl World {
             .unwrap();
     }
 
+    pub async fn change_secret(&self, name: &str, data: Value) {
+        self.kubectl(&["patch", "secret", name, "--patch", &json!({"stringData": data}).to_string()]).await.unwrap();
+    }
+
     pub async fn try_patch(&self, name: &str, patch: Value) -> Result<Execution, String> {
         let patch =
             if patch.is_array() { Patch::Json(serde_json::from_value(patch).unwrap()) } else { Patch::Merge(patch) };

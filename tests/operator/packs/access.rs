@@ -65,6 +65,26 @@ async fn each_cause_is_named_and_no_secret_is_shown() {
 }
 
 #[tokio::test]
+async fn a_tombstoned_pass_resumes_as_each_of_its_secrets_is_mended() {
+    let packs = Packs::new(Database::Postgres).await;
+    let (world, mut url) = (&packs.world, Database::Postgres.url().parse::<url::Url>().unwrap());
+    url.set_password(Some("expired")).unwrap();
+    world.change_secret("s3", json!({"AWS_SECRET_ACCESS_KEY": "expired"})).await;
+    packs.create("catalog: {postgres: {secretRef: {name: late}}}\ngiveUp: {maxNoops: 1}").await;
+    let _operator = world.operator(&["--heal-interval", "50ms"]).await;
+    let gives_up = async |reason| {
+        packs.history.first("packs", |it| it.phase == Some(PackPhase::Tombstoned) && it.reason == Some(reason)).await
+    };
+    gives_up(PackReason::SecretMissing).await;
+    world.secret("late", json!({"url": url.as_str()})).await;
+    gives_up(PackReason::CatalogFailed).await;
+    world.change_secret("late", json!({"url": Database::Postgres.url()})).await;
+    gives_up(PackReason::ListFailed).await;
+    world.change_secret("s3", S3::keys()).await;
+    assert_eq!(packs.synced().await.standing.healing, None);
+}
+
+#[tokio::test]
 async fn a_bucket_named_by_a_host_passes_the_guard() {
     let packs = Packs::new(Database::Postgres).await;
     let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();

@@ -27,6 +27,8 @@ pub struct PackObservation<'a> {
     pub is_taking_charge: bool,
     /// Whether the poll queue allows a poll to begin now.
     pub poll_turn: bool,
+    /// Whether a Secret that the last pass failed with has changed. It is a real event.
+    pub is_healed: bool,
     /// False while the operator stops.
     pub may_start: bool,
     /// The trigger's status, once its first round in this process has ended.
@@ -185,7 +187,7 @@ impl PackDecider<'_> {
         }
         let has_new_spec = standing.has_new_spec(meta);
         let mark = self.object.new_owed_mark();
-        let is_requested = has_new_spec || standing.has_new_request(meta);
+        let is_requested = has_new_spec || standing.has_new_request(meta) || observed.is_healed;
         let is_start = observed.is_taking_charge && self.object.spec.reconcile_on_start != Some(false) && !status.owed;
         if !observed.may_start || !(is_requested || is_poll || is_start || is_periodic) {
             if mark.is_some() && !status.owed {

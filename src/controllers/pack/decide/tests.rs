@@ -39,8 +39,14 @@ impl PackSimulation {
             tally,
             report: report.as_ref(),
         });
-        let observed =
-            PackObservation { trigger: None, running_pass, is_taking_charge, poll_turn: true, may_start: true };
+        let observed = PackObservation {
+            trigger: None,
+            running_pass,
+            is_taking_charge,
+            poll_turn: true,
+            is_healed: false,
+            may_start: true,
+        };
         let decision = decide(&self.object, &self.object.spec.backoff_config(), &observed, self.now);
         self.passes += usize::from(decision.starts_pass);
         self.last = (decision.stage, decision.wake_at.map(|at| at.as_second()));
@@ -272,6 +278,7 @@ fn an_operator_that_stops_starts_no_pass_and_does_not_spin_on_one_that_is_due() 
         running_pass: None,
         is_taking_charge: false,
         poll_turn: true,
+        is_healed: false,
         may_start: false,
     };
     let decision =
