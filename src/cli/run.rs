@@ -13,14 +13,13 @@ use super::{
     access::{self, ClusterClient, ClusterFlags, FIELD_MANAGER},
     error::CliError,
     input::InputError,
-    listing,
-    manifest::{self, FindingSeverity},
+    listing, manifest,
     output::{self, OutputFlags},
     watch,
 };
 use crate::{
     api::{Execution, ExecutionTemplate, marks, text},
-    engine::json,
+    engine::{checks, json},
     view::WorkKind,
 };
 
@@ -77,6 +76,7 @@ pub async fn run(args: RunArgs, outer: ClusterFlags) -> Result<ExitCode, CliErro
     for (name, value) in params {
         object["spec"]["params"][name] = param_value(name, value, [&object["spec"], &shared])?;
     }
+    checks::in_manifest(&object).iter().for_each(|mistake| output::warn(&mistake.fault));
 
     let execution = create(&cluster, &object).await?;
     if !args.output.is_json() {
@@ -105,7 +105,7 @@ fn from_file(path: &Path) -> Result<Value, InputError> {
         manifest::read(path)?.into_iter().partition(|document| document.kind() == Some("Execution"));
     let [document] = <[_; 1]>::try_from(executions)
         .map_err(|all| InputError::NotOneExecution { path: path.into(), count: all.len() })?;
-    if let Some(finding) = document.check().into_iter().find(|finding| finding.severity == FindingSeverity::Error) {
+    if let Some(finding) = document.refusals().into_iter().next() {
         return Err(InputError::Invalid { path: path.into(), finding });
     }
     if !others.is_empty() {

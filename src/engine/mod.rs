@@ -6,6 +6,7 @@
 
 mod callback;
 mod chain;
+pub mod checks;
 mod decide;
 mod durations;
 mod errors;

@@ -162,11 +162,17 @@ spec:
                             CEL on `event`. An event for which it is false, or cannot be evaluated, is left
                             alone.
                           type: string
+                        output:
+                          description: "CEL on `event` that gives the step's output. Default: the whole event."
+                          type: string
                         type:
                           description: The event's type. May hold `${{ CEL }}`.
                           minLength: 1
                           type: string
                       type: object
+                      x-kubernetes-validations:
+                      - message: an event step needs type or match
+                        rule: has(self.type) || has(self.match)
                     failIf:
                       description: CEL on `output`. If it is true the step fails.
                       type: string
@@ -194,9 +200,18 @@ spec:
                       description: Makes an HTTP call.
                       properties:
                         body:
+                          description: |-
+                            A string is sent as text. Anything else is sent as JSON, or as a form if Content-Type says so. Any string in it
+                            may hold `${{ CEL }}`.
+                          x-kubernetes-preserve-unknown-fields: true
+                        followRedirects:
+                          description: "If false, a redirect is the call's response, for successIf to judge. Default: true."
+                          type: boolean
+                        form:
                           description: >-
-                            A string is sent as it is, anything else as JSON. Any string in it may hold
-                            `${{ CEL }}`.
+                            Fields to send as a form, instead of a body. They are written like those of
+                            query.
+                          type: object
                           x-kubernetes-preserve-unknown-fields: true
                         headers:
                           additionalProperties:
@@ -204,7 +219,7 @@ spec:
                           description: Headers to send. A value may hold `${{ CEL }}`.
                           type: object
                         method:
-                          description: "Default: GET, or POST if there is a body."
+                          description: "Default: GET, or POST if there is a body or a form."
                           enum:
                           - GET
                           - HEAD
@@ -217,6 +232,30 @@ spec:
                         output:
                           description: "CEL on `response`: what to keep as the step's output, at most 32 KiB. Default: {status, headers, body}."
                           type: string
+                        pages:
+                          description: >-
+                            Repeats the call for each page of a listing. The step's output is the pages'
+                            outputs, joined into one list.
+                          properties:
+                            max:
+                              description: The most pages to read. If there are more, the step fails as TooManyPages.
+                              format: int64
+                              maximum: 10000.0
+                              minimum: 1.0
+                              type: integer
+                            next:
+                              description: "CEL on `response`: the next page's URL, or a map of query parameters to change. Empty or null after the last page."
+                              type: string
+                          required:
+                          - max
+                          - next
+                          type: object
+                        query:
+                          description: >-
+                            Parameters to add to the URL's query. A value may hold `${{ CEL }}`. A list
+                            repeats its name, and null is left out.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         resend:
                           description: |-
                             Whether a call that a crash cut off is sent again, with the same Idempotency-Key. If false,
@@ -248,6 +287,29 @@ spec:
                             stored or logged.
                           maxProperties: 16
                           type: object
+                        secrets:
+                          additionalProperties:
+                            description: One value of a Secret.
+                            properties:
+                              key:
+                                description: The key in the Secret. White space around its value is dropped.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                              name:
+                                description: The Secret's name.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                type: string
+                            required:
+                            - key
+                            - name
+                            type: object
+                          description: |-
+                            Values from Secrets of this namespace, which url, query, headers, body and form read as `secrets.NAME`. They are
+                            never stored or logged.
+                          maxProperties: 16
+                          type: object
                         successIf:
                           description: "CEL on `response`: whether the call succeeded. Default: its status is 2xx."
                           type: string
@@ -259,7 +321,7 @@ spec:
                         url:
                           description: >-
                             An http or https URL. The value of a `${{ CEL }}` is percent-encoded, unless it
-                            begins the URL.
+                            begins the URL or is its host.
                           minLength: 1
                           type: string
                       required:
@@ -450,11 +512,17 @@ spec:
                             CEL on `event`. An event for which it is false, or cannot be evaluated, is left
                             alone.
                           type: string
+                        output:
+                          description: "CEL on `event` that gives the step's output. Default: the whole event."
+                          type: string
                         type:
                           description: The event's type. May hold `${{ CEL }}`.
                           minLength: 1
                           type: string
                       type: object
+                      x-kubernetes-validations:
+                      - message: an event step needs type or match
+                        rule: has(self.type) || has(self.match)
                     failIf:
                       description: CEL on `output`. If it is true the step fails.
                       type: string
@@ -482,9 +550,18 @@ spec:
                       description: Makes an HTTP call.
                       properties:
                         body:
+                          description: |-
+                            A string is sent as text. Anything else is sent as JSON, or as a form if Content-Type says so. Any string in it
+                            may hold `${{ CEL }}`.
+                          x-kubernetes-preserve-unknown-fields: true
+                        followRedirects:
+                          description: "If false, a redirect is the call's response, for successIf to judge. Default: true."
+                          type: boolean
+                        form:
                           description: >-
-                            A string is sent as it is, anything else as JSON. Any string in it may hold
-                            `${{ CEL }}`.
+                            Fields to send as a form, instead of a body. They are written like those of
+                            query.
+                          type: object
                           x-kubernetes-preserve-unknown-fields: true
                         headers:
                           additionalProperties:
@@ -492,7 +569,7 @@ spec:
                           description: Headers to send. A value may hold `${{ CEL }}`.
                           type: object
                         method:
-                          description: "Default: GET, or POST if there is a body."
+                          description: "Default: GET, or POST if there is a body or a form."
                           enum:
                           - GET
                           - HEAD
@@ -505,6 +582,30 @@ spec:
                         output:
                           description: "CEL on `response`: what to keep as the step's output, at most 32 KiB. Default: {status, headers, body}."
                           type: string
+                        pages:
+                          description: >-
+                            Repeats the call for each page of a listing. The step's output is the pages'
+                            outputs, joined into one list.
+                          properties:
+                            max:
+                              description: The most pages to read. If there are more, the step fails as TooManyPages.
+                              format: int64
+                              maximum: 10000.0
+                              minimum: 1.0
+                              type: integer
+                            next:
+                              description: "CEL on `response`: the next page's URL, or a map of query parameters to change. Empty or null after the last page."
+                              type: string
+                          required:
+                          - max
+                          - next
+                          type: object
+                        query:
+                          description: >-
+                            Parameters to add to the URL's query. A value may hold `${{ CEL }}`. A list
+                            repeats its name, and null is left out.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         resend:
                           description: |-
                             Whether a call that a crash cut off is sent again, with the same Idempotency-Key. If false,
@@ -536,6 +637,29 @@ spec:
                             stored or logged.
                           maxProperties: 16
                           type: object
+                        secrets:
+                          additionalProperties:
+                            description: One value of a Secret.
+                            properties:
+                              key:
+                                description: The key in the Secret. White space around its value is dropped.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                              name:
+                                description: The Secret's name.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                type: string
+                            required:
+                            - key
+                            - name
+                            type: object
+                          description: |-
+                            Values from Secrets of this namespace, which url, query, headers, body and form read as `secrets.NAME`. They are
+                            never stored or logged.
+                          maxProperties: 16
+                          type: object
                         successIf:
                           description: "CEL on `response`: whether the call succeeded. Default: its status is 2xx."
                           type: string
@@ -547,7 +671,7 @@ spec:
                         url:
                           description: >-
                             An http or https URL. The value of a `${{ CEL }}` is percent-encoded, unless it
-                            begins the URL.
+                            begins the URL or is its host.
                           minLength: 1
                           type: string
                       required:
@@ -912,6 +1036,7 @@ spec:
                 - InvalidJob
                 - DeadlineExceeded
                 - TooManyItems
+                - TooManyPages
                 - FinallyFailed
                 - Interrupted
                 - EgressDenied
@@ -1150,6 +1275,7 @@ spec:
                       - InvalidJob
                       - DeadlineExceeded
                       - TooManyItems
+                      - TooManyPages
                       - FinallyFailed
                       - Interrupted
                       - EgressDenied
@@ -1314,11 +1440,17 @@ spec:
                             CEL on `event`. An event for which it is false, or cannot be evaluated, is left
                             alone.
                           type: string
+                        output:
+                          description: "CEL on `event` that gives the step's output. Default: the whole event."
+                          type: string
                         type:
                           description: The event's type. May hold `${{ CEL }}`.
                           minLength: 1
                           type: string
                       type: object
+                      x-kubernetes-validations:
+                      - message: an event step needs type or match
+                        rule: has(self.type) || has(self.match)
                     failIf:
                       description: CEL on `output`. If it is true the step fails.
                       type: string
@@ -1346,9 +1478,18 @@ spec:
                       description: Makes an HTTP call.
                       properties:
                         body:
+                          description: |-
+                            A string is sent as text. Anything else is sent as JSON, or as a form if Content-Type says so. Any string in it
+                            may hold `${{ CEL }}`.
+                          x-kubernetes-preserve-unknown-fields: true
+                        followRedirects:
+                          description: "If false, a redirect is the call's response, for successIf to judge. Default: true."
+                          type: boolean
+                        form:
                           description: >-
-                            A string is sent as it is, anything else as JSON. Any string in it may hold
-                            `${{ CEL }}`.
+                            Fields to send as a form, instead of a body. They are written like those of
+                            query.
+                          type: object
                           x-kubernetes-preserve-unknown-fields: true
                         headers:
                           additionalProperties:
@@ -1356,7 +1497,7 @@ spec:
                           description: Headers to send. A value may hold `${{ CEL }}`.
                           type: object
                         method:
-                          description: "Default: GET, or POST if there is a body."
+                          description: "Default: GET, or POST if there is a body or a form."
                           enum:
                           - GET
                           - HEAD
@@ -1369,6 +1510,30 @@ spec:
                         output:
                           description: "CEL on `response`: what to keep as the step's output, at most 32 KiB. Default: {status, headers, body}."
                           type: string
+                        pages:
+                          description: >-
+                            Repeats the call for each page of a listing. The step's output is the pages'
+                            outputs, joined into one list.
+                          properties:
+                            max:
+                              description: The most pages to read. If there are more, the step fails as TooManyPages.
+                              format: int64
+                              maximum: 10000.0
+                              minimum: 1.0
+                              type: integer
+                            next:
+                              description: "CEL on `response`: the next page's URL, or a map of query parameters to change. Empty or null after the last page."
+                              type: string
+                          required:
+                          - max
+                          - next
+                          type: object
+                        query:
+                          description: >-
+                            Parameters to add to the URL's query. A value may hold `${{ CEL }}`. A list
+                            repeats its name, and null is left out.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         resend:
                           description: |-
                             Whether a call that a crash cut off is sent again, with the same Idempotency-Key. If false,
@@ -1400,6 +1565,29 @@ spec:
                             stored or logged.
                           maxProperties: 16
                           type: object
+                        secrets:
+                          additionalProperties:
+                            description: One value of a Secret.
+                            properties:
+                              key:
+                                description: The key in the Secret. White space around its value is dropped.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                              name:
+                                description: The Secret's name.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                type: string
+                            required:
+                            - key
+                            - name
+                            type: object
+                          description: |-
+                            Values from Secrets of this namespace, which url, query, headers, body and form read as `secrets.NAME`. They are
+                            never stored or logged.
+                          maxProperties: 16
+                          type: object
                         successIf:
                           description: "CEL on `response`: whether the call succeeded. Default: its status is 2xx."
                           type: string
@@ -1411,7 +1599,7 @@ spec:
                         url:
                           description: >-
                             An http or https URL. The value of a `${{ CEL }}` is percent-encoded, unless it
-                            begins the URL.
+                            begins the URL or is its host.
                           minLength: 1
                           type: string
                       required:
@@ -1629,11 +1817,17 @@ spec:
                             CEL on `event`. An event for which it is false, or cannot be evaluated, is left
                             alone.
                           type: string
+                        output:
+                          description: "CEL on `event` that gives the step's output. Default: the whole event."
+                          type: string
                         type:
                           description: The event's type. May hold `${{ CEL }}`.
                           minLength: 1
                           type: string
                       type: object
+                      x-kubernetes-validations:
+                      - message: an event step needs type or match
+                        rule: has(self.type) || has(self.match)
                     failIf:
                       description: CEL on `output`. If it is true the step fails.
                       type: string
@@ -1661,9 +1855,18 @@ spec:
                       description: Makes an HTTP call.
                       properties:
                         body:
+                          description: |-
+                            A string is sent as text. Anything else is sent as JSON, or as a form if Content-Type says so. Any string in it
+                            may hold `${{ CEL }}`.
+                          x-kubernetes-preserve-unknown-fields: true
+                        followRedirects:
+                          description: "If false, a redirect is the call's response, for successIf to judge. Default: true."
+                          type: boolean
+                        form:
                           description: >-
-                            A string is sent as it is, anything else as JSON. Any string in it may hold
-                            `${{ CEL }}`.
+                            Fields to send as a form, instead of a body. They are written like those of
+                            query.
+                          type: object
                           x-kubernetes-preserve-unknown-fields: true
                         headers:
                           additionalProperties:
@@ -1671,7 +1874,7 @@ spec:
                           description: Headers to send. A value may hold `${{ CEL }}`.
                           type: object
                         method:
-                          description: "Default: GET, or POST if there is a body."
+                          description: "Default: GET, or POST if there is a body or a form."
                           enum:
                           - GET
                           - HEAD
@@ -1684,6 +1887,30 @@ spec:
                         output:
                           description: "CEL on `response`: what to keep as the step's output, at most 32 KiB. Default: {status, headers, body}."
                           type: string
+                        pages:
+                          description: >-
+                            Repeats the call for each page of a listing. The step's output is the pages'
+                            outputs, joined into one list.
+                          properties:
+                            max:
+                              description: The most pages to read. If there are more, the step fails as TooManyPages.
+                              format: int64
+                              maximum: 10000.0
+                              minimum: 1.0
+                              type: integer
+                            next:
+                              description: "CEL on `response`: the next page's URL, or a map of query parameters to change. Empty or null after the last page."
+                              type: string
+                          required:
+                          - max
+                          - next
+                          type: object
+                        query:
+                          description: >-
+                            Parameters to add to the URL's query. A value may hold `${{ CEL }}`. A list
+                            repeats its name, and null is left out.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         resend:
                           description: |-
                             Whether a call that a crash cut off is sent again, with the same Idempotency-Key. If false,
@@ -1715,6 +1942,29 @@ spec:
                             stored or logged.
                           maxProperties: 16
                           type: object
+                        secrets:
+                          additionalProperties:
+                            description: One value of a Secret.
+                            properties:
+                              key:
+                                description: The key in the Secret. White space around its value is dropped.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                              name:
+                                description: The Secret's name.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                type: string
+                            required:
+                            - key
+                            - name
+                            type: object
+                          description: |-
+                            Values from Secrets of this namespace, which url, query, headers, body and form read as `secrets.NAME`. They are
+                            never stored or logged.
+                          maxProperties: 16
+                          type: object
                         successIf:
                           description: "CEL on `response`: whether the call succeeded. Default: its status is 2xx."
                           type: string
@@ -1726,7 +1976,7 @@ spec:
                         url:
                           description: >-
                             An http or https URL. The value of a `${{ CEL }}` is percent-encoded, unless it
-                            begins the URL.
+                            begins the URL or is its host.
                           minLength: 1
                           type: string
                       required:
@@ -2668,6 +2918,70 @@ spec:
               How calls to one dependency are made. Every part is optional. Outermost first, they apply as:
               retry, circuitBreaker, rateLimit, bulkhead, timeout.
             properties:
+              auth:
+                description: Credentials for the HTTP calls. It needs hosts.
+                maxProperties: 1
+                minProperties: 1
+                properties:
+                  basic:
+                    description: Sends a user name and a password.
+                    properties:
+                      secretRef:
+                        description: A Secret with the keys username and password.
+                        properties:
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                    required:
+                    - secretRef
+                    type: object
+                  oauth2:
+                    description: Sends a bearer token from the OAuth2 client-credentials flow.
+                    properties:
+                      credentialsIn:
+                        description: "Whether the token request has the client's id and secret in its Header or in its Body. Default: Header."
+                        enum:
+                        - Header
+                        - Body
+                        type: string
+                      parameters:
+                        additionalProperties:
+                          type: string
+                        description: Further fields of the token request, such as audience or resource.
+                        maxProperties: 16
+                        type: object
+                      scopes:
+                        description: The scopes to ask for.
+                        items:
+                          type: string
+                        maxItems: 64
+                        type: array
+                      secretRef:
+                        description: A Secret with the keys clientId and clientSecret.
+                        properties:
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      tokenUrl:
+                        description: The http or https URL of the token endpoint.
+                        maxLength: 2048
+                        pattern: ^https?://[^\s/?#@]+([/?]\S*)?$
+                        type: string
+                    required:
+                    - secretRef
+                    - tokenUrl
+                    type: object
+                type: object
               bulkhead:
                 description: Bounds the attempts that are under way at once.
                 properties:
@@ -2717,6 +3031,17 @@ spec:
                       ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
                     type: string
                 type: object
+              hosts:
+                description: |-
+                  The hosts that HTTP steps may call under this policy, and the only ones that auth and tls apply to. Each is a
+                  name or an address, with or without a port.
+                items:
+                  maxLength: 260
+                  pattern: ^([-._a-zA-Z0-9]+|\[[0-9a-fA-F:.]+\])(:[0-9]{1,5})?$
+                  type: string
+                maxItems: 64
+                minItems: 1
+                type: array
               rateLimit:
                 description: Bounds how fast attempts start.
                 properties:
@@ -2750,6 +3075,9 @@ spec:
                     - Fail
                     - Block
                     type: string
+                  if:
+                    description: CEL on `response`. A failed call for which it is true is tried again too.
+                    type: string
                   initialDelay:
                     description: "The wait after the first failure. It doubles after each. Default: 200ms."
                     maxLength: 64
@@ -2778,7 +3106,29 @@ spec:
                 pattern: >-
                   ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
                 type: string
+              tls:
+                description: Certificates for the HTTP calls.
+                properties:
+                  secretRef:
+                    description: |-
+                      A Secret with ca.crt, which is trusted instead of the system's authorities, or with a client certificate in
+                      tls.crt and tls.key, or with all three.
+                    properties:
+                      name:
+                        description: The Secret's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                required:
+                - secretRef
+                type: object
             type: object
+            x-kubernetes-validations:
+            - message: with auth, list the hosts that may be sent the credentials
+              rule: "!has(self.auth) || has(self.hosts)"
           status:
             default:
               observedGeneration: -1
@@ -2806,7 +3156,9 @@ spec:
                 format: date-time
                 type: string
               reason:
-                description: Undecodable, if this operator cannot read the policy.
+                description: >-
+                  InvalidSpec if the policy has a fault, or Undecodable if this operator cannot
+                  read it.
                 type: string
             type: object
         required:

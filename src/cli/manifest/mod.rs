@@ -13,9 +13,13 @@ use serde_saphyr::Spanned;
 use self::lines::FieldLines;
 use super::input::{self, InputError};
 use crate::{
-    api::{self, Execution, ExecutionTemplate, PackReconcile, StepPolicy, text},
-    controllers::{policy, template},
-    engine::{InvalidSpec, Plan, sizes},
+    api::{self, Execution, ExecutionTemplate, PackReconcile, Step, StepPolicy, text},
+    controllers::{policy, template::ScheduleClock},
+    engine::{
+        InvalidSpec, Plan,
+        checks::{self, Gravity, Mistake},
+        sizes,
+    },
 };
 
 const API_VERSION: &str = "redrive.dev/v1alpha1";
@@ -101,22 +105,39 @@ impl Manifest {
         self.value["kind"].as_str().filter(|_| self.is_ours())
     }
 
+    /// All that `validate` reports, in the order of the lines.
     pub fn check(&self) -> Vec<Finding> {
-        let Some(kind) = self.kind() else { return Vec::new() };
-        let errors = self.errors(kind).into_iter().map(|error| (FindingSeverity::Error, error));
-        let warnings = self.warnings().map(|warning| (FindingSeverity::Warning, warning));
-        let finding = |(severity, InvalidSpec { path, problem })| Finding {
-            line: self.lines.value.of(&path).unwrap_or(self.lines.referenced.line()),
-            severity,
-            field: path,
-            message: problem,
-        };
-        let mut findings: Vec<_> = errors.chain(warnings).map(finding).collect();
+        let mut findings = self.refusals();
+        let mistakes = self.kind().map(|_| checks::in_manifest(&self.value)).unwrap_or_default();
+        for Mistake { fault, gravity, .. } in mistakes {
+            // An expression that does not parse may have been refused already.
+            if !findings.iter().any(|found| found.field == fault.path && text::message(&found.message) == fault.problem)
+            {
+                let is_certain = gravity == Gravity::Certain;
+                findings.push(
+                    self.finding(if is_certain { FindingSeverity::Error } else { FindingSeverity::Warning }, fault),
+                );
+            }
+        }
+        findings.extend(self.warnings().map(|warning| self.finding(FindingSeverity::Warning, warning)));
         findings.sort_by_key(|finding| finding.line);
         findings
     }
 
-    fn errors(&self, kind: &str) -> Vec<InvalidSpec> {
+    /// The faults for which the API server or the operator would refuse it, in the order of the lines.
+    pub fn refusals(&self) -> Vec<Finding> {
+        let faults = self.kind().map(|kind| self.faults(kind)).unwrap_or_default();
+        let mut findings = Vec::from_iter(faults.into_iter().map(|fault| self.finding(FindingSeverity::Error, fault)));
+        findings.sort_by_key(|finding| finding.line);
+        findings
+    }
+
+    fn finding(&self, severity: FindingSeverity, InvalidSpec { path, problem }: InvalidSpec) -> Finding {
+        let line = self.lines.value.of(&path).unwrap_or(self.lines.referenced.line());
+        Finding { line, severity, field: path, message: problem }
+    }
+
+    fn faults(&self, kind: &str) -> Vec<InvalidSpec> {
         if self.value["apiVersion"] != API_VERSION {
             return vec![InvalidSpec::new("apiVersion", format!("this must be {API_VERSION}"))];
         }
@@ -124,31 +145,44 @@ impl Manifest {
             let meant = text::did_you_mean(kind, SCHEMAS.iter().map(|(known, _)| known.as_str()));
             return vec![InvalidSpec::new("kind", format!("there is no kind {kind:?}{meant}"))];
         };
-        let errors = schema::check(&self.value, schema);
-        if errors.is_empty() { self.compile(kind).err().into_iter().collect() } else { errors }
-    }
-
-    /// The operator's own checks.
-    fn compile(&self, kind: &str) -> Result<(), InvalidSpec> {
-        match kind {
-            "Execution" => {
-                let execution: Execution = self.decode()?;
-                sizes::check_bytes(sizes::spec_bytes(&execution))?;
-                Plan::compile(execution.sections()).map(drop)
-            }
-            "ExecutionTemplate" => {
-                template::check(&self.decode::<ExecutionTemplate>()?.spec, Timestamp::now()).map(drop)
-            }
-            "PackReconcile" => self.decode::<PackReconcile>().map(drop),
-            _ => policy::check(&self.decode::<StepPolicy>()?.spec).map(drop),
+        let mut faults = schema::check(&self.value, schema);
+        // The parts of the other kinds depend on each other, so none can be left out.
+        if !faults.is_empty() && !matches!(kind, "Execution" | "ExecutionTemplate") {
+            return faults;
         }
+        match compile(kind, self.without(&faults)) {
+            Ok(more) => faults.extend(more),
+            Err(undecodable) if faults.is_empty() => faults.push(undecodable),
+            Err(_) => {}
+        }
+        faults
     }
 
-    fn decode<T: DeserializeOwned>(&self) -> Result<T, InvalidSpec> {
-        let mut object = json!({"metadata": self.value["metadata"], "spec": self.value["spec"]});
+    /// The object without the parts of its spec that these faults are in, so that the rest can be compiled. A step is
+    /// replaced by one that does nothing, since others may need it.
+    fn without(&self, faults: &[InvalidSpec]) -> Value {
+        let has_fault = |path: String| {
+            let mut rests = faults.iter().filter_map(|fault| fault.path.strip_prefix(&path));
+            rests.any(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+        };
+        let mut spec = self.value["spec"].clone();
+        for (name, field) in spec.as_object_mut().into_iter().flatten() {
+            match field.as_array_mut().filter(|_| name == "steps" || name == "finally") {
+                Some(steps) => {
+                    for (_, step) in
+                        steps.iter_mut().enumerate().filter(|(at, _)| has_fault(format!("spec.{name}[{at}]")))
+                    {
+                        let list = |field: &str| step[field].as_array().cloned();
+                        *step = json!({"name": step["name"], "needs": list("needs"), "needsAny": list("needsAny"), "sleep": "0"});
+                    }
+                }
+                None if has_fault(format!("spec.{name}")) => *field = Value::Null,
+                None => {}
+            }
+        }
+        let mut object = json!({"metadata": self.value["metadata"], "spec": spec});
         schema::drop_nulls(&mut object);
-        serde_path_to_error::deserialize(object)
-            .map_err(|error| InvalidSpec::new(&error.path().to_string(), error.inner().to_string()))
+        object
     }
 
     /// Warns of fields that do harm when a manifest is applied twice, as one with a fixed name is likely to be.
@@ -161,4 +195,33 @@ impl Manifest {
         let present = warnings.into_iter().filter(move |(field, _)| is_applied && !self.value["spec"][field].is_null());
         present.map(|(field, problem)| InvalidSpec::new(&format!("spec.{field}"), problem))
     }
+}
+
+/// The operator's own checks. It is an error if the object cannot even be decoded.
+fn compile(kind: &str, object: Value) -> Result<Vec<InvalidSpec>, InvalidSpec> {
+    Ok(match kind {
+        "Execution" => {
+            let execution: Execution = decode(object)?;
+            of_steps(sizes::spec_bytes(&execution), execution.sections())
+        }
+        "ExecutionTemplate" => {
+            let spec = decode::<ExecutionTemplate>(object)?.spec;
+            let mut faults = of_steps(sizes::stored_bytes(&spec), (&spec.steps, &spec.finally));
+            faults.extend(
+                spec.schedule.as_ref().and_then(|schedule| ScheduleClock::new(schedule, Timestamp::now()).err()),
+            );
+            faults
+        }
+        "PackReconcile" => decode::<PackReconcile>(object).map(|_| Vec::new())?,
+        _ => Vec::from_iter(policy::check(&decode::<StepPolicy>(object)?.spec).err()),
+    })
+}
+
+fn decode<T: DeserializeOwned>(object: Value) -> Result<T, InvalidSpec> {
+    serde_path_to_error::deserialize(object)
+        .map_err(|error| InvalidSpec::new(&error.path().to_string(), error.inner().to_string()))
+}
+
+fn of_steps(spec_bytes: usize, sections: (&[Step], &[Step])) -> Vec<InvalidSpec> {
+    sizes::check_bytes(spec_bytes).map_or_else(|fault| vec![fault], |()| Plan::faults(sections))
 }

@@ -17,6 +17,7 @@ mod oauth;
 mod observe;
 mod plan_cache;
 mod report;
+mod warnings;
 
 use std::sync::Arc;
 

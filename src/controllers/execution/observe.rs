@@ -60,10 +60,15 @@ impl ExecutionContext {
         let _permit = self.decisions.acquire(current.namespace()).await;
         // Users' expressions are bounded, but may still take longer than a runtime thread should be held.
         let decision = tokio::task::block_in_place(|| {
-            let mut deciding = engine::decide(plan.plan(execution), execution, &config, observed, current.now);
+            let plan = plan.plan(execution);
+            let mut deciding = engine::decide(plan, execution, &config, observed, current.now);
             loop {
                 let decider = match deciding {
-                    Deciding::Done(decision) => return *decision,
+                    Deciding::Done(decision) => {
+                        plan.into_iter()
+                            .for_each(|plan| super::warnings::warn_at_start(current, execution, plan, &decision));
+                        return *decision;
+                    }
                     Deciding::NeedsAdmission(decider) => decider,
                 };
                 let answers = decider.due_calls().iter().map(|call| {

@@ -9,9 +9,13 @@ use super::ScheduleClock;
 use crate::{
     api::{
         CommonStatus, ConcurrencyPolicy, Execution, ExecutionTemplate, ExecutionTemplateSpec, ExecutionTemplateStatus,
-        Health, marks,
+        Health, marks, text,
     },
-    engine::{InvalidSpec, Plan, sizes},
+    engine::{
+        InvalidSpec, Plan,
+        checks::{self, Gravity, KnownParams},
+        sizes,
+    },
     runs::RunSummary,
 };
 
@@ -30,11 +34,27 @@ pub struct TemplateDecision {
     pub delete: Vec<(String, String)>,
 }
 
-/// All the checks of a template. Gives its schedule's clock.
-pub fn check(spec: &ExecutionTemplateSpec, now: Timestamp) -> Result<Option<ScheduleClock>, InvalidSpec> {
+/// What the checks have found in a template that can run.
+pub struct ValidTemplate {
+    pub clock: Option<ScheduleClock>,
+    /// Its mistakes in words, if it has any.
+    pub note: Option<String>,
+    /// Whether the note says more than that each run must set some params, which is true of many a good template.
+    pub deserves_warning: bool,
+}
+
+/// All the checks of a template.
+pub fn check(spec: &ExecutionTemplateSpec, now: Timestamp) -> Result<ValidTemplate, InvalidSpec> {
     sizes::check_bytes(sizes::stored_bytes(spec))?;
-    Plan::compile((&spec.steps, &spec.finally))?;
-    spec.schedule.as_ref().map(|schedule| ScheduleClock::new(schedule, now)).transpose()
+    let sections = (spec.steps.as_slice(), spec.finally.as_slice());
+    let mistakes = checks::in_plan(&Plan::compile(sections)?, sections, KnownParams::Defaults(&spec.params));
+    let clock = spec.schedule.as_ref().map(|schedule| ScheduleClock::new(schedule, now)).transpose()?;
+    Ok(ValidTemplate {
+        note: checks::summary(&mistakes).map(|summary| text::message(&summary)),
+        // A scheduled run sets no params.
+        deserves_warning: mistakes.iter().any(|mistake| mistake.gravity > Gravity::NoDefault || clock.is_some()),
+        clock,
+    })
 }
 
 pub fn decide(
@@ -104,6 +124,14 @@ fn run_of(template: &str, due: Timestamp, clock: &ScheduleClock) -> Execution {
 }
 
 impl TemplateDecision {
+    /// Makes `note` the message, unless there is something more pressing to say. The template stays ready.
+    pub fn with_note(self, template: &ExecutionTemplate, note: Option<&str>, now: Timestamp) -> Self {
+        let Some(note) = note.filter(|_| self.status.reason.is_none()) else { return self };
+        let mut decision = self.conclude(template, Health::Ready, Some(("Valid", note.to_owned())), now);
+        decision.status.reason = None;
+        decision
+    }
+
     /// The run could not be created, so its time is still due.
     pub fn start_failed(mut self, template: &ExecutionTemplate, problem: &str, now: Timestamp) -> Self {
         self.status.next_scheduled_at = self.status.last_scheduled_at;

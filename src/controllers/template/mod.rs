@@ -12,14 +12,11 @@ use kube::{
     runtime::{controller::Action, events::EventType},
 };
 
-pub use self::decide::check;
-use self::{
-    clock::ScheduleClock,
-    decide::{TemplateDecision, decide},
-};
+pub use self::clock::ScheduleClock;
+use self::decide::{TemplateDecision, ValidTemplate, check, decide};
 use crate::{
     api::{BackoffConfig, ExecutionTemplate, ExecutionTemplateStatus, Stage, marks},
-    engine::InvalidSpec,
+    engine::{InvalidSpec, checks},
     runs::{RunError, RunIndex, RunStarter, RunSummary, TemplateCopy},
     runtime::{
         Attachment, Cluster, ControllerState, IndexGuard, Kind, ReconcileError, Reconciler, Reconciliation, Stored,
@@ -50,7 +47,7 @@ struct TemplateState {
 /// The result of checking one generation of a template.
 struct CheckedTemplate {
     generation: Option<i64>,
-    result: Result<Option<ScheduleClock>, InvalidSpec>,
+    result: Result<ValidTemplate, InvalidSpec>,
 }
 
 /// Builds the controller for one namespace, or for all.
@@ -75,7 +72,12 @@ async fn reconcile(
         return Ok(Action::await_change());
     }
     let runs = ctx.runs.scheduled.members(current.namespace(), &label);
-    let mut decision = decide(&current.object, state.check(&current), &runs, now);
+    let checked = state.check(&current);
+    let note = checked.ok().and_then(|valid| valid.note.as_deref());
+    let is_new = current.object.status().map(|status| status.observed_generation) != current.object.metadata.generation;
+    let warning = note.filter(|_| is_new && checked.is_ok_and(|valid| valid.deserves_warning));
+    let decision = decide(&current.object, checked.map(|valid| valid.clock.as_ref()), &runs, now);
+    let mut decision = decision.with_note(&current.object, note, now);
 
     // Here the effect comes before its record. The run's name makes a repeat harmless, and a crash then loses no run.
     let starter = RunStarter::new(&current.cluster.client, current.namespace());
@@ -84,6 +86,9 @@ async fn reconcile(
         decision = decision.start_failed(&current.object, &error.to_string(), now);
     }
     current.write_status(&decision.status, Stage::Waiting, None).await?;
+    if let Some(warning) = warning {
+        current.publish(EventType::Warning, checks::EVENT_REASON, warning);
+    }
     let tidied = tidy_runs(&starter, &decision).await;
 
     let retry_at =
@@ -103,14 +108,14 @@ impl ControllerState for TemplateState {}
 
 impl TemplateState {
     /// Checks the template, unless this generation has been checked already.
-    fn check(&mut self, current: &Reconciliation<ExecutionTemplate>) -> Result<Option<&ScheduleClock>, &InvalidSpec> {
+    fn check(&mut self, current: &Reconciliation<ExecutionTemplate>) -> Result<&ValidTemplate, &InvalidSpec> {
         let generation = current.object.metadata.generation;
         self.checked.take_if(|checked| checked.generation != generation);
         let checked = self.checked.get_or_insert_with(|| {
             let result = tokio::task::block_in_place(|| check(&current.object.spec, current.now));
             CheckedTemplate { generation, result }
         });
-        checked.result.as_ref().map(Option::as_ref)
+        checked.result.as_ref()
     }
 
     /// If `result` is a failure, returns how many there have been in a row.

@@ -33,7 +33,7 @@ impl ScheduleSimulation {
 
     /// A reconcile that stops before its status is stored.
     fn crash(&mut self) -> TemplateDecision {
-        let clock = check(&self.template.spec, self.now).unwrap();
+        let clock = check(&self.template.spec, self.now).unwrap().clock;
         let decision = decide(&self.template, Ok(clock.as_ref()), &self.runs, self.now);
         if let Some(execution) = decision.start.as_ref().filter(|new| !self.runs.contains_key(&new.name_any())) {
             let at = &execution.annotations()[marks::SCHEDULED_AT];

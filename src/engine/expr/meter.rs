@@ -8,14 +8,14 @@ use std::{collections::HashMap, sync::Arc};
 use cel::{
     Context, ExecutionError, FunctionContext,
     common::{
-        types::{CelBool, CelBytes, CelInt, CelList, CelMap, CelMapKey, CelOptional, CelString},
+        types::{CelBytes, CelInt, CelList, CelMap, CelMapKey, CelOptional, CelString},
         value::{CowVal, Val},
     },
 };
 use parking_lot::Mutex;
-use regex_lite::RegexBuilder;
 
-use super::{number::LargeInteger, unreadable};
+use super::{number::LargeInteger, patterns, unreadable};
+use crate::engine::sizes;
 
 /// `@weigh(value, times)` charges `times` its weight.
 pub const WEIGH: &str = "@weigh";
@@ -23,13 +23,16 @@ pub const WEIGH: &str = "@weigh";
 pub const PAIR: &str = "@pair";
 /// `@range(value, nodes)` charges for evaluating so many nodes on each element, and sorts a map's keys.
 pub const RANGE: &str = "@range";
-/// `@matches(text, pattern)` stands in for `matches`, whose cost the crate gives no way to bound.
-pub const MATCHES: &str = "@matches";
+/// `@build(value, 0)` charges for what is made of it: a list of that length from a number, or a value from JSON text.
+pub const BUILD: &str = "@build";
+/// `@pattern(name, text, pattern, ...)` stands in for a function that takes a regular expression. The crate gives no way
+/// to bound the cost of its own.
+pub const PATTERN: &str = "@pattern";
 
 /// Enough to filter the largest response, and little enough to be spent in a fraction of a second.
 const ALLOWANCE: usize = 32 << 20;
 /// What a value weighs beyond its text, and what evaluating one node of an expression is taken to cost.
-const NODE: usize = 32;
+pub const NODE: usize = 32;
 
 /// The value that a metering function passes through, or the error that ends the evaluation.
 type Charged<'c, 'v> = Result<CowVal<'c, 'v>, ExecutionError>;
@@ -53,7 +56,7 @@ struct WorkAccount {
 impl WorkMeter {
     pub fn install(context: &mut Context) -> Arc<Self> {
         let meter = Arc::new(Self::default());
-        let charges: [(&str, Charge); 3] = [(WEIGH, weigh), (PAIR, pair), (RANGE, range)];
+        let charges: [(&str, Charge); 4] = [(WEIGH, weigh), (PAIR, pair), (RANGE, range), (BUILD, build)];
         let mut add = |name, function: CelFunction| {
             context.add_function(name, function).expect("no CEL function has a name that begins with @");
         };
@@ -62,7 +65,7 @@ impl WorkMeter {
             add(name, Box::new(move |call| meter.pass(call, charge)));
         }
         let own = meter.clone();
-        add(MATCHES, Box::new(move |call| Ok(CowVal::owned(CelBool::from(own.matches(&call.args)?)))));
+        add(PATTERN, Box::new(move |call| Ok(CowVal::Owned(patterns::call(&own, &call.args)?))));
         meter
     }
 
@@ -70,24 +73,10 @@ impl WorkMeter {
         self.0.lock().spent > ALLOWANCE
     }
 
-    /// Compiles under a growing limit, and pays for each try: that is how to learn a pattern's size.
-    fn matches(&self, args: &[CowVal]) -> Result<bool, ExecutionError> {
-        let failed = |problem: &str| ExecutionError::function_error("matches", problem);
-        let strings: Option<Vec<_>> =
-            args.iter().map(|arg| arg.downcast_ref::<CelString>().map(CelString::inner)).collect();
-        let Some([text, pattern]) = strings.as_deref() else { return Err(failed("it takes two strings")) };
-        let mut problem = String::new();
-        for limit in [1 << 10, 8 << 10, 64 << 10, 512 << 10] {
-            self.0.lock().spend(limit + pattern.len() * NODE + text.len() * (limit >> 8), 1);
-            if self.is_exhausted() {
-                break;
-            }
-            match RegexBuilder::new(pattern).size_limit(limit).build() {
-                Ok(regex) => return Ok(regex.is_match(text)),
-                Err(error) => problem = error.to_string(),
-            }
-        }
-        Err(failed(&problem))
+    /// Charges for work that is about to be done. Returns `None` if it must not be.
+    pub fn afford(&self, cost: usize) -> Option<()> {
+        self.0.lock().spend(cost, 1);
+        (!self.is_exhausted()).then_some(())
     }
 
     fn pass<'c, 'v>(&self, call: &mut FunctionContext<'c, 'v>, charge: Charge) -> Charged<'c, 'v> {
@@ -115,6 +104,15 @@ fn pair<'c, 'v>(account: &mut WorkAccount, value: CowVal<'c, 'v>, key: usize) ->
     match account.unpaired.remove(&(key ^ 1)) {
         Some(other) => account.spend(own, other),
         None => drop(account.unpaired.insert(key, own)),
+    }
+    value
+}
+
+fn build<'c, 'v>(account: &mut WorkAccount, value: CowVal<'c, 'v>, _: usize) -> CowVal<'c, 'v> {
+    if let Some(length) = value.downcast_ref::<CelInt>() {
+        account.spend(usize::try_from(*length.inner()).unwrap_or(0), 2 * NODE);
+    } else if let Some(json) = value.downcast_ref::<CelString>() {
+        account.spend(sizes::parsed_bytes(json.as_bytes()), 1);
     }
     value
 }

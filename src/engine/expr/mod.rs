@@ -1,11 +1,13 @@
 //! CEL expressions: checked when they are compiled, and metered while they run.
 
 mod equality;
-mod fields;
+mod library;
 mod meter;
 mod number;
+mod patterns;
 mod result;
 mod rewrite;
+mod syntax;
 mod template;
 #[cfg(test)]
 mod tests;
@@ -20,17 +22,17 @@ use std::{
 use cel::{
     Context, Env, ExecutionError, IdedExpr,
     common::{
-        types::CelBool,
+        types::{CelBool, CelString},
         value::{CowVal, Val},
     },
     context::VariableResolver,
-    extensions,
 };
 use serde_json::Value;
 
 use self::meter::WorkMeter;
 pub use self::{
     equality::{Equality, EqualityKey},
+    syntax::{FieldAccess, Syntax},
     template::{FilledTemplate, JsonTemplate, Template},
     value::{ObjectBuilder, SharedValue, UnreadablePart},
 };
@@ -41,13 +43,7 @@ const MAX_SOURCE_BYTES: usize = 4096;
 /// The parser recurses on each level, with large frames: a debug build takes over 128 KiB a level.
 const MAX_NESTING: u16 = 32;
 
-static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
-    let mut env = Env::stdlib();
-    for extension in [extensions::strings, extensions::math, extensions::encoders] {
-        env.add_extension(extension).expect("the extensions do not clash with the standard library");
-    }
-    Arc::new(env)
-});
+static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| Arc::new(library::environment()));
 
 /// What an expression reads of its Execution.
 #[derive(Debug, Default, PartialEq)]
@@ -114,9 +110,13 @@ impl Expr {
                     "the expression has more than 32 levels, each chained operator or call being one; split it",
                 );
             }
-            let first =
-                errors.errors.first().map(|error| format!(" at {}:{}: {}", error.pos.0, error.pos.1, error.msg));
-            InvalidSpec::new(path, format!("the expression does not parse{}", first.unwrap_or_default()))
+            // The parser goes on to list every token that could have come next, which helps nobody.
+            let first = errors.errors.first().map(|error| {
+                let problem = error.msg.split_once(" expecting {").map_or(error.msg.as_str(), |(problem, _)| problem);
+                format!(" at {}:{}: {problem}", error.pos.0, error.pos.1)
+            });
+            let advice = syntax::advice(source);
+            InvalidSpec::new(path, format!("the expression does not parse{}{advice}", first.unwrap_or_default()))
         })?;
         Self::from_ast(ast, path)
     }
@@ -124,6 +124,25 @@ impl Expr {
     fn from_ast(mut ast: IdedExpr, path: &str) -> Result<Self, InvalidSpec> {
         let reads = rewrite::instrument(&mut ast).map_err(|error| InvalidSpec::new(path, error.to_string()))?;
         Ok(Self { path: path.to_owned(), ast, reads })
+    }
+
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    pub fn syntax(&self) -> Syntax<'_> {
+        Syntax::of(&self.ast)
+    }
+
+    /// The names in each `variable.name`, `variable.?name` and `variable["name"]`.
+    pub fn fields_of(&self, variable: &str) -> Vec<&str> {
+        self.syntax().fields_of(variable)
+    }
+
+    /// Whether a conversion such as `duration` fails on this text.
+    pub fn cannot_convert(conversion: &str, text: &str) -> bool {
+        let args = vec![CowVal::owned(CelString::from(text.to_owned()))];
+        ENV.find_overload(conversion, &args).is_some_and(|convert| convert(args).is_err())
     }
 
     /// A fault of the field that holds this expression.

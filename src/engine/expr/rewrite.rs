@@ -7,7 +7,7 @@ use cel::{
     common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValue, operators},
 };
 
-use super::{ExprReads, meter};
+use super::{ExprReads, library, meter, patterns};
 
 /// Names that CEL itself defines: types, and the namespaces of functions.
 const BUILT_IN: &[&str] = &[
@@ -24,8 +24,12 @@ const BUILT_IN: &[&str] = &[
     "optional_type",
     "google",
     "base64",
+    "json",
+    "lists",
     "math",
     "optional",
+    "regex",
+    "sets",
     "strings",
 ];
 
@@ -117,10 +121,7 @@ impl Instrumenter {
     }
 
     fn call(&mut self, call: &mut CallExpr) -> Result<(), MessageLiteral> {
-        if call.func_name == "matches" {
-            call.func_name = meter::MATCHES.to_owned();
-            call.args.splice(..0, call.target.take().map(|text| *text));
-        }
+        self.redirect(call);
         let key = self.nodes * 2;
         let name = call.func_name.as_str();
         let mut operands: Vec<&mut IdedExpr> = call.target.as_deref_mut().into_iter().chain(&mut call.args).collect();
@@ -137,9 +138,30 @@ impl Instrumenter {
                 wrap(other, meter::PAIR, key + 1);
             }
             ("split" | "format", [text, ..]) => wrap(text, meter::WEIGH, 32),
+            ("range" | "decode", [IdedExpr { expr: Expr::Ident(namespace), .. }, source]) if namespace != "base64" => {
+                wrap(source, meter::BUILD, 0)
+            }
+            (getter, [time]) if getter.starts_with("get") => replace_with_call(time, library::UTC, None),
             _ => {}
         }
         Ok(())
+    }
+
+    /// Turns a call that the crate would get wrong, or not meter, into one of our own function.
+    fn redirect(&self, call: &mut CallExpr) {
+        if let Some((_, own)) = library::ORDERINGS.iter().find(|(operator, _)| *operator == call.func_name) {
+            call.func_name = (*own).to_owned();
+            return;
+        }
+        let is_of_regex = matches!(call.target.as_deref(), Some(IdedExpr { expr: Expr::Ident(name), .. })
+            if name == "regex" && !self.bound.contains(name));
+        let name = if is_of_regex { format!("regex.{}", call.func_name) } else { call.func_name.clone() };
+        if patterns::NAMES.contains(&name.as_str()) {
+            let name = IdedExpr { id: 0, expr: Expr::Literal(LiteralValue::String(name.into())) };
+            let text = call.target.take().filter(|_| !is_of_regex).map(|text| *text);
+            call.args.splice(..0, [name].into_iter().chain(text));
+            call.func_name = meter::PATTERN.to_owned();
+        }
     }
 
     fn comprehension(&mut self, comprehension: &mut ComprehensionExpr) -> Result<(), MessageLiteral> {
@@ -160,6 +182,11 @@ impl Instrumenter {
 /// Replaces `node` with `function(node, number)`.
 fn wrap(node: &mut IdedExpr, function: &str, number: usize) {
     let number = IdedExpr { id: node.id, expr: Expr::Literal(LiteralValue::Int((number as i64).into())) };
+    replace_with_call(node, function, Some(number));
+}
+
+fn replace_with_call(node: &mut IdedExpr, function: &str, second: Option<IdedExpr>) {
     let inner = IdedExpr { id: node.id, expr: mem::take(&mut node.expr) };
-    node.expr = Expr::Call(CallExpr { func_name: function.to_owned(), target: None, args: vec![inner, number] });
+    let args = [inner].into_iter().chain(second).collect();
+    node.expr = Expr::Call(CallExpr { func_name: function.to_owned(), target: None, args });
 }

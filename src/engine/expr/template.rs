@@ -38,6 +38,13 @@ impl Template {
         Ok(Self(parts))
     }
 
+    /// Splits `source` at its first `${{ }}`, into the text before it, the expression and the rest.
+    pub fn split_first(source: &str) -> Option<(&str, &str, &str)> {
+        let (text, rest) = source.split_once("${{")?;
+        let end = closing(rest)?;
+        Some((text, &rest[..end], &rest[end + 2..]))
+    }
+
     pub fn exprs(&self) -> impl Iterator<Item = &Expr> {
         self.0.iter().filter_map(|part| if let TemplatePart::Expr(expr) = part { Some(expr) } else { None })
     }

@@ -10,7 +10,7 @@ fn scope(params: &Value) -> Scope {
     scope
 }
 
-fn eval(source: &str, params: &Value) -> Result<Value, EvalError> {
+pub(super) fn eval(source: &str, params: &Value) -> Result<Value, EvalError> {
     on_operator_stack(|| scope(params).json(&Expr::compile(source, "f").unwrap()))
 }
 
@@ -191,4 +191,11 @@ fn every_use_of_an_unreadable_value_fails_and_its_siblings_can_be_read() {
     ] {
         assert_eq!(eval(source).unwrap(), expected, "{source}");
     }
+}
+
+#[test]
+fn the_fields_of_a_variable_are_found_however_they_are_written() {
+    let source = "[x.a.z, x.?b, x['c'], x[?'d'], has(x.e), x.f.map(y, x.g), [1].map(x, x.z), x.h < 1, y.z]";
+    let fields = on_operator_stack(|| Expr::compile(source, "f").unwrap().fields_of("x").concat());
+    assert_eq!(fields, "abcdefgh");
 }

@@ -2,6 +2,7 @@
 
 mod needs;
 mod reads;
+mod survey;
 
 use self::needs::Needs;
 pub(super) use self::reads::StepReads;

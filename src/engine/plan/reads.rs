@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{InvalidSpec, Needs};
-use crate::engine::expr::Expr;
+use crate::{api::text, engine::expr::Expr};
 
 /// The parts of an Execution that some expressions of one step read.
 #[derive(Debug, Default)]
@@ -26,8 +26,11 @@ impl StepReads {
         let ancestors = &needs.ancestors[step];
         for expr in exprs {
             if let Some(unknown) = expr.reads.variables.iter().find(|name| !in_scope.contains(&name.as_str())) {
-                let hint =
-                    if expr.reads.steps.is_empty() { "" } else { ". Write a name with a hyphen as steps[\"a-b\"]" };
+                let hint = match text::nearest(unknown, in_scope.iter().copied()) {
+                    Some(meant) => format!(". Did you mean {meant:?}?"),
+                    None if expr.reads.steps.is_empty() => String::new(),
+                    None => ". Write a name with a hyphen as steps[\"a-b\"]".to_owned(),
+                };
                 return Err(expr.invalid(format!("{unknown:?} is not known here; use {}{hint}", in_scope.join(", "))));
             }
             for name in &expr.reads.steps {

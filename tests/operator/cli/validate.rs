@@ -129,3 +129,88 @@ fn pointers(value: &serde_json::Value, own: &str) -> Vec<String> {
     let inner = fields.chain(items).flat_map(|(part, inner)| pointers(inner, &format!("{own}/{part}")));
     inner.chain([own.to_owned()]).collect()
 }
+
+const MISTAKEN: &str = r#"apiVersion: redrive.dev/v1alpha1
+kind: Execution
+metadata: {name: mistaken}
+spec:
+  params: {name: ada}
+  steps:
+    - name: fetch
+      http:
+        url: http://host/{{ params.name }}
+        successIf: response.code == 200
+    - name: check
+      needs: [fecth]
+      failIf: steps.fetch.outputs.ok
+      sleep: 1s
+    - name: greet
+      needs: [check, absent]
+      http:
+        url: http://host/${{ params.nmae }}
+        body:
+          name: ${{ params.name.toUpper() }}
+          id: ${{ steps.fetch.output.id }}
+    - name: broken
+      retyr: {attempts: 3}
+      http:
+        url: http://host/${{ 1 + }}
+        until: response.status = 200
+    - name: stray
+      sleep: ${{ param.name }}
+  finally:
+    - name: tell
+      failIf: execution.outcome == "failed"
+      event: {match: event.payload.ok}
+---
+apiVersion: redrive.dev/v1alpha1
+kind: ExecutionTemplate
+metadata: {name: mistaken}
+spec:
+  steps:
+    - {name: a, sleep: "${{ params.minutes }}m"}
+    - {name: b, needs: [c], sleep: 1s}
+  schedule: {cron: "@daily", timeZone: Berlin}
+"#;
+
+#[tokio::test]
+async fn all_mistakes_of_an_object_are_reported_together_each_with_its_cure() {
+    let (_world, mut shell) = begin().await;
+    shell.write("mistaken.yaml", MISTAKEN);
+    shell.run("redrive validate mistaken.yaml").await;
+    assert_snapshot!(shell.transcript());
+}
+
+#[tokio::test]
+async fn a_mistake_that_is_never_reached_is_warned_of_and_stops_nothing() {
+    let (world, mut shell) = begin().await;
+    let _operator = world.operator(&[]).await;
+    let steps = "steps: [{name: a, when: 'true || params.name.toUpper() == 1', sleep: '0'}]";
+    let head = "apiVersion: redrive.dev/v1alpha1, kind: Execution, metadata: {name: inline}";
+    shell.write("run.yaml", format!("{{{head}, spec: {{{steps}}}}}"));
+    shell.run("redrive run run.yaml -p name=ada").await;
+    let transcript = shell.transcript();
+    assert!(
+        transcript.contains("warning: spec.steps[0].when: there is no function") && !transcript.contains("spec.params")
+    );
+
+    world.template("mistaken", &format!("{{params: {{name: x}}, {steps}}}")).await;
+    world.template("plain", "steps: [{name: a, sleep: '${{ params.pause }}'}]").await;
+    for (name, note) in [("mistaken", "upperAscii"), ("plain", "each run must set it")] {
+        let status = crate::templates::checked(&world, name).await;
+        assert!(status.reason.is_none() && status.conditions[0].status == "True" && status.message.contains(note));
+    }
+    world.create("copy", "template: mistaken").await;
+    world.reaches("copy", Phase::Succeeded).await;
+    world.reaches("inline", Phase::Succeeded).await;
+    world.create("lacking", "template: plain").await;
+    for (name, words) in [("inline", "upperAscii"), ("mistaken", "upperAscii"), ("lacking", r#"has no "pause""#)] {
+        let notes =
+            async || Some(world.events(name, "SpecWarning").await).filter(|notes| !notes.is_empty()).ok_or(name);
+        let notes = eventually(notes).await;
+        assert!(notes.len() == 1 && notes[0].contains(words), "{notes:?}");
+    }
+    for name in ["copy", "plain"] {
+        assert_eq!(world.events(name, "SpecWarning").await, [""; 0]);
+    }
+}

@@ -1,0 +1,97 @@
+//! Finds the strings of a spec, and says which of them hold expressions. It works on plain JSON, so that one fault
+//! does not hide the others. A test holds it to the same fields that [`crate::engine::Plan`] compiles.
+
+use serde_json::Value;
+
+use crate::api::text;
+
+/// The fields of a step, or of its `undo`, that are a bare expression which gives true or false.
+const CONDITIONS: [&str; 6] = ["when", "failIf", "retry.if", "http.successIf", "http.until", "event.match"];
+/// The other bare expressions.
+const VALUES: [&str; 5] =
+    ["forEach.items", "forEach.parallelismFrom", "http.output", "http.pages.next", "event.output"];
+/// Those in which any string, however deep, may hold `${{ }}`.
+const TEMPLATES: [&str; 11] = [
+    "timeout",
+    "deadline",
+    "sleep",
+    "sleepUntil",
+    "job",
+    "event.type",
+    "http.url",
+    "http.query",
+    "http.headers",
+    "http.body",
+    "http.form",
+];
+
+/// How a string is read.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FieldSyntax {
+    Bare,
+    Template,
+    Plain,
+}
+
+/// Takes a string's path, how it is read, and the string.
+type StringVisitor<'v> = dyn FnMut(&str, FieldSyntax, &str) + 'v;
+
+/// Each step of a spec, with its path.
+pub fn steps(spec: &Value) -> impl Iterator<Item = (String, &Value)> {
+    ["steps", "finally"].into_iter().flat_map(|section| {
+        let steps = spec[section].as_array().into_iter().flatten().enumerate();
+        steps.map(move |(index, step)| (format!("spec.{section}[{index}]"), step))
+    })
+}
+
+/// Splits a path into that of its step and the rest. A StepPolicy has no steps, and its spec stands in for one.
+pub fn split(path: &str) -> (&str, &str) {
+    let (step, field) = path.split_at(path.find(']').map_or("spec".len(), |at| at + 1).min(path.len()));
+    (step, field.trim_start_matches('.'))
+}
+
+pub fn is_condition(field: &str) -> bool {
+    CONDITIONS.contains(&field.trim_start_matches("undo."))
+}
+
+/// Visits the strings of a spec's steps, and the `retry.if` of a StepPolicy.
+pub fn visit(spec: &Value, visitor: &mut StringVisitor) {
+    for (mut path, step) in steps(spec) {
+        visit_value(step, &mut path, visitor);
+    }
+    visit_value(&spec["retry"]["if"], &mut "spec.retry.if".to_owned(), visitor);
+}
+
+fn visit_value(value: &Value, path: &mut String, visitor: &mut StringVisitor) {
+    let length = path.len();
+    match value {
+        Value::String(source) => visitor(path, syntax(split(path).1.trim_start_matches("undo.")), source),
+        Value::Array(items) => {
+            for (index, item) in items.iter().enumerate() {
+                *path += &format!("[{index}]");
+                visit_value(item, path, visitor);
+                path.truncate(length);
+            }
+        }
+        Value::Object(fields) => {
+            for (name, field) in fields {
+                path.extend([".", &text::excerpt(name, 64)]);
+                visit_value(field, path, visitor);
+                path.truncate(length);
+            }
+        }
+        _ => {}
+    }
+}
+
+fn syntax(field: &str) -> FieldSyntax {
+    let is_inside =
+        |outer| field.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']));
+    if CONDITIONS.contains(&field) || VALUES.contains(&field) {
+        FieldSyntax::Bare
+    } else if TEMPLATES.into_iter().any(is_inside) {
+        FieldSyntax::Template
+    } else {
+        FieldSyntax::Plain
+    }
+}
