@@ -216,8 +216,8 @@ impl<'c, 'a> ExprChecker<'c, 'a> {
 
     /// A run does well without a param that only a skipped step would read. Any `when` may skip any step after it.
     fn is_sure_to_be_evaluated(&self) -> bool {
-        let may_skip =
-            |step: &&Value| !step["when"].is_null() && !(self.field == "when" && std::ptr::eq(*step, self.step));
+        let is_this_when = |step: &Value| self.field == "when" && std::ptr::eq(step, self.step);
+        let may_skip = |step: &&Value| step["when"].is_string() && !is_this_when(step);
         let is_for_failures = self.field.starts_with("undo.") || self.field == "retry.if";
         self.branches == 0 && !is_for_failures && !self.review.by_path.values().any(may_skip)
     }
