@@ -39,4 +39,6 @@ pub struct Event {
 impl Event {
     pub(crate) const MAX_NAME_CHARS: usize = 256;
     pub(crate) const MAX_COUNT: usize = 1000;
+    /// The id of an event that came through a callback URL begins with this.
+    pub(crate) const CALLBACK_PREFIX: &str = "callback-";
 }

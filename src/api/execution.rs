@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    Backoff, BackoffConfig, Duration, Event, ExecutionStatus, ExecutionTemplateSpec, GiveUp, Phase, Step, StepStatus,
-    is_unset, marks, schema,
+    Backoff, BackoffConfig, Duration, Event, ExecutionStatus, ExecutionTemplateSpec, GiveUp, OnFailure, Override,
+    Phase, ResumeFrom, Step, StepList, is_unset, marks, schema,
 };
 
 /// The steps to run, and how long to keep trying when they are blocked.
@@ -35,10 +35,18 @@ use super::{
 )]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
-    {"rule": "has(self.steps) != has(self.template)", "message": "an Execution needs exactly one of steps and template"},
     {
-        "rule": "has(self.steps) == has(oldSelf.steps) && has(self.finally) == has(oldSelf.finally)",
+        "rule": "has(self.steps) ? !has(self.template) : has(self.template) || has(self.resumeFrom)",
+        "message": "an Execution needs exactly one of steps and template",
+    },
+    {
+        "rule": "has(self.steps) == has(oldSelf.steps) && has(self.finally) == has(oldSelf.finally) \
+            && has(self.template) == has(oldSelf.template)",
         "message": "steps, finally and template cannot be edited: create a new Execution",
+    },
+    {
+        "rule": "has(self.resumeFrom) ? has(oldSelf.resumeFrom) && self.resumeFrom == oldSelf.resumeFrom : !has(oldSelf.resumeFrom)",
+        "message": "resumeFrom cannot be edited: create a new Execution",
     },
     {
         "rule": "!has(oldSelf.cancel) || !oldSelf.cancel || (has(self.cancel) && self.cancel)",
@@ -77,6 +85,21 @@ pub struct ExecutionSpec {
         "finally cannot be edited: create a new Execution",
     )))]
     pub finally: Vec<Step>,
+    /// Makes this a retry of another Execution. It inherits that one's events and the steps that succeeded there, and
+    /// takes from its spec what this spec leaves out. Cannot be edited.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resume_from: Option<ResumeFrom>,
+    /// Steps that count as succeeded without doing their work. `redrive skip` appends to this list.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(
+        length(max = 1000),
+        extend("default" = [], "x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["step"]),
+    )]
+    pub overrides: Vec<Override>,
+    /// Fail: a step's failure fails the Execution, and has its steps undone. Park: the step is blocked instead, until
+    /// someone wakes, skips, retries or cancels. Default: Fail.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on_failure: Option<OnFailure>,
     /// This long after its creation, running steps are stopped, `finally` runs, and the Execution fails.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "Duration::positive_schema")]
@@ -118,49 +141,81 @@ pub struct Ttl {
     pub failed: Option<Duration>,
 }
 
-/// Its spec and its copy of a template, read as one.
+/// Its spec, what it has inherited of its source's, and its copy of a template, read as one. They win in that order.
 impl Execution {
     pub(crate) fn template(&self) -> Option<&ExecutionTemplateSpec> {
         self.status.as_ref()?.template.as_deref()
     }
 
+    pub(crate) fn inherited_spec(&self) -> Option<&ExecutionSpec> {
+        Some(&self.status.as_ref()?.resumed_from.as_ref()?.spec)
+    }
+
+    /// Its own spec, and then the inherited one.
+    pub(crate) fn specs(&self) -> impl DoubleEndedIterator<Item = &ExecutionSpec> {
+        [&self.spec].into_iter().chain(self.inherited_spec())
+    }
+
+    pub(crate) fn template_name(&self) -> Option<&str> {
+        self.specs().find_map(|spec| spec.template.as_deref())
+    }
+
     /// The name of its template, until that has been copied into status.
     pub(crate) fn missing_template(&self) -> Option<&str> {
-        self.spec.template.as_deref().filter(|_| self.template().is_none())
+        self.template_name().filter(|_| self.template().is_none())
     }
 
-    /// `steps` and `finally`.
+    /// `steps` and `finally`. There are none until its template and its source have been taken in.
     pub(crate) fn sections(&self) -> (&[Step], &[Step]) {
-        match self.template() {
-            None if self.spec.template.is_some() => (&[], &[]),
-            None => (&self.spec.steps, &self.spec.finally),
-            Some(template) if self.spec.finally.is_empty() => (&template.steps, &template.finally),
-            Some(template) => (&template.steps, &self.spec.finally),
+        if self.missing_template().is_some() || self.awaited_source().is_some() {
+            return (&[], &[]);
         }
+        let of_template = self.template().map(|template| (&template.steps, &template.finally));
+        let layers = || self.specs().map(|spec| (&spec.steps, &spec.finally)).chain(of_template);
+        let steps = layers().map(|(steps, _)| steps).find(|steps| !steps.is_empty());
+        let finally = layers().map(|(_, finally)| finally).find(|finally| !finally.is_empty());
+        (steps.map_or(&[], Vec::as_slice), finally.map_or(&[], Vec::as_slice))
     }
 
-    /// The step at this position of status.steps.
-    pub(crate) fn step(&self, position: usize) -> &Step {
+    /// `steps`, `finally` and the undos, in the order of their positions.
+    pub(crate) fn all_steps(&self) -> impl Iterator<Item = &Step> + Clone {
         let (steps, finally) = self.sections();
-        steps.get(position).unwrap_or_else(|| &finally[position - steps.len()])
+        steps.iter().chain(finally).chain(Step::undos(steps).map(|(_, undo)| undo))
     }
 
-    pub(crate) fn stored_steps(&self) -> &[StepStatus] {
-        self.status.as_ref().map_or(&[], |status| &status.steps)
+    /// The step at this position.
+    pub(crate) fn step(&self, position: usize) -> &Step {
+        self.all_steps().nth(position).expect("positions are taken from these steps")
+    }
+
+    /// Text that is unique to the step or item of this name, among all Executions.
+    pub(crate) fn step_id(&self, name: &str) -> String {
+        format!("{}/{name}", self.metadata.uid.as_deref().unwrap_or_default())
+    }
+
+    pub(crate) fn stored_steps(&self) -> StepList<'_> {
+        self.status.as_ref().map(StepList::from).unwrap_or_default()
     }
 
     pub(crate) fn params(&self) -> Map<String, Value> {
         let defaults = self.template().into_iter().flat_map(|template| &template.params);
-        defaults.chain(&self.spec.params).map(|(name, value)| (name.clone(), value.clone())).collect()
+        let given = self.specs().rev().flat_map(|spec| &spec.params);
+        defaults.chain(given).map(|(name, value)| (name.clone(), value.clone())).collect()
     }
 
     pub(crate) fn backoff_config(&self, defaults: BackoffConfig) -> BackoffConfig {
         let shared = self.template().map(|template| defaults.overridden_by(&template.backoff, &template.give_up));
-        shared.unwrap_or(defaults).overridden_by(&self.spec.backoff, &self.spec.give_up)
+        let overridden =
+            |config: BackoffConfig, spec: &ExecutionSpec| config.overridden_by(&spec.backoff, &spec.give_up);
+        self.specs().rev().fold(shared.unwrap_or(defaults), overridden)
+    }
+
+    pub(crate) fn parks_failures(&self) -> bool {
+        self.specs().find_map(|spec| spec.on_failure).or_else(|| self.template()?.on_failure) == Some(OnFailure::Park)
     }
 
     pub(crate) fn deadline_at(&self) -> Option<Timestamp> {
-        let deadline = self.spec.deadline.or_else(|| self.template()?.deadline)?;
+        let deadline = self.specs().find_map(|spec| spec.deadline).or_else(|| self.template()?.deadline)?;
         Some(deadline.after(self.metadata.creation_timestamp.as_ref()?.0))
     }
 
@@ -168,12 +223,19 @@ impl Execution {
     pub(crate) fn expires_at(&self) -> Option<Timestamp> {
         let status = self.status.as_ref().filter(|_| !self.annotations().contains_key(marks::UNRECORDED))?;
         let of = |ttl: Ttl| if status.phase == Some(Phase::Succeeded) { ttl.succeeded } else { ttl.failed };
-        Some(of(self.spec.ttl).or_else(|| of(self.template()?.ttl))?.after(status.finished_at?))
+        let ttl = self.specs().find_map(|spec| of(spec.ttl)).or_else(|| of(self.template()?.ttl))?;
+        Some(ttl.after(status.finished_at?))
     }
 
-    /// Cancelling overrides suspending, or `finally` would never run.
+    /// The name of the retry for which it ends early. Once it has begun to, that holds even if the claim is withdrawn.
+    pub(crate) fn superseded_by(&self) -> Option<&str> {
+        let stored = self.status.as_ref().and_then(|status| status.superseded_by.as_deref());
+        stored.or_else(|| self.successor().filter(|_| !self.has_ended()))
+    }
+
+    /// Cancelling or retrying overrides suspending, or the Execution would never end.
     pub(crate) fn is_suspended(&self) -> bool {
-        self.spec.suspend && !self.spec.cancel
+        self.spec.suspend && !self.spec.cancel && self.superseded_by().is_none()
     }
 
     /// Whether it has reached a final phase.

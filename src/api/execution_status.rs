@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{CommonStatus, ExecutionTemplateSpec, StepKey, StepStatus, schema, words};
+use super::{CommonStatus, ExecutionTemplateSpec, ResumedFrom, StepKey, StepList, StepStatus, schema, words};
 
 /// What the Execution has done so far, and what holds it up.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -35,6 +35,18 @@ pub struct ExecutionStatus {
     /// One entry for each of spec.steps and then of spec.finally, in the same order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub steps: Vec<StepStatus>,
+    /// Once the outcome is Failed or Cancelled, one entry for each step that has an `undo`, the last step first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub undo: Vec<StepStatus>,
+    /// The entries of spec.overrides that have no effect, each with why. The first 20 are kept.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ignored_overrides: Vec<String>,
+    /// Present once it has taken over from the source in spec.resumeFrom.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resumed_from: Option<Box<ResumedFrom>>,
+    /// The retry that has ended this Execution in order to take its place.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub superseded_by: Option<String>,
     /// The ExecutionTemplate as it was when this Execution started.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "schema::any_object")]
@@ -47,12 +59,12 @@ pub struct ExecutionStatus {
 impl ExecutionStatus {
     /// All that makes calls, runs Jobs or waits: each step, or in place of one with `forEach`, its listed items.
     pub(crate) fn work(&self) -> impl Iterator<Item = (StepKey, &StepStatus)> {
-        StepKey::all(&self.steps)
+        StepKey::all(self)
     }
 
     /// The ids of the events that have been taken.
     pub(crate) fn taken_events(&self) -> impl Iterator<Item = &str> {
-        self.work().filter_map(|(_, step)| step.event_id.as_deref())
+        StepList::from(self).taken_events()
     }
 }
 
@@ -117,5 +129,13 @@ words! {
         NeedSkipped,
         ExecutionFailed,
         ExecutionCancelled,
+        Overridden,
+        UndoFailed,
+        NothingToUndo,
+        AwaitingSource,
+        SourceMissing,
+        SourceNotResumable,
+        AlreadyResumed,
+        Superseded,
     }
 }

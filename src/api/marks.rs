@@ -25,6 +25,10 @@ pub const RERUN_OF: &str = "redrive.dev/rerunOf";
 pub const RERUN_AS: &str = "redrive.dev/rerunAs";
 /// The annotation that holds a Job's `ttlSecondsAfterFinished` until its result is recorded.
 pub const JOB_TTL: &str = "redrive.dev/ttlSecondsAfterFinished";
+/// The annotation that names an Execution's one successor, which has it as its `resumeFrom`.
+pub const RESUMED_AS: &str = "redrive.dev/resumedAs";
+/// The annotation beside [`RESUMED_AS`] that holds the UIDs of the source and the successor, since names can be used again.
+pub const CLAIM: &str = "redrive.dev/claim";
 
 /// The labels of a Job and its pods.
 pub const EXECUTION_UID: &str = "redrive.dev/execution-uid";

@@ -18,9 +18,11 @@ mod pack;
 mod pack_status;
 mod policy;
 pub(crate) mod quantity;
+mod repair;
 mod schema;
 mod step;
 mod step_format;
+mod step_key;
 mod step_status;
 mod template;
 pub(crate) mod text;
@@ -43,9 +45,11 @@ pub use pack_status::{PackPhase, PackReason, PackReconcileStatus, Pass, Problem,
 pub use policy::{
     Bulkhead, Circuit, CircuitBreaker, Exhausted, RateLimit, Retry, StepPolicy, StepPolicySpec, StepPolicyStatus,
 };
+pub(crate) use repair::NoSuchWork;
+pub use repair::{OnFailure, Override, ResumeFrom, ResumedFrom};
 pub(crate) use step::StepBody;
 pub use step::{EventStep, ForEach, JobStep, Step};
-pub(crate) use step_status::StepKey;
+pub(crate) use step_key::{StepKey, StepList};
 pub use step_status::{Call, Items, JobStatus, Omitted, Page, StepPhase, StepStatus};
 pub use template::{ConcurrencyPolicy, ExecutionTemplate, ExecutionTemplateSpec, ExecutionTemplateStatus, Schedule};
 

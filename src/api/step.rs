@@ -1,6 +1,6 @@
 //! The steps of an Execution, as users write them.
 
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -9,10 +9,13 @@ use super::{
     step_format::{RetryFormat, StepFormat},
 };
 
+/// An undo has the name of its step, followed by this.
+pub(super) const UNDO_SUFFIX: &str = ".undo";
+
 /// One thing to do. It has exactly one of http, job, event, sleep and sleepUntil.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", from = "StepFormat", into = "StepFormat")]
-#[schemars(!from, !into, extend("x-kubernetes-validations" = StepBody::exactly_one_rule()))]
+#[schemars(!from, !into, extend("x-kubernetes-validations" = StepBody::exactly_one_rule()), transform = add_undo_schema)]
 #[non_exhaustive]
 pub struct Step {
     /// Unique in this Execution: lower-case letters, digits and hyphens.
@@ -73,6 +76,9 @@ pub struct Step {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1))]
     pub sleep_until: Option<String>,
+    /// What takes back the step's effect, if the Execution does not succeed. It is named NAME.undo when it is read.
+    #[schemars(skip)]
+    pub undo: Option<Box<Step>>,
     /// `deadline`, if it holds an expression.
     #[serde(skip)]
     pub deadline_template: Option<String>,
@@ -85,6 +91,23 @@ pub struct Step {
     /// `retry.if`.
     #[serde(skip)]
     pub retry_if: Option<String>,
+}
+
+/// A CRD's schema cannot refer to itself, so that of `undo` is a copy of the step's, without the fields that place a step
+/// in the graph.
+fn add_undo_schema(step: &mut Schema) {
+    let mut undo = step.as_value().clone();
+    undo["description"] = "What takes back this step's effect when the Execution fails, is cancelled or passes its \
+        deadline. Its expressions read the step's `output`, which is null if it is not known whether the step acted."
+        .into();
+    undo["x-kubernetes-validations"] = StepBody::exactly_one_rule();
+    undo["properties"]["when"]["description"] =
+        "CEL, which also sees `output`. If it is false, nothing is undone.".into();
+    undo.as_object_mut().into_iter().for_each(|undo| _ = undo.remove("required"));
+    if let Some(fields) = undo["properties"].as_object_mut() {
+        fields.retain(|name, _| !["name", "needs", "needsAny", "forEach", "continueOnError"].contains(&name.as_str()));
+    }
+    step.get_mut("properties").into_iter().for_each(|fields| fields["undo"] = undo.clone());
 }
 
 /// The one field of a [`Step`] that says what it does.
@@ -132,7 +155,7 @@ impl Step {
         let Self {
             http, job, event, sleep, sleep_template, sleep_until,
             name: _, needs: _, when: _, fail_if: _, continue_on_error: _, for_each: _, deadline: _, timeout: _,
-            retry: _, policy: _, needs_any: _, deadline_template: _, timeout_template: _, retry_if: _,
+            retry: _, policy: _, needs_any: _, deadline_template: _, timeout_template: _, retry_if: _, undo: _,
         } = self;
         let bodies: [_; StepBody::FIELDS.len()] = [
             http.as_ref().map(StepBody::Http),
@@ -148,6 +171,11 @@ impl Step {
     /// The name of the field that says what it does.
     pub(crate) fn kind(&self) -> &'static str {
         self.body().map_or("", StepBody::field)
+    }
+
+    /// The undos of these steps, the last step's first, each with the position of its step.
+    pub(crate) fn undos(steps: &[Self]) -> impl Iterator<Item = (usize, &Self)> + Clone {
+        steps.iter().enumerate().rev().filter_map(|(position, step)| Some((position, step.undo.as_deref()?)))
     }
 
     pub(crate) fn has_timeout(&self) -> bool {

@@ -8,12 +8,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 
-use super::{Duration, EventStep, ForEach, HttpStep, JobStep, Retry, Step, is_unset};
+use super::{Duration, EventStep, ForEach, HttpStep, JobStep, Retry, Step, is_unset, step::UNDO_SUFFIX};
 
 /// A [`Step`] with the fields that a manifest has.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct StepFormat {
+    /// An undo has none.
+    #[serde(default, skip_serializing_if = "is_unset")]
     name: String,
     #[serde(default, skip_serializing_if = "is_unset")]
     needs: Vec<String>,
@@ -45,6 +47,8 @@ pub(super) struct StepFormat {
     sleep: Option<WrittenDuration>,
     #[serde(skip_serializing_if = "Option::is_none")]
     sleep_until: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    undo: Option<Box<StepFormat>>,
 }
 
 /// Tries again after a timeout, a connection error, 408, 425, 429, 5xx, a response with Retry-After, or a failed Job.
@@ -105,6 +109,7 @@ impl From<StepFormat> for Step {
         let (sleep, sleep_template) = WrittenDuration::split(written.sleep);
         let (retry, retry_if) = RetryFormat::split(written.retry);
         Self {
+            undo: written.undo.map(|undo| Self { name: written.name.clone() + UNDO_SUFFIX, ..(*undo).into() }.into()),
             name: written.name,
             needs: written.needs,
             needs_any: written.needs_any,
@@ -133,6 +138,7 @@ impl From<Step> for StepFormat {
     fn from(step: Step) -> Self {
         Self {
             name: step.name,
+            undo: step.undo.map(|undo| Self { name: String::new(), ..(*undo).into() }.into()),
             needs: step.needs,
             needs_any: step.needs_any,
             when: step.when,

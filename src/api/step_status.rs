@@ -25,6 +25,12 @@ pub struct StepStatus {
     /// The reason in words.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
+    /// Whether the result is that of the source in spec.resumeFrom.
+    #[serde(default, skip_serializing_if = "is_unset")]
+    pub inherited: bool,
+    /// Whether it has failed, and is blocked until someone wakes, skips, retries or cancels it. Polls leave it alone.
+    #[serde(default, skip_serializing_if = "is_unset")]
+    pub parked: bool,
     /// How many attempts have been made. A call that is sent again after a crash is the same attempt. With
     /// `pages`, they are those of the latest page.
     #[serde(default, skip_serializing_if = "is_unset")]
@@ -45,6 +51,15 @@ pub struct StepStatus {
     /// or an HTTP status.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_error: Option<String>,
+    /// Of a step that has not succeeded, the HTTP status of the answer to its last attempt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_status: Option<u16>,
+    /// The UID and the step of an earlier Execution whose idempotency key it keeps, because that one may have acted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key_of: Option<String>,
+    /// Of an item that comes from the source in spec.resumeFrom, a hash of the value that it had there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub digest: Option<String>,
     /// Of a step that has not succeeded: true if an attempt may have had its effect all the same, as after a timeout or a
     /// 5xx; false if each one was refused.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -76,6 +91,9 @@ pub struct StepStatus {
     /// The id of the event that the step took.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub event_id: Option<String>,
+    /// The ids of the events that it took before it was woken or repeated. No step takes them again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier_event_ids: Vec<String>,
     /// What later steps read as `steps.NAME.output`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "schema::any")]
@@ -154,52 +172,18 @@ pub struct JobStatus {
 pub struct Items {
     /// How many there are.
     pub total: usize,
-    /// How many have started.
+    /// How many have started, or are listed as Pending.
     pub started: usize,
-    /// How many have succeeded.
+    /// How many have succeeded. In an undo, so has each item that had nothing to undo.
     pub succeeded: usize,
     /// What `parallelismFrom` gave.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parallelism: Option<u32>,
-    /// Those that have started and not succeeded, or that took an event, with the fields of a step. The first 20
+    /// Those that have started, with the fields of a step. One that has simply succeeded is left out. The first 20
     /// messages are kept.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "schema::any_objects")]
     pub items: Vec<StepStatus>,
-}
-
-/// A step by its position, or one of its items.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) struct StepKey {
-    pub step: usize,
-    pub item: Option<usize>,
-}
-
-impl From<usize> for StepKey {
-    fn from(step: usize) -> Self {
-        Self { step, item: None }
-    }
-}
-
-impl StepKey {
-    pub fn all(steps: &[StepStatus]) -> impl Iterator<Item = (Self, &StepStatus)> {
-        let each = steps.iter().enumerate();
-        each.flat_map(|(step, status)| status.work().iter().map(move |work| (Self { step, item: work.index }, work)))
-    }
-
-    pub fn find(self, steps: &[StepStatus]) -> Option<&StepStatus> {
-        let step = steps.get(self.step)?;
-        let Some(_) = self.item else { return Some(step) };
-        step.work().get(step.work().binary_search_by_key(&self.item, |item| item.index).ok()?)
-    }
-
-    pub fn find_mut(self, steps: &mut [StepStatus]) -> Option<&mut StepStatus> {
-        let step = steps.get_mut(self.step)?;
-        let Some(_) = self.item else { return Some(step) };
-        let items = &mut step.for_each.as_mut()?.items;
-        let at = items.binary_search_by_key(&self.item, |item| item.index).ok()?;
-        items.get_mut(at)
-    }
 }
 
 impl StepStatus {
@@ -210,12 +194,17 @@ impl StepStatus {
             phase: StepPhase::Pending,
             reason: None,
             message: String::new(),
+            inherited: false,
+            parked: false,
             attempts: 0,
             failed_probes: 0,
             started_at: None,
             finished_at: None,
             wake_at: None,
             last_error: None,
+            last_status: None,
+            key_of: None,
+            digest: None,
             may_have_acted: None,
             timeout: None,
             deadline: None,
@@ -226,9 +215,42 @@ impl StepStatus {
             pod_started_at: None,
             for_each: None,
             event_id: None,
+            earlier_event_ids: Vec::new(),
             output: None,
             omitted: Vec::new(),
         }
+    }
+
+    pub(crate) fn pending_item(step: &str, index: usize) -> Self {
+        Self { index: Some(index), ..Self::pending(&format!("{step}[{index}]")) }
+    }
+
+    pub(crate) fn listed_item(&self, index: usize) -> Option<&Self> {
+        let items = &self.for_each.as_ref()?.items;
+        items.get(items.binary_search_by_key(&Some(index), |item| item.index).ok()?)
+    }
+
+    /// Whether this step has succeeded, or given an index, that item of it.
+    pub(crate) fn has_succeeded(&self, item: Option<usize>) -> bool {
+        let Some(index) = item else { return self.phase == StepPhase::Succeeded };
+        match self.listed_item(index) {
+            Some(item) => item.phase == StepPhase::Succeeded,
+            None => self.for_each.as_ref().is_some_and(|items| index < items.started),
+        }
+    }
+
+    /// Whether a step or an item that has not succeeded may have had its effect all the same.
+    pub(crate) fn is_in_doubt(&self) -> bool {
+        // An earlier release did not store `mayHaveActed`. There, only a single attempt's 4xx shows a refusal.
+        let by_attempts = || {
+            let was_refused = self.reason == Some(Reason::CallFailed) && self.message.contains("answered 4");
+            self.attempts > 0 && !(was_refused && self.last_error.is_none())
+        };
+        self.phase != StepPhase::Succeeded && (self.page.is_some() || self.may_have_acted.unwrap_or_else(by_attempts))
+    }
+
+    pub(crate) fn is_overridden(&self) -> bool {
+        self.phase == StepPhase::Succeeded && self.reason == Some(Reason::Overridden)
     }
 
     /// Its listed items if it has `forEach`, and otherwise itself.
@@ -248,7 +270,7 @@ impl StepStatus {
 
     /// Whether its Job is a poll's try, or a probe: the step stays blocked while that runs.
     pub(crate) fn is_polled_job(&self) -> bool {
-        let is_retry = matches!(self.reason, Some(Reason::RetriesExhausted | Reason::CircuitOpen));
+        let is_retry = matches!(self.reason, Some(Reason::RetriesExhausted | Reason::CircuitOpen | Reason::UndoFailed));
         self.phase == StepPhase::Blocked && is_retry && self.live_job().is_some()
     }
 

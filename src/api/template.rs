@@ -7,7 +7,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Backoff, Duration, Execution, ExecutionSpec, GiveUp, Step, Ttl, is_unset, marks, schema, words};
+use super::{
+    Backoff, Duration, Execution, ExecutionSpec, GiveUp, OnFailure, Step, Ttl, is_unset, marks, schema, words,
+};
 
 /// What each Execution that names this template does. An Execution's own values win.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -41,6 +43,10 @@ pub struct ExecutionTemplateSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 200))]
     pub finally: Vec<Step>,
+    /// Fail: a step's failure fails the Execution, and has its steps undone. Park: the step is blocked instead, until
+    /// someone wakes, skips, retries or cancels. Default: Fail.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on_failure: Option<OnFailure>,
     /// This long after an Execution's creation, its running steps are stopped, and it fails.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "Duration::positive_schema")]

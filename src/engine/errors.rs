@@ -1,6 +1,6 @@
 //! The two errors that users read in status: a fault in a spec, and the cause of a step's trouble.
 
-use crate::api::Reason;
+use crate::api::{Execution, Reason};
 
 /// A fault in a spec, with the path of its field.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -30,6 +30,15 @@ impl Cause {
 
     pub fn policy_missing(name: &str) -> Self {
         Self::new(Reason::PolicyMissing, format!("StepPolicy {name:?} does not exist in this namespace"))
+    }
+
+    pub fn invalid_spec(execution: &Execution, invalid: &InvalidSpec) -> Self {
+        let place = execution.template_name().map(|name| format!("with ExecutionTemplate {name:?}, "));
+        Self::new(Reason::InvalidSpec, format!("{}{invalid}", place.unwrap_or_default()))
+    }
+
+    pub fn template_missing(name: &str) -> Self {
+        Self::new(Reason::TemplateMissing, format!("ExecutionTemplate {name:?} does not exist in this namespace"))
     }
 
     /// The cause that blocks a step whose call was a breaker's probe, and failed for this cause.

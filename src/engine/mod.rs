@@ -14,6 +14,7 @@ pub mod expr;
 pub mod json;
 mod outcome;
 mod plan;
+pub mod resume;
 mod retry;
 pub mod sizes;
 pub mod steps;
@@ -21,8 +22,8 @@ pub mod steps;
 pub use self::{
     callback::{Callback, Callbacks},
     decide::{
-        Admission, Deciding, Decision, DueCall, InFlightCall, Memo, Observed, OutgoingCall, PolicyView, StepEvent,
-        awaited, decide,
+        Admission, Deciding, Decision, DueCall, Handover, InFlightCall, Memo, Observed, OutgoingCall, PolicyView,
+        StepEvent, awaited, decide, ignored_overrides,
     },
     durations::DurationTemplate,
     errors::{Cause, InvalidSpec},

@@ -92,9 +92,9 @@ pub fn depth(value: &Value) -> usize {
     }
 }
 
-/// What counts towards [`SPEC_BYTES`]: the spec, and the copy of its template.
+/// What counts towards [`SPEC_BYTES`]: the spec, what it has inherited of its source's, and the copy of its template.
 pub fn spec_bytes(execution: &Execution) -> usize {
-    stored_bytes(&execution.spec) + execution.template().map_or(0, stored_bytes)
+    execution.specs().map(stored_bytes).sum::<usize>() + execution.template().map_or(0, stored_bytes)
 }
 
 pub fn check_bytes(spec_bytes: usize) -> Result<(), InvalidSpec> {

@@ -29,9 +29,14 @@ pub struct RunIndex {
     pub templates: WatchIndex<Arc<TemplateCopy>>,
     /// The runs that schedules have started, grouped by the value of their schedule label.
     pub scheduled: WatchIndex<Arc<RunSummary>>,
-    /// The runs that triggers have started, grouped by their trigger label. Those that have succeeded and been recorded
-    /// are left out.
+    /// The runs that triggers have started, grouped by their trigger label. Those that have been recorded, and have
+    /// succeeded or made way for a retry, are left out.
     pub triggered: WatchIndex<Arc<RunSummary>>,
+    /// The retries, grouped by the name of their source, each with whether it has ended. Those that have ended and have
+    /// no retry of their own are left out.
+    pub retries: WatchIndex<bool>,
+    /// The Executions that a retry has claimed and that have not ended, each in a group that has its name.
+    pub superseded: WatchIndex<()>,
     /// The namespaces whose Executions are all in the indexes; `None` stands for every one.
     listed: Mutex<HashSet<Option<String>>>,
 }
@@ -107,9 +112,22 @@ impl RunIndex {
                 pack: spec.params.get("pack").and_then(PackVersion::from_param),
             }),
         };
-        let matters = of_schedule.is_some() || run.phase != Some(Phase::Succeeded) || run.unrecorded.is_some();
+        let is_settled = run.phase == Some(Phase::Succeeded) || (run.has_ended() && execution.successor().is_some());
+        let matters = of_schedule.is_some() || !is_settled || run.unrecorded.is_some();
         matters
             .then(|| index.enter(&execution.namespace().unwrap_or_default(), group, &execution.name_any(), run.into()))
+    }
+
+    /// Adds an Execution to `retries` and `superseded` for as long as the returned guards live, if it belongs there.
+    pub fn enter_retry(&self, execution: &Execution) -> (Option<IndexGuard<bool>>, Option<IndexGuard<()>>) {
+        let namespace = execution.metadata.namespace.as_deref().unwrap_or_default();
+        let name = execution.metadata.name.as_deref().unwrap_or_default();
+        let (has_ended, is_claimed) = (execution.has_ended(), execution.successor().is_some());
+        let source = execution.spec.resume_from.as_ref().filter(|_| !has_ended || is_claimed);
+        (
+            source.map(|source| self.retries.enter(namespace, &source.name, name, has_ended)),
+            (is_claimed && !has_ended).then(|| self.superseded.enter(namespace, name, name, ())),
+        )
     }
 
     pub fn is_listed(&self, namespace: &str) -> bool {
@@ -120,6 +138,7 @@ impl RunIndex {
     pub fn have_been_listed(&self, scope: Option<String>) {
         self.listed.lock().insert(scope);
         self.scheduled.wake_all();
+        self.retries.wake_all();
     }
 }
 

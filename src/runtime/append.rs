@@ -3,12 +3,16 @@
 //! The routes and `redrive send` share this. It reads the Execution, checks the event against it, and writes with a
 //! precondition, so senders need no lock between them.
 //!
+//! An event for an Execution that has been retried goes to its successor.
+//!
 //! A CloudEvent is identified by its source and its id together, but steps, `prev` and status know only ids. So the first
 //! source to use an id keeps it, and another source's event with that id is stored under a qualified id: the id, `@`, and a
 //! hash of the source. An event without a source counts as the same as any other with its id.
 
+use std::collections::HashSet;
+
 use http::header;
-use kube::Api;
+use kube::{Api, ResourceExt};
 use serde::{Serialize, de::IgnoredAny};
 use serde_json::{json, value::RawValue};
 use sha2::{Digest, Sha256};
@@ -142,13 +146,23 @@ fn source_of<'a>(execution: &'a Execution, id: &str) -> Option<&'a str> {
     }
     let status = execution.status.as_ref()?;
     let (key, _) = status.work().find(|(_, step)| step.event_id.as_deref() == Some(id))?;
-    let of_step = status.steps[key.step].output.as_ref()?;
+    let of_step = execution.stored_steps().get(key.step)?.output.as_ref()?;
     // The output of a `forEach` is the list of its items' outputs.
     let event = key.item.map_or(of_step, |item| &of_step[item]);
     event["source"].as_str().filter(|_| event["id"] == id)
 }
 
-/// Appends the event unless it is there already. If `uid` is given, only the Execution with that UID may receive it.
+/// Passes on to an Execution's successor the events that were written to it after the successor had copied them.
+pub async fn forward_events(api: &Api<Execution>, source: &Execution) -> Result<(), AppendError> {
+    let Some(successor) = successor_of(api, source).await? else { return Ok(()) };
+    for event in source.spec.events.iter().filter(|event| !holds(&successor, &event.id)) {
+        append(api, &successor.name_any(), successor.uid().as_deref(), &CheckedEvent::new(event.clone())?).await?;
+    }
+    Ok(())
+}
+
+/// Appends the event unless it is there already. If `uid` is given, only the Execution with that UID, or one that has
+/// taken its place, may receive it.
 pub async fn append(
     api: &Api<Execution>,
     name: &str,
@@ -157,9 +171,17 @@ pub async fn append(
 ) -> Result<Appended, AppendError> {
     let mut refused = None;
     for _ in 0..TRIES {
-        let execution = api.get(name).await?;
+        let mut execution = api.get(name).await?;
         if uid.is_some_and(|uid| execution.metadata.uid.as_deref() != Some(uid)) {
             return Err(AppendError::WrongUid);
+        }
+        // Annotations that were written by hand could lead in a circle.
+        let mut passed = HashSet::new();
+        while !holds(&execution, &event.for_execution(&execution).id)
+            && passed.insert(execution.uid())
+            && let Some(successor) = successor_of(api, &execution).await?
+        {
+            execution = successor;
         }
         let version = (execution.metadata.uid.clone(), execution.metadata.generation);
         if let Some((_, message)) = refused.take_if(|(tried, _)| *tried == version) {
@@ -171,7 +193,7 @@ pub async fn append(
             return Ok(Appended { id: event.id, is_new: false });
         }
         check_room(&execution, &event)?;
-        let request = patch_request(api, name, &execution, &event)?;
+        let request = patch_request(api, &execution, &event)?;
         // A parsed Execution can be large, and the write can be slow.
         drop(execution);
         match api.clone().into_client().request::<IgnoredAny>(request).await {
@@ -183,10 +205,15 @@ pub async fn append(
     Err(AppendError::Contended)
 }
 
+/// The Execution that has taken this one's place, if there is one and it still exists.
+async fn successor_of(api: &Api<Execution>, source: &Execution) -> kube::Result<Option<Execution>> {
+    let Some(name) = source.successor() else { return Ok(None) };
+    Ok(api.get_opt(name).await?.filter(|successor| successor.is_successor_of(source)))
+}
+
 /// A JSON Patch that adds the event if the spec is still as it was read. kube's typed patch would need the data parsed.
 fn patch_request(
     api: &Api<Execution>,
-    name: &str,
     execution: &Execution,
     event: &CheckedEvent,
 ) -> kube::Result<http::Request<Vec<u8>>> {
@@ -196,6 +223,7 @@ fn patch_request(
     let event = serde_json::to_string(event).map_err(kube::Error::SerdeError)?;
     let operations =
         format!(r#"[{same_uid}, {same_spec}, {{"op": "add", "path": "/spec/events/-", "value": {event}}}]"#);
+    let name = execution.name_any();
     http::Request::patch(format!("{}/{name}?fieldManager=redrive-events", api.resource_url()))
         .header(header::CONTENT_TYPE, "application/json-patch+json")
         .header(header::ACCEPT, "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1")

@@ -29,7 +29,7 @@ use jiff::Timestamp;
 use kube::Client;
 
 pub use self::{
-    append::{AppendError, Appended, CheckedEvent, append},
+    append::{AppendError, Appended, CheckedEvent, append, forward_events},
     cache::Attachment,
     error_policy::{ReconcileError, catch_panic, error_policy},
     healer::{Healer, Remedy},

@@ -38,6 +38,6 @@ pub async fn append(
 fn event_of(type_: String, body: &[u8]) -> Result<CheckedEvent, ApiError> {
     let data = if body.trim_ascii().is_empty() { None } else { super::json(body)? };
     let digest = Sha256::new().chain_update(&type_).chain_update([0]).chain_update(body).finalize();
-    let id = format!("callback-{}", hex::encode(&digest[..16]));
+    let id = format!("{}{}", Event::CALLBACK_PREFIX, hex::encode(&digest[..16]));
     Ok(CheckedEvent::new(Event { id, type_, data, ..Event::default() })?)
 }

@@ -8,11 +8,12 @@ use serde_json::{Value, json};
 
 use crate::api::{
     BackoffConfig, Budget, Event, Execution, ExecutionStatus, Phase, REQUESTED_AT, Stage, StepKey, StepStatus,
+    marks::{CLAIM, RESUMED_AS},
 };
 use crate::engine::{
-    Admission, Answer, Deciding, Effect, HttpRequest, HttpResponse, InFlightCall, InvalidSpec, JobObservation, Memo,
-    Observation, Observed, Outcome, Plan, PolicyView, ResponseBody, STACK_BYTES, StepEvent, decide,
-    steps::job::JobState,
+    Admission, Answer, Cause, Deciding, Effect, Handover, HttpRequest, HttpResponse, InFlightCall, InvalidSpec,
+    JobObservation, Memo, Observation, Observed, Outcome, Plan, PolicyView, ResponseBody, STACK_BYTES, StepEvent,
+    decide, resume, steps::job::JobState,
 };
 
 /// The same cases at each run. `PROPTEST_RNG_SEED` picks others.
@@ -32,6 +33,23 @@ pub fn answer(status: u16, body: Value) -> Outcome {
     answer_with_headers(status, json!({}), body)
 }
 
+pub fn ok() -> Outcome {
+    answer(200, json!({"id": 7}))
+}
+
+pub fn refused() -> Outcome {
+    answer(401, json!({}))
+}
+
+pub fn unavailable() -> Outcome {
+    answer(503, json!({}))
+}
+
+/// A step that calls `/NAME`, in YAML, with these fields as well.
+pub fn call_step(name: &str, more: &str) -> String {
+    format!("{{name: {name}, http: {{method: POST, url: 'http://host/{name}', output: response.body.id}}, {more}}}")
+}
+
 pub fn answer_with_headers(status: u16, headers: Value, body: Value) -> Outcome {
     let body = ResponseBody::new(body.to_string().into(), None);
     Outcome::Answered(Answer::Http(HttpResponse::new("GET http://host/".to_owned(), status, headers, body)))
@@ -40,6 +58,14 @@ pub fn answer_with_headers(status: u16, headers: Value, body: Value) -> Outcome 
 pub fn observation(state: JobState) -> JobObservation {
     let has_run = matches!(state, JobState::Running | JobState::Succeeded(_) | JobState::Failed(_));
     JobObservation { state, has_run, changes_at: None, unexplained_uid: None }
+}
+
+fn execution(name: &str, uid: &str, spec: &str, created_at: Timestamp) -> Execution {
+    let mut execution = Execution::new(name, serde_saphyr::from_str(spec).unwrap());
+    execution.metadata.uid = Some(uid.to_owned());
+    execution.metadata.generation = Some(1);
+    execution.metadata.creation_timestamp = Some(created_at.into());
+    execution
 }
 
 /// One Execution, with a clock and a record of its effects. A test plays the cluster and the endpoints.
@@ -51,8 +77,10 @@ pub struct Simulation {
     pub policy_exists: bool,
     /// Whether the poll queue is free, so that a poll that is due has its turn.
     pub poll_turn: bool,
-    /// These two hold for one reconcile.
+    pub handover: Handover,
+    /// These three hold for one reconcile.
     pub is_released: bool,
+    pub is_healed: bool,
     pub probes: Vec<StepKey>,
     pub step_events: Vec<StepEvent>,
     /// The second for which the last reconcile asked to be woken.
@@ -72,19 +100,56 @@ pub struct Simulation {
 impl Simulation {
     /// An Execution with this spec, in YAML, that has had its first reconcile.
     pub fn start(spec: &str) -> Self {
-        let mut execution = Execution::new("run", serde_saphyr::from_str(spec).unwrap());
-        execution.metadata.uid = Some("uid".to_owned());
-        execution.metadata.generation = Some(1);
-        execution.metadata.creation_timestamp = Some(Timestamp::UNIX_EPOCH.into());
+        Self::of(execution("run", "uid", spec, Timestamp::UNIX_EPOCH))
+    }
+
+    /// A retry of this Execution, whose spec has these fields as well. The claim is made as the controller makes it, and
+    /// this Execution must end at once.
+    pub fn retry(&mut self, more: &str) -> Result<Self, Cause> {
+        let successor = self.successor(more);
+        self.be_claimed(&successor)?;
+        assert!(self.execution.has_ended(), "{:?}", self.status());
+        self.hand_over(&successor)
+    }
+
+    pub fn successor(&self, more: &str) -> Execution {
+        let name = self.execution.metadata.name.clone().unwrap();
+        let mut successor = execution(&format!("{name}r"), &format!("uid-{name}r"), &format!("{{{more}}}"), self.now);
+        successor.spec.resume_from.get_or_insert_default().name = name;
+        successor
+    }
+
+    pub fn be_claimed(&mut self, successor: &Execution) -> Result<(), Cause> {
+        on_operator_stack(|| resume::take_over(successor, &self.execution, None))?;
+        let claim =
+            [(RESUMED_AS, successor.metadata.name.clone().unwrap()), (CLAIM, successor.claim_on(&self.execution))];
+        self.execution
+            .metadata
+            .annotations
+            .get_or_insert_default()
+            .extend(claim.map(|(key, value)| (key.into(), value)));
+        self.reconcile();
+        Ok(())
+    }
+
+    pub fn hand_over(&self, successor: &Execution) -> Result<Self, Cause> {
+        on_operator_stack(|| resume::take_over(successor, &self.execution, None)).map(Self::of)
+    }
+
+    /// Runs the first reconcile of an Execution, at the time of its creation.
+    pub fn of(execution: Execution) -> Self {
+        let now = execution.metadata.creation_timestamp.as_ref().unwrap().0;
         let plan = on_operator_stack(|| Plan::compile(execution.sections()));
         let mut simulation = Self {
             execution,
-            now: Timestamp::UNIX_EPOCH,
+            now,
             admission: Admission::Go { is_probe: false },
             policy: PolicyView::default(),
             policy_exists: true,
             poll_turn: true,
+            handover: Handover::default(),
             is_released: false,
+            is_healed: false,
             probes: Vec::new(),
             step_events: Vec::new(),
             timer: None,
@@ -118,12 +183,7 @@ impl Simulation {
     }
 
     pub fn step(&self, name: &str) -> &StepStatus {
-        self.status()
-            .steps
-            .iter()
-            .chain(self.status().work().map(|(_, item)| item))
-            .find(|step| step.name == name)
-            .unwrap()
+        self.execution.stored_steps().with_items().map(|(_, step)| step).find(|step| step.name == name).unwrap()
     }
 
     fn key(&self, name: &str) -> StepKey {
@@ -154,14 +214,13 @@ impl Simulation {
     pub fn reconcile(&mut self) -> Option<Stage> {
         self.reconciles += 1;
         assert!(self.reconciles < 10_000, "the Execution spins");
-        if self.execution.has_ended() {
+        if self.execution.has_ended() && !self.status().standing.has_new_spec(&self.execution.metadata) {
             return None;
         }
         let calls = self.calls.iter().map(|(key, (sent_at, outcome))| {
             (*key, InFlightCall { sent_at: *sent_at, outcome: outcome.clone().map(Arc::new) })
         });
-        let (steps, finally) = self.execution.sections();
-        let policies = steps.iter().chain(finally).filter_map(|step| Some((step.policy.clone()?, self.policy.clone())));
+        let policies = self.execution.all_steps().filter_map(|step| Some((step.policy.clone()?, self.policy.clone())));
         let observed = Observed {
             calls: calls.collect(),
             tracked: self.jobs.iter().map(|(key, job)| (*key, Observation::Job(job.clone()))).collect(),
@@ -170,6 +229,8 @@ impl Simulation {
             memo: self.memo.clone(),
             poll_turn: self.poll_turn,
             is_released: std::mem::take(&mut self.is_released),
+            is_healed: std::mem::take(&mut self.is_healed),
+            handover: self.handover.clone(),
             probes: std::mem::take(&mut self.probes),
         };
         let mut deciding = decide(self.plan.as_ref(), &self.execution, &self.backoff_config(), &observed, self.now);
@@ -190,18 +251,18 @@ impl Simulation {
             self.jobs.remove(&call.key);
             match call.effect {
                 Effect::Http(request) => {
-                    self.sent.push((call.key.find(&decision.status.steps).unwrap().name.clone(), *request))
+                    self.sent.push((call.key.find(&decision.status).unwrap().name.clone(), *request))
                 }
                 Effect::HttpWithSecrets(request) => {
                     let values =
                         request.secrets().keys().map(|name| (name.clone(), format!("secret {name}"))).collect();
-                    let name = call.key.find(&decision.status.steps).unwrap().name.clone();
+                    let name = call.key.find(&decision.status).unwrap().name.clone();
                     self.sent.push((name, request.build(values).unwrap()))
                 }
                 Effect::Job(manifest) => self.launched.push(manifest),
             }
         }
-        self.calls.retain(|key, _| key.find(&decision.status.steps).and_then(StepStatus::in_flight_since).is_some());
+        self.calls.retain(|key, _| key.find(&decision.status).and_then(StepStatus::in_flight_since).is_some());
         // Through JSON, as through the API server: what is not stored is gone.
         let stored = serde_json::from_value(json!(decision.status)).unwrap();
         self.writes += usize::from(self.execution.status.as_ref() != Some(&stored));
@@ -240,6 +301,17 @@ impl Simulation {
         self.reconcile()
     }
 
+    /// The names of the steps and items whose calls are under way.
+    pub fn calling(&self) -> Vec<String> {
+        let calling = self.status().work().filter(|(key, _)| self.calls.contains_key(key));
+        calling.map(|(_, step)| step.name.clone()).collect()
+    }
+
+    /// Appends an override, and reconciles.
+    pub fn skip(&mut self, entry: &str) {
+        self.edit(|spec| spec.overrides.push(serde_saphyr::from_str(entry).unwrap()));
+    }
+
     pub fn has_calls_under_way(&self) -> bool {
         !self.calls.is_empty()
     }
@@ -263,6 +335,11 @@ impl Simulation {
             self.execution.metadata.annotations.get_or_insert_default().entry(REQUESTED_AT.to_owned()).or_default();
         value.push('x');
         self
+    }
+
+    /// The paths of all calls so far, without the first slash.
+    pub fn paths(&self) -> Vec<&str> {
+        self.sent.iter().map(|(_, request)| &request.url.path()[1..]).collect()
     }
 
     pub fn keys(&self) -> Vec<&str> {

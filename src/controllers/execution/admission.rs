@@ -205,7 +205,7 @@ impl Admissions {
     pub fn follow_status(&mut self, current: &Reconciliation<Execution>, status: &ExecutionStatus) {
         self.refusals.drain(..).for_each(|(series, decision)| series.record(decision, &current.span));
         self.queued.retain(|key, _| {
-            let due = key.find(&status.steps).and_then(|step| step.wake_at);
+            let due = key.find(status).and_then(|step| step.wake_at);
             due.is_some_and(|due| due <= current.now) && !current.object.is_suspended()
         });
     }

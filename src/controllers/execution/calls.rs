@@ -145,8 +145,7 @@ impl InFlightCalls {
         if was_written {
             self.never_started = HashSet::new();
         }
-        self.tasks
-            .retain(|key, call| key.find(&status.steps).and_then(StepStatus::in_flight_since) == Some(call.sent_at));
+        self.tasks.retain(|key, call| key.find(status).and_then(StepStatus::in_flight_since) == Some(call.sent_at));
     }
 }
 

@@ -24,7 +24,7 @@ impl ExecutionContext {
         let Decision { status, calls, mut step_events, wake_at, .. } = decision;
         state.jobs.report_to_breakers(&step_events);
         for call in calls {
-            let Some((step, permits)) = call.key.find(&status.steps).zip(state.admissions.take(call.key)) else {
+            let Some((step, permits)) = call.key.find(&status).zip(state.admissions.take(call.key)) else {
                 continue;
             };
             let span = current.span.client("attempt");
@@ -45,7 +45,9 @@ impl ExecutionContext {
         state.admissions.follow_status(current, &status);
         state.breaker_waiters.follow_status(&self.shared.policies, current, snapshot.observed.is_released);
         let jobs_timer = snapshot.jobs.follow_status(current).await;
-        [wake_at, snapshot.results_held_until, jobs_timer, delete_if_expired(current).await].into_iter().flatten().min()
+        let is_kept = current.object.expires_at().is_some() && self.is_kept_for_retry(current, &mut state.handover);
+        let expiry = if is_kept { None } else { delete_if_expired(current).await };
+        [wake_at, snapshot.results_held_until, snapshot.handover_timer, jobs_timer, expiry].into_iter().flatten().min()
     }
 
     /// Hands a call to the module of its kind, which makes it in a task of its own.

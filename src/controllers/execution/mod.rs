@@ -10,6 +10,7 @@ mod credentials;
 mod download;
 mod effects;
 mod exchange;
+mod handover;
 mod healing;
 mod http;
 mod jobs;
@@ -29,6 +30,7 @@ use self::{
     admission::{Admissions, CallQueues},
     breaker_waiters::BreakerWaiters,
     calls::InFlightCalls,
+    handover::{HandoverWatches, Takeover},
     http::HttpSender,
     jobs::TrackedJobs,
     plan_cache::PlanCache,
@@ -52,6 +54,7 @@ use crate::{
 const STEPS_PER_RECONCILE: usize = 8;
 const DECISIONS: usize = 16;
 const DECISIONS_PER_NAMESPACE: usize = 4;
+const HANDOVERS: usize = 8;
 
 /// What the reconciles of all Executions share.
 pub struct ExecutionContext {
@@ -61,6 +64,7 @@ pub struct ExecutionContext {
     call_queues: CallQueues,
     /// Each decision takes a thread, and its expressions take memory up to their own limit. This bounds the sum.
     decisions: FairQueue,
+    handovers: FairQueue,
     step_metrics: StepMetrics,
 }
 
@@ -81,6 +85,7 @@ struct ExecutionState {
     breaker_waiters: BreakerWaiters,
     jobs: TrackedJobs,
     healing: HealingWaits,
+    handover: HandoverWatches,
     /// Wakes the Execution when the template that it lacks arrives.
     awaited_template: Option<IndexGuard<Arc<TemplateCopy>>>,
 }
@@ -100,10 +105,17 @@ async fn reconcile(execution: Arc<Stored<Execution>>, ctx: Arc<ExecutionContext>
     let Some((mut current, mut state)) = ctx.reconciler.begin(&execution).await? else {
         return Ok(Action::await_change());
     };
+    if let Some(again_at) = handover::forward_late_events(&current).await {
+        return current.requeue(Some(again_at));
+    }
     let mut steps_left = STEPS_PER_RECONCILE;
     loop {
         let before = current.object.clone();
-        let snapshot = ctx.observe(&mut current, &mut state);
+        let takeover = ctx.take_over(&current, &mut state).await;
+        if matches!(takeover, Takeover::Outdated) {
+            return current.requeue(takeover.timer(current.now));
+        }
+        let snapshot = ctx.observe(&mut current, &mut state, takeover);
         let mut decision = ctx.decide(&current, &mut state, &snapshot).await;
         let mendable = state.record_healing(&current, &snapshot, &mut decision);
 
@@ -137,6 +149,7 @@ impl ExecutionContext {
             http: Arc::new(HttpSender::new(egress_guard, cluster)),
             call_queues: CallQueues::default(),
             decisions: FairQueue::new(DECISIONS_PER_NAMESPACE, DECISIONS),
+            handovers: FairQueue::new(DECISIONS_PER_NAMESPACE, HANDOVERS),
             step_metrics: StepMetrics::new(metrics),
         })
     }
@@ -145,7 +158,9 @@ impl ExecutionContext {
     fn attach(&self, execution: &Execution) -> Option<Attachment> {
         let run = self.shared.runs.enter(execution);
         let permits = self.shared.jobs.occupy_bulkheads(execution, &self.shared.policies);
-        (run.is_some() || !permits.is_empty()).then(|| Arc::new((run, permits)) as _)
+        let retry = self.shared.runs.enter_retry(execution);
+        let is_needed = run.is_some() || !permits.is_empty() || retry.0.is_some() || retry.1.is_some();
+        is_needed.then(|| Arc::new((run, retry, permits)) as _)
     }
 }
 

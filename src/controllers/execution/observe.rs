@@ -5,17 +5,18 @@ use std::{collections::HashMap, sync::Arc};
 use jiff::Timestamp;
 
 use super::{
-    ExecutionContext, ExecutionState, admission::AdmissionRequest, jobs::JobObservations, plan_cache::PlanCache,
+    ExecutionContext, ExecutionState, admission::AdmissionRequest, handover::Takeover, jobs::JobObservations,
+    plan_cache::PlanCache,
 };
 use crate::{
-    api::{Execution, Phase, SecretVersions},
-    engine::{self, Deciding, Decision, Observed, PolicyView},
+    api::{Execution, ExecutionTemplateSpec, Phase, SecretVersions},
+    engine::{self, Deciding, Decision, Handover, Observed, PolicyView},
     runtime::{Kind, Reconciliation},
 };
 
 /// All that was known when a decision was made.
 pub struct Snapshot {
-    /// The Execution, with a copy of its template if that has just been found.
+    /// The Execution, with a copy of its template or with what it inherits, if that has just been found.
     pub execution: Arc<Execution>,
     pub observed: Observed,
     pub jobs: JobObservations,
@@ -23,12 +24,24 @@ pub struct Snapshot {
     pub results_held_until: Option<Timestamp>,
     /// Present if what blocks it may have been mended, with the Secrets that have changed.
     pub mended: Option<SecretVersions>,
+    /// When a retry looks at its source again.
+    pub handover_timer: Option<Timestamp>,
 }
 
 impl ExecutionContext {
     /// Reads only from memory. What must be asked of the API server is asked in a task, which wakes the Execution.
-    pub(super) fn observe(&self, current: &mut Reconciliation<Execution>, state: &mut ExecutionState) -> Snapshot {
-        let execution = self.with_template(current, state);
+    pub(super) fn observe(
+        &self,
+        current: &mut Reconciliation<Execution>,
+        state: &mut ExecutionState,
+        takeover: Takeover,
+    ) -> Snapshot {
+        let handover_timer = takeover.timer(current.now);
+        let (execution, handover) = match takeover {
+            Takeover::Ready(execution) => (execution, Handover::default()),
+            Takeover::NotYet(handover) => (current.object.clone(), handover),
+            Takeover::NotNeeded | Takeover::Outdated => (self.with_template(current, state), Handover::default()),
+        };
         let jobs = state.jobs.observe(&self.shared.jobs, current);
         // A poll is meant to refresh the cause of a stuck pod, so it waits until that is known.
         current.poll_turn &= !jobs.is_incomplete;
@@ -40,11 +53,13 @@ impl ExecutionContext {
             policies: self.policies_of(&execution, current.namespace()),
             callbacks: self.shared.callbacks.clone(),
             poll_turn: current.poll_turn,
-            is_released: state.breaker_waiters.is_released(&self.shared.policies, current) || mended.is_some(),
+            is_released: state.breaker_waiters.is_released(&self.shared.policies, current),
+            is_healed: mended.is_some(),
+            handover,
             memo: state.plan.memo(),
             probes: [state.breaker_waiters.probes(current.now), state.admissions.probes()].concat(),
         };
-        Snapshot { execution, observed, jobs, results_held_until, mended }
+        Snapshot { execution, observed, jobs, results_held_until, mended, handover_timer }
     }
 
     /// Runs the engine, and answers its questions about which calls may go out.
@@ -89,7 +104,7 @@ impl ExecutionContext {
             || !decision.calls.is_empty()
             || !admissions.is_empty()
             || observed.calls.values().any(|call| call.outcome.is_none());
-        if is_busy && current.object.missing_template().is_none() {
+        if is_busy && current.object.missing_template().or(current.object.awaited_source()).is_none() {
             plan.keep_if_room(&current.cluster.memory.cache, current.namespace());
         } else {
             *plan = PlanCache::default();
@@ -105,17 +120,25 @@ impl ExecutionContext {
             state.awaited_template = None;
             return execution;
         };
-        let runs = &self.shared.runs;
-        state.awaited_template.get_or_insert_with(|| runs.templates.watch(current.namespace(), name, &current.waker));
-        if let Some(template) = runs.template(current.namespace(), name) {
-            Arc::make_mut(&mut execution).status.get_or_insert_default().template = Some(Arc::new(template.decode()));
+        if let Some(template) = self.find_template(current, state, name) {
+            Arc::make_mut(&mut execution).status.get_or_insert_default().template = Some(template);
         }
         execution
     }
 
+    pub(super) fn find_template(
+        &self,
+        current: &Reconciliation<Execution>,
+        state: &mut ExecutionState,
+        name: &str,
+    ) -> Option<Arc<ExecutionTemplateSpec>> {
+        let runs = &self.shared.runs;
+        state.awaited_template.get_or_insert_with(|| runs.templates.watch(current.namespace(), name, &current.waker));
+        Some(Arc::new(runs.template(current.namespace(), name)?.decode()))
+    }
+
     fn policies_of(&self, execution: &Execution, namespace: &str) -> HashMap<String, PolicyView> {
-        let (steps, finally) = execution.sections();
         let view = |name: &String| Some((name.clone(), self.shared.policies.get(namespace, name)?.view()));
-        steps.iter().chain(finally).filter_map(|step| view(step.policy.as_ref()?)).collect()
+        execution.all_steps().filter_map(|step| view(step.policy.as_ref()?)).collect()
     }
 }

@@ -78,10 +78,15 @@ pub fn decide(
         _ => return decision.conclude(template, Health::Ready, None, now),
     };
 
-    let mut ended: Vec<_> = runs.iter().filter(|(_, run)| run.has_ended() && run.unrecorded.is_none()).collect();
-    ended.sort_by_key(|(_, run)| std::cmp::Reverse(run.scheduled_at));
-    let surplus = ended.into_iter().skip(schedule.history_limit.unwrap_or(HISTORY_LIMIT) as usize);
-    decision.delete = surplus.map(|(name, run)| (name.clone(), run.uid.clone())).collect();
+    // A run and its retries have one scheduled time, and are kept and deleted together.
+    let mut by_time: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (name, run) in runs {
+        by_time.entry((run.scheduled_at, run.scheduled_at.is_none().then_some(name))).or_default().push((name, run));
+    }
+    let ended =
+        by_time.values().rev().filter(|runs| runs.iter().all(|(_, run)| run.has_ended() && run.unrecorded.is_none()));
+    let surplus = ended.skip(schedule.history_limit.unwrap_or(HISTORY_LIMIT) as usize).flatten();
+    decision.delete = surplus.map(|(name, run)| ((*name).clone(), run.uid.clone())).collect();
     if schedule.suspend {
         return decision.conclude(template, Health::Ready, None, now);
     }

@@ -60,6 +60,9 @@ impl Sweep {
             self.advance_main_steps(graph);
         }
         graph.cancel_finally_if_no_room();
+        if graph.execution().superseded_by().is_some() {
+            return;
+        }
         let main_steps_have_ended = graph.steps()[..plan.finally].iter().all(|step| step.phase.is_final());
         while main_steps_have_ended && !self.is_paused() && self.position < plan.order.len() {
             self.advance_step(graph);
@@ -88,17 +91,17 @@ impl Sweep {
             graph.note_progress();
         }
         graph.wind_down();
+        graph.begin_undo();
     }
 
     fn advance_step(&mut self, graph: &mut Graph) {
         let step = graph.plan().order[self.position];
-        if graph.attempt(step.into()) == Attempt::NotStarted {
-            let started = graph.start_if_ready(step);
-            graph.fail_on(step.into(), started);
+        if graph.is_ready(step) {
+            graph.begin(step.into());
         }
-        match graph.attempt(step.into()) {
-            Attempt::NotStarted | Attempt::Finished => {}
-            _ if graph.plan().steps[step].items.is_some() => self.advance_items(graph, step),
+        match graph.steps().get(step).filter(|step| !step.parked).map(Attempt::of) {
+            None | Some(Attempt::NotStarted | Attempt::Finished) => {}
+            _ if graph.plan().source_of_items(step).is_some() => self.advance_items(graph, step),
             _ => self.advance_one(graph, step.into()),
         }
         self.admissions.clear();
@@ -107,8 +110,11 @@ impl Sweep {
         }
     }
 
-    /// Moves one item, or one step that has no `forEach`. It has started, and has not ended.
+    /// Moves one item, or one step that has no `forEach`, if it is under way.
     pub fn advance_one(&mut self, graph: &mut Graph, key: StepKey) {
+        if graph[key].parked || graph[key].phase.is_final() {
+            return;
+        }
         if let Some(cause) = graph.overdue(key.step) {
             return graph.stop(key, cause);
         }
@@ -127,23 +133,43 @@ impl Sweep {
 }
 
 impl Graph<'_> {
-    /// Starts a step if all that it needs has ended, or skips it if it will never start.
-    fn start_if_ready(&mut self, step: usize) -> Result<(), Cause> {
-        let planned = &self.plan().steps[step];
-        let has_ended = |need: &usize| self.steps()[*need].phase.is_final();
-        if self.execution().is_suspended() || !planned.needs.iter().chain(&planned.needs_any).all(has_ended) {
-            return Ok(());
-        }
-        if let Some(cause) = self.cause_to_skip(step)? {
-            self.end(step.into(), StepPhase::Skipped, Some(cause));
-            return Ok(());
-        }
-        let evaluate = |limit: &Option<DurationTemplate>| {
-            limit.as_ref().map(|limit| limit.evaluate_positive(&self.start_scope(step))).transpose()
+    /// Whether a step has not started, and all that it waits for has ended.
+    fn is_ready(&self, step: usize) -> bool {
+        let has_ended = |other: &usize| self.steps().get(*other).is_none_or(|other| other.phase.is_final());
+        self.steps().get(step).map(Attempt::of) == Some(Attempt::NotStarted)
+            && !self.execution().is_suspended()
+            && self.plan().steps[step].waits_for.iter().rev().all(has_ended)
+    }
+
+    /// Starts a step or an item whose turn has come, unless it is to be skipped or is overridden.
+    pub fn begin(&mut self, key: StepKey) {
+        let begun = self.try_to_begin(key);
+        self.fail_on(key, begun);
+    }
+
+    fn try_to_begin(&mut self, key: StepKey) -> Result<(), Cause> {
+        let to_skip = match key.item {
+            _ if self.plan().is_undo(key.step) => self.cause_not_to_undo(key)?,
+            Some(_) => None,
+            None => self.cause_to_skip(key.step)?,
         };
-        let (timeout, deadline) = (evaluate(&planned.timeout)?, evaluate(&planned.deadline)?);
-        self.edit(step.into()).set_limits(timeout, deadline);
-        self.start(step.into());
+        if let Some(cause) = to_skip {
+            self.end(key, StepPhase::Skipped, Some(cause));
+            return Ok(());
+        }
+        if self.end_if_overridden(key) {
+            return Ok(());
+        }
+        if key.item.is_none() {
+            let planned = &self.plan().steps[key.step];
+            let evaluate = |limit: &Option<DurationTemplate>| {
+                limit.as_ref().map(|limit| limit.evaluate_positive(&self.start_scope(key.step))).transpose()
+            };
+            let (timeout, deadline) = (evaluate(&planned.timeout)?, evaluate(&planned.deadline)?);
+            self.edit(key).set_limits(timeout, deadline);
+            self.list_items(key.step)?;
+        }
+        self.start(key);
         Ok(())
     }
 

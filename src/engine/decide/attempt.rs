@@ -10,7 +10,7 @@
 //!                      │                   └── schedule ──┤  Owed ◄─ interrupt, not_sent
 //!                      └─────── block, call_ended ────────┴─────── object_ended ───────┘
 //!
-//! any state ─end─► Finished
+//! any state ─end─► Finished        any state ─hold─► Idle ─unpark─► Idle, or NotStarted
 //! ```
 //!
 //! `InFlight` is stored before the call is made. So after a crash, an `InFlight` step whose call the new process does not
@@ -150,6 +150,7 @@ impl<'a> StepEditor<'a> {
 
     pub fn start(&mut self) {
         self.step.started_at = Some(self.now);
+        self.step.digest = None;
     }
 
     /// Stores what the expressions in the step's `timeout` and `deadline` gave.
@@ -160,7 +161,13 @@ impl<'a> StepEditor<'a> {
 
     /// Notes whether an attempt may have had its effect. A later refusal says nothing about an earlier attempt.
     pub fn note_effect(&mut self, may_have_acted: bool) {
-        self.step.may_have_acted = Some(may_have_acted || self.step.may_have_acted == Some(true));
+        // An earlier release did not store this, but left traces of attempts that failed or were cut off.
+        let by_traces = self.step.last_error.is_some() || self.attempt().interruptions() > 0;
+        self.step.may_have_acted = Some(may_have_acted || self.step.may_have_acted.unwrap_or(by_traces));
+    }
+
+    pub fn note_status(&mut self, status: Option<u16>) {
+        self.step.last_status = status;
     }
 
     /// A page has been read. If there is a next one, it is due at once, with attempts of its own.
@@ -169,6 +176,7 @@ impl<'a> StepEditor<'a> {
         if next.is_some() {
             self.step.attempts = 0;
             self.step.last_error = None;
+            self.step.last_status = None;
             self.step.may_have_acted = None;
             Attempt::Scheduled { at: self.now, is_retry_after: false }.store(self.step);
             self.show(StepPhase::Waiting, None);
@@ -288,16 +296,47 @@ impl<'a> StepEditor<'a> {
         self.step.job.iter_mut().for_each(|job| job.ended_at = job.ended_at.or(Some(self.now)));
     }
 
-    /// Puts the step in a final phase.
-    pub fn end(&mut self, phase: StepPhase, cause: Option<Cause>) {
-        if phase == StepPhase::Succeeded {
-            self.step.may_have_acted = None;
-        } else if matches!(self.attempt(), Attempt::InFlight { .. }) {
+    /// Blocks a step that would otherwise have failed. Polls try it again unless it is parked. It then begins with its
+    /// first page, since the answer that it failed on has replaced its output.
+    pub fn hold(&mut self, cause: Cause, is_parked: bool) {
+        self.close_attempt();
+        if self.step.page.take().is_some() {
             self.note_effect(true);
         }
+        self.step.parked = is_parked;
+        self.show(StepPhase::Blocked, Some(cause));
+    }
+
+    /// Has a parked step make one more attempt. An event that it has failed on stays taken.
+    pub fn unpark(&mut self) {
+        self.step.parked = false;
+        self.step.earlier_event_ids.extend(self.step.event_id.take());
+        self.show(StepPhase::Pending, None);
+    }
+
+    /// Has the step's deadline, and the timeout of its wait, run from now.
+    pub fn restart_clock(&mut self) {
+        self.step.started_at = self.step.started_at.and(Some(self.now));
+    }
+
+    /// Puts the step in a final phase.
+    pub fn end(&mut self, phase: StepPhase, cause: Option<Cause>) {
+        self.close_attempt();
+        if phase == StepPhase::Succeeded {
+            self.step.may_have_acted = None;
+            self.step.last_status = None;
+        }
+        self.step.parked = false;
         self.show(phase, cause);
         self.step.finished_at = Some(self.now);
-        Attempt::Finished.store(self.step);
+    }
+
+    /// Gives up on the call or the object that is under way, if there is one.
+    fn close_attempt(&mut self) {
+        if matches!(self.attempt(), Attempt::InFlight { .. }) || self.attempt().interruptions() > 0 {
+            self.note_effect(true);
+        }
+        self.call_ended();
         self.step.job.take_if(|job| job.created_at.is_none());
         self.object_ended();
     }

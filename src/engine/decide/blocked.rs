@@ -3,25 +3,37 @@
 use jiff::Timestamp;
 
 use super::{
+    Handover,
     attempt::{self, Attempt},
     graph::Graph,
 };
 use crate::{
     api::{Reason, StepKey, StepPhase, StepStatus},
-    engine::retry,
+    engine::{Cause, retry},
 };
 
 fn is_blocked(step: &StepStatus) -> bool {
     step.phase == StepPhase::Blocked
 }
 
-impl<'a> Graph<'a> {
-    pub fn missing_template(&self) -> Option<&'a str> {
-        self.execution().missing_template().filter(|_| self.outcome().is_none())
+impl Graph<'_> {
+    /// Whether it is known which steps there are. It is not until the template and the source have been taken in.
+    pub fn knows_its_steps(&self) -> bool {
+        self.execution().missing_template().or(self.execution().awaited_source()).is_none()
+    }
+
+    /// What blocks the Execution before it knows its steps.
+    pub fn blocked_at_start(&self) -> Option<Cause> {
+        match &self.observed().handover {
+            _ if self.outcome().is_some() => None,
+            Handover::Unclaimed(Some(cause)) | Handover::Blocked(cause) => Some(cause.clone()),
+            _ if self.execution().awaited_source().is_some() => None,
+            _ => self.execution().missing_template().map(Cause::template_missing),
+        }
     }
 
     pub fn is_blocked(&self) -> bool {
-        self.missing_template().is_some() || self.steps().iter().any(is_blocked)
+        self.blocked_at_start().is_some() || self.steps().iter().any(is_blocked)
     }
 
     /// Whether a step that was blocked when the reconcile began still is.
@@ -44,7 +56,7 @@ impl<'a> Graph<'a> {
         StepKey::all(self.steps()).any(|(key, step)| match step.phase {
             StepPhase::Running => true,
             StepPhase::Waiting => Attempt::of(step).is_due(self.now()),
-            StepPhase::Blocked => self.time_allowed(key.step).is_some(),
+            StepPhase::Blocked => !step.parked && self.time_allowed(key.step).is_some(),
             _ => false,
         })
     }
@@ -92,7 +104,7 @@ impl<'a> Graph<'a> {
         }
     }
 
-    /// Makes the call of each blocked step due, unless it is under way, or its endpoint has asked for time.
+    /// Makes the call of each blocked step due, unless it is parked or under way, or its endpoint has asked for time.
     pub fn try_blocked_steps(&mut self) {
         let now = self.now();
         let can_be_tried = |step: &StepStatus| match Attempt::of(step) {
@@ -100,7 +112,7 @@ impl<'a> Graph<'a> {
             Attempt::Owed { resend_at, .. } => resend_at.is_none(),
             _ => false,
         };
-        for key in self.keys(|step| is_blocked(step) && can_be_tried(step)) {
+        for key in self.keys(|step| is_blocked(step) && !step.parked && can_be_tried(step)) {
             if self.family(key).makes_calls() {
                 self.edit(key).schedule(Some(now));
             }

@@ -114,7 +114,7 @@ impl<'a> Graph<'a> {
             key,
             step_id: self.step_id(key),
             serial,
-            key_id: self.step_id(key),
+            key_id: self[key].key_of.clone().unwrap_or_else(|| self.step_id(key)),
             page: self[key].page.as_deref(),
         };
         let scope = self.scope(key)?;
@@ -143,6 +143,6 @@ impl<'a> Graph<'a> {
 
     /// Text that is unique to this step or item, among all Executions.
     pub fn step_id(&self, key: StepKey) -> String {
-        format!("{}/{}", self.execution().metadata.uid.as_deref().unwrap_or_default(), self[key].name)
+        self.execution().step_id(&self[key].name)
     }
 }

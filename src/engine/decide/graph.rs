@@ -5,6 +5,7 @@
 
 use std::{
     cell::{OnceCell, RefCell},
+    collections::BTreeMap,
     mem,
     ops::Index,
 };
@@ -17,7 +18,7 @@ use super::{
     attempt::{Attempt, StepEditor},
 };
 use crate::{
-    api::{Execution, Items, Omitted, Phase, Step, StepKey, StepPhase, StepStatus, text},
+    api::{Execution, Items, Omitted, Override, Phase, Step, StepKey, StepList, StepPhase, StepStatus, text},
     engine::{
         Cause, Plan,
         chain::UntakenEvents,
@@ -37,7 +38,9 @@ pub struct Graph<'a> {
     execution: &'a Execution,
     observed: &'a Observed,
     now: Timestamp,
+    /// By position. The undos are here only once they are called for.
     steps: Vec<StepStatus>,
+    overrides: BTreeMap<StepKey, &'a Override>,
     outcome: Option<Phase>,
     calls: Vec<OutgoingCall>,
     step_events: Vec<(StepKey, StepEvent)>,
@@ -56,7 +59,7 @@ impl Index<StepKey> for Graph<'_> {
     type Output = StepStatus;
 
     fn index(&self, key: StepKey) -> &StepStatus {
-        key.find(&self.steps).expect("keys are taken from these steps")
+        key.find(self.steps()).expect("keys are taken from these steps")
     }
 }
 
@@ -69,16 +72,19 @@ impl<'a> Graph<'a> {
         observed: &'a Observed,
         now: Timestamp,
     ) -> Self {
+        let count = if stored.len() > plan.undos { plan.steps.len() } else { plan.undos };
         let mut stored = stored.into_iter();
-        let steps = (0..plan.steps.len())
-            .map(|step| &execution.step(step).name)
-            .map(|name| stored.next().filter(|step| step.name == *name).unwrap_or_else(|| StepStatus::pending(name)));
+        let steps =
+            execution.all_steps().take(count).map(|step| &step.name).map(|name| {
+                stored.next().filter(|step| step.name == *name).unwrap_or_else(|| StepStatus::pending(name))
+            });
         Self {
             plan,
             execution,
             observed,
             now,
             steps: steps.collect(),
+            overrides: super::overrides::by_key(execution),
             outcome: execution.status.as_ref().and_then(|status| status.outcome),
             calls: Vec::new(),
             step_events: Vec::new(),
@@ -90,6 +96,11 @@ impl<'a> Graph<'a> {
             untaken_events: OnceCell::new(),
             output_bytes: None,
         }
+    }
+
+    /// The steps as they are stored, for evaluating their expressions outside a decision.
+    pub fn of_stored(plan: &'a Plan, execution: &'a Execution, observed: &'a Observed) -> Self {
+        Self::new(plan, execution, execution.stored_steps().iter().cloned().collect(), observed, Timestamp::UNIX_EPOCH)
     }
 
     pub fn plan(&self) -> &'a Plan {
@@ -113,6 +124,10 @@ impl<'a> Graph<'a> {
         &self.steps
     }
 
+    pub fn overrides(&self) -> &BTreeMap<StepKey, &'a Override> {
+        &self.overrides
+    }
+
     /// How `spec.steps` ends, once that is known.
     pub fn outcome(&self) -> Option<Phase> {
         self.outcome
@@ -132,7 +147,7 @@ impl<'a> Graph<'a> {
 
     /// The steps and items for which `holds` is true.
     pub fn keys(&self, holds: impl Fn(&StepStatus) -> bool) -> Vec<StepKey> {
-        StepKey::all(&self.steps).filter(|(_, step)| holds(step)).map(|(key, _)| key).collect()
+        StepKey::all(self.steps()).filter(|(_, step)| holds(step)).map(|(key, _)| key).collect()
     }
 
     /// The cause to fail with, if events have made the spec too large.
@@ -150,7 +165,7 @@ impl<'a> Graph<'a> {
 
     pub fn untaken_events(&self) -> &UntakenEvents<'a> {
         self.untaken_events.get_or_init(|| {
-            let taken = StepKey::all(&self.steps).filter_map(|(_, step)| step.event_id.as_deref()).collect();
+            let taken = StepList::from(self.steps()).taken_events().collect();
             UntakenEvents::new(&self.execution.spec.events, &taken)
         })
     }
@@ -180,8 +195,13 @@ impl Graph<'_> {
     pub fn end(&mut self, key: StepKey, phase: StepPhase, cause: Option<Cause>) {
         self.edit(key).end(phase, cause);
         self.note_progress();
-        if let Some(items) = self.steps[key.step].for_each.as_mut().filter(|_| key.item.is_some()) {
-            items.succeeded += usize::from(phase == StepPhase::Succeeded);
+        let Some(items) = self.steps[key.step].for_each.as_mut() else { return };
+        if key.item.is_some() {
+            items.succeeded += usize::from(matches!(phase, StepPhase::Succeeded | StepPhase::Skipped));
+        } else {
+            // Items that were listed before their turn will now never have it.
+            let unstarted = items.items.iter_mut().filter(|item| Attempt::of(item) == Attempt::NotStarted);
+            unstarted.for_each(|item| item.phase = StepPhase::Cancelled);
         }
     }
 
@@ -193,7 +213,7 @@ impl Graph<'_> {
     /// Fails the step if `result` is an error.
     pub fn fail_on(&mut self, key: StepKey, result: Result<(), Cause>) {
         if let Err(cause) = result {
-            self.end(key, StepPhase::Failed, Some(cause));
+            self.fail(key, cause);
         }
     }
 
@@ -231,29 +251,48 @@ impl Graph<'_> {
         Ok(())
     }
 
-    /// Makes room in a `forEach` step's status for this many items.
-    pub fn expect_items(&mut self, step: usize, total: usize, parallelism: Option<u32>) {
-        self.steps[step].for_each = Some(Box::new(Items { total, parallelism, ..Items::default() }));
-        self.steps[step].output = Some(vec![Value::Null; total].into());
+    /// Gives a `forEach` step its items, and the list of their outputs so far.
+    pub fn set_items(&mut self, step: usize, items: Items, outputs: Option<Vec<Value>>, omitted: Vec<Omitted>) {
+        let step = &mut self.steps[step];
+        step.for_each = Some(Box::new(items));
+        step.output = outputs.map(Value::Array);
+        step.omitted = omitted;
+        self.output_bytes = None;
     }
 
-    /// Starts a step's next item, if it has one left.
-    pub fn start_next_item(&mut self, step: usize) -> Option<StepKey> {
+    /// The item of a step that is to start next, if it has one left. Items are undone from the last to the first.
+    pub fn next_item(&mut self, step: usize) -> Option<StepKey> {
         let StepStatus { name, for_each, .. } = &mut self.steps[step];
-        let items = for_each.as_mut().filter(|items| items.started < items.total)?;
-        let item = Some(items.started);
-        items.items.push(StepStatus { index: item, ..StepStatus::pending(&format!("{name}[{}]", items.started)) });
+        let items = for_each.as_mut()?;
+        let mut listed = items.items.iter().filter(|item| Attempt::of(item) == Attempt::NotStarted);
+        if let Some(item) = if self.plan.is_undo(step) { listed.next_back() } else { listed.next() } {
+            return Some(StepKey { step, item: item.index });
+        }
+        let index = Some(items.started).filter(|next| *next < items.total)?;
+        items.items.push(StepStatus::pending_item(name, index));
         items.started += 1;
-        self.start(StepKey { step, item });
-        Some(StepKey { step, item })
+        Some(StepKey { step, item: Some(index) })
     }
 
     /// Keeps status small: drops the items of which nothing more need be known, and all but the first messages.
     pub fn trim_items(&mut self, step: usize) {
         let Some(items) = &mut self.steps[step].for_each else { return };
-        items.items.retain(|item| item.phase != StepPhase::Succeeded || item.event_id.is_some());
-        let with_messages = items.items.iter_mut().filter(|item| !item.message.is_empty());
-        with_messages.skip(ITEM_MESSAGES).for_each(|item| item.message.clear());
+        items.items.retain(|item| {
+            let has_events = item.event_id.is_some() || !item.earlier_event_ids.is_empty();
+            item.phase != StepPhase::Succeeded || has_events || item.inherited || item.is_overridden()
+        });
+        // The messages of items that are done must not crowd out those of items in trouble.
+        for are_done in [false, true] {
+            let is_done = |item: &StepStatus| matches!(item.phase, StepPhase::Succeeded | StepPhase::Skipped);
+            let alike = items.items.iter_mut().filter(|item| !item.message.is_empty() && is_done(item) == are_done);
+            alike.skip(ITEM_MESSAGES).for_each(|item| item.message.clear());
+        }
+    }
+
+    /// Gives each undo its entry, unless they have them.
+    pub fn add_undos(&mut self) {
+        let missing = self.execution.all_steps().take(self.plan.steps.len()).skip(self.steps.len());
+        self.steps.extend(missing.map(|undo| StepStatus::pending(&undo.name)));
     }
 
     /// Sets how `spec.steps` ends, unless that is known already.
@@ -291,7 +330,8 @@ impl Graph<'_> {
     }
 
     /// Moves the steps, the calls and the step events into `decision`.
-    pub fn complete(self, mut decision: Decision) -> Decision {
+    pub fn complete(mut self, mut decision: Decision) -> Decision {
+        decision.status.undo = self.steps.split_off(self.plan.undos);
         decision.status.steps = self.steps;
         Decision { calls: self.calls, step_events: self.step_events, ..decision }
     }

@@ -1,8 +1,8 @@
-//! How steps end early: by a deadline, a cancel, a spec that has grown too large, or another step's failure.
+//! How steps end early: by a deadline, a cancel, a retry, a spec that has grown too large, or another step's failure.
 
 use jiff::Timestamp;
 
-use super::graph::Graph;
+use super::{Handover, graph::Graph};
 use crate::{
     api::{Duration, Execution, Phase, Reason, StepKey, StepPhase, StepStatus},
     engine::{Cause, sizes},
@@ -57,9 +57,11 @@ impl Graph<'_> {
         let steps = &self.steps()[..self.plan().finally];
         if self.first_fatal_failure(0..steps.len()).is_some() {
             Some(Phase::Failed)
-        } else if self.missing_template().is_none() && steps.iter().all(|step| step.phase.is_final()) {
+        } else if self.knows_its_steps() && steps.iter().all(|step| step.phase.is_final()) {
             Some(Phase::Succeeded)
-        } else if self.execution().spec.cancel {
+        } else if matches!(self.observed().handover, Handover::Waiting(_) | Handover::Blocked(_)) {
+            None
+        } else if self.execution().spec.cancel || self.execution().superseded_by().is_some() {
             Some(Phase::Cancelled)
         } else {
             (self.is_past_deadline() || self.spec_too_large().is_some()).then_some(Phase::Failed)
@@ -71,9 +73,11 @@ impl Graph<'_> {
     }
 
     /// Ends the steps that are left once the outcome is known. After a failure, calls and pods that are under way
-    /// end by themselves, and their results are recorded; anything else stops those too.
+    /// end by themselves, and their results are recorded; anything else stops those too. A retry also waits for
+    /// them, so that it repeats no work, and ends the undos and `finally` in the same way.
     pub fn wind_down(&mut self) {
         let cause = match (self.outcome(), self.first_fatal_failure(0..self.plan().finally)) {
+            _ if let Some(cause) = self.cause_of_supersession() => cause,
             (None | Some(Phase::Succeeded), _) => return,
             (Some(Phase::Cancelled), _) => Cause::new(Reason::ExecutionCancelled, "the Execution was cancelled"),
             (_, Some(failed)) => Cause::new(Reason::ExecutionFailed, format!("step {:?} failed", failed.name)),
@@ -81,8 +85,9 @@ impl Graph<'_> {
             (_, None) => Cause::new(Reason::ExecutionFailed, "the Execution's deadline passed"),
         };
         let stops_all = self.execution().spec.cancel || self.is_past_deadline() || self.spec_too_large().is_some();
-        let finally = self.plan().finally;
-        for key in self.keys(|step| !step.phase.is_final()).into_iter().filter(|key| key.step < finally) {
+        let end = if cause.reason == Reason::Superseded { self.steps().len() } else { self.plan().finally };
+        self.fail_parked_steps();
+        for key in self.keys(|step| !step.phase.is_final()).into_iter().filter(|key| key.step < end) {
             let step = &self[key];
             let is_under_way = match step.open_job() {
                 Some(job) => {
@@ -93,12 +98,18 @@ impl Graph<'_> {
                 None => step.in_flight_since().is_some(),
             };
             match self.overdue(key.step) {
-                Some(overdue) => self.stop(key, overdue),
+                Some(overdue) if key.step < self.plan().undos => self.stop(key, overdue),
+                Some(_) => self.stop(key, cause.clone()),
                 None if stops_all || !is_under_way => self.stop(key, cause.clone()),
                 None => {}
             }
         }
-        (0..self.plan().finally).for_each(|step| self.sum_up_items(step, Some(&cause)));
+        (0..end).for_each(|step| self.sum_up_items(step, Some(&cause)));
+    }
+
+    pub fn cause_of_supersession(&self) -> Option<Cause> {
+        let successor = self.execution().superseded_by()?;
+        Some(Cause::new(Reason::Superseded, format!("Execution {successor:?} has taken this one's place")))
     }
 
     /// After the spec has grown too large, `finally` runs only while etcd has room for what it would add to status.
@@ -135,7 +146,11 @@ impl Graph<'_> {
 
     /// A step that is stopped for its own sake has failed. One that is stopped for the Execution's is cancelled.
     pub fn end_early(&mut self, key: StepKey, cause: Cause) {
-        let is_others_doing = matches!(cause.reason, Reason::ExecutionFailed | Reason::ExecutionCancelled);
-        self.end(key, if is_others_doing { StepPhase::Cancelled } else { StepPhase::Failed }, Some(cause));
+        match cause.reason {
+            Reason::ExecutionFailed | Reason::ExecutionCancelled | Reason::Superseded => {
+                self.end(key, StepPhase::Cancelled, Some(cause));
+            }
+            _ => self.fail(key, cause),
+        }
     }
 }

@@ -24,9 +24,31 @@ pub struct Observed {
     pub poll_turn: bool,
     /// Whether a breaker that it waited on has closed, or a policy that it lacked has arrived.
     pub is_released: bool,
+    /// Whether a Secret that it has used, or a quota that has refused it, has changed.
+    pub is_healed: bool,
+    pub handover: Handover,
     /// The steps that a breaker has chosen to be its probe.
     pub probes: Vec<StepKey>,
     pub memo: Arc<Memo>,
+}
+
+/// Why a retry has not yet taken over from its source.
+#[derive(Clone, Debug)]
+pub enum Handover {
+    /// It has no claim on a source, so a cancel or its deadline may end it. If there is a cause, that blocks it.
+    Unclaimed(Option<Cause>),
+    /// It has claimed its source, which is ending without undo. It must go on, since only it can now undo the steps.
+    Waiting(Cause),
+    /// A request has failed, so it may have claimed its source.
+    Blocked(Cause),
+    /// It will never take over.
+    Refused(Cause),
+}
+
+impl Default for Handover {
+    fn default() -> Self {
+        Self::Unclaimed(None)
+    }
 }
 
 /// The parts of a StepPolicy that `decide` needs.

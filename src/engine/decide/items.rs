@@ -1,8 +1,10 @@
 //! `forEach`: starts a step's items in order, and sums up in the step how they stand.
 
-use super::{advance::Sweep, graph::Graph};
+use serde_json::Value;
+
+use super::{advance::Sweep, attempt::Attempt, graph::Graph};
 use crate::{
-    api::{Items, Reason, StepKey, StepPhase, text},
+    api::{Items, Reason, StepKey, StepPhase, StepStatus, text},
     engine::{Cause, expr::Template, sizes},
 };
 
@@ -11,11 +13,6 @@ const DEFAULT_PARALLELISM: u32 = 10;
 impl Sweep {
     /// Moves the items that are under way, and starts more while there is room.
     pub fn advance_items(&mut self, graph: &mut Graph, step: usize) {
-        if graph.steps()[step].for_each.is_none()
-            && let Err(cause) = graph.count_items(step)
-        {
-            return graph.end(step.into(), StepPhase::Failed, Some(cause));
-        }
         // Outside `finally`, an item's failure ends the Execution unless it is excused, so nothing more may start.
         let failure_is_fatal = step < graph.plan().finally && !graph.spec(step.into()).continue_on_error;
         let goes_on_after = |graph: &Graph, key: StepKey| !failure_is_fatal || graph[key].phase != StepPhase::Failed;
@@ -30,13 +27,17 @@ impl Sweep {
             }
         }
 
-        let parallelism = graph.spec(step.into()).for_each.as_ref().and_then(|for_each| for_each.parallelism);
+        let for_each = graph.plan().source_of_items(step).and_then(|step| graph.spec(step.into()).for_each.as_ref());
+        let parallelism = for_each.and_then(|for_each| for_each.parallelism);
         let parallelism = parallelism.or_else(|| graph.steps()[step].for_each.as_ref()?.parallelism);
         let limit = parallelism.unwrap_or(DEFAULT_PARALLELISM) as usize;
         let mut room = limit.saturating_sub(graph.open_items(step).count());
-        let may_start = !graph.execution().is_suspended() && graph.overdue(step).is_none();
+        let may_start = !graph.execution().is_suspended()
+            && graph.overdue(step).is_none()
+            && graph.override_of(step.into()).is_none();
         while may_start && goes_on && room > 0 && !self.is_paused() {
-            let Some(key) = graph.start_next_item(step) else { break };
+            let Some(key) = graph.next_item(step) else { break };
+            graph.begin(key);
             self.advance_one(graph, key);
             goes_on = goes_on_after(graph, key);
             room -= usize::from(!graph[key].phase.is_final());
@@ -48,14 +49,29 @@ impl Sweep {
 }
 
 impl Graph<'_> {
-    fn open_items(&self, step: usize) -> impl Iterator<Item = StepKey> {
-        let open = self.steps()[step].work().iter().filter(|item| !item.phase.is_final());
+    /// The items that have started, and have not ended.
+    pub fn open_items(&self, step: usize) -> impl Iterator<Item = StepKey> {
+        let is_open = |item: &&StepStatus| !matches!(Attempt::of(item), Attempt::NotStarted | Attempt::Finished);
+        let open = self.steps()[step].work().iter().filter(is_open);
         open.map(move |item| StepKey { step, item: item.index })
+    }
+
+    /// Finds out which items a step has as it starts, if it is one that has any.
+    pub fn list_items(&mut self, step: usize) -> Result<(), Cause> {
+        match self.plan().source_of_items(step) {
+            Some(own) if own == step => self.count_items(step),
+            Some(undone) => {
+                self.list_items_to_undo(step, undone);
+                Ok(())
+            }
+            None => Ok(()),
+        }
     }
 
     fn count_items(&mut self, step: usize) -> Result<(), Cause> {
         let total = self.item_list(step)?.len();
-        let of_others: usize = self.steps().iter().filter_map(|step| Some(step.for_each.as_ref()?.total)).sum();
+        let others = (0..self.plan().undos).filter(|other| *other != step);
+        let of_others: usize = others.filter_map(|other| Some(self.steps()[other].for_each.as_ref()?.total)).sum();
         if total + of_others > sizes::ITEMS {
             let message = format!(
                 "{}.forEach.items: that makes {} items in this Execution, and the limit is {}; give each item a batch",
@@ -65,7 +81,11 @@ impl Graph<'_> {
             );
             return Err(Cause::new(Reason::TooManyItems, message));
         }
-        self.expect_items(step, total, self.computed_parallelism(step)?);
+        let items = Items { total, parallelism: self.computed_parallelism(step)?, ..Items::default() };
+        if self.steps()[step].for_each.is_some() {
+            return self.place_carried_items(step, items);
+        }
+        self.set_items(step, items, Some(vec![Value::Null; total]), Vec::new());
         Ok(())
     }
 
@@ -82,22 +102,28 @@ impl Graph<'_> {
     /// Gives a step the phase that its items amount to. `halt` is the cause for which no more of them will start.
     pub fn sum_up_items(&mut self, step: usize, halt: Option<&Cause>) {
         let status = &self.steps()[step];
-        let Some(items) = status.for_each.as_ref().filter(|_| !status.phase.is_final()) else { return };
+        let Some(items) = status.for_each.as_ref().filter(|_| !status.phase.is_final() && !status.parked) else {
+            return;
+        };
         let open_phases = [StepPhase::Blocked, StepPhase::Running, StepPhase::Waiting];
         let open = open_phases.into_iter().find_map(|phase| Some((phase, describe_items(items, phase)?)));
         let failure = describe_items(items, StepPhase::Failed).flatten();
         let is_complete = items.succeeded == items.total;
-        let has_more = items.started < items.total;
+        let has_more = items.started < items.total || items.items.iter().any(|item| item.phase == StepPhase::Pending);
         self.trim_items(step);
 
         let key = StepKey::from(step);
+        if open.is_none() && !is_complete && self.end_if_overridden(key) {
+            return;
+        }
         match (open, failure, self.overdue(step).or(halt.cloned())) {
             (Some((phase, cause)), ..) => self.edit(key).show(phase, cause),
             _ if is_complete => self.end(key, StepPhase::Succeeded, None),
             (.., None) if has_more => self.edit(key).show(StepPhase::Waiting, None),
             (_, Some(failure), _) => self.end(key, StepPhase::Failed, Some(failure)),
             (.., Some(halt)) => self.end_early(key, halt),
-            (.., None) => self.end(key, StepPhase::Cancelled, None),
+            // Only an override of the whole step cancels items while the Execution goes on.
+            (.., None) => self.end(key, StepPhase::Failed, Some(super::overrides::withdrawn())),
         }
     }
 }

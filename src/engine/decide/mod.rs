@@ -3,6 +3,7 @@
 //!
 //! This file keeps the give-up budget: when to poll, what a poll costs, when to give up and when to resume. The steps
 //! themselves are in a [`Graph`]. `advance` walks it, and hands each step to its family in `wait`, `call` or `tracked`.
+//! What people repair with is in `overrides`, `parking`, `undo` and `carried`.
 //!
 //! Whether a call may go out depends on permits that other Executions compete for, and taking one is an effect. So
 //! when calls are due, `decide` pauses and returns them. The controller passes its answers to [`Decider::resume`].
@@ -11,12 +12,15 @@ mod advance;
 mod attempt;
 mod blocked;
 mod call;
+mod carried;
 mod graph;
 mod halt;
 mod inputs;
 mod items;
 mod memo;
 mod outputs;
+mod overrides;
+mod parking;
 mod record;
 mod results;
 mod scope;
@@ -24,21 +28,24 @@ mod summary;
 #[cfg(test)]
 mod tests;
 mod tracked;
+mod undo;
 mod wait;
 
 use std::{collections::BTreeMap, mem};
 
 use jiff::Timestamp;
 
+pub(super) use self::carried::item_digests;
 use self::{advance::Sweep, graph::Graph};
 pub use self::{
-    inputs::{Admission, InFlightCall, Observed, PolicyView},
+    inputs::{Admission, Handover, InFlightCall, Observed, PolicyView},
     memo::Memo,
     outputs::{Decision, DueCall, OutgoingCall, StepEvent},
+    overrides::ignored_overrides,
     wait::awaited,
 };
 use super::{Cause, InvalidSpec, Plan};
-use crate::api::{BackoffConfig, Execution, ExecutionStatus, GaveUp, Noop, Reason, Stage, StepKey};
+use crate::api::{BackoffConfig, Execution, ExecutionStatus, GaveUp, Noop, Stage, StepKey};
 
 /// How far `decide` has come.
 pub enum Deciding<'a> {
@@ -72,18 +79,21 @@ pub fn decide<'a>(
     if execution.has_ended() {
         // Tools read an object as in progress for as long as its status is behind its spec.
         status.standing.acknowledge_spec(&execution.metadata);
+        status.ignored_overrides = ignored_overrides(execution);
         return Deciding::Done(Box::new(Decision::status_only(status, Stage::Waiting)));
     }
     let has_new_spec = status.standing.has_new_spec(&execution.metadata);
-    let plan = match check_spec(plan, execution, status.steps.is_empty()) {
+    let plan = match check_spec(plan, execution, observed, status.steps.is_empty()) {
         Ok(plan) => plan,
         Err(cause) => {
             summary::refuse(execution, &mut status, cause, now);
             return Deciding::Done(Box::new(Decision::status_only(status, Stage::Applied)));
         }
     };
+    let mut steps = mem::take(&mut status.steps);
+    steps.append(&mut status.undo);
     let mut decider = Box::new(Decider {
-        graph: Graph::new(plan, execution, mem::take(&mut status.steps), observed, now),
+        graph: Graph::new(plan, execution, steps, observed, now),
         sweep: Sweep::new(has_new_spec),
         status,
         config: *config,
@@ -102,14 +112,17 @@ pub fn decide<'a>(
 fn check_spec<'p>(
     plan: Result<&'p Plan, &InvalidSpec>,
     execution: &Execution,
+    observed: &Observed,
     is_new: bool,
 ) -> Result<&'p Plan, Cause> {
+    if let Handover::Refused(cause) = &observed.handover {
+        return Err(cause.clone());
+    }
     // An Execution that grows too large later has steps to stop and `finally` to run. `halt` sees to that.
     if is_new && let Some(cause) = halt::spec_too_large(execution) {
         return Err(cause);
     }
-    let place = execution.spec.template.as_ref().map(|name| format!("with ExecutionTemplate {name:?}, "));
-    plan.map_err(|invalid| Cause::new(Reason::InvalidSpec, format!("{}{invalid}", place.unwrap_or_default())))
+    plan.map_err(|invalid| Cause::invalid_spec(execution, invalid))
 }
 
 impl<'a> Decider<'a> {
@@ -135,18 +148,28 @@ impl<'a> Decider<'a> {
         let observed = self.graph.observed();
         let now = self.graph.now();
         let is_requested = self.status.standing.has_new_request(&execution.metadata);
-        let has_real_event =
-            is_requested || observed.is_released || self.status.standing.has_new_spec(&execution.metadata);
+        let has_real_event = is_requested
+            || observed.is_released
+            || observed.is_healed
+            || self.status.standing.has_new_spec(&execution.metadata);
         let was_tombstoned = has_real_event && self.drop_tombstone();
         self.owes_a_try = is_requested || was_tombstoned;
 
         self.graph.record_calls();
         self.graph.follow_tracked_objects();
+        self.graph.apply_overrides();
         if self.graph.saw_real_event() {
             self.drop_tombstone();
         }
         if execution.is_suspended() {
             return;
+        }
+        if !execution.parks_failures() {
+            self.graph.fail_parked_steps();
+        }
+        if observed.is_healed {
+            self.graph.try_blocked_steps();
+            self.graph.unpark(|step| matches!(step.last_status, Some(401 | 403)));
         }
         self.graph.cap_stored_retry_after();
         self.graph.try_steps_held_by_policy();
@@ -228,6 +251,7 @@ impl<'a> Decider<'a> {
         }
         if self.status.standing.has_new_request(&execution.metadata) {
             self.graph.ignore_retry_after();
+            self.graph.unpark(|_| true);
         }
         self.status.standing.acknowledge_request(&execution.metadata);
         self.graph.try_blocked_steps();

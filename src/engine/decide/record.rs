@@ -30,6 +30,10 @@ impl Graph<'_> {
                 Some(Some(outcome)) => self.record_outcome(key, outcome, is_probe),
                 None => self.record_interruption(key, sent_at),
             };
+            // A call that is still in flight when its step ends counts as one whose outcome is unknown.
+            if recorded.is_err() && call.is_some() {
+                self.edit(key).call_ended();
+            }
             self.fail_on(key, recorded);
         }
     }
@@ -43,6 +47,7 @@ impl Graph<'_> {
         let is_probe = is_probe && !closes_breaker;
         let context = self.answer_context(key);
         self.edit(key).note_effect(outcome.may_have_acted());
+        self.edit(key).note_status(if let Outcome::Answered(answer) = outcome { answer.status() } else { None });
         let verdict = match (outcome, self.family(key)) {
             (Outcome::Answered(answer), Family::Call(call)) => {
                 let verdict = self
@@ -134,6 +139,7 @@ impl Graph<'_> {
         let mut cause = failure.cause.clone();
         let retry_after = self.honour_retry_after(key, failure.retry_after, &mut cause);
         self.edit(key).attempt_failed(failure.code);
+        let is_polled_undo = self.plan().is_undo(key.step) && self.may_poll_failed_undo(key);
         let reason = match settings.retry {
             // The policy was deleted during the call. What it would have said is known only once it is back.
             None if !self.family(key).is_polled()
@@ -142,10 +148,12 @@ impl Graph<'_> {
                 cause = Cause::policy_missing(name);
                 cause.reason
             }
+            None if is_polled_undo && !self.family(key).is_polled() => Reason::UndoFailed,
             None if !self.family(key).is_polled() => return Err(failure.cause),
             None if cause.reason == Reason::TimedOut => Reason::CallFailed,
             None => cause.reason,
             Some(retry) if self.back_off(key, &retry, &cause, retry_after) => return Ok(()),
+            Some(retry) if is_polled_undo => self.exhaust(key, &retry, &failure.cause).unwrap_or(Reason::UndoFailed),
             Some(retry) => self.exhaust(key, &retry, &failure.cause)?,
         };
         // If the breaker has opened meanwhile, this step too is one that its closing must wake.

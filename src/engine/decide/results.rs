@@ -81,6 +81,14 @@ impl Graph<'_> {
         Output { value: value.cloned().unwrap_or_default(), omitted, note: None }
     }
 
+    /// Keeps an output that the step did not select, and that is therefore no reason for it to fail.
+    pub fn keep_given_output(&mut self, key: StepKey, output: &Output) {
+        if let Err(error) = self.store_output(key, output, sizes::ALL_OUTPUTS_BYTES) {
+            // Null takes no room, so this cannot fail.
+            _ = self.store_output(key, &Output::lost(error.to_string()), sizes::ALL_OUTPUTS_BYTES);
+        }
+    }
+
     fn keep_output(&mut self, key: StepKey, output: Output) -> Result<(), Cause> {
         let planned = &self.plan().steps[key.step];
         if let Some(field) = planned.family.kind().omittable_field() {

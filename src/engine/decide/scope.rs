@@ -58,8 +58,13 @@ impl Graph<'_> {
         if let Some(index) = key.item {
             scope.bind("index", &index.into());
             if reads.item {
-                scope.bind("item", self.item_list(key.step)?.get(index).unwrap_or(&Value::Null));
+                let items = self.item_list(self.plan().source_of_items(key.step).unwrap_or(key.step))?;
+                self.check_item_to_undo(key, items.get(index))?;
+                scope.bind("item", items.get(index).unwrap_or(&Value::Null));
             }
+        }
+        if let Some(output) = self.output_to_undo(key) {
+            scope.share("output", readable(&output));
         }
         Ok(scope)
     }

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{attempt::StepEditor, graph::Graph, halt::SPEC_REFUSED};
+use super::{Handover, attempt::StepEditor, graph::Graph, halt::SPEC_REFUSED, overrides};
 use crate::{
     api::{Execution, ExecutionStatus, GaveUp, Health, Phase, Reason, StepPhase, StepStatus},
     engine::Cause,
@@ -14,8 +14,9 @@ pub fn summarise(status: &mut ExecutionStatus, graph: &Graph, gave_up: Option<Ga
         StepPhase::Failed => !graph.has_fatal_failure(*index),
         phase => matches!(phase, StepPhase::Succeeded | StepPhase::Skipped),
     };
-    if !graph.steps().is_empty() {
-        status.done = format!("{}/{}", graph.steps().iter().enumerate().filter(is_done).count(), graph.steps().len());
+    let steps = &graph.steps()[..graph.plan().undos];
+    if !steps.is_empty() {
+        status.done = format!("{}/{}", steps.iter().enumerate().filter(is_done).count(), steps.len());
     }
     let has_ended = graph.outcome().is_some() && graph.steps().iter().all(|step| step.phase.is_final());
     let (mut phase, about, cause) = if has_ended { ending(graph) } else { under_way(graph) };
@@ -27,7 +28,12 @@ pub fn summarise(status: &mut ExecutionStatus, graph: &Graph, gave_up: Option<Ga
     }
     status.outcome = graph.outcome();
     status.step = about.map(|step| step.name.clone());
-    conclude(status, phase, cause, graph.now());
+    status.superseded_by = graph.execution().superseded_by().map(str::to_owned);
+    status.ignored_overrides = overrides::ignored(graph.execution(), graph.steps().into(), has_ended);
+    // What was not undone comes first, since the end of a long message is cut off.
+    let not_undone = graph.not_undone().filter(|_| has_ended && status.superseded_by.is_none());
+    let sentences = not_undone.into_iter().chain(cause.as_ref().map(|cause| cause.message.clone()));
+    conclude(status, phase, cause.map(|cause| cause.reason), &Vec::from_iter(sentences).join(" "), graph.now());
 }
 
 /// A phase, the step that it is about, and its cause.
@@ -39,12 +45,14 @@ fn named_cause(step: &StepStatus) -> Option<Cause> {
 }
 
 fn under_way<'s>(graph: &'s Graph) -> Summary<'s> {
+    if let Handover::Waiting(cause) = &graph.observed().handover {
+        return (Phase::Waiting, None, Some(cause.clone()));
+    }
     if graph.execution().is_suspended() {
         return (Phase::Suspended, None, None);
     }
-    if let Some(name) = graph.missing_template() {
-        let message = format!("ExecutionTemplate {name:?} does not exist in this namespace");
-        return (Phase::Blocked, None, Some(Cause::new(Reason::TemplateMissing, message)));
+    if let Some(cause) = graph.blocked_at_start() {
+        return (Phase::Blocked, None, Some(cause));
     }
     let first = |(own, phase)| Some((phase, graph.steps().iter().find(|step| step.phase == own)?));
     let phases = [
@@ -59,6 +67,9 @@ fn under_way<'s>(graph: &'s Graph) -> Summary<'s> {
 }
 
 fn ending<'s>(graph: &'s Graph) -> Summary<'s> {
+    if let Some(cause) = graph.cause_of_supersession() {
+        return (Phase::Cancelled, None, Some(cause));
+    }
     let (phase, about, cause) = match (graph.outcome(), graph.first_fatal_failure(0..graph.plan().finally)) {
         (Some(Phase::Failed), Some(step)) => (Phase::Failed, Some(step), named_cause(step)),
         _ if let Some(cause) = graph.refusal() => (Phase::Failed, None, Some(cause)),
@@ -67,7 +78,7 @@ fn ending<'s>(graph: &'s Graph) -> Summary<'s> {
         }
         (outcome, _) => (outcome.unwrap_or(Phase::Succeeded), None, None),
     };
-    let Some(failed) = graph.first_fatal_failure(graph.plan().finally..graph.steps().len()) else {
+    let Some(failed) = graph.first_fatal_failure(graph.plan().finally..graph.plan().undos) else {
         return (phase, about, cause);
     };
     let before = cause.map(|cause| format!(". Before it, {}", cause.message)).unwrap_or_default();
@@ -78,7 +89,7 @@ fn ending<'s>(graph: &'s Graph) -> Summary<'s> {
 /// Fails an Execution whose spec cannot be run. One that never ran gets no entries for its steps, which leaves the
 /// most room when its spec is too large.
 pub fn refuse(execution: &Execution, status: &mut ExecutionStatus, cause: Cause, now: Timestamp) {
-    for step in status.steps.iter_mut().filter(|step| !step.phase.is_final()) {
+    for step in status.steps.iter_mut().chain(&mut status.undo).filter(|step| !step.phase.is_final()) {
         let refused = Cause::new(Reason::ExecutionFailed, SPEC_REFUSED);
         StepEditor::new(step, now).end(StepPhase::Cancelled, Some(refused));
         step.for_each.iter_mut().for_each(|items| items.items.retain(|item| item.phase.is_final()));
@@ -90,18 +101,18 @@ pub fn refuse(execution: &Execution, status: &mut ExecutionStatus, cause: Cause,
     status.standing.resume(now);
     status.standing.budget.progress();
     status.standing.budget.stop_polling();
-    conclude(status, Phase::Failed, Some(cause), now);
+    conclude(status, Phase::Failed, Some(cause.reason), &cause.message, now);
 }
 
-fn conclude(status: &mut ExecutionStatus, phase: Phase, cause: Option<Cause>, now: Timestamp) {
+fn conclude(status: &mut ExecutionStatus, phase: Phase, reason: Option<Reason>, message: &str, now: Timestamp) {
     let health = match phase {
         Phase::Succeeded => Health::Ready,
         Phase::Failed | Phase::Cancelled | Phase::Tombstoned => Health::Stalled,
         Phase::Running | Phase::Waiting | Phase::Blocked | Phase::Suspended => Health::Reconciling,
     };
     status.phase = Some(phase);
-    status.reason = cause.as_ref().map(|cause| cause.reason);
+    status.reason = reason;
     status.finished_at = phase.is_final().then_some(now);
     let reason = status.reason.map_or(phase.as_str(), Reason::as_str);
-    status.standing.conclude(health, reason, &cause.map(|cause| cause.message).unwrap_or_default(), now);
+    status.standing.conclude(health, reason, message, now);
 }

@@ -1,7 +1,5 @@
 //! The rules that all [`WaitStep`]s share: their timeout, and whether a wait counts as blocked.
 
-use jiff::Timestamp;
-
 use super::{Observed, graph::Graph};
 use crate::{
     api::{Execution, Reason, StepKey, StepPhase},
@@ -16,8 +14,7 @@ pub fn awaited(execution: &Execution, key: StepKey) -> Option<Awaited> {
     let plan = Plan::compile(execution.sections()).ok()?;
     let Family::Wait(wait) = &plan.steps.get(key.step)?.family else { return None };
     let observed = Observed::default();
-    let graph =
-        Graph::new(&plan, execution, execution.status.as_ref()?.steps.clone(), &observed, Timestamp::UNIX_EPOCH);
+    let graph = Graph::of_stored(&plan, execution, &observed);
     match graph.wait_state(key, wait.as_ref(), true) {
         Ok(WaitState::Awaiting(_, awaited)) => Some(awaited),
         _ => None,

@@ -9,13 +9,15 @@ pub(super) use self::reads::StepReads;
 use super::{DurationTemplate, InvalidSpec, expr::Expr, steps::Family};
 use crate::api::Step;
 
-/// An Execution's steps, checked and compiled. Each is known by its position: those of `steps`, then those of `finally`.
+/// An Execution's steps, checked and compiled. Each is known by its position: those of `steps`, those of `finally`, and
+/// then the undos.
 #[derive(Debug)]
 pub struct Plan {
     pub(super) steps: Vec<PlannedStep>,
-    /// The position at which `finally` begins, in `steps` and in `order`.
+    /// The positions at which `finally` and the undos begin.
     pub(super) finally: usize,
-    /// Every step, each after all that it needs.
+    pub(super) undos: usize,
+    /// Every step, each after all that it waits for: those of `steps`, the undos, and then those of `finally`.
     pub(super) order: Vec<usize>,
 }
 
@@ -25,6 +27,10 @@ pub(super) struct PlannedStep {
     pub path: String,
     pub needs: Vec<usize>,
     pub needs_any: Vec<usize>,
+    pub waits_for: Vec<usize>,
+    /// Of a step, its undo; and of an undo, its step.
+    pub undo: Option<usize>,
+    pub undoes: Option<usize>,
     pub when: Option<Expr>,
     pub items: Option<Expr>,
     pub parallelism: Option<Expr>,
@@ -41,8 +47,20 @@ pub(super) struct PlannedStep {
 impl Plan {
     pub fn compile((steps, finally): (&[Step], &[Step])) -> Result<Self, InvalidSpec> {
         let needs = Needs::new(steps, finally)?;
-        let planned = steps.iter().chain(finally).enumerate().map(|(index, step)| compile_step(index, step, &needs));
-        Ok(Self { steps: planned.collect::<Result<_, _>>()?, finally: steps.len(), order: needs.order })
+        let own = steps.iter().chain(finally).map(|step| (step, step.for_each.is_some()));
+        let undos = Step::undos(steps).map(|(step, undo)| (undo, steps[step].for_each.is_some()));
+        let compile = |(index, (step, has_items))| compile_step(index, step, has_items, &needs);
+        let planned = own.chain(undos).enumerate().map(compile).collect::<Result<_, _>>()?;
+        Ok(Self { steps: planned, finally: steps.len(), undos: needs.undos(), order: needs.order })
+    }
+
+    pub(super) fn is_undo(&self, step: usize) -> bool {
+        step >= self.undos
+    }
+
+    /// The step whose `forEach` gives this one its items: itself, or the step that it undoes.
+    pub(super) fn source_of_items(&self, step: usize) -> Option<usize> {
+        Some(self.steps[step].undoes.unwrap_or(step)).filter(|step| self.steps[*step].items.is_some())
     }
 
     /// Whether an expression may read this step.
@@ -51,10 +69,20 @@ impl Plan {
     }
 }
 
-fn compile_step(index: usize, step: &Step, needs: &Needs) -> Result<PlannedStep, InvalidSpec> {
+fn compile_step(index: usize, step: &Step, has_items: bool, needs: &Needs) -> Result<PlannedStep, InvalidSpec> {
     let path = needs.path(index);
     let family = Family::compile(step, &path)?;
     check_fields_apply(step, &family, &path)?;
+    let (undo, undoes) = (needs.undo_of(index), needs.undone_by(index));
+    if step.undo.is_some() && undo.is_none() {
+        return Err(InvalidSpec::new(&format!("{path}.undo"), "only a step of spec.steps is undone; leave it out"));
+    }
+    let is_placed = !step.needs.is_empty() || !step.needs_any.is_empty() || step.for_each.is_some();
+    if undoes.is_some() && (is_placed || step.continue_on_error) {
+        let problem =
+            "an undo runs when and as often as its step calls for; leave out needs, forEach and continueOnError";
+        return Err(InvalidSpec::new(&path, problem));
+    }
     let when = Expr::compile_optional(step.when.as_deref(), &path, "when")?;
     let fail_if = Expr::compile_optional(step.fail_if.as_deref(), &path, "failIf")?;
     let items = step.for_each.as_ref().map(|for_each| for_each.items.as_str());
@@ -70,19 +98,27 @@ fn compile_step(index: usize, step: &Step, needs: &Needs) -> Result<PlannedStep,
 
     let mut start_reads = StepReads::default();
     let of_durations = timeout.iter().chain(&deadline).flat_map(DurationTemplate::exprs);
-    start_reads.add(needs, index, when.iter().chain(&items).chain(&parallelism).chain(of_durations), &[])?;
+    // An undo's `when` is evaluated for each item, and sees what the undo's other expressions see.
+    let (start_when, work_when) = if undoes.is_some() { (&None, &when) } else { (&when, &None) };
+    start_reads.add(needs, index, start_when.iter().chain(&items).chain(&parallelism).chain(of_durations), &[])?;
     let mut work_reads = StepReads::default();
     let conditions = [(&fail_if, "output"), (&retry_if, "response")];
     let conditions = conditions.into_iter().filter_map(|(expr, variable)| Some((expr.as_ref()?, Some(variable))));
+    let conditions = conditions.chain(work_when.iter().map(|expr| (expr, None)));
     for (expr, own_variable) in conditions.chain(family.kind().expressions()) {
-        let of_items = ["item", "index"].into_iter().filter(|_| items.is_some());
-        work_reads.add(needs, index, [expr], &Vec::from_iter(of_items.chain(own_variable)))?;
+        let of_items = ["item", "index"].into_iter().filter(|_| has_items);
+        let of_undo = undoes.map(|_| "output");
+        work_reads.add(needs, index, [expr], &Vec::from_iter(of_items.chain(of_undo).chain(own_variable)))?;
+        work_reads.steps.extend(undoes.filter(|_| expr.reads.variables.contains("output")));
     }
     let (all, any) = needs.direct[index].split_at(step.needs.len());
     Ok(PlannedStep {
         path,
         needs: all.to_vec(),
         needs_any: any.to_vec(),
+        waits_for: needs.waits_for(index),
+        undo,
+        undoes,
         when,
         items,
         parallelism,

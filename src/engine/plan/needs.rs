@@ -20,9 +20,11 @@ pub struct UnknownStep {
 pub struct Needs<'a> {
     positions: HashMap<&'a str, usize>,
     finally: usize,
+    /// For each undo, the position of its step.
+    undone: Vec<usize>,
     /// For each step, its `needs` and then its `needsAny`.
     pub direct: Vec<Vec<usize>>,
-    /// For each step, all that has ended when it starts.
+    /// For each step, the steps that have ended when it starts. No undo is among them.
     pub ancestors: Vec<BTreeSet<usize>>,
     pub order: Vec<usize>,
 }
@@ -36,7 +38,9 @@ impl<'a> Needs<'a> {
         }
         let positions = HashMap::new();
         let ancestors = vec![BTreeSet::new(); all.len()];
-        let mut needs = Self { positions, finally: steps.len(), direct: Vec::new(), ancestors, order: Vec::new() };
+        let undone = Step::undos(steps).map(|(step, _)| step).collect();
+        let mut needs =
+            Self { positions, finally: steps.len(), undone, direct: Vec::new(), ancestors, order: Vec::new() };
         for (index, step) in all.iter().enumerate() {
             if let Some(first) = needs.positions.insert(&step.name, index) {
                 let problem = format!("{:?} is also the name of {}; rename one", step.name, needs.path(first));
@@ -51,11 +55,53 @@ impl<'a> Needs<'a> {
                 InvalidSpec::new(&format!("{}.needs", needs.path(cycle[0])), problem)
             })?;
         }
+        needs.add_undos();
         needs.ancestors[steps.len()..].iter_mut().for_each(|ancestors| ancestors.extend(0..steps.len()));
         Ok(needs)
     }
 
+    /// The undos come between the steps and `finally`, in the reverse of the steps' order.
+    fn add_undos(&mut self) {
+        let all = self.direct.len() + self.undone.len();
+        self.direct.resize(all, Vec::new());
+        self.ancestors.resize(all, BTreeSet::new());
+        let undos: Vec<_> = self.order[..self.finally].iter().rev().filter_map(|step| self.undo_of(*step)).collect();
+        self.order.splice(self.finally..self.finally, undos);
+    }
+
+    /// The position of the first undo.
+    pub fn undos(&self) -> usize {
+        self.positions.len()
+    }
+
+    pub fn undo_of(&self, step: usize) -> Option<usize> {
+        Some(self.undos() + self.undone.iter().position(|undone| *undone == step)?)
+    }
+
+    /// If this is the position of an undo, that of its step.
+    pub fn undone_by(&self, undo: usize) -> Option<usize> {
+        self.undone.get(undo.checked_sub(self.undos())?).copied()
+    }
+
+    /// All that must have ended before a step starts. It is more than its `needs`, since in a retry a step that it needs
+    /// may be inherited while one before that runs again.
+    pub fn waits_for(&self, step: usize) -> Vec<usize> {
+        let undos = (self.undos()..).zip(&self.undone);
+        match self.undone_by(step) {
+            Some(own) => {
+                undos.filter(|(_, other)| self.ancestors[**other].contains(&own)).map(|(undo, _)| undo).collect()
+            }
+            None => {
+                let undos = undos.map(|(undo, _)| undo).filter(|_| step >= self.finally);
+                self.ancestors[step].iter().copied().chain(undos).collect()
+            }
+        }
+    }
+
     pub fn path(&self, step: usize) -> String {
+        if let Some(undone) = self.undone_by(step) {
+            return format!("spec.steps[{undone}].undo");
+        }
         step.checked_sub(self.finally).map_or_else(|| format!("spec.steps[{step}]"), |at| format!("spec.finally[{at}]"))
     }
 

@@ -156,6 +156,13 @@ impl Answer {
         }
     }
 
+    /// The status code, if the answer has one.
+    pub fn status(&self) -> Option<u16> {
+        match self {
+            Self::Http(response) => Some(response.status),
+        }
+    }
+
     /// Whether the answer shows that the request had no effect.
     pub fn was_refused(&self) -> bool {
         match self {

@@ -38,7 +38,7 @@ impl Driven for Execution {
 
     fn progressed(before: &ExecutionStatus, after: &ExecutionStatus) -> bool {
         let milestones = |status: &ExecutionStatus| {
-            Vec::from_iter(status.steps.iter().map(|step| {
+            Vec::from_iter(status.steps.iter().chain(&status.undo).map(|step| {
                 let items = step.for_each.as_ref().map(|items| {
                     (items.started, items.succeeded, items.items.iter().filter(|item| item.phase.is_final()).count())
                 });

@@ -72,8 +72,7 @@ pub struct JobObservations {
 
 /// Whether the Execution may have a Job to tend to even after it has ended, as when a crash came just after that end.
 pub fn has_job_with_ttl(execution: &Execution) -> bool {
-    let (steps, finally) = execution.sections();
-    steps.iter().chain(finally).filter_map(|step| step.job.as_ref()).any(JobStep::has_ttl)
+    execution.all_steps().filter_map(|step| step.job.as_ref()).any(JobStep::has_ttl)
 }
 
 impl TrackedJobs {
@@ -143,7 +142,7 @@ impl TrackedJobs {
     pub fn follow_status(&mut self, status: &ExecutionStatus) {
         self.lookups.forget_used();
         self.permits.retain(|key, permits| {
-            let step = key.find(&status.steps).filter(|step| step.live_job().is_some());
+            let step = key.find(status).filter(|step| step.live_job().is_some());
             permits.policy.take_if(|permit| permit.is_probe && step.is_some_and(StepStatus::is_held_by_pod));
             step.is_some()
         });

@@ -8,20 +8,24 @@ mod halt;
 mod items;
 mod jobs;
 mod observations;
+mod overrides;
+mod parking;
 mod policies;
 mod properties;
+mod repair_properties;
 mod results;
 mod retry_after;
 mod specs;
 mod timers;
 mod trouble;
+mod undo;
 
 use serde_json::json;
 
 use crate::{
     api::{Phase, Reason, Stage, StepPhase},
     engine::{Admission, Cause, ErrorCode, JobObservation, Outcome, StepEvent, steps::job::JobState},
-    simulate::{Simulation, answer, answer_with_headers, observation},
+    simulate::{Simulation, answer, answer_with_headers, call_step, observation, ok, refused, unavailable},
 };
 
 const UNTIL: &str = "{name: poll, http: {url: 'http://host', until: response.body.done}}";

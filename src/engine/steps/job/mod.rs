@@ -132,7 +132,7 @@ impl JobTemplate {
         let labels = [
             (marks::EXECUTION_UID, owner.uid().unwrap_or_default()),
             (marks::EXECUTION, marks::label(&owner.name_any())),
-            (marks::STEP, step.to_owned()),
+            (marks::STEP, marks::label(step)),
         ];
         let mut metadata = json!({"name": name, "ownerReferences": [owner.controller_owner_ref(&())]});
         for (label, value) in labels {

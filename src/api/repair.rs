@@ -1,0 +1,126 @@
+//! The fields with which people repair an Execution: `resumeFrom`, `overrides` and `onFailure`.
+
+use std::sync::Arc;
+
+use kube::ResourceExt;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Execution, ExecutionSpec, StepKey, marks, schema, step::UNDO_SUFFIX, text, words};
+
+/// The Execution that this one retries, called its source.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct ResumeFrom {
+    /// An Execution of this namespace that has ended, or is blocked, tombstoned or suspended.
+    #[schemars(length(max = 253), pattern(schema::NAME))]
+    pub name: String,
+    /// Steps to run again under new idempotency keys although they have succeeded, with all the steps that need them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 200), inner(length(max = 63)))]
+    pub repeat: Vec<String>,
+}
+
+/// What a retry has taken from its source, apart from the results of steps.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct ResumedFrom {
+    /// The source's UID.
+    pub uid: String,
+    /// The parts of the source's spec that hold wherever this Execution's own spec is silent.
+    #[schemars(schema_with = "schema::any_object")]
+    pub spec: Arc<ExecutionSpec>,
+}
+
+/// Has a step count as succeeded without doing its work.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Override {
+    /// A step such as ship, an item such as `ship[3]`, or an undo such as reserve.undo.
+    #[schemars(length(min = 1, max = 80))]
+    pub step: String,
+    /// What later steps read as its output.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::any")]
+    pub output: Option<Value>,
+    /// Why, for the record. It becomes the step's message.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 512))]
+    pub note: Option<String>,
+}
+
+words! {
+    /// What a step's failure does to its Execution.
+    #[allow(missing_docs, reason = "described on the field, which is what kubectl explain shows")]
+    OnFailure { Fail, Park }
+}
+
+/// A name that no step, item or undo of an Execution has.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum NoSuchWork {
+    #[error("no step is named {name:?}{suggestion}")]
+    Step { name: String, suggestion: String },
+    #[error("step {0:?} has no undo")]
+    Undo(String),
+    #[error("step {0:?} has no forEach, and so no items")]
+    Items(String),
+    #[error("{0:?} does not name an item; write its index from 0, as in ship[3]")]
+    Index(String),
+}
+
+impl Execution {
+    /// The name of the Execution that has claimed this one as its source. A copy of a claimed Execution has the same
+    /// annotations but another UID, and is not claimed.
+    pub(crate) fn successor(&self) -> Option<&str> {
+        let annotations = self.metadata.annotations.as_ref()?;
+        let is_for_this = |claim: &String| claim.split('/').next() == self.metadata.uid.as_deref();
+        let name = annotations.get(marks::RESUMED_AS).filter(|name| marks::is_name(name))?;
+        annotations.get(marks::CLAIM).is_none_or(is_for_this).then_some(name)
+    }
+
+    /// The value of [`marks::CLAIM`] by which this Execution claims `source`.
+    pub(crate) fn claim_on(&self, source: &Self) -> String {
+        [source, self].map(|execution| execution.uid().unwrap_or_default()).join("/")
+    }
+
+    /// Whether this very object, and not an earlier one of its name, is the successor of `source`.
+    pub(crate) fn has_claimed(&self, source: &Self) -> bool {
+        source.successor().is_some() && source.annotations().get(marks::CLAIM) == Some(&self.claim_on(source))
+    }
+
+    /// Whether this is a retry of `source`, and has claimed it. Anyone who may edit the source can annotate it, so the
+    /// claim alone does not show that.
+    pub(crate) fn is_successor_of(&self, source: &Self) -> bool {
+        self.has_claimed(source)
+            && self.spec.resume_from.as_ref().map(|from| &from.name) == source.metadata.name.as_ref()
+    }
+
+    /// The name of its source, until it has taken over from that.
+    pub(crate) fn awaited_source(&self) -> Option<&str> {
+        Some(&self.spec.resume_from.as_ref().filter(|_| self.inherited_spec().is_none())?.name)
+    }
+
+    /// Finds what an override names. An item of an undo may be written `ship.undo[3]` or `ship[3].undo`.
+    pub(crate) fn find_work(&self, name: &str) -> Result<StepKey, NoSuchWork> {
+        let bad_index = || NoSuchWork::Index(name.to_owned());
+        let (without_index, item) = match name.split_once('[') {
+            Some((before, rest)) => {
+                let (index, after) = rest.split_once(']').ok_or_else(bad_index)?;
+                (format!("{before}{after}"), Some(index.parse().map_err(|_| bad_index())?))
+            }
+            None => (name.to_owned(), None),
+        };
+        let step_name = without_index.strip_suffix(UNDO_SUFFIX).unwrap_or(&without_index);
+        let (steps, finally) = self.sections();
+        let Some(step) = steps.iter().chain(finally).find(|step| step.name == step_name) else {
+            let suggestion = text::did_you_mean(step_name, steps.iter().chain(finally).map(|step| step.name.as_str()));
+            return Err(NoSuchWork::Step { name: step_name.to_owned(), suggestion });
+        };
+        if item.is_some() && step.for_each.is_none() {
+            return Err(NoSuchWork::Items(step.name.clone()));
+        }
+        let position = self.all_steps().position(|step| step.name == without_index);
+        Ok(StepKey { step: position.ok_or_else(|| NoSuchWork::Undo(step.name.clone()))?, item })
+    }
+}

@@ -1,0 +1,203 @@
+//! Has a retry take over from its source. What it inherits is decided in [`crate::engine::resume`].
+//!
+//! Each of these is safe to repeat, so a crash between any two changes nothing:
+//!
+//! 1. The retry claims the source, by a write that holds only if the source is still as it was checked.
+//! 2. The source sees the claim, and ends if it has not. The retry waits for that, so the two never run together.
+//! 3. The retry copies the source's events and labels into itself.
+//! 4. Its first status holds what it inherits. From then on it needs the source no more.
+
+use std::{collections::HashSet, sync::Arc};
+
+use jiff::{SignedDuration, Timestamp};
+use kube::{
+    Api, ResourceExt,
+    api::{Patch, PatchParams},
+    runtime::events::EventType,
+};
+use serde_json::{Value, json};
+
+use super::{ExecutionContext, ExecutionState};
+use crate::{
+    api::{Execution, Reason, marks},
+    engine::{Cause, Handover, resume},
+    runtime::{self, AppendError, FIELD_MANAGER, IndexGuard, Reconciliation, client},
+};
+
+/// The watch wakes a retry when its source ends. This is for a watch that was broken just then.
+const LOOK_AGAIN_AFTER: SignedDuration = SignedDuration::from_secs(30);
+const REQUEST_AGAIN_AFTER: SignedDuration = SignedDuration::from_secs(5);
+/// How often a claim is tried in one reconcile, if the source keeps changing.
+const CLAIM_TRIES: usize = 5;
+
+/// What wakes an Execution when the other side of its retry changes.
+#[derive(Default)]
+pub struct HandoverWatches {
+    source: Option<IndexGuard<()>>,
+    retries: Vec<IndexGuard<bool>>,
+}
+
+/// How far an Execution is with taking over from its source.
+pub enum Takeover {
+    /// There is nothing to take over, or that is done.
+    NotNeeded,
+    /// The Execution with all that it inherits, which its next status will store.
+    Ready(Arc<Execution>),
+    NotYet(Handover),
+    /// Its spec or its metadata has changed. The watch brings the new version.
+    Outdated,
+}
+
+impl Takeover {
+    pub fn timer(&self, now: Timestamp) -> Option<Timestamp> {
+        matches!(self, Self::NotYet(Handover::Waiting(_)) | Self::Outdated).then(|| now + LOOK_AGAIN_AFTER)
+    }
+}
+
+impl ExecutionContext {
+    /// Takes the next steps of the handover, if this is a retry that has not taken over yet.
+    pub(super) async fn take_over(
+        &self,
+        current: &Reconciliation<'_, Execution>,
+        state: &mut ExecutionState,
+    ) -> Takeover {
+        let Some(name) = current.object.awaited_source().filter(|_| !current.object.has_ended()) else {
+            state.handover.source = None;
+            return Takeover::NotNeeded;
+        };
+        let superseded = &self.shared.runs.superseded;
+        state.handover.source.get_or_insert_with(|| superseded.watch(current.namespace(), name, &current.waker));
+        // The source is in memory meanwhile, and is not counted against the budget.
+        let _permit = self.handovers.acquire(current.namespace()).await;
+        // Boxed, so that the reconciles of all other Executions need no room for it.
+        let mut result = Box::pin(self.try_to_take_over(current, state, name)).await;
+        for _ in 1..CLAIM_TRIES {
+            if result.as_ref().is_err_and(is_conflict) {
+                result = Box::pin(self.try_to_take_over(current, state, name)).await;
+            }
+        }
+        result.unwrap_or_else(|error| {
+            let message = format!("cannot take over from Execution {name:?}: {}", client::describe(&error));
+            Takeover::NotYet(Handover::Blocked(Cause::new(Reason::AwaitingSource, message)))
+        })
+    }
+
+    async fn try_to_take_over(
+        &self,
+        current: &Reconciliation<'_, Execution>,
+        state: &mut ExecutionState,
+        name: &str,
+    ) -> kube::Result<Takeover> {
+        let api = Api::<Execution>::namespaced(current.cluster.client.clone(), current.namespace());
+        let successor = current.object.as_ref();
+        // The cache may be behind, and what the source has done must be known for certain.
+        let Some(source) = api.get_opt(name).await? else {
+            return Ok(Takeover::NotYet(Handover::Refused(resume::source_missing(name))));
+        };
+        let has_claimed = successor.has_claimed(&source);
+        let is_late = |execution: &Execution| execution.deadline_at().is_some_and(|at| at <= current.now);
+        if !has_claimed && (successor.spec.suspend || successor.spec.cancel || is_late(successor)) {
+            return Ok(Takeover::NotYet(Handover::Unclaimed(None)));
+        }
+
+        let template =
+            resume::template_name(successor, &source).and_then(|name| self.find_template(current, state, name));
+        let taken = match tokio::task::block_in_place(|| resume::take_over(successor, &source, template)) {
+            Ok(taken) if !has_claimed && is_late(&taken) => {
+                Err(Cause::new(Reason::DeadlineExceeded, "the Execution's deadline passed before it could take over"))
+            }
+            taken => taken,
+        };
+        let taken = match taken {
+            Ok(taken) => taken,
+            // Until the source has ended, it may still do what would make the retry possible or not.
+            Err(_) if has_claimed && !source.has_ended() => return Ok(waiting_for(name)),
+            Err(cause) => {
+                if has_claimed {
+                    patch(&api, &source, claim(None, None), None).await?;
+                }
+                let is_final = cause.reason != Reason::TemplateMissing;
+                return Ok(Takeover::NotYet(if is_final {
+                    Handover::Refused(cause)
+                } else {
+                    Handover::Unclaimed(Some(cause))
+                }));
+            }
+        };
+
+        if !has_claimed {
+            patch(&api, &source, claim(Some(successor.name_any()), Some(successor.claim_on(&source))), None).await?;
+        }
+        if taken.metadata != successor.metadata || taken.spec.events != successor.spec.events {
+            let scheduled_at = taken.annotations().get(marks::SCHEDULED_AT);
+            let metadata = json!({"labels": taken.labels(), "annotations": {marks::SCHEDULED_AT: scheduled_at}});
+            return match patch(&api, successor, metadata, Some(json!({"events": taken.spec.events}))).await {
+                Err(error) if !is_conflict(&error) => Err(error),
+                _ => Ok(Takeover::Outdated),
+            };
+        }
+        Ok(if source.has_ended() { Takeover::Ready(taken.into()) } else { waiting_for(name) })
+    }
+
+    /// Whether an Execution's `ttl` must wait, because callbacks to it still go to a retry that has not ended.
+    pub(super) fn is_kept_for_retry(&self, current: &Reconciliation<Execution>, watches: &mut HandoverWatches) -> bool {
+        let (retries, namespace) = (&self.shared.runs.retries, current.namespace());
+        watches.retries.clear();
+        let mut sources = vec![current.object.name_any()];
+        let mut seen = HashSet::new();
+        while let Some(source) = sources.pop() {
+            watches.retries.push(retries.watch(namespace, &source, &current.waker));
+            for (retry, has_ended) in retries.members(namespace, &source) {
+                if !has_ended {
+                    return true;
+                }
+                sources.extend(seen.insert(retry.clone()).then_some(retry));
+            }
+        }
+        current.object.successor().is_some() && !self.shared.runs.is_listed(namespace)
+    }
+}
+
+/// Passes on the events that were written to a source after its end. Returns when to try again, if that has failed.
+/// Until then its new spec must stay unacknowledged, which is what has this done again after a crash.
+pub async fn forward_late_events(current: &Reconciliation<'_, Execution>) -> Option<Timestamp> {
+    let source = current.object.as_ref();
+    let has_new_spec = source.status.as_ref()?.standing.has_new_spec(&source.metadata);
+    if !source.has_ended() || !has_new_spec || source.successor().is_none() {
+        return None;
+    }
+    let api = Api::namespaced(current.cluster.client.clone(), current.namespace());
+    match Box::pin(runtime::forward_events(&api, source)).await.err()? {
+        error @ (AppendError::Request(_) | AppendError::Contended) => {
+            tracing::warn!(%error, "cannot pass its events on to its retry; trying again later");
+            Some(current.now + REQUEST_AGAIN_AFTER)
+        }
+        error => {
+            current.publish(EventType::Warning, "EventNotForwarded", &format!("its retry refused an event: {error}"));
+            None
+        }
+    }
+}
+
+fn waiting_for(source: &str) -> Takeover {
+    let message = format!("Execution {source:?} is ending, once the calls and Jobs that it has under way have");
+    Takeover::NotYet(Handover::Waiting(Cause::new(Reason::AwaitingSource, message)))
+}
+
+/// The metadata that makes a claim, or withdraws it.
+fn claim(successor: Option<String>, uids: Option<String>) -> Value {
+    json!({"annotations": {marks::RESUMED_AS: successor, marks::CLAIM: uids}})
+}
+
+/// Merges `metadata` and `spec` into an Execution, if it is still at this version.
+async fn patch(api: &Api<Execution>, execution: &Execution, metadata: Value, spec: Option<Value>) -> kube::Result<()> {
+    let mut patch = json!({"metadata": metadata, "spec": spec.unwrap_or(json!({}))});
+    patch["metadata"]["resourceVersion"] = json!(execution.resource_version());
+    let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
+    api.patch_metadata(&execution.name_any(), &params, &Patch::Merge(patch)).await.map(drop)
+}
+
+/// Whether the object has changed or gone since it was read.
+fn is_conflict(error: &kube::Error) -> bool {
+    matches!(error, kube::Error::Api(status) if status.is_conflict() || status.is_not_found())
+}
