@@ -47,10 +47,7 @@ pub(super) struct PlannedStep {
 impl Plan {
     pub fn compile((steps, finally): (&[Step], &[Step])) -> Result<Self, InvalidSpec> {
         let needs = Needs::new(steps, finally)?;
-        let own = steps.iter().chain(finally).map(|step| (step, step.for_each.is_some()));
-        let undos = Step::undos(steps).map(|(step, undo)| (undo, steps[step].for_each.is_some()));
-        let compile = |(index, (step, has_items))| compile_step(index, step, has_items, &needs);
-        let planned = own.chain(undos).enumerate().map(compile).collect::<Result<_, _>>()?;
+        let planned = compile_steps(steps, finally, &needs).collect::<Result<_, _>>()?;
         Ok(Self { steps: planned, finally: steps.len(), undos: needs.undos(), order: needs.order })
     }
 
@@ -67,6 +64,17 @@ impl Plan {
     pub(super) fn is_read(&self, step: usize) -> bool {
         self.steps.iter().any(|other| other.start_reads.steps.contains(&step) || other.work_reads.steps.contains(&step))
     }
+}
+
+/// Compiles the steps and their undos, in the order of their positions.
+fn compile_steps(
+    steps: &[Step],
+    finally: &[Step],
+    needs: &Needs,
+) -> impl Iterator<Item = Result<PlannedStep, InvalidSpec>> {
+    let own = steps.iter().chain(finally).map(|step| (step, step.for_each.is_some()));
+    let undos = Step::undos(steps).map(|(step, undo)| (undo, steps[step].for_each.is_some()));
+    own.chain(undos).enumerate().map(|(index, (step, has_items))| compile_step(index, step, has_items, needs))
 }
 
 fn compile_step(index: usize, step: &Step, has_items: bool, needs: &Needs) -> Result<PlannedStep, InvalidSpec> {

@@ -1,6 +1,6 @@
 //! Looks at a plan as a whole, for `redrive validate` and the operator's warnings.
 
-use super::{DurationTemplate, Expr, InvalidSpec, Needs, Plan, compile_step};
+use super::{DurationTemplate, Expr, InvalidSpec, Needs, Plan, compile_steps};
 use crate::{
     api::{Step, text},
     engine::sizes,
@@ -26,11 +26,7 @@ impl Plan {
             faults.extend(mend_needs(&mut finally, "finally", &names));
         }
         match Needs::new(&steps, &finally) {
-            Ok(needs) => {
-                let compiled =
-                    steps.iter().chain(&finally).enumerate().map(|(at, step)| compile_step(at, step, &needs));
-                faults.extend(compiled.filter_map(Result::err));
-            }
+            Ok(needs) => faults.extend(compile_steps(&steps, &finally, &needs).filter_map(Result::err)),
             Err(fault) => faults.push(fault),
         }
         faults
