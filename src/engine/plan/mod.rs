@@ -67,10 +67,10 @@ impl Plan {
 }
 
 /// Compiles the steps and their undos, in the order of their positions.
-fn compile_steps(
-    steps: &[Step],
-    finally: &[Step],
-    needs: &Needs,
+fn compile_steps<'a>(
+    steps: &'a [Step],
+    finally: &'a [Step],
+    needs: &'a Needs<'a>,
 ) -> impl Iterator<Item = Result<PlannedStep, InvalidSpec>> {
     let own = steps.iter().chain(finally).map(|step| (step, step.for_each.is_some()));
     let undos = Step::undos(steps).map(|(step, undo)| (undo, steps[step].for_each.is_some()));
