@@ -1,15 +1,56 @@
 //! What an `http` step sends, and what it keeps.
 
-use std::sync::Arc;
+mod credentials;
+mod pages;
+mod proxy;
+mod requests;
+mod responses;
+mod retries;
+mod secrets;
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering},
+};
 
 use axum::response::{IntoResponse, Redirect};
-use redrive::api::{Phase, Reason};
+use futures::future::join_all;
+use redrive::api::{ExecutionStatus, Phase, Reason, StepPhase, StepStatus};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 
 use crate::harness::*;
+
+/// Runs an Execution with this spec to its end.
+async fn run(world: &World, spec: Value) -> ExecutionStatus {
+    static COUNT: AtomicUsize = AtomicUsize::new(0);
+    let name = format!("run-{}", COUNT.fetch_add(1, Ordering::Relaxed));
+    world.try_create(&name, spec).await.unwrap();
+    world.history.first(&name, |status| status.finished_at.is_some()).await
+}
+
+/// Runs one step, which needs no name, to its end.
+async fn step(world: &World, mut step: Value) -> StepStatus {
+    step["name"] = "a".into();
+    let mut status = run(world, json!({"steps": [step]})).await;
+    assert_ne!(status.reason, Some(Reason::InvalidSpec), "{}", status.standing.message);
+    status.steps.remove(0)
+}
+
+/// Runs a step that has only these `http` fields.
+async fn call(world: &World, http: Value) -> StepStatus {
+    step(world, json!({"http": http})).await
+}
+
+#[track_caller]
+fn assert_failed(step: &StepStatus, reason: Reason, words: &str) {
+    assert!(
+        step.phase == StepPhase::Failed && step.reason == Some(reason) && step.message.contains(words),
+        "{step:#?}"
+    );
+}
 
 #[tokio::test]
 async fn values_reach_the_endpoint_as_data_and_outputs_reach_later_steps() {

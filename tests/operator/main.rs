@@ -9,6 +9,7 @@ mod callbacks;
 mod calls;
 mod chart;
 mod cli;
+mod contact_sync;
 mod cost;
 mod crds;
 mod docs;

@@ -136,8 +136,9 @@ impl Admissions {
         let Some(name) = policy_name else {
             return self.check_queue(current, call.key, earlier.unwrap_or_else(|| join(None)), "", work);
         };
-        let Some(policy) = ctx.shared.policies.get(current.namespace(), name) else {
-            return Admission::Blocked(Cause::policy_missing(name));
+        let policy = match ctx.shared.policies.usable(current.namespace(), name) {
+            Ok(policy) => policy,
+            Err(cause) => return Admission::Blocked(cause),
         };
         // A breaker that has opened since also stops the calls that were already in the queues behind it.
         let earlier = earlier.filter(|call| call.policy.as_ref().is_some_and(|permit| permit.is_valid_for(&policy)));

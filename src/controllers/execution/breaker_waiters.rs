@@ -13,11 +13,11 @@ use crate::{
     runtime::{IndexGuard, Reconciliation},
 };
 
-/// The steps of one Execution that wait for a breaker to close, or for their policy to be created.
+/// The steps of one Execution that wait for a breaker to close, or for their policy to be created or corrected.
 #[derive(Default)]
 pub struct BreakerWaiters {
     at_breakers: HashMap<StepKey, BreakerWaiter>,
-    for_policies: HashMap<StepKey, IndexGuard<()>>,
+    for_policies: HashMap<StepKey, IndexGuard<bool>>,
     /// A breaker may release thousands of Executions at once, so each goes through the poll queue.
     release_turn: Option<Waiter<()>>,
 }
@@ -42,7 +42,7 @@ impl BreakerWaiters {
     /// Whether what a step was blocked on has changed, and the poll queue has given this Execution its turn.
     pub fn is_released(&mut self, policies: &PolicyRegistry, current: &Reconciliation<Execution>) -> bool {
         let has_changed = |(_, status, step): (StepKey, &StepStatus, &Step)| {
-            let policy = step.policy.as_deref().and_then(|name| policies.get(current.namespace(), name));
+            let policy = step.policy.as_deref().and_then(|name| policies.usable(current.namespace(), name).ok());
             match status.reason {
                 Some(Reason::CircuitOpen) => policy.is_none_or(|policy| !policy.is_open()),
                 _ => policy.is_some(),

@@ -64,10 +64,6 @@ impl<'a> PolicyCredentials<'a> {
         namespace: &str,
         request: &mut HttpRequest,
     ) -> Result<Self, Outcome> {
-        if let Some(fault) = &policy.fault {
-            let message = format!("StepPolicy {:?} cannot be used until it is corrected: {fault}", policy.name);
-            return Err(Outcome::NotSent(Cause::new(Reason::InvalidSpec, message)));
-        }
         // Without its credentials the call might well succeed, and give what anybody may see instead of what was meant.
         if !policy.allows(&request.url) {
             let advice = "add it there, or use another policy";

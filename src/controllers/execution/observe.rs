@@ -138,7 +138,7 @@ impl ExecutionContext {
     }
 
     fn policies_of(&self, execution: &Execution, namespace: &str) -> HashMap<String, PolicyView> {
-        let view = |name: &String| Some((name.clone(), self.shared.policies.get(namespace, name)?.view()));
+        let view = |name: &String| Some((name.clone(), self.shared.policies.usable(namespace, name).ok()?.view()));
         execution.all_steps().filter_map(|step| view(step.policy.as_ref()?)).collect()
     }
 }

@@ -14,7 +14,6 @@ use url::Url;
 use crate::{
     api::{Auth, StepPolicySpec, Tls},
     connect::{EgressDenied, http::HttpClient},
-    engine::InvalidSpec,
 };
 
 /// A token is renewed when a fifth of its life is left, but no earlier than this before it ends.
@@ -26,8 +25,6 @@ pub struct PolicyAccess {
     pub auth: Option<Auth>,
     pub tls: Option<Tls>,
     hosts: Vec<String>,
-    /// What is wrong with the policy. No call is made under it until that is corrected.
-    pub fault: Option<InvalidSpec>,
     pub tokens: TokenCache,
     client: Mutex<Option<(Fingerprint, Arc<HttpClient>)>>,
 }
@@ -71,20 +68,15 @@ pub enum TokenError {
 
 impl PolicyAccess {
     /// Returns `None` if the policy leaves calls as they are, and `earlier` if nothing that matters here has changed.
-    pub(super) fn new(
-        name: &str,
-        spec: &StepPolicySpec,
-        fault: Option<InvalidSpec>,
-        earlier: Option<Arc<Self>>,
-    ) -> Option<Arc<Self>> {
+    pub(super) fn new(name: &str, spec: &StepPolicySpec, earlier: Option<Arc<Self>>) -> Option<Arc<Self>> {
         let (auth, tls, hosts) = (spec.auth.clone(), spec.tls.clone(), spec.hosts.clone());
-        if auth.is_none() && tls.is_none() && hosts.is_empty() && fault.is_none() {
+        if auth.is_none() && tls.is_none() && hosts.is_empty() {
             return None;
         }
-        let is_same = |old: &Arc<Self>| (&old.auth, &old.tls, &old.hosts, &old.fault) == (&auth, &tls, &hosts, &fault);
+        let is_same = |old: &Arc<Self>| (&old.auth, &old.tls, &old.hosts) == (&auth, &tls, &hosts);
         earlier.filter(is_same).or_else(|| {
             let (tokens, client) = Default::default();
-            Some(Arc::new(Self { name: name.to_owned(), auth, tls, hosts, fault, tokens, client }))
+            Some(Arc::new(Self { name: name.to_owned(), auth, tls, hosts, tokens, client }))
         })
     }
 

@@ -13,7 +13,7 @@ use crate::limits::{
 };
 use crate::{
     api::{Circuit, StepPolicy, StepPolicySpec},
-    engine::{Expr, PolicyView},
+    engine::{Expr, InvalidSpec, PolicyView},
     runtime,
 };
 
@@ -30,6 +30,7 @@ pub struct LivePolicy {
 /// The part of a [`LivePolicy`] that must change as one: its breaker, and who is to be woken when that does.
 struct PolicyState {
     spec: Arc<StepPolicySpec>,
+    fault: Option<InvalidSpec>,
     retry_if: Option<Arc<Expr>>,
     access: Option<Arc<PolicyAccess>>,
     breaker: Breaker,
@@ -83,6 +84,7 @@ impl LivePolicy {
         }
         let state = Mutex::new(PolicyState {
             spec: Arc::default(),
+            fault: None,
             retry_if: None,
             access: None,
             breaker: Breaker::new(opened_at),
@@ -115,8 +117,8 @@ impl LivePolicy {
                 self.series.circuit(None);
             }
             state.spec = Arc::new(spec.clone());
-            let fault = checked.as_ref().err().cloned();
-            state.access = PolicyAccess::new(&self.series.policy, spec, fault, state.access.take());
+            state.fault = checked.as_ref().err().cloned();
+            state.access = PolicyAccess::new(&self.series.policy, spec, state.access.take());
             state.retry_if = checked.ok().flatten().map(Arc::new);
         });
         self.bucket.edit(spec.rate_limit);
@@ -135,6 +137,11 @@ impl LivePolicy {
 
     pub fn spec(&self) -> Arc<StepPolicySpec> {
         self.state.lock().spec.clone()
+    }
+
+    /// What is wrong with the spec, if anything.
+    pub(super) fn fault(&self) -> Option<InvalidSpec> {
+        self.state.lock().fault.clone()
     }
 
     /// What the engine needs to know of the policy.

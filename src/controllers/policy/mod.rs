@@ -53,7 +53,7 @@ async fn reconcile(policy: Arc<Stored<StepPolicy>>, ctx: Arc<PolicyContext>) -> 
     };
     let BreakerStatus { circuit, opened_at, break_ends_at } = live.check_breaker(&current.waker, current.now);
     let observed_generation = current.object.metadata.generation.unwrap_or_default();
-    let message = live.access().and_then(|access| Some(text::message(&access.fault.as_ref()?.to_string())));
+    let message = live.fault().map(|fault| text::message(&fault.to_string()));
     let reason = message.as_ref().map(|_| Reason::InvalidSpec.as_str().to_owned());
     let status = StepPolicyStatus { observed_generation, circuit, opened_at, reason, message };
     match (current.write_status(&status, Stage::Waiting, None).await, break_ends_at) {

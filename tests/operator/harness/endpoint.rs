@@ -1,17 +1,21 @@
 //! The user's own HTTP endpoint: the one thing that the tests fake.
 
-use std::{sync::Arc, time::Instant};
+use std::{collections::HashSet, io, net::SocketAddr, sync::Arc, time::Instant};
 
 use axum::{
     Router,
     extract::Request,
     response::{IntoResponse, Response},
-    serve::ListenerExt,
+    serve::{Listener, ListenerExt},
 };
 use http::{HeaderMap, StatusCode};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::{net::TcpListener, sync::watch};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::watch,
+};
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::eventually;
@@ -32,6 +36,25 @@ impl Received {
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name).map(|value| value.to_str().unwrap())
     }
+
+    /// The decoded value of a query parameter.
+    pub fn query(&self, name: &str) -> Option<String> {
+        field(self.path.split_once('?')?.1, name)
+    }
+
+    /// The decoded value of a field of the form in the body.
+    pub fn form(&self, name: &str) -> Option<String> {
+        field(&self.body, name)
+    }
+}
+
+fn field(encoded: &str, name: &str) -> Option<String> {
+    form_urlencoded::parse(encoded.as_bytes()).find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
+}
+
+/// The different idempotency keys that these requests have.
+pub fn keys(requests: &[Received]) -> HashSet<String> {
+    requests.iter().map(|request| request.header("idempotency-key").unwrap().to_owned()).collect()
 }
 
 pub fn reply(status: u16, body: Value) -> Response {
@@ -45,6 +68,27 @@ pub async fn serve(router: Router) -> (String, AbortOnDropHandle<()>) {
     (url, AbortOnDropHandle::new(tokio::spawn(async { axum::serve(listener, router).await.unwrap() })))
 }
 
+/// Gives the connections whose TLS handshake succeeds.
+struct TlsListener(TcpListener, TlsAcceptor);
+
+impl Listener for TlsListener {
+    type Io = TlsStream<TcpStream>;
+    type Addr = SocketAddr;
+
+    async fn accept(&mut self) -> (Self::Io, SocketAddr) {
+        loop {
+            let (connection, address) = Listener::accept(&mut self.0).await;
+            if let Ok(connection) = self.1.accept(connection).await {
+                return (connection, address);
+            }
+        }
+    }
+
+    fn local_addr(&self) -> io::Result<SocketAddr> {
+        self.0.local_addr()
+    }
+}
+
 pub struct Endpoint {
     pub url: String,
     received: Arc<Mutex<Vec<Received>>>,
@@ -53,6 +97,31 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub async fn start<F>(answer: impl Fn(Received) -> F + Clone + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Response> + Send + 'static,
+    {
+        let (router, received) = Self::recording(answer);
+        let (url, server) = serve(router).await;
+        Self { url, received, _server: server }
+    }
+
+    pub async fn start_tls<F>(
+        tls: rustls::ServerConfig,
+        answer: impl Fn(Received) -> F + Clone + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Response> + Send + 'static,
+    {
+        let (router, received) = Self::recording(answer);
+        let listener = TlsListener(TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::new(tls).into());
+        let url = format!("https://{}", listener.local_addr().unwrap());
+        let server = tokio::spawn(async { axum::serve(listener, router).await.unwrap() });
+        Self { url, received, _server: AbortOnDropHandle::new(server) }
+    }
+
+    fn recording<F>(
+        answer: impl Fn(Received) -> F + Clone + Send + Sync + 'static,
+    ) -> (Router, Arc<Mutex<Vec<Received>>>)
     where
         F: Future<Output = Response> + Send + 'static,
     {
@@ -67,8 +136,12 @@ impl Endpoint {
             log.lock().push(request.clone());
             answer(request).await
         };
-        let (url, server) = serve(Router::new().fallback(handler)).await;
-        Self { url, received, _server: server }
+        (Router::new().fallback(handler), received)
+    }
+
+    /// As `host:port`.
+    pub fn host(&self) -> &str {
+        self.url.split_once("://").unwrap().1
     }
 
     /// Answers `{"done": false}` at once.

@@ -1,5 +1,6 @@
 //! A namespace, an operator process and a user's endpoint for each test, on one shared API server.
 
+mod authority;
 mod bucket;
 mod cluster;
 mod database;
@@ -28,10 +29,11 @@ use redrive::api::{Execution, ExecutionStatus, Phase, REQUESTED_AT};
 use serde_json::{Value, json};
 
 pub use self::{
+    authority::Authority,
     bucket::{Bucket, S3},
     cluster::Cluster,
     database::Database,
-    endpoint::{Endpoint, Gate, Received, reply, serve},
+    endpoint::{Endpoint, Gate, Received, keys, reply, serve},
     fixtures::{objects_stored_an_hour_ago, of_each_release},
     history::History,
     operator::{Operator, redrive},

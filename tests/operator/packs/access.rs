@@ -94,6 +94,20 @@ async fn a_bucket_named_by_a_host_passes_the_guard() {
 }
 
 #[tokio::test]
+async fn a_bucket_is_reached_through_the_egress_proxy_and_the_catalog_directly() {
+    let packs = Packs::on(World::new().await, S3::private_minio(&[]), Database::Postgres).await;
+    let with_authority = json!({"stringData": {"ca.crt": S3::authority()}}).to_string();
+    packs.world.kubectl(&["patch", "secret", "s3", "--patch", &with_authority]).await.unwrap();
+    packs.bucket.put("a", "x").await;
+    let (endpoint, relay) = (&packs.bucket.server.url, Relay::start(&packs.bucket.server.url).await);
+    packs.create(&format!("source: {{endpoint: '{endpoint}'}}")).await;
+    let _operator = packs.world.operator(&["--egress-proxy", &format!("http://{}", relay.address)]).await;
+    assert_eq!(packs.synced().await.packs, Some(1));
+    let (tunnel, heads) = (endpoint.replace("https://", "CONNECT "), relay.heads());
+    assert!(!heads.is_empty() && heads.iter().all(|head| head.starts_with(&tunnel)), "{heads:?}");
+}
+
+#[tokio::test]
 async fn with_an_endpoint_and_no_secret_access_is_anonymous_even_with_ambient_credentials() {
     let packs = Packs::new(Database::Postgres).await;
     packs.bucket.put("a", "x").await;
