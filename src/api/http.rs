@@ -59,8 +59,8 @@ pub struct HttpStep {
     /// CEL on `response`: what to keep as the step's output, at most 32 KiB. Default: {status, headers, body}.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub output: Option<String>,
-    /// Whether a call that a crash cut off is sent again, with the same Idempotency-Key. If false,
-    /// the step fails as Interrupted. Default: true.
+    /// Whether a call that a crash or a closed idle connection cut off is sent again, with the same Idempotency-Key. If
+    /// false, a crash fails the step as Interrupted. Default: true.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resend: Option<bool>,
 }

@@ -74,12 +74,11 @@ macro_rules! words {
         pub enum $name { $($(#[$variant_meta])* $variant),+ }
 
         impl $name {
-            #[allow(dead_code, reason = "only some of these enums are ever listed")]
             pub(crate) const WORDS: &[&str] = &[$(stringify!($variant)),+];
 
             /// The word as it is stored.
             pub fn as_str(self) -> &'static str {
-                match self { $(Self::$variant => stringify!($variant)),+ }
+                Self::WORDS[self as usize]
             }
         }
     };

@@ -107,7 +107,7 @@ impl From<StepPolicySpec> for StepPolicyFormat {
     }
 }
 
-/// Tries again after a timeout, a connection error, 408, 425, 429, 5xx or a failed Job.
+/// Tries again after a timeout, a connection error, 408, 425, 429, 5xx, a response with Retry-After, or a failed Job.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]

@@ -22,6 +22,9 @@ const UNCOUNTED_BYTES: usize = 16 * KIB;
 const SMALL_DOWNLOAD_BYTES: usize = 256 * KIB;
 /// The most that a brotli decoder holds besides its output. That of gzip holds less than a connection's buffer.
 const BROTLI_WINDOW_BYTES: usize = 16 * KIB * KIB;
+/// The content codings that have been registered for compression. Some servers put other words in that header, such as
+/// `none` or `utf-8`, and those change nothing.
+const CODINGS: [&str; 7] = ["gzip", "x-gzip", "deflate", "br", "zstd", "compress", "x-compress"];
 /// No server gives up on a client sooner than this.
 const NOTICEABLE_WAIT: Duration = Duration::from_secs(1);
 
@@ -40,8 +43,8 @@ pub enum DownloadError {
     TimedOut,
     TooLarge,
     Transport(hyper::Error),
-    /// It is not what its `Content-Encoding` says.
-    Corrupt(BoxError),
+    /// It cannot be decoded by its `Content-Encoding`, for this reason.
+    Undecodable(String),
     /// The connection failed after the endpoint had been kept waiting for the operator's memory.
     KeptWaiting,
 }
@@ -93,7 +96,7 @@ impl CallDeadline {
         match error.downcast() {
             Ok(_) if self.waited_for_memory > NOTICEABLE_WAIT => DownloadError::KeptWaiting,
             Ok(error) => DownloadError::Transport(*error),
-            Err(error) => DownloadError::Corrupt(error),
+            Err(error) => DownloadError::Undecodable(error.to_string()),
         }
     }
 }
@@ -106,12 +109,18 @@ pub async fn download(
     namespace: &str,
     deadline: &mut CallDeadline,
 ) -> Result<Bytes, DownloadError> {
-    let coding = headers.get(header::CONTENT_ENCODING).map(|coding| coding.as_bytes().to_ascii_lowercase());
-    let coding = match coding.as_deref() {
-        Some(b"gzip" | b"x-gzip") => "gzip",
-        Some(b"deflate") => "deflate",
-        Some(b"br") => "br",
-        _ => return read(body.map_err(BoxError::from), None, memory, namespace, deadline).await,
+    let values = headers.get_all(header::CONTENT_ENCODING).iter();
+    let words = values.flat_map(|value| value.as_bytes().split(|byte| *byte == b','));
+    let known =
+        |word: &[u8]| CODINGS.into_iter().find(|coding| word.trim_ascii().eq_ignore_ascii_case(coding.as_bytes()));
+    let coding = match words.filter_map(known).collect::<Vec<_>>()[..] {
+        [] => return read(body.map_err(BoxError::from), None, memory, namespace, deadline).await,
+        ["gzip" | "x-gzip"] => "gzip",
+        [coding @ ("deflate" | "br")] => coding,
+        _ => {
+            let problem = "it must be just one of gzip, deflate and br; ask for that in an Accept-Encoding header";
+            return Err(DownloadError::Undecodable(problem.to_owned()));
+        }
     };
     Box::pin(decompress(coding, body, memory, namespace, deadline)).await
 }

@@ -88,9 +88,7 @@ impl From<DownloadError> for SendError {
             DownloadError::KeptWaiting => Self::KeptWaiting,
             DownloadError::TooLarge => Self::TooLarge,
             DownloadError::Transport(error) => Self::Transport(connect::root_cause(&error)),
-            DownloadError::Corrupt(error) => {
-                Self::Transport(format!("the response cannot be decoded by its Content-Encoding: {error}"))
-            }
+            DownloadError::Undecodable(problem) => Self::Transport(format!("it cannot be decompressed: {problem}")),
         }
     }
 }
@@ -137,7 +135,14 @@ impl<'a> Exchange<'a> {
                 Redirect::Refused(why) => Some(format!("{} answered {}: {why}", self.to, head.status.as_u16())),
                 Redirect::None => None,
             };
-            let body = download(&head.headers, body, &self.sender.memory, self.namespace, &mut self.deadline).await?;
+            let content_type = head.headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
+            let body =
+                match download(&head.headers, body, &self.sender.memory, self.namespace, &mut self.deadline).await {
+                    Ok(bytes) => ResponseBody::new(bytes, content_type),
+                    // The status still says what came of the call, and the body may be of no interest to anyone.
+                    Err(DownloadError::Undecodable(problem)) => ResponseBody::undecodable(problem),
+                    Err(error) => return Err(error.into()),
+                };
             // Only a 302 leaves any doubt that the request was passed over.
             let is_passed_over = failure.is_some() && head.status != StatusCode::FOUND;
             let response = self.response(head.status.as_u16(), &head.headers, body, is_passed_over);
@@ -204,7 +209,8 @@ impl<'a> Exchange<'a> {
             TokenError::Refused { status, retry_after, message } => {
                 let headers = HeaderMap::from_iter(retry_after.map(|value| (header::RETRY_AFTER, value)));
                 let failure = format!("{} counts as having answered {status}: {message}", self.to);
-                Ok(HttpResponse { failure: Some(failure), ..self.response(status, &headers, Bytes::new(), true) })
+                let body = ResponseBody::new(Bytes::new(), None);
+                Ok(HttpResponse { failure: Some(failure), ..self.response(status, &headers, body, true) })
             }
             TokenError::Denied(denied) => Err(denied.into()),
             TokenError::Unanswered(message) => Err(SendError::Unreachable(message)),
@@ -212,9 +218,7 @@ impl<'a> Exchange<'a> {
         }
     }
 
-    fn response(&mut self, status: u16, headers: &HeaderMap, body: Bytes, is_passed_over: bool) -> HttpResponse {
-        let content_type = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
-        let body = ResponseBody::new(body, content_type);
+    fn response(&mut self, status: u16, headers: &HeaderMap, body: ResponseBody, is_passed_over: bool) -> HttpResponse {
         let mut response = HttpResponse::new(mem::take(&mut self.to), status, headers_as_json(headers), body);
         response.was_refused = (response.was_refused || is_passed_over) && !self.may_have_acted;
         response.was_resent = self.was_resent;

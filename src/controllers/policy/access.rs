@@ -139,3 +139,37 @@ impl TokenCache {
         latest.insert(answer).result.as_ref().map(|token| token.header.clone()).map_err(TokenError::clone)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::future::join_all;
+
+    use super::*;
+
+    #[test]
+    fn a_host_must_match_whole_and_so_must_a_port_that_is_given() {
+        let spec = serde_saphyr::from_str("hosts: [API.example, 'id.example:443', '[fd00::1]:81']").unwrap();
+        let access = PolicyAccess::new("p", &spec, None).unwrap();
+        for url in ["http://api.example:81", "https://id.example", "http://[fd00::1]:81"] {
+            assert!(access.allows(&url.parse().unwrap()), "{url}");
+        }
+        for url in ["http://a.api.example", "http://api.example.org", "http://api.example@other", "http://id.example"] {
+            assert!(!access.allows(&url.parse().unwrap()), "{url}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_failure_serves_all_who_waited_for_it_and_nobody_after_them() {
+        let (cache, requests) = (TokenCache::default(), std::cell::Cell::new(0));
+        let fetch = async || {
+            requests.set(requests.get() + 1);
+            tokio::time::sleep(Duration::from_millis(1)).await;
+            Err(TokenError::Unanswered("down".to_owned()))
+        };
+        let get = || cache.get(Fingerprint::of(&["client"]), None, fetch());
+        assert!(join_all((0..10).map(|_| get())).await.iter().all(Result::is_err));
+        assert_eq!(requests.get(), 1);
+        assert!(get().await.is_err());
+        assert_eq!(requests.get(), 2);
+    }
+}

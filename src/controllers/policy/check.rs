@@ -25,3 +25,23 @@ pub fn check(spec: &StepPolicySpec) -> Result<Option<Expr>, InvalidSpec> {
         None => Ok(Some(retry_if)),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::simulate::on_operator_stack;
+
+    #[test]
+    fn a_fault_names_its_field() {
+        let oauth2 = |url| format!("auth: {{oauth2: {{tokenUrl: '{url}', secretRef: {{name: s}}}}}}");
+        for (spec, field) in [
+            (oauth2("https://id/token"), "spec.hosts: "),
+            (oauth2("https://id:port/token") + "\nhosts: [api]", "spec.auth.oauth2.tokenUrl: "),
+            ("retry: {if: 'response.status =='}".to_owned(), "spec.retry.if: "),
+            ("retry: {if: 'params.a'}".to_owned(), "spec.retry.if: "),
+        ] {
+            let fault = on_operator_stack(|| check(&serde_saphyr::from_str(&spec).unwrap()).unwrap_err().to_string());
+            assert!(fault.starts_with(field), "{fault}");
+        }
+    }
+}

@@ -143,6 +143,34 @@ async fn credentials_go_only_to_the_policys_hosts() {
 }
 
 #[tokio::test]
+async fn credentials_do_not_follow_a_redirect_out_of_tls() {
+    let (world, authority, plain) = (World::new().await, Authority::new().await, Endpoint::never_done().await);
+    let target = plain.url.clone();
+    let redirect = move |_| std::future::ready(Redirect::temporary(&target).into_response());
+    let secure = Endpoint::start_tls(authority.server_config(false).await, redirect).await;
+    world.secret("all", json!({"username": "me", "password": "hunter22", "ca.crt": authority.certificate()})).await;
+    let policy = "{hosts: [127.0.0.1], auth: {basic: {secretRef: {name: all}}}, tls: {secretRef: {name: all}}}";
+    world.try_policy("p", policy).await.unwrap();
+    let _operator = world.operator(&[]).await;
+    assert_eq!(get(&world, &secure.url).await.phase, StepPhase::Succeeded);
+    assert_eq!([authorizations(&secure, "/"), authorizations(&plain, "/")], [[CLIENT], [""]]);
+}
+
+#[tokio::test]
+async fn a_token_request_passes_the_egress_guard() {
+    let (world, endpoint) = (World::new().await, Endpoint::never_done().await);
+    let denied = std::net::TcpListener::bind("127.0.0.2:0").unwrap();
+    world.secret("client", json!({"clientId": "me", "clientSecret": "hunter22"})).await;
+    let oauth2 =
+        json!({"tokenUrl": format!("http://{}", denied.local_addr().unwrap()), "secretRef": {"name": "client"}});
+    world.try_policy("p", &json!({"hosts": [endpoint.host()], "auth": {"oauth2": oauth2}}).to_string()).await.unwrap();
+    let _operator = world.operator(&["--deny-egress", "127.0.0.2/32"]).await;
+    assert_failed(&get(&world, &endpoint.url).await, Reason::EgressDenied, "127.0.0.2");
+    denied.set_nonblocking(true).unwrap();
+    assert!(denied.accept().is_err() && endpoint.all().is_empty());
+}
+
+#[tokio::test]
 async fn a_policys_certificates_are_used_for_its_calls_alone_and_follow_their_secret() {
     let (world, authority) = (World::new().await, Authority::new().await);
     let endpoint = Endpoint::start_tls(authority.server_config(true).await, async |_| reply(200, json!("in"))).await;

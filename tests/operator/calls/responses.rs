@@ -35,12 +35,12 @@ fn encoded(coding: &str, body: impl IntoResponse) -> Response {
 async fn a_compressed_response_is_decoded_though_it_was_not_asked_for() {
     let world = World::new().await;
     let endpoint = Endpoint::start(async |request| match &request.path[1..] {
-        "members" => encoded("gzip", [compressed("gzip", br#"{"id""#), compressed("gzip", b": 7}")].concat()),
+        word @ ("identity" | "utf-8") => encoded(word, r#"{"id": 7}"#),
         coding => encoded(coding, compressed(coding, br#"{"id": 7}"#)),
     })
     .await;
     let _operator = world.operator(&[]).await;
-    for path in ["gzip", "GZIP", "x-gzip", "deflate", "br", "members"] {
+    for path in ["gzip", "GZIP", "x-gzip", "deflate", "br", "identity,gzip", "identity", "utf-8"] {
         let step = call(&world, json!({"url": format!("{}/{path}", endpoint.url), "output": "response.body.id"})).await;
         assert_eq!(step.output, Some(json!(7)), "{path}: {}", step.message);
     }
@@ -50,7 +50,7 @@ async fn a_compressed_response_is_decoded_though_it_was_not_asked_for() {
 }
 
 #[tokio::test]
-async fn a_damaged_compressed_response_is_an_error_and_never_a_shorter_body() {
+async fn a_body_that_cannot_be_decompressed_fails_only_its_readers_and_is_never_taken_for_a_shorter_one() {
     let world = World::new().await;
     let endpoint = Endpoint::start(async |request| {
         let (coding, damage) = request.path[1..].split_once('/').unwrap();
@@ -58,16 +58,20 @@ async fn a_damaged_compressed_response_is_an_error_and_never_a_shorter_body() {
         match damage {
             "cut" => encoded(coding, whole[..whole.len() - 3].to_vec()),
             "longer" => encoded(coding, [&whole[..], b"and more"].concat()),
+            "twice" => encoded(coding, whole.repeat(2)),
             _ => encoded(coding, "this was never compressed"),
         }
     })
     .await;
     let _operator = world.operator(&[]).await;
-    for coding in ["gzip", "deflate", "br"] {
-        for damage in ["cut", "longer", "plain"] {
-            let step = call(&world, json!({"url": format!("{}/{coding}/{damage}", endpoint.url)})).await;
-            assert_failed(&step, Reason::CallFailed, "cannot be decoded by its Content-Encoding");
+    for coding in ["gzip", "deflate", "br", "zstd", "gzip,br"] {
+        let url = |damage| format!("{}/{coding}/{damage}", endpoint.url);
+        for damage in ["cut", "longer", "twice", "plain"] {
+            let step = call(&world, json!({"url": url(damage), "output": "response.body"})).await;
+            assert_failed(&step, Reason::ExpressionFailed, "cannot be decoded by its Content-Encoding");
         }
+        let unread = call(&world, json!({"url": url("plain")})).await;
+        assert_eq!((unread.phase, unread.output.unwrap().get("body")), (StepPhase::Succeeded, None));
     }
 }
 

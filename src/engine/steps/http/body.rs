@@ -28,6 +28,8 @@ pub struct ResponseBody {
     bytes: Bytes,
     charset: &'static Encoding,
     parsed_bytes: usize,
+    /// Why it could not be decompressed, if so. There are then no bytes.
+    undecodable: Option<Box<str>>,
 }
 
 /// Why a body cannot be had as a value.
@@ -35,6 +37,8 @@ pub struct ResponseBody {
 pub(super) enum BodyError {
     #[error("the body is not {0} text; have the endpoint send text, and name its charset in Content-Type")]
     NotText(&'static str),
+    #[error("the body cannot be decoded by its Content-Encoding: {0}")]
+    Undecodable(Box<str>),
     #[error("{0}; {LARGE_OUTPUT_ADVICE}")]
     TooLarge(OutputError),
 }
@@ -57,7 +61,12 @@ impl ResponseBody {
         let copies = if matches!(text, Cow::Owned(_)) { 3 * bytes.len() + text.len() } else { text.len() };
         let parsed_bytes = sizes::parsed_bytes(text.as_bytes()) + copies;
         drop(text);
-        Self { bytes, charset, parsed_bytes }
+        Self { bytes, charset, parsed_bytes, undecodable: None }
+    }
+
+    /// A body that could not be decompressed. Whatever reads it fails with `problem`.
+    pub fn undecodable(problem: String) -> Self {
+        Self { undecodable: Some(problem.into()), ..Self::new(Bytes::new(), None) }
     }
 
     /// About how much memory the body takes while it is parsed.
@@ -67,6 +76,9 @@ impl ResponseBody {
 
     /// A byte order mark is dropped, and overrides the charset.
     fn text(&self) -> Result<Cow<'_, str>, BodyError> {
+        if let Some(problem) = &self.undecodable {
+            return Err(BodyError::Undecodable(problem.clone()));
+        }
         let (text, charset, is_malformed) = self.charset.decode(&self.bytes);
         if is_malformed { Err(BodyError::NotText(charset.name())) } else { Ok(text) }
     }
