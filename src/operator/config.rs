@@ -77,7 +77,7 @@ pub struct OperatorConfig {
     #[arg(long, env = "REDRIVE_EGRESS_PROXY", value_name = "URL", hide_env_values = true, value_parser = ProxyUrlParser)]
     pub egress_proxy: Option<ProxyUrl>,
 
-    /// Reach this host with its subdomains, this address or this range without the --egress-proxy; repeatable
+    /// Reach this host with its subdomains, this address or this range without the proxy; repeatable
     #[arg(long, env = "REDRIVE_NO_PROXY", value_name = "HOST", value_delimiter = ',', value_parser = exempt_host)]
     pub no_proxy: Vec<String>,
 
