@@ -258,8 +258,8 @@ spec:
                           x-kubernetes-preserve-unknown-fields: true
                         resend:
                           description: |-
-                            Whether a call that a crash cut off is sent again, with the same Idempotency-Key. If false,
-                            the step fails as Interrupted. Default: true.
+                            Whether a call that a crash or a closed idle connection cut off is sent again, with the same Idempotency-Key. If
+                            false, a crash fails the step as Interrupted. Default: true.
                           type: boolean
                         secretHeaders:
                           additionalProperties:
@@ -438,6 +438,273 @@ spec:
                       pattern: >-
                         ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$|\$\{\{
                       type: string
+                    undo:
+                      description: >-
+                        What takes back this step's effect when the Execution fails, is cancelled or
+                        passes its deadline. Its expressions read the step's `output`, which is null if it
+                        is not known whether the step acted.
+                      properties:
+                        deadline:
+                          description: >-
+                            The step fails this long after its first start, and is not given up on before.
+                            May hold `${{ CEL }}`.
+                          maxLength: 4096
+                          pattern: >-
+                            ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$|\$\{\{
+                          type: string
+                        event:
+                          description: >-
+                            Takes one of spec.events, waiting for it if need be. The event is the step's
+                            output.
+                          minProperties: 1
+                          properties:
+                            match:
+                              description: >-
+                                CEL on `event`. An event for which it is false, or cannot be evaluated, is left
+                                alone.
+                              type: string
+                            output:
+                              description: "CEL on `event` that gives the step's output. Default: the whole event."
+                              type: string
+                            type:
+                              description: The event's type. May hold `${{ CEL }}`.
+                              minLength: 1
+                              type: string
+                          type: object
+                          x-kubernetes-validations:
+                          - message: an event step needs type or match
+                            rule: has(self.type) || has(self.match)
+                        failIf:
+                          description: CEL on `output`. If it is true the step fails.
+                          type: string
+                        http:
+                          description: Makes an HTTP call.
+                          properties:
+                            body:
+                              description: |-
+                                A string is sent as text. Anything else is sent as JSON, or as a form if Content-Type says so. Any string in it
+                                may hold `${{ CEL }}`.
+                              x-kubernetes-preserve-unknown-fields: true
+                            followRedirects:
+                              description: "If false, a redirect is the call's response, for successIf to judge. Default: true."
+                              type: boolean
+                            form:
+                              description: >-
+                                Fields to send as a form, instead of a body. They are written like those of
+                                query.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            headers:
+                              additionalProperties:
+                                type: string
+                              description: Headers to send. A value may hold `${{ CEL }}`.
+                              type: object
+                            method:
+                              description: "Default: GET, or POST if there is a body or a form."
+                              enum:
+                              - GET
+                              - HEAD
+                              - POST
+                              - PUT
+                              - PATCH
+                              - DELETE
+                              - OPTIONS
+                              type: string
+                            output:
+                              description: "CEL on `response`: what to keep as the step's output, at most 32 KiB. Default: {status, headers, body}."
+                              type: string
+                            pages:
+                              description: >-
+                                Repeats the call for each page of a listing. The step's output is the pages'
+                                outputs, joined into one list.
+                              properties:
+                                max:
+                                  description: The most pages to read. If there are more, the step fails as TooManyPages.
+                                  format: int64
+                                  maximum: 10000.0
+                                  minimum: 1.0
+                                  type: integer
+                                next:
+                                  description: "CEL on `response`: the next page's URL, or a map of query parameters to change. Empty or null after the last page."
+                                  type: string
+                              required:
+                              - max
+                              - next
+                              type: object
+                            query:
+                              description: >-
+                                Parameters to add to the URL's query. A value may hold `${{ CEL }}`. A list
+                                repeats its name, and null is left out.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            resend:
+                              description: |-
+                                Whether a call that a crash or a closed idle connection cut off is sent again, with the same Idempotency-Key. If
+                                false, a crash fails the step as Interrupted. Default: true.
+                              type: boolean
+                            secretHeaders:
+                              additionalProperties:
+                                description: Where a header's value comes from.
+                                properties:
+                                  key:
+                                    description: The key in the Secret. White space around its value is dropped.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                    type: string
+                                  prefix:
+                                    description: Text to put before the value, such as "Bearer ".
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                              description: >-
+                                Headers whose values come from Secrets of this namespace. The values are never
+                                stored or logged.
+                              maxProperties: 16
+                              type: object
+                            secrets:
+                              additionalProperties:
+                                description: One value of a Secret.
+                                properties:
+                                  key:
+                                    description: The key in the Secret. White space around its value is dropped.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                              description: |-
+                                Values from Secrets of this namespace, which url, query, headers, body and form read as `secrets.NAME`. They are
+                                never stored or logged.
+                              maxProperties: 16
+                              type: object
+                            successIf:
+                              description: "CEL on `response`: whether the call succeeded. Default: its status is 2xx."
+                              type: string
+                            until:
+                              description: >-
+                                CEL on `response`. The call is repeated at each poll until it succeeds and this
+                                is true.
+                              type: string
+                            url:
+                              description: >-
+                                An http or https URL. The value of a `${{ CEL }}` is percent-encoded, unless it
+                                begins the URL or is its host.
+                              minLength: 1
+                              type: string
+                          required:
+                          - url
+                          type: object
+                        job:
+                          description: >-
+                            Runs a Kubernetes Job. The termination message of its container is the step's
+                            output.
+                          maxProperties: 1
+                          minProperties: 1
+                          properties:
+                            container:
+                              description: A container, as in a pod. Its name may be left out.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            jobSpec:
+                              description: >-
+                                The whole spec of a Job. Its backoffLimit defaults to 0, and its pod's
+                                restartPolicy to Never.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                          type: object
+                        policy:
+                          description: >-
+                            The name of a StepPolicy of this namespace, which the call or the Job is made
+                            under.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        retry:
+                          description: |-
+                            Tries again after a timeout, a connection error, 408, 425, 429, 5xx or a failed Job. Default: its policy's,
+                            or one attempt.
+                          properties:
+                            attempts:
+                              description: "How many attempts to make, the first included. Default: 3."
+                              format: int64
+                              maximum: 10000.0
+                              minimum: 1.0
+                              type: integer
+                            exhausted:
+                              description: "After the last attempt, Fail the step, or Block it so that each poll is one more try. Default: Fail."
+                              enum:
+                              - Fail
+                              - Block
+                              type: string
+                            if:
+                              description: CEL on `response`. A failed call for which it is true is tried again too.
+                              type: string
+                            initialDelay:
+                              description: "The wait after the first failure. It doubles after each. Default: 200ms."
+                              maxLength: 64
+                              pattern: >-
+                                ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                              type: string
+                            jitter:
+                              description: "Waits a random part of each delay, so that callers spread out. Default: true."
+                              type: boolean
+                            maxDelay:
+                              description: "The longest wait, unless Retry-After asks for more. Default: 30s, or initialDelay if that is longer."
+                              maxLength: 64
+                              pattern: >-
+                                ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                              type: string
+                            maxRetryAfter:
+                              description: "The longest wait that a Retry-After header may ask for. A longer one is cut to this. Default: 24h."
+                              maxLength: 64
+                              pattern: >-
+                                ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                              type: string
+                          type: object
+                        sleep:
+                          description: >-
+                            Waits this long, such as 30s or 2d. The wait outlives a restart and spends no
+                            budget. May hold `${{ CEL }}`.
+                          maxLength: 4096
+                          maximum: 0.0
+                          minimum: 0.0
+                          pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$|\$\{\{
+                          x-kubernetes-int-or-string: true
+                        sleepUntil:
+                          description: >-
+                            Waits until this time, such as 2030-01-31T09:00:00Z. One that has passed ends
+                            the wait at once. May hold `${{ CEL }}`.
+                          minLength: 1
+                          type: string
+                        timeout:
+                          description: |-
+                            Bounds one attempt (default: its policy's; failing that, 60s for a call), or the wait for an event.
+                            May hold `${{ CEL }}`.
+                          maxLength: 4096
+                          pattern: >-
+                            ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$|\$\{\{
+                          type: string
+                        when:
+                          description: CEL, which also sees `output`. If it is false, nothing is undone.
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - message: a step needs exactly one of http, job, event, sleep and sleepUntil
+                        rule: "[has(self.http), has(self.job), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
                     when:
                       description: >-
                         CEL. If it is false the step is skipped, and so is each step that needs it and
@@ -475,6 +742,42 @@ spec:
                     pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$
                     x-kubernetes-int-or-string: true
                 type: object
+              onFailure:
+                description: |-
+                  Fail: a step's failure fails the Execution, and has its steps undone. Park: the step is blocked instead, until
+                  someone wakes, skips, retries or cancels. Default: Fail.
+                enum:
+                - Fail
+                - Park
+                type: string
+              overrides:
+                default: []
+                description: >-
+                  Steps that count as succeeded without doing their work. `redrive skip` appends
+                  to this list.
+                items:
+                  description: Has a step count as succeeded without doing its work.
+                  properties:
+                    note:
+                      description: Why, for the record. It becomes the step's message.
+                      maxLength: 512
+                      type: string
+                    output:
+                      description: What later steps read as its output.
+                      x-kubernetes-preserve-unknown-fields: true
+                    step:
+                      description: A step such as ship, an item such as `ship[3]`, or an undo such as reserve.undo.
+                      maxLength: 80
+                      minLength: 1
+                      type: string
+                  required:
+                  - step
+                  type: object
+                maxItems: 1000
+                type: array
+                x-kubernetes-list-map-keys:
+                - step
+                x-kubernetes-list-type: map
               params:
                 default: {}
                 description: Values that expressions read as `params`. Cannot be edited.
@@ -483,6 +786,30 @@ spec:
                 x-kubernetes-validations:
                 - message: "params cannot be edited: create a new Execution"
                   rule: self == oldSelf
+              resumeFrom:
+                description: |-
+                  Makes this a retry of another Execution. It inherits that one's events and the steps that succeeded there, and
+                  takes from its spec what this spec leaves out. Cannot be edited.
+                properties:
+                  name:
+                    description: >-
+                      An Execution of this namespace that has ended, or is blocked, tombstoned or
+                      suspended.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    type: string
+                  repeat:
+                    description: >-
+                      Steps to run again under new idempotency keys although they have succeeded,
+                      with all the steps that need them.
+                    items:
+                      maxLength: 63
+                      type: string
+                    maxItems: 200
+                    type: array
+                required:
+                - name
+                type: object
               steps:
                 description: >-
                   What to do. Steps run side by side, unless one `needs` another. Cannot be
@@ -608,8 +935,8 @@ spec:
                           x-kubernetes-preserve-unknown-fields: true
                         resend:
                           description: |-
-                            Whether a call that a crash cut off is sent again, with the same Idempotency-Key. If false,
-                            the step fails as Interrupted. Default: true.
+                            Whether a call that a crash or a closed idle connection cut off is sent again, with the same Idempotency-Key. If
+                            false, a crash fails the step as Interrupted. Default: true.
                           type: boolean
                         secretHeaders:
                           additionalProperties:
@@ -788,6 +1115,273 @@ spec:
                       pattern: >-
                         ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$|\$\{\{
                       type: string
+                    undo:
+                      description: >-
+                        What takes back this step's effect when the Execution fails, is cancelled or
+                        passes its deadline. Its expressions read the step's `output`, which is null if it
+                        is not known whether the step acted.
+                      properties:
+                        deadline:
+                          description: >-
+                            The step fails this long after its first start, and is not given up on before.
+                            May hold `${{ CEL }}`.
+                          maxLength: 4096
+                          pattern: >-
+                            ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$|\$\{\{
+                          type: string
+                        event:
+                          description: >-
+                            Takes one of spec.events, waiting for it if need be. The event is the step's
+                            output.
+                          minProperties: 1
+                          properties:
+                            match:
+                              description: >-
+                                CEL on `event`. An event for which it is false, or cannot be evaluated, is left
+                                alone.
+                              type: string
+                            output:
+                              description: "CEL on `event` that gives the step's output. Default: the whole event."
+                              type: string
+                            type:
+                              description: The event's type. May hold `${{ CEL }}`.
+                              minLength: 1
+                              type: string
+                          type: object
+                          x-kubernetes-validations:
+                          - message: an event step needs type or match
+                            rule: has(self.type) || has(self.match)
+                        failIf:
+                          description: CEL on `output`. If it is true the step fails.
+                          type: string
+                        http:
+                          description: Makes an HTTP call.
+                          properties:
+                            body:
+                              description: |-
+                                A string is sent as text. Anything else is sent as JSON, or as a form if Content-Type says so. Any string in it
+                                may hold `${{ CEL }}`.
+                              x-kubernetes-preserve-unknown-fields: true
+                            followRedirects:
+                              description: "If false, a redirect is the call's response, for successIf to judge. Default: true."
+                              type: boolean
+                            form:
+                              description: >-
+                                Fields to send as a form, instead of a body. They are written like those of
+                                query.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            headers:
+                              additionalProperties:
+                                type: string
+                              description: Headers to send. A value may hold `${{ CEL }}`.
+                              type: object
+                            method:
+                              description: "Default: GET, or POST if there is a body or a form."
+                              enum:
+                              - GET
+                              - HEAD
+                              - POST
+                              - PUT
+                              - PATCH
+                              - DELETE
+                              - OPTIONS
+                              type: string
+                            output:
+                              description: "CEL on `response`: what to keep as the step's output, at most 32 KiB. Default: {status, headers, body}."
+                              type: string
+                            pages:
+                              description: >-
+                                Repeats the call for each page of a listing. The step's output is the pages'
+                                outputs, joined into one list.
+                              properties:
+                                max:
+                                  description: The most pages to read. If there are more, the step fails as TooManyPages.
+                                  format: int64
+                                  maximum: 10000.0
+                                  minimum: 1.0
+                                  type: integer
+                                next:
+                                  description: "CEL on `response`: the next page's URL, or a map of query parameters to change. Empty or null after the last page."
+                                  type: string
+                              required:
+                              - max
+                              - next
+                              type: object
+                            query:
+                              description: >-
+                                Parameters to add to the URL's query. A value may hold `${{ CEL }}`. A list
+                                repeats its name, and null is left out.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            resend:
+                              description: |-
+                                Whether a call that a crash or a closed idle connection cut off is sent again, with the same Idempotency-Key. If
+                                false, a crash fails the step as Interrupted. Default: true.
+                              type: boolean
+                            secretHeaders:
+                              additionalProperties:
+                                description: Where a header's value comes from.
+                                properties:
+                                  key:
+                                    description: The key in the Secret. White space around its value is dropped.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                    type: string
+                                  prefix:
+                                    description: Text to put before the value, such as "Bearer ".
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                              description: >-
+                                Headers whose values come from Secrets of this namespace. The values are never
+                                stored or logged.
+                              maxProperties: 16
+                              type: object
+                            secrets:
+                              additionalProperties:
+                                description: One value of a Secret.
+                                properties:
+                                  key:
+                                    description: The key in the Secret. White space around its value is dropped.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                              description: |-
+                                Values from Secrets of this namespace, which url, query, headers, body and form read as `secrets.NAME`. They are
+                                never stored or logged.
+                              maxProperties: 16
+                              type: object
+                            successIf:
+                              description: "CEL on `response`: whether the call succeeded. Default: its status is 2xx."
+                              type: string
+                            until:
+                              description: >-
+                                CEL on `response`. The call is repeated at each poll until it succeeds and this
+                                is true.
+                              type: string
+                            url:
+                              description: >-
+                                An http or https URL. The value of a `${{ CEL }}` is percent-encoded, unless it
+                                begins the URL or is its host.
+                              minLength: 1
+                              type: string
+                          required:
+                          - url
+                          type: object
+                        job:
+                          description: >-
+                            Runs a Kubernetes Job. The termination message of its container is the step's
+                            output.
+                          maxProperties: 1
+                          minProperties: 1
+                          properties:
+                            container:
+                              description: A container, as in a pod. Its name may be left out.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            jobSpec:
+                              description: >-
+                                The whole spec of a Job. Its backoffLimit defaults to 0, and its pod's
+                                restartPolicy to Never.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                          type: object
+                        policy:
+                          description: >-
+                            The name of a StepPolicy of this namespace, which the call or the Job is made
+                            under.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        retry:
+                          description: |-
+                            Tries again after a timeout, a connection error, 408, 425, 429, 5xx or a failed Job. Default: its policy's,
+                            or one attempt.
+                          properties:
+                            attempts:
+                              description: "How many attempts to make, the first included. Default: 3."
+                              format: int64
+                              maximum: 10000.0
+                              minimum: 1.0
+                              type: integer
+                            exhausted:
+                              description: "After the last attempt, Fail the step, or Block it so that each poll is one more try. Default: Fail."
+                              enum:
+                              - Fail
+                              - Block
+                              type: string
+                            if:
+                              description: CEL on `response`. A failed call for which it is true is tried again too.
+                              type: string
+                            initialDelay:
+                              description: "The wait after the first failure. It doubles after each. Default: 200ms."
+                              maxLength: 64
+                              pattern: >-
+                                ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                              type: string
+                            jitter:
+                              description: "Waits a random part of each delay, so that callers spread out. Default: true."
+                              type: boolean
+                            maxDelay:
+                              description: "The longest wait, unless Retry-After asks for more. Default: 30s, or initialDelay if that is longer."
+                              maxLength: 64
+                              pattern: >-
+                                ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                              type: string
+                            maxRetryAfter:
+                              description: "The longest wait that a Retry-After header may ask for. A longer one is cut to this. Default: 24h."
+                              maxLength: 64
+                              pattern: >-
+                                ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                              type: string
+                          type: object
+                        sleep:
+                          description: >-
+                            Waits this long, such as 30s or 2d. The wait outlives a restart and spends no
+                            budget. May hold `${{ CEL }}`.
+                          maxLength: 4096
+                          maximum: 0.0
+                          minimum: 0.0
+                          pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$|\$\{\{
+                          x-kubernetes-int-or-string: true
+                        sleepUntil:
+                          description: >-
+                            Waits until this time, such as 2030-01-31T09:00:00Z. One that has passed ends
+                            the wait at once. May hold `${{ CEL }}`.
+                          minLength: 1
+                          type: string
+                        timeout:
+                          description: |-
+                            Bounds one attempt (default: its policy's; failing that, 60s for a call), or the wait for an event.
+                            May hold `${{ CEL }}`.
+                          maxLength: 4096
+                          pattern: >-
+                            ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$|\$\{\{
+                          type: string
+                        when:
+                          description: CEL, which also sees `output`. If it is false, nothing is undone.
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - message: a step needs exactly one of http, job, event, sleep and sleepUntil
+                        rule: "[has(self.http), has(self.job), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
                     when:
                       description: >-
                         CEL. If it is false the step is skipped, and so is each step that needs it and
@@ -841,11 +1435,13 @@ spec:
             type: object
             x-kubernetes-validations:
             - message: an Execution needs exactly one of steps and template
-              rule: has(self.steps) != has(self.template)
+              rule: "has(self.steps) ? !has(self.template) : has(self.template) || has(self.resumeFrom)"
             - message: "steps, finally and template cannot be edited: create a new Execution"
               rule: >-
                 has(self.steps) == has(oldSelf.steps) && has(self.finally) ==
-                has(oldSelf.finally)
+                has(oldSelf.finally) && has(self.template) == has(oldSelf.template)
+            - message: "resumeFrom cannot be edited: create a new Execution"
+              rule: "has(self.resumeFrom) ? has(oldSelf.resumeFrom) && self.resumeFrom == oldSelf.resumeFrom : !has(oldSelf.resumeFrom)"
             - message: "cancel cannot be unset: create a new Execution"
               rule: "!has(oldSelf.cancel) || !oldSelf.cancel || (has(self.cancel) && self.cancel)"
           status:
@@ -965,6 +1561,13 @@ spec:
                     minimum: 0.0
                     type: integer
                 type: object
+              ignoredOverrides:
+                description: >-
+                  The entries of spec.overrides that have no effect, each with why. The first 20
+                  are kept.
+                items:
+                  type: string
+                type: array
               lastHandledRequestedAt:
                 description: The last value of the annotation redrive.dev/requestedAt that was acted on.
                 type: string
@@ -1052,7 +1655,31 @@ spec:
                 - NeedSkipped
                 - ExecutionFailed
                 - ExecutionCancelled
+                - Overridden
+                - UndoFailed
+                - NothingToUndo
+                - AwaitingSource
+                - SourceMissing
+                - SourceNotResumable
+                - AlreadyResumed
+                - Superseded
                 type: string
+              resumedFrom:
+                description: Present once it has taken over from the source in spec.resumeFrom.
+                properties:
+                  spec:
+                    description: >-
+                      The parts of the source's spec that hold wherever this Execution's own spec is
+                      silent.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  uid:
+                    description: The source's UID.
+                    type: string
+                required:
+                - spec
+                - uid
+                type: object
               step:
                 description: The step that the phase and the reason are about.
                 type: string
@@ -1091,6 +1718,18 @@ spec:
                       minimum: 0.0
                       pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$
                       x-kubernetes-int-or-string: true
+                    digest:
+                      description: >-
+                        Of an item that comes from the source in spec.resumeFrom, a hash of the value
+                        that it had there.
+                      type: string
+                    earlierEventIds:
+                      description: >-
+                        The ids of the events that it took before it was woken or repeated. No step
+                        takes them again.
+                      items:
+                        type: string
+                      type: array
                     eventId:
                       description: The id of the event that the step took.
                       type: string
@@ -1110,7 +1749,7 @@ spec:
                       properties:
                         items:
                           description: |-
-                            Those that have started and not succeeded, or that took an event, with the fields of a step. The first 20
+                            Those that have started, with the fields of a step. One that has simply succeeded is left out. The first 20
                             messages are kept.
                           items:
                             type: object
@@ -1122,12 +1761,12 @@ spec:
                           minimum: 0.0
                           type: integer
                         started:
-                          description: How many have started.
+                          description: How many have started, or are listed as Pending.
                           format: int64
                           minimum: 0.0
                           type: integer
                         succeeded:
-                          description: How many have succeeded.
+                          description: How many have succeeded. In an undo, so has each item that had nothing to undo.
                           format: int64
                           minimum: 0.0
                           type: integer
@@ -1146,6 +1785,9 @@ spec:
                       format: int64
                       minimum: 0.0
                       type: integer
+                    inherited:
+                      description: Whether the result is that of the source in spec.resumeFrom.
+                      type: boolean
                     job:
                       description: The Job of its latest attempt.
                       properties:
@@ -1172,11 +1814,24 @@ spec:
                       required:
                       - name
                       type: object
+                    keyOf:
+                      description: >-
+                        The UID and the step of an earlier Execution whose idempotency key it keeps,
+                        because that one may have acted.
+                      type: string
                     lastError:
                       description: |-
                         What the last attempt that may be retried failed on: timeout, connection, bulkhead_full, job_failed,
                         or an HTTP status.
                       type: string
+                    lastStatus:
+                      description: >-
+                        Of a step that has not succeeded, the HTTP status of the answer to its last
+                        attempt.
+                      format: int64
+                      maximum: 65535.0
+                      minimum: 0.0
+                      type: integer
                     mayHaveActed:
                       description: |-
                         Of a step that has not succeeded: true if an attempt may have had its effect all the same, as after a timeout or a
@@ -1227,6 +1882,11 @@ spec:
                       required:
                       - done
                       type: object
+                    parked:
+                      description: >-
+                        Whether it has failed, and is blocked until someone wakes, skips, retries or
+                        cancels it. Polls leave it alone.
+                      type: boolean
                     phase:
                       description: Succeeded, Failed, Skipped and Cancelled are final.
                       enum:
@@ -1291,6 +1951,14 @@ spec:
                       - NeedSkipped
                       - ExecutionFailed
                       - ExecutionCancelled
+                      - Overridden
+                      - UndoFailed
+                      - NothingToUndo
+                      - AwaitingSource
+                      - SourceMissing
+                      - SourceNotResumable
+                      - AlreadyResumed
+                      - Superseded
                       type: string
                     retryAfter:
                       description: Until when the endpoint has asked, by Retry-After, not to be called.
@@ -1316,6 +1984,9 @@ spec:
                   - phase
                   type: object
                 type: array
+              supersededBy:
+                description: The retry that has ended this Execution in order to take its place.
+                type: string
               template:
                 description: The ExecutionTemplate as it was when this Execution started.
                 type: object
@@ -1324,6 +1995,309 @@ spec:
                 description: When polling ended. Present only while the object is tombstoned.
                 format: date-time
                 type: string
+              undo:
+                description: >-
+                  Once the outcome is Failed or Cancelled, one entry for each step that has an
+                  `undo`, the last step first.
+                items:
+                  description: What one step has done.
+                  properties:
+                    attempts:
+                      description: |-
+                        How many attempts have been made. A call that is sent again after a crash is the same attempt. With
+                        `pages`, they are those of the latest page.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    call:
+                      description: The call that is under way, or that was cut off and is yet to be sent again.
+                      properties:
+                        interruptions:
+                          description: How many times a crash has cut it off.
+                          format: int64
+                          minimum: 0.0
+                          type: integer
+                        probe:
+                          description: Whether it is a breaker's probe, which spends no attempt if it fails.
+                          type: boolean
+                        sentAt:
+                          description: When it was sent. Absent while it waits to be sent again.
+                          format: date-time
+                          type: string
+                      type: object
+                    deadline:
+                      description: What the expression in its `deadline` gave when it started.
+                      maxLength: 64
+                      maximum: 0.0
+                      minimum: 0.0
+                      pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$
+                      x-kubernetes-int-or-string: true
+                    digest:
+                      description: >-
+                        Of an item that comes from the source in spec.resumeFrom, a hash of the value
+                        that it had there.
+                      type: string
+                    earlierEventIds:
+                      description: >-
+                        The ids of the events that it took before it was woken or repeated. No step
+                        takes them again.
+                      items:
+                        type: string
+                      type: array
+                    eventId:
+                      description: The id of the event that the step took.
+                      type: string
+                    failedProbes:
+                      description: >-
+                        How many of its calls or Jobs were a breaker's probe, and failed. They are no
+                        attempts.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    finishedAt:
+                      description: When it reached a final phase.
+                      format: date-time
+                      type: string
+                    forEach:
+                      description: How far its items are.
+                      properties:
+                        items:
+                          description: |-
+                            Those that have started, with the fields of a step. One that has simply succeeded is left out. The first 20
+                            messages are kept.
+                          items:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          type: array
+                        parallelism:
+                          description: What `parallelismFrom` gave.
+                          format: int64
+                          minimum: 0.0
+                          type: integer
+                        started:
+                          description: How many have started, or are listed as Pending.
+                          format: int64
+                          minimum: 0.0
+                          type: integer
+                        succeeded:
+                          description: How many have succeeded. In an undo, so has each item that had nothing to undo.
+                          format: int64
+                          minimum: 0.0
+                          type: integer
+                        total:
+                          description: How many there are.
+                          format: int64
+                          minimum: 0.0
+                          type: integer
+                      required:
+                      - started
+                      - succeeded
+                      - total
+                      type: object
+                    index:
+                      description: An item's position in its list, from 0.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    inherited:
+                      description: Whether the result is that of the source in spec.resumeFrom.
+                      type: boolean
+                    job:
+                      description: The Job of its latest attempt.
+                      properties:
+                        createdAt:
+                          description: When it was known to exist. The step's timeout runs from here.
+                          format: date-time
+                          type: string
+                        endedAt:
+                          description: When it was known to have ended.
+                          format: date-time
+                          type: string
+                        name:
+                          description: Its name, as in `kubectl logs job/NAME`.
+                          type: string
+                        probe:
+                          description: Whether it is a breaker's probe, which spends no attempt if it fails.
+                          type: boolean
+                        stoppedAt:
+                          description: >-
+                            When the operator began to delete it. The step goes on once its pods have
+                            stopped.
+                          format: date-time
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    keyOf:
+                      description: >-
+                        The UID and the step of an earlier Execution whose idempotency key it keeps,
+                        because that one may have acted.
+                      type: string
+                    lastError:
+                      description: |-
+                        What the last attempt that may be retried failed on: timeout, connection, bulkhead_full, job_failed,
+                        or an HTTP status.
+                      type: string
+                    lastStatus:
+                      description: >-
+                        Of a step that has not succeeded, the HTTP status of the answer to its last
+                        attempt.
+                      format: int64
+                      maximum: 65535.0
+                      minimum: 0.0
+                      type: integer
+                    mayHaveActed:
+                      description: |-
+                        Of a step that has not succeeded: true if an attempt may have had its effect all the same, as after a timeout or a
+                        5xx; false if each one was refused.
+                      type: boolean
+                    message:
+                      description: The reason in words.
+                      type: string
+                    name:
+                      description: The step's name; for an item, followed by its index in brackets.
+                      type: string
+                    omitted:
+                      description: The parts of the output that were not kept. A step that reads one fails.
+                      items:
+                        description: A part of an output that was not kept.
+                        properties:
+                          field:
+                            description: The field of the output, such as body. Absent if it is the whole output.
+                            type: string
+                          items:
+                            description: With `forEach`, the items in whose outputs it is missing.
+                            items:
+                              format: int64
+                              minimum: 0.0
+                              type: integer
+                            type: array
+                          message:
+                            description: Why it was not kept, and what to do about that.
+                            type: string
+                        required:
+                        - message
+                        type: object
+                      type: array
+                    output:
+                      description: What later steps read as `steps.NAME.output`.
+                      x-kubernetes-preserve-unknown-fields: true
+                    page:
+                      description: How far it is with its `pages`.
+                      properties:
+                        done:
+                          description: How many pages have been read.
+                          format: int64
+                          minimum: 0.0
+                          type: integer
+                        next:
+                          description: What leads to the next one. Absent after the last.
+                          x-kubernetes-preserve-unknown-fields: true
+                      required:
+                      - done
+                      type: object
+                    parked:
+                      description: >-
+                        Whether it has failed, and is blocked until someone wakes, skips, retries or
+                        cancels it. Polls leave it alone.
+                      type: boolean
+                    phase:
+                      description: Succeeded, Failed, Skipped and Cancelled are final.
+                      enum:
+                      - Pending
+                      - Running
+                      - Waiting
+                      - Blocked
+                      - Succeeded
+                      - Failed
+                      - Skipped
+                      - Cancelled
+                      type: string
+                    podStartedAt:
+                      description: When the first pod of its latest Job to have had one was seen to start.
+                      format: date-time
+                      type: string
+                    reason:
+                      description: Why the step is in this phase.
+                      enum:
+                      - Sleeping
+                      - Queued
+                      - Retrying
+                      - RateLimited
+                      - BulkheadQueued
+                      - AwaitingEvent
+                      - ChainGap
+                      - UntilFalse
+                      - CallFailed
+                      - TimedOut
+                      - RetriesExhausted
+                      - CircuitOpen
+                      - BulkheadFull
+                      - PolicyMissing
+                      - SecretMissing
+                      - TemplateMissing
+                      - ImagePullBackOff
+                      - ErrImageNeverPull
+                      - InvalidImageName
+                      - CreateContainerConfigError
+                      - CreateContainerError
+                      - CrashLoopBackOff
+                      - Unschedulable
+                      - PodPending
+                      - Forbidden
+                      - JobFailed
+                      - InvalidJob
+                      - DeadlineExceeded
+                      - TooManyItems
+                      - TooManyPages
+                      - FinallyFailed
+                      - Interrupted
+                      - EgressDenied
+                      - InvalidRequest
+                      - ExpressionFailed
+                      - FailIfTrue
+                      - ResponseTooLarge
+                      - OutputTooLarge
+                      - InvalidSpec
+                      - SpecTooLarge
+                      - Undecodable
+                      - WhenFalse
+                      - NeedSkipped
+                      - ExecutionFailed
+                      - ExecutionCancelled
+                      - Overridden
+                      - UndoFailed
+                      - NothingToUndo
+                      - AwaitingSource
+                      - SourceMissing
+                      - SourceNotResumable
+                      - AlreadyResumed
+                      - Superseded
+                      type: string
+                    retryAfter:
+                      description: Until when the endpoint has asked, by Retry-After, not to be called.
+                      format: date-time
+                      type: string
+                    startedAt:
+                      description: When the step first started.
+                      format: date-time
+                      type: string
+                    timeout:
+                      description: What the expression in its `timeout` gave when it started.
+                      maxLength: 64
+                      maximum: 0.0
+                      minimum: 0.0
+                      pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$
+                      x-kubernetes-int-or-string: true
+                    wakeAt:
+                      description: When its sleep or its wait for an event ends, or its next call is due.
+                      format: date-time
+                      type: string
+                  required:
+                  - name
+                  - phase
+                  type: object
+                type: array
             type: object
         required:
         - spec
@@ -1536,8 +2510,8 @@ spec:
                           x-kubernetes-preserve-unknown-fields: true
                         resend:
                           description: |-
-                            Whether a call that a crash cut off is sent again, with the same Idempotency-Key. If false,
-                            the step fails as Interrupted. Default: true.
+                            Whether a call that a crash or a closed idle connection cut off is sent again, with the same Idempotency-Key. If
+                            false, a crash fails the step as Interrupted. Default: true.
                           type: boolean
                         secretHeaders:
                           additionalProperties:
@@ -1716,6 +2690,273 @@ spec:
                       pattern: >-
                         ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$|\$\{\{
                       type: string
+                    undo:
+                      description: >-
+                        What takes back this step's effect when the Execution fails, is cancelled or
+                        passes its deadline. Its expressions read the step's `output`, which is null if it
+                        is not known whether the step acted.
+                      properties:
+                        deadline:
+                          description: >-
+                            The step fails this long after its first start, and is not given up on before.
+                            May hold `${{ CEL }}`.
+                          maxLength: 4096
+                          pattern: >-
+                            ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$|\$\{\{
+                          type: string
+                        event:
+                          description: >-
+                            Takes one of spec.events, waiting for it if need be. The event is the step's
+                            output.
+                          minProperties: 1
+                          properties:
+                            match:
+                              description: >-
+                                CEL on `event`. An event for which it is false, or cannot be evaluated, is left
+                                alone.
+                              type: string
+                            output:
+                              description: "CEL on `event` that gives the step's output. Default: the whole event."
+                              type: string
+                            type:
+                              description: The event's type. May hold `${{ CEL }}`.
+                              minLength: 1
+                              type: string
+                          type: object
+                          x-kubernetes-validations:
+                          - message: an event step needs type or match
+                            rule: has(self.type) || has(self.match)
+                        failIf:
+                          description: CEL on `output`. If it is true the step fails.
+                          type: string
+                        http:
+                          description: Makes an HTTP call.
+                          properties:
+                            body:
+                              description: |-
+                                A string is sent as text. Anything else is sent as JSON, or as a form if Content-Type says so. Any string in it
+                                may hold `${{ CEL }}`.
+                              x-kubernetes-preserve-unknown-fields: true
+                            followRedirects:
+                              description: "If false, a redirect is the call's response, for successIf to judge. Default: true."
+                              type: boolean
+                            form:
+                              description: >-
+                                Fields to send as a form, instead of a body. They are written like those of
+                                query.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            headers:
+                              additionalProperties:
+                                type: string
+                              description: Headers to send. A value may hold `${{ CEL }}`.
+                              type: object
+                            method:
+                              description: "Default: GET, or POST if there is a body or a form."
+                              enum:
+                              - GET
+                              - HEAD
+                              - POST
+                              - PUT
+                              - PATCH
+                              - DELETE
+                              - OPTIONS
+                              type: string
+                            output:
+                              description: "CEL on `response`: what to keep as the step's output, at most 32 KiB. Default: {status, headers, body}."
+                              type: string
+                            pages:
+                              description: >-
+                                Repeats the call for each page of a listing. The step's output is the pages'
+                                outputs, joined into one list.
+                              properties:
+                                max:
+                                  description: The most pages to read. If there are more, the step fails as TooManyPages.
+                                  format: int64
+                                  maximum: 10000.0
+                                  minimum: 1.0
+                                  type: integer
+                                next:
+                                  description: "CEL on `response`: the next page's URL, or a map of query parameters to change. Empty or null after the last page."
+                                  type: string
+                              required:
+                              - max
+                              - next
+                              type: object
+                            query:
+                              description: >-
+                                Parameters to add to the URL's query. A value may hold `${{ CEL }}`. A list
+                                repeats its name, and null is left out.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            resend:
+                              description: |-
+                                Whether a call that a crash or a closed idle connection cut off is sent again, with the same Idempotency-Key. If
+                                false, a crash fails the step as Interrupted. Default: true.
+                              type: boolean
+                            secretHeaders:
+                              additionalProperties:
+                                description: Where a header's value comes from.
+                                properties:
+                                  key:
+                                    description: The key in the Secret. White space around its value is dropped.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                    type: string
+                                  prefix:
+                                    description: Text to put before the value, such as "Bearer ".
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                              description: >-
+                                Headers whose values come from Secrets of this namespace. The values are never
+                                stored or logged.
+                              maxProperties: 16
+                              type: object
+                            secrets:
+                              additionalProperties:
+                                description: One value of a Secret.
+                                properties:
+                                  key:
+                                    description: The key in the Secret. White space around its value is dropped.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                              description: |-
+                                Values from Secrets of this namespace, which url, query, headers, body and form read as `secrets.NAME`. They are
+                                never stored or logged.
+                              maxProperties: 16
+                              type: object
+                            successIf:
+                              description: "CEL on `response`: whether the call succeeded. Default: its status is 2xx."
+                              type: string
+                            until:
+                              description: >-
+                                CEL on `response`. The call is repeated at each poll until it succeeds and this
+                                is true.
+                              type: string
+                            url:
+                              description: >-
+                                An http or https URL. The value of a `${{ CEL }}` is percent-encoded, unless it
+                                begins the URL or is its host.
+                              minLength: 1
+                              type: string
+                          required:
+                          - url
+                          type: object
+                        job:
+                          description: >-
+                            Runs a Kubernetes Job. The termination message of its container is the step's
+                            output.
+                          maxProperties: 1
+                          minProperties: 1
+                          properties:
+                            container:
+                              description: A container, as in a pod. Its name may be left out.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            jobSpec:
+                              description: >-
+                                The whole spec of a Job. Its backoffLimit defaults to 0, and its pod's
+                                restartPolicy to Never.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                          type: object
+                        policy:
+                          description: >-
+                            The name of a StepPolicy of this namespace, which the call or the Job is made
+                            under.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        retry:
+                          description: |-
+                            Tries again after a timeout, a connection error, 408, 425, 429, 5xx or a failed Job. Default: its policy's,
+                            or one attempt.
+                          properties:
+                            attempts:
+                              description: "How many attempts to make, the first included. Default: 3."
+                              format: int64
+                              maximum: 10000.0
+                              minimum: 1.0
+                              type: integer
+                            exhausted:
+                              description: "After the last attempt, Fail the step, or Block it so that each poll is one more try. Default: Fail."
+                              enum:
+                              - Fail
+                              - Block
+                              type: string
+                            if:
+                              description: CEL on `response`. A failed call for which it is true is tried again too.
+                              type: string
+                            initialDelay:
+                              description: "The wait after the first failure. It doubles after each. Default: 200ms."
+                              maxLength: 64
+                              pattern: >-
+                                ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                              type: string
+                            jitter:
+                              description: "Waits a random part of each delay, so that callers spread out. Default: true."
+                              type: boolean
+                            maxDelay:
+                              description: "The longest wait, unless Retry-After asks for more. Default: 30s, or initialDelay if that is longer."
+                              maxLength: 64
+                              pattern: >-
+                                ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                              type: string
+                            maxRetryAfter:
+                              description: "The longest wait that a Retry-After header may ask for. A longer one is cut to this. Default: 24h."
+                              maxLength: 64
+                              pattern: >-
+                                ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                              type: string
+                          type: object
+                        sleep:
+                          description: >-
+                            Waits this long, such as 30s or 2d. The wait outlives a restart and spends no
+                            budget. May hold `${{ CEL }}`.
+                          maxLength: 4096
+                          maximum: 0.0
+                          minimum: 0.0
+                          pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$|\$\{\{
+                          x-kubernetes-int-or-string: true
+                        sleepUntil:
+                          description: >-
+                            Waits until this time, such as 2030-01-31T09:00:00Z. One that has passed ends
+                            the wait at once. May hold `${{ CEL }}`.
+                          minLength: 1
+                          type: string
+                        timeout:
+                          description: |-
+                            Bounds one attempt (default: its policy's; failing that, 60s for a call), or the wait for an event.
+                            May hold `${{ CEL }}`.
+                          maxLength: 4096
+                          pattern: >-
+                            ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$|\$\{\{
+                          type: string
+                        when:
+                          description: CEL, which also sees `output`. If it is false, nothing is undone.
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - message: a step needs exactly one of http, job, event, sleep and sleepUntil
+                        rule: "[has(self.http), has(self.job), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
                     when:
                       description: >-
                         CEL. If it is false the step is skipped, and so is each step that needs it and
@@ -1750,6 +2991,14 @@ spec:
                     pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$
                     x-kubernetes-int-or-string: true
                 type: object
+              onFailure:
+                description: |-
+                  Fail: a step's failure fails the Execution, and has its steps undone. Park: the step is blocked instead, until
+                  someone wakes, skips, retries or cancels. Default: Fail.
+                enum:
+                - Fail
+                - Park
+                type: string
               params:
                 description: Defaults for the params that an Execution does not set.
                 type: object
@@ -1913,8 +3162,8 @@ spec:
                           x-kubernetes-preserve-unknown-fields: true
                         resend:
                           description: |-
-                            Whether a call that a crash cut off is sent again, with the same Idempotency-Key. If false,
-                            the step fails as Interrupted. Default: true.
+                            Whether a call that a crash or a closed idle connection cut off is sent again, with the same Idempotency-Key. If
+                            false, a crash fails the step as Interrupted. Default: true.
                           type: boolean
                         secretHeaders:
                           additionalProperties:
@@ -2093,6 +3342,273 @@ spec:
                       pattern: >-
                         ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$|\$\{\{
                       type: string
+                    undo:
+                      description: >-
+                        What takes back this step's effect when the Execution fails, is cancelled or
+                        passes its deadline. Its expressions read the step's `output`, which is null if it
+                        is not known whether the step acted.
+                      properties:
+                        deadline:
+                          description: >-
+                            The step fails this long after its first start, and is not given up on before.
+                            May hold `${{ CEL }}`.
+                          maxLength: 4096
+                          pattern: >-
+                            ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$|\$\{\{
+                          type: string
+                        event:
+                          description: >-
+                            Takes one of spec.events, waiting for it if need be. The event is the step's
+                            output.
+                          minProperties: 1
+                          properties:
+                            match:
+                              description: >-
+                                CEL on `event`. An event for which it is false, or cannot be evaluated, is left
+                                alone.
+                              type: string
+                            output:
+                              description: "CEL on `event` that gives the step's output. Default: the whole event."
+                              type: string
+                            type:
+                              description: The event's type. May hold `${{ CEL }}`.
+                              minLength: 1
+                              type: string
+                          type: object
+                          x-kubernetes-validations:
+                          - message: an event step needs type or match
+                            rule: has(self.type) || has(self.match)
+                        failIf:
+                          description: CEL on `output`. If it is true the step fails.
+                          type: string
+                        http:
+                          description: Makes an HTTP call.
+                          properties:
+                            body:
+                              description: |-
+                                A string is sent as text. Anything else is sent as JSON, or as a form if Content-Type says so. Any string in it
+                                may hold `${{ CEL }}`.
+                              x-kubernetes-preserve-unknown-fields: true
+                            followRedirects:
+                              description: "If false, a redirect is the call's response, for successIf to judge. Default: true."
+                              type: boolean
+                            form:
+                              description: >-
+                                Fields to send as a form, instead of a body. They are written like those of
+                                query.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            headers:
+                              additionalProperties:
+                                type: string
+                              description: Headers to send. A value may hold `${{ CEL }}`.
+                              type: object
+                            method:
+                              description: "Default: GET, or POST if there is a body or a form."
+                              enum:
+                              - GET
+                              - HEAD
+                              - POST
+                              - PUT
+                              - PATCH
+                              - DELETE
+                              - OPTIONS
+                              type: string
+                            output:
+                              description: "CEL on `response`: what to keep as the step's output, at most 32 KiB. Default: {status, headers, body}."
+                              type: string
+                            pages:
+                              description: >-
+                                Repeats the call for each page of a listing. The step's output is the pages'
+                                outputs, joined into one list.
+                              properties:
+                                max:
+                                  description: The most pages to read. If there are more, the step fails as TooManyPages.
+                                  format: int64
+                                  maximum: 10000.0
+                                  minimum: 1.0
+                                  type: integer
+                                next:
+                                  description: "CEL on `response`: the next page's URL, or a map of query parameters to change. Empty or null after the last page."
+                                  type: string
+                              required:
+                              - max
+                              - next
+                              type: object
+                            query:
+                              description: >-
+                                Parameters to add to the URL's query. A value may hold `${{ CEL }}`. A list
+                                repeats its name, and null is left out.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            resend:
+                              description: |-
+                                Whether a call that a crash or a closed idle connection cut off is sent again, with the same Idempotency-Key. If
+                                false, a crash fails the step as Interrupted. Default: true.
+                              type: boolean
+                            secretHeaders:
+                              additionalProperties:
+                                description: Where a header's value comes from.
+                                properties:
+                                  key:
+                                    description: The key in the Secret. White space around its value is dropped.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                    type: string
+                                  prefix:
+                                    description: Text to put before the value, such as "Bearer ".
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                              description: >-
+                                Headers whose values come from Secrets of this namespace. The values are never
+                                stored or logged.
+                              maxProperties: 16
+                              type: object
+                            secrets:
+                              additionalProperties:
+                                description: One value of a Secret.
+                                properties:
+                                  key:
+                                    description: The key in the Secret. White space around its value is dropped.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                              description: |-
+                                Values from Secrets of this namespace, which url, query, headers, body and form read as `secrets.NAME`. They are
+                                never stored or logged.
+                              maxProperties: 16
+                              type: object
+                            successIf:
+                              description: "CEL on `response`: whether the call succeeded. Default: its status is 2xx."
+                              type: string
+                            until:
+                              description: >-
+                                CEL on `response`. The call is repeated at each poll until it succeeds and this
+                                is true.
+                              type: string
+                            url:
+                              description: >-
+                                An http or https URL. The value of a `${{ CEL }}` is percent-encoded, unless it
+                                begins the URL or is its host.
+                              minLength: 1
+                              type: string
+                          required:
+                          - url
+                          type: object
+                        job:
+                          description: >-
+                            Runs a Kubernetes Job. The termination message of its container is the step's
+                            output.
+                          maxProperties: 1
+                          minProperties: 1
+                          properties:
+                            container:
+                              description: A container, as in a pod. Its name may be left out.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            jobSpec:
+                              description: >-
+                                The whole spec of a Job. Its backoffLimit defaults to 0, and its pod's
+                                restartPolicy to Never.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                          type: object
+                        policy:
+                          description: >-
+                            The name of a StepPolicy of this namespace, which the call or the Job is made
+                            under.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        retry:
+                          description: |-
+                            Tries again after a timeout, a connection error, 408, 425, 429, 5xx or a failed Job. Default: its policy's,
+                            or one attempt.
+                          properties:
+                            attempts:
+                              description: "How many attempts to make, the first included. Default: 3."
+                              format: int64
+                              maximum: 10000.0
+                              minimum: 1.0
+                              type: integer
+                            exhausted:
+                              description: "After the last attempt, Fail the step, or Block it so that each poll is one more try. Default: Fail."
+                              enum:
+                              - Fail
+                              - Block
+                              type: string
+                            if:
+                              description: CEL on `response`. A failed call for which it is true is tried again too.
+                              type: string
+                            initialDelay:
+                              description: "The wait after the first failure. It doubles after each. Default: 200ms."
+                              maxLength: 64
+                              pattern: >-
+                                ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                              type: string
+                            jitter:
+                              description: "Waits a random part of each delay, so that callers spread out. Default: true."
+                              type: boolean
+                            maxDelay:
+                              description: "The longest wait, unless Retry-After asks for more. Default: 30s, or initialDelay if that is longer."
+                              maxLength: 64
+                              pattern: >-
+                                ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                              type: string
+                            maxRetryAfter:
+                              description: "The longest wait that a Retry-After header may ask for. A longer one is cut to this. Default: 24h."
+                              maxLength: 64
+                              pattern: >-
+                                ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                              type: string
+                          type: object
+                        sleep:
+                          description: >-
+                            Waits this long, such as 30s or 2d. The wait outlives a restart and spends no
+                            budget. May hold `${{ CEL }}`.
+                          maxLength: 4096
+                          maximum: 0.0
+                          minimum: 0.0
+                          pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$|\$\{\{
+                          x-kubernetes-int-or-string: true
+                        sleepUntil:
+                          description: >-
+                            Waits until this time, such as 2030-01-31T09:00:00Z. One that has passed ends
+                            the wait at once. May hold `${{ CEL }}`.
+                          minLength: 1
+                          type: string
+                        timeout:
+                          description: |-
+                            Bounds one attempt (default: its policy's; failing that, 60s for a call), or the wait for an event.
+                            May hold `${{ CEL }}`.
+                          maxLength: 4096
+                          pattern: >-
+                            ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$|\$\{\{
+                          type: string
+                        when:
+                          description: CEL, which also sees `output`. If it is false, nothing is undone.
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - message: a step needs exactly one of http, job, event, sleep and sleepUntil
+                        rule: "[has(self.http), has(self.job), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
                     when:
                       description: >-
                         CEL. If it is false the step is skipped, and so is each step that needs it and
