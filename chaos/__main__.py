@@ -14,7 +14,7 @@ from pathlib import Path
 import aiohttp
 from yarl import URL
 
-from . import check
+from . import check, check_repairs
 from .cluster import Cluster
 from .faults import Faults
 from .forgery import inert_rules
@@ -31,6 +31,7 @@ SETTLED = (
     check.stuck_work_is_tombstoned_and_advancing_work_is_not,
     check.the_catalog_ends_equal_to_the_bucket,
     check.each_pack_has_one_run,
+    check_repairs.a_source_has_one_successor_and_they_never_overlap,
 )
 
 
@@ -67,7 +68,7 @@ async def run(options: argparse.Namespace, http: aiohttp.ClientSession, record: 
 
 def judge(record: Record) -> bool:
     is_clean = True
-    for rule in check.RULES:
+    for rule in check.RULES + check_repairs.RULES:
         breaches = list(rule(record))
         print("FAILED" if breaches else "ok", rule.__name__.replace("_", " "))
         print(*(f"    {breach}\n" for breach in breaches[:10]), sep="", end="")

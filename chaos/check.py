@@ -10,7 +10,8 @@ from itertools import pairwise
 from .record import Call, Json, Record, Version
 
 FINAL = ("Succeeded", "Failed", "Skipped", "Cancelled")
-ENDS = {"failing": "Failed", "stuck": "Tombstoned", "stalled": "Tombstoned"}
+ENDS = {"stuck": "Tombstoned", "stalled": "Tombstoned", "superseded": "Cancelled", "handed-on": "Cancelled"}
+ENDS |= dict.fromkeys(("failing", "undone", "resumed", "failing-retry"), "Failed")
 MAY_BE_TOMBSTONED = ("evented", "stuck", "stalled")
 # Their calls are retried after a 503, with the same key.
 RETRIED = ("retried", "parked")
@@ -34,6 +35,12 @@ def label(stored: Json) -> str:
     return str(stored["metadata"].get("labels", {}).get("kind", "triggered"))
 
 
+def expected_end(last: Json) -> str:
+    """Of two retries of one source, one must lose. Another rule checks that only one does."""
+    has_lost = last.get("status", {}).get("reason") == "AlreadyResumed"
+    return "Failed" if has_lost else ENDS.get(label(last), "Succeeded")
+
+
 def status(version: Version) -> Json:
     return version.object.get("status") or {}
 
@@ -41,7 +48,7 @@ def status(version: Version) -> Json:
 def work(state: Json) -> dict[str, Json]:
     """The steps and their items, by name. An item that has started and is no longer listed has succeeded."""
     found = {}
-    for step in state.get("steps", []):
+    for step in state.get("steps", []) + state.get("undo", []):
         items = step.get("forEach", {})
         found[step["name"]] = step
         found |= {f"{step['name']}[{index}]": {"phase": "Succeeded"} for index in range(items.get("started", 0))}
@@ -117,14 +124,16 @@ def a_step_has_one_idempotency_key(record: Record) -> Breaches:
         polls = end.get("attempts", 0) if label(stored) in ("advancing", "stuck", "stalled") else 1
         if len(keys) not in (polls, polls - ("call" in end)):
             yield f"{name(stored)}: {step} had {len(keys)} keys"
-        if any(owners.setdefault(key, (uid, step)) != (uid, step) for key in keys):
+        # A retry may keep the keys of its source.
+        owner = (stored["spec"].get("resumeFrom", {}).get("name", name(stored)), step)
+        if any(owners.setdefault(key, owner) != owner for key in keys):
             yield f"{name(stored)}: {step} had another step's key"
 
 
 def a_budget_shrinks_only_by_progress_or_a_give_up(record: Record) -> Breaches:
     def milestones(state: Json) -> object:
         steps = [(step, "startedAt" in it, it["phase"] in FINAL) for step, it in work(state).items()]
-        return steps, state.get("lastFinishedAt")
+        return steps, state.get("lastFinishedAt"), state.get("finishedAt")
 
     for last, versions in objects(record, "Execution", "PackReconcile"):
         for before, after in pairwise(map(status, versions)):
@@ -144,7 +153,7 @@ def stuck_work_is_tombstoned_and_advancing_work_is_not(record: Record) -> Breach
         # Each crash after the first is a no-op, so one call that crashes keep cutting off does spend its budget.
         crashes = max((step.get("call", {}).get("interruptions", 0) for step in end.get("steps", [])), default=0)
         was_cut_off |= kind == "evented" and phases[-1] == "Tombstoned" and crashes > last["spec"]["giveUp"]["maxNoops"]
-        if phases[-1] != ENDS.get(kind, "Succeeded") and not was_cut_off:
+        if phases[-1] != expected_end(last) and not was_cut_off:
             yield f"{name(last)} ended {phases[-1]}: {end.get('message')}"
         if "Tombstoned" in phases and kind not in MAY_BE_TOMBSTONED:
             yield f"{name(last)} was tombstoned"
@@ -163,6 +172,7 @@ def conditions_agree(record: Record) -> Breaches:
                 "Succeeded": {"Ready"},
                 "Synced": {"Ready"},
                 "Failed": {"Stalled"},
+                "Cancelled": {"Stalled"},
                 "Tombstoned": {"Stalled", "Tombstoned"},
             }.get(phase, {"Reconciling"} | (holding & {"Ready"} if last["kind"] == "PackReconcile" else set()))
             if holding != expected or not any(it["type"] == "Ready" for it in state["conditions"]):
@@ -216,7 +226,7 @@ def a_pause_alone_fails_no_work_and_repeats_no_call(record: Record) -> Breaches:
             if not span.start < versions[0].seen_at < span.end:
                 continue
             states = [status(version) for version in versions if version.seen_at < span.end]
-            if states[-1].get("phase") == "Failed" and label(last) != "failing":
+            if states[-1].get("phase") == "Failed" and expected_end(last) != "Failed":
                 yield f"{name(last)} failed: {states[-1].get('message')}"
             for step in work(status(versions[-1])) if label(last) not in RETRIED else ():
                 keys = [call.key for call in calls[last["metadata"]["uid"], step] if call.at < span.end]

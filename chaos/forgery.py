@@ -1,11 +1,33 @@
 """Shows that no rule is inert: each must object to a clean record that has been altered to break it."""
 
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
 from math import inf
 
-from . import check
-from .record import Json, Record, Span, Version
+from . import check, check_repairs
+from .record import Call, Json, Record, Span, Version
+
+Forgery = tuple[Callable[[Record], check.Breaches], Record]
+
+
+def forged_repairs(record: Record, first: Callable[[str], tuple[str, list[Version]]]) -> list[Forgery]:
+    source, versions = first("superseded")
+    [retry] = check_repairs.successors(record)[check.name(versions[0].object)]
+    successor, undone = check_repairs.uid(retry), first("undone")[0]
+
+    def with_calls(change: Callable[[Call], list[Call]]) -> Record:
+        return replace(record, calls=[new for call in record.calls for new in change(call)])
+
+    keys, overlap, undo = check_repairs.RULES
+    return [
+        (keys, with_calls(lambda it: [it, replace(it, uid=successor)] if it.uid == source else [it])),
+        (keys, with_calls(lambda it: [replace(it, key="new") if it.uid == successor else it])),
+        (overlap, replace(record, history=record.history | {"twin": retry})),
+        (overlap, with_calls(lambda it: [replace(it, at=inf) if it.uid == source else it])),
+        (undo, with_calls(lambda it: [] if (it.uid, it.step) == (undone, "b.undo[1]") else [it])),
+        (undo, with_calls(lambda it: [replace(it, at=-it.at) if it.uid == undone else it])),
+    ]
 
 
 def inert_rules(record: Record) -> list[str]:
@@ -29,7 +51,7 @@ def inert_rules(record: Record) -> list[str]:
     # One healthy Execution with one of its calls, as if it had run while the API server paused.
     paused = replace(record, history=dict([first("healthy")]), calls=[call], lone_pauses=[Span(-inf, inf)])
     failed = {call.uid: followed_by("healthy", {"phase": "Failed"}).history[call.uid]}
-    forgeries = [
+    forgeries: list[Forgery] = [
         (check.no_acknowledged_event_is_lost, followed_by("evented", {"steps": []})),
         (check.no_recorded_step_runs_again, replace(record, calls=[replace(call, at=inf)])),
         (check.no_recorded_step_runs_again, followed_by("healthy", {"steps": []})),
@@ -63,5 +85,6 @@ def inert_rules(record: Record) -> list[str]:
         (check.no_replica_ends_without_a_cause, replace(record, exits=[(1, "no longer the leader")])),
         (check.no_replica_ends_without_a_cause, replace(record, exits=[(-6, "")])),
     ]
-    untried = set(check.RULES) - {rule for rule, _ in forgeries}
+    forgeries += forged_repairs(record, first)
+    untried = {*check.RULES, *check_repairs.RULES} - {rule for rule, _ in forgeries}
     return [rule.__name__ for rule in (*untried, *(rule for rule, forged in forgeries if not any(rule(forged))))]

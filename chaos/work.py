@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from itertools import count
 from random import Random
 
+from . import check
+from .check_repairs import SOURCES
 from .cluster import Cluster
 from .record import Json, Record
 from .replica import Replica, post
@@ -14,6 +16,27 @@ from .service import Service
 QUICK: Json = {"backoff": {"pollInterval": "200ms", "maxBackoff": "1s"}, "giveUp": {"maxNoops": 10, "maxStall": 0}}
 KEY: Json = {"X-Key": {"name": "service", "key": "token"}}
 RETRY: Json = {"retry": {"attempts": 5, "initialDelay": "100ms"}}
+ENDLESS: Json = {"giveUp": {"maxNoops": 0, "maxStall": 0}}
+MENDED: Json = {"params": {"status": 200}}
+
+
+def repairs(service: Service) -> dict[str, Json]:
+    """Each fails at its last step, with the status in its params."""
+
+    def undone(name: str, query: str, needs: str) -> Json:
+        return service.step(name, query, needs) | {"undo": {"http": service.step(f"{name}.undo", query)["http"]}}
+
+    items = undone("b", "item=${{ index }}", "n") | {"forEach": {"items": "[1, 2]"}}
+    first, status = [undone("a", "", ""), service.step("n", needs="a"), items], "status=${{ params.status }}"
+    last = service.step("c", status, "b")
+    spec = ENDLESS | {"params": {"status": 503}, "steps": [*first, last]}
+    return {
+        "undone": spec | {"steps": [*first, last | {"undo": undone("c", "", "")["undo"]}]},
+        "resumed": spec,
+        "superseded": spec | {"onFailure": "Park"},
+        # Its retry fails too, and undoes what it has inherited.
+        "handed-on": spec | {"onFailure": "Park"},
+    }
 
 
 def mix(service: Service) -> dict[str, Json]:
@@ -29,7 +52,7 @@ def mix(service: Service) -> dict[str, Json]:
         "advancing": {
             "steps": [step(b, "doneAt=4", a, until=until) for a, b in zip(["", *"abcd"], "abcde", strict=True)]
         },
-        "parked": {"steps": [step("a", "outages") | {"policy": "shaky"}], "giveUp": {"maxNoops": 0, "maxStall": 0}},
+        "parked": {"steps": [step("a", "outages") | {"policy": "shaky"}]} | ENDLESS,
         "once": {"steps": [step("a", resend=False), step("b", needs="a", resend=False)]},
         "failing": {
             "steps": [step("a", "status=400", secretHeaders=KEY), step("b", needs="a")],
@@ -58,7 +81,7 @@ class Work:
         await self.cluster.create("StepPolicy", "shaky", policy)
 
     async def run(self, seed: int, goes_on: Callable[[], bool]) -> None:
-        dice, specs = Random(seed), list(mix(self.service).items())
+        dice, specs = Random(seed), list((mix(self.service) | repairs(self.service)).items())
         async with asyncio.TaskGroup() as senders:
             for number in count():
                 if not goes_on():
@@ -70,7 +93,22 @@ class Work:
                     # In any order, one of them twice, and some after the tombstone.
                     for index in [0, 1, 2, dice.randrange(3)]:
                         senders.create_task(self.send(name, index, dice.uniform(0, 4)))
+                if kind in SOURCES:
+                    senders.create_task(self.retry_twice(name, kind))
                 await asyncio.sleep(0.4)
+
+    async def retry_twice(self, name: str, kind: str) -> None:
+        """As two people do who see the same alert."""
+
+        def has_failed(stored: Json) -> bool:
+            state = stored.get("status", {})
+            return state.get("reason") == "CallFailed" and state["phase"] in ("Failed", "Blocked")
+
+        while not any(check.name(it) == name and has_failed(it) for it, _ in check.objects(self.record, "Execution")):
+            await asyncio.sleep(0.3)
+        label, more = ("failing-retry", {"onFailure": "Fail"}) if kind == "handed-on" else ("retry", MENDED)
+        spec = QUICK | ENDLESS | {"resumeFrom": {"name": name}} | more
+        await asyncio.gather(*(self.cluster.create("Execution", f"{name}-{n}", spec, {"kind": label}) for n in "xy"))
 
     async def send(self, name: str, index: int, delay: float) -> None:
         """As a webhook does: again until it is acknowledged, and then never."""

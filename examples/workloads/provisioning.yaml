@@ -1,4 +1,4 @@
-# Provisions a database through a slow REST API once a person has approved it, and rolls back unless all goes well.
+# Provisions a database through a slow REST API once a person has approved it, and undoes its steps unless all goes well.
 # The operator needs a --public-url, which the chart and `make dev` give it.
 #   kubectl apply -f examples/workloads/provisioning.yaml
 #   redrive run --template provision-database -p size=large --watch
@@ -18,6 +18,14 @@ spec:
         url: ${{ params.cloud }}/databases
         body: {size: "${{ params.size }}", owner: "${{ execution.namespace }}"}
         output: response.body.id
+      undo:
+        # If it is not known whether the call arrived, there is no id. The API expires what is never started.
+        when: output != null
+        retry: {attempts: 5}
+        http:
+          method: DELETE
+          url: ${{ params.cloud }}/databases/${{ output }}
+          successIf: response.status < 300 || response.status == 404
     - name: ask
       needs: [reserve]
       retry: {attempts: 5}
@@ -39,6 +47,9 @@ spec:
         method: POST
         url: ${{ params.cloud }}/databases/${{ steps.reserve.output }}/start
         output: response.status
+      undo:
+        retry: {attempts: 5}
+        http: {method: POST, url: "${{ params.cloud }}/databases/${{ steps.reserve.output }}/stop"}
     - name: ready
       needs: [start]
       deadline: 1h
@@ -47,12 +58,3 @@ spec:
         url: ${{ params.cloud }}/databases/${{ steps.reserve.output }}
         until: response.body.state != 'starting'
         output: response.body.state
-  finally:
-    # A cancel during the reserve call leaves no id to roll back by, so the API should expire what is never started.
-    - name: roll-back
-      when: execution.outcome != 'Succeeded' && steps.reserve.phase == 'Succeeded'
-      retry: {exhausted: Block}
-      http:
-        method: DELETE
-        url: ${{ params.cloud }}/databases/${{ steps.reserve.output }}
-        successIf: response.status < 300 || response.status == 404

@@ -9,7 +9,7 @@ use crate::{
 };
 
 #[tokio::test]
-async fn provisioning_waits_for_its_approval_and_is_rolled_back_when_refused_or_broken() {
+async fn provisioning_waits_for_its_approval_and_is_undone_when_refused_or_broken() {
     for (is_approved, end, phase, step) in [
         (true, "ready", Phase::Succeeded, None),
         (false, "ready", Phase::Failed, Some("review")),
@@ -36,6 +36,10 @@ async fn provisioning_waits_for_its_approval_and_is_rolled_back_when_refused_or_
             |line: &str| cloud.all().iter().filter(|call| format!("{} {}", call.method, call.path) == line).count();
         let counts = ["POST /databases/db-1/start", "GET /databases/db-1", "DELETE /databases/db-1"].map(count);
         assert_eq!(counts, [usize::from(is_approved), 3 * usize::from(is_approved), usize::from(step.is_some())]);
+        if step == Some("ready") {
+            let last: Vec<_> = cloud.all().into_iter().rev().take(2).map(|call| call.path).collect();
+            assert_eq!(last, ["/databases/db-1", "/databases/db-1/stop"]);
+        }
     }
 }
 

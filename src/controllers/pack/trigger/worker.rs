@@ -153,7 +153,7 @@ impl TriggerWorker {
             let selector = format!("{}={}", marks::TRIGGER, self.label);
             let message = format!(
                 "{stuck} of its Executions (-l {selector}) stand failed or tombstoned; \
-                 wake them, or rerun and then delete them, or raise maxStuck"
+                 wake or retry them, or raise maxStuck"
             );
             Some(PackError::new(PackReason::MaxStuck, message))
         } else {
