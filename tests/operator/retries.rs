@@ -93,7 +93,8 @@ async fn a_retry_waits_for_the_call_that_its_source_has_under_way() {
     let (world, gate) = (World::new().await, Gate::default());
     let endpoint = Endpoint::gated(&gate, |_| true).await;
     let _operator = world.operator(&[]).await;
-    let steps = format!("steps: [{{name: wait, event: {{type: go}}}}, {{name: slow, http: {{url: '{}'}}}}]", endpoint.url);
+    let steps =
+        format!("steps: [{{name: wait, event: {{type: go}}}}, {{name: slow, http: {{url: '{}'}}}}]", endpoint.url);
     world.create("order", &steps).await;
     endpoint.receives(1).await;
     world.create("again", "{resumeFrom: {name: order}, overrides: [{step: wait}]}").await;
@@ -141,7 +142,8 @@ async fn events_and_callbacks_for_a_source_reach_the_end_of_its_chain_and_its_tt
     let (world, endpoint) = (World::new().await, Endpoint::never_done().await);
     let operator = world.operator(&["--public-url", PUBLIC_URL, "--callback-secret", &world.namespace]).await;
     let ask = json!({"name": "ask", "http": {"url": endpoint.url, "body": "${{ callbackUrl('called') }}"}});
-    let waits = ["called", "patched", "early"].map(|name| json!({"name": name, "needs": ["ask"], "event": {"type": name}}));
+    let waits =
+        ["called", "patched", "early"].map(|name| json!({"name": name, "needs": ["ask"], "event": {"type": name}}));
     let spec = json!({"steps": [ask, waits[0], waits[1], waits[2]], "ttl": {"failed": "1ms"}});
     world.try_create("order", spec).await.unwrap();
     let url = endpoint.receives(1).await.remove(0).body;
@@ -194,5 +196,8 @@ async fn a_retry_takes_its_sources_place_with_a_schedule() {
     world.create("again", MENDED).await;
     world.reaches("again", Phase::Succeeded).await;
     let retry = world.executions.get("again").await.unwrap();
-    assert_eq!((json!(retry.labels()), json!(retry.annotations())), (metadata["labels"].clone(), metadata["annotations"].clone()));
+    assert_eq!(
+        (json!(retry.labels()), json!(retry.annotations())),
+        (metadata["labels"].clone(), metadata["annotations"].clone())
+    );
 }

@@ -12,7 +12,8 @@ use crate::{
 async fn a_failing_undo_is_tombstoned_outlives_a_restart_and_is_named_when_it_is_skipped() {
     let (world, endpoint) = (World::new().await, obedient().await);
     let operator = world.operator(&[]).await;
-    let call = |path: &str| json!({"method": "POST", "url": format!("{}/{path}", endpoint.url), "output": "response.body.id"});
+    let call =
+        |path: &str| json!({"method": "POST", "url": format!("{}/{path}", endpoint.url), "output": "response.body.id"});
     let spec = json!({
         "backoff": {"pollInterval": "20ms"},
         "giveUp": {"maxNoops": 2},
@@ -29,7 +30,10 @@ async fn a_failing_undo_is_tombstoned_outlives_a_restart_and_is_named_when_it_is
     assert!(world.kubectl(&["get", "executions"]).await.unwrap().contains("UndoFailed"));
     operator.kill().await;
 
-    world.try_patch("run", json!([{"op": "add", "path": "/spec/overrides/-", "value": {"step": "b.undo"}}])).await.unwrap();
+    world
+        .try_patch("run", json!([{"op": "add", "path": "/spec/overrides/-", "value": {"step": "b.undo"}}]))
+        .await
+        .unwrap();
     let _operator = world.operator(&[]).await;
     let status = world.reaches("run", Phase::Failed).await;
     assert!(status.reason == Some(Reason::CallFailed) && status.standing.message.starts_with("Not undone: b."));
