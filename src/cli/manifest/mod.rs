@@ -150,7 +150,7 @@ impl Manifest {
         if !faults.is_empty() && !matches!(kind, "Execution" | "ExecutionTemplate") {
             return faults;
         }
-        match compile(kind, self.without(&faults)) {
+        match compile(kind, self.without(&faults), faults.is_empty()) {
             Ok(more) => faults.extend(more),
             Err(undecodable) if faults.is_empty() => faults.push(undecodable),
             Err(_) => {}
@@ -197,12 +197,23 @@ impl Manifest {
     }
 }
 
-/// The operator's own checks. It is an error if the object cannot even be decoded.
-fn compile(kind: &str, object: Value) -> Result<Vec<InvalidSpec>, InvalidSpec> {
+/// The operator's own checks. It is an error if the object cannot even be decoded. `is_whole` is false if parts
+/// have been taken out of it.
+fn compile(kind: &str, object: Value, is_whole: bool) -> Result<Vec<InvalidSpec>, InvalidSpec> {
     Ok(match kind {
         "Execution" => {
             let execution: Execution = decode(object)?;
-            of_steps(sizes::spec_bytes(&execution), execution.sections())
+            // Without steps of its own, an Execution's `finally` reads those of a template or a source, which are not known.
+            let spec = &execution.spec;
+            let finally = if spec.steps.is_empty() { &[] } else { spec.finally.as_slice() };
+            let mut faults = of_steps(sizes::spec_bytes(&execution), (&spec.steps, finally));
+            if is_whole && spec.template.is_none() && spec.resume_from.is_none() {
+                faults.extend(spec.overrides.iter().enumerate().filter_map(|(index, entry)| {
+                    let problem = execution.find_work(&entry.step).err()?.to_string();
+                    Some(InvalidSpec::new(&format!("spec.overrides[{index}].step"), problem))
+                }));
+            }
+            faults
         }
         "ExecutionTemplate" => {
             let spec = decode::<ExecutionTemplate>(object)?.spec;

@@ -9,7 +9,11 @@ mod registry;
 
 use std::sync::Arc;
 
-use kube::{ResourceExt, runtime::controller::Action};
+use kube::{
+    ResourceExt,
+    runtime::{controller::Action, events::EventType},
+};
+use serde_json::json;
 
 use self::live::BreakerStatus;
 pub use self::{
@@ -21,7 +25,10 @@ pub use self::{
 };
 use crate::{
     api::{BackoffConfig, Reason, Stage, StepPolicy, StepPolicyStatus, text},
-    runtime::{Cluster, Kind, ReconcileError, Reconciler, Stored, WatchTask, catch_panic, error_policy},
+    engine::checks,
+    runtime::{
+        Cluster, Kind, ReconcileError, Reconciler, Reconciliation, Stored, WatchTask, catch_panic, error_policy,
+    },
     telemetry::KindMetrics,
 };
 
@@ -55,14 +62,27 @@ async fn reconcile(policy: Arc<Stored<StepPolicy>>, ctx: Arc<PolicyContext>) -> 
     let observed_generation = current.object.metadata.generation.unwrap_or_default();
     let message = live.fault().map(|fault| text::message(&fault.to_string()));
     let reason = message.as_ref().map(|_| Reason::InvalidSpec.as_str().to_owned());
+    let is_new = current.object.status().is_none_or(|status| status.observed_generation != observed_generation);
     let status = StepPolicyStatus { observed_generation, circuit, opened_at, reason, message };
     match (current.write_status(&status, Stage::Waiting, None).await, break_ends_at) {
-        (Ok(()), timer) => current.requeue(timer),
+        (Ok(()), timer) => {
+            if is_new && status.reason.is_none() {
+                warn_of_mistakes(&current);
+            }
+            current.requeue(timer)
+        }
         // The break must end on time even while status cannot be written.
         (Err(_), Some(end)) => {
             current.requeue(Some(end.min(current.backoff_config().poll_interval.after(current.now))))
         }
         (Err(error), None) => Err(error),
+    }
+}
+
+/// A `retry.if` that cannot be evaluated retries nothing, which would show only when a retry is needed.
+fn warn_of_mistakes(current: &Reconciliation<StepPolicy>) {
+    if let Some(summary) = checks::summary(&checks::in_manifest(&json!({"spec": current.object.spec}))) {
+        current.publish(EventType::Warning, checks::EVENT_REASON, &summary);
     }
 }
 

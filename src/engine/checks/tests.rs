@@ -1,7 +1,13 @@
 use std::collections::BTreeSet;
 
+use proptest::prelude::*;
+
 use super::{Gravity::*, *};
-use crate::{api::ExecutionSpec, engine::Scope, simulate::on_operator_stack};
+use crate::{
+    api::ExecutionSpec,
+    engine::Scope,
+    simulate::{on_operator_stack, seeded},
+};
 
 /// The mistakes in a spec. If it compiles, the operator must find the same ones as `validate`.
 fn mistakes(spec: &str) -> Vec<(Gravity, String)> {
@@ -180,7 +186,7 @@ fn the_fields_that_are_checked_are_those_that_are_compiled() {
         - {name: g, http: {url: 'http://h', query: {q: TEXT}, form: {f: [TEXT]}, pages: {next: BARE, max: 2}}}
         - {name: c, event: {type: TEXT, match: BARE, output: BARE}}
         - {name: d, job: {container: {image: TEXT, args: [TEXT]}}}
-        - {name: e, sleep: TEXT}
+        - {name: e, sleep: TEXT, undo: {when: BARE, failIf: BARE, retry: {if: BARE}, http: {url: TEXT, output: BARE}}}
         - {name: f, sleepUntil: TEXT}";
     let count = spec.matches("BARE").count() + spec.matches("TEXT").count();
     let spec = spec.replace("BARE", "nope()").replace("TEXT", "'${{ nope() }}'");
@@ -219,4 +225,34 @@ fn a_policys_retry_condition_is_checked_too() {
     let policy = json!({"kind": "StepPolicy", "spec": {"retry": {"if": "response.code == 400"}}});
     let found = on_operator_stack(|| in_manifest(&policy));
     assert_eq!(summary(&found).unwrap(), r#"spec.retry.if: response has no field "code"; use status"#);
+}
+
+#[test]
+fn an_undo_reads_the_output_and_the_item_of_its_step() {
+    let spec = |undo: &str| {
+        format!("steps: [{{name: a, forEach: {{items: '[1]'}}, http: {{url: 'http://h'}}, undo: {undo}}}]")
+    };
+    let right = r#"{when: "output != null && execution.outcome == 'Failed'", http: {url: 'http://h/${{ [output.body.id, item, index] }}'}}"#;
+    assert_eq!(mistakes(&spec(right)), []);
+    let found = mistakes(&spec("{http: {url: 'http://h/${{ output.id }}'}}"));
+    assert!(found[0].1.starts_with("spec.steps[0].undo.http.url: ") && found[0].1.ends_with("body.id"), "{found:?}");
+
+    let faults = |undo| {
+        let spec: ExecutionSpec = serde_saphyr::from_str(&spec(undo)).unwrap();
+        on_operator_stack(|| Plan::faults((&spec.steps, &[])))
+    };
+    assert_eq!(faults(right), []);
+    assert_eq!(faults("{when: response.ok, sleep: 0}")[0].path, "spec.steps[0].undo.when");
+}
+
+proptest! {
+    #![proptest_config(seeded(256))]
+
+    #[test]
+    fn no_text_makes_the_checks_panic(
+        text in r"(\$\{\{|\}\}|[{}$()'é\[\].,?<+ ]|params|steps|item|regex|matches|map| in |==){0,12}",
+    ) {
+        let step = json!({"name": "a", "when": text, "http": {"url": text, "body": {&text: text}}});
+        on_operator_stack(|| in_manifest(&json!({"kind": "Execution", "spec": {"steps": [step]}})));
+    }
 }

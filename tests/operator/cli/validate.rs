@@ -171,6 +171,34 @@ spec:
     - {name: a, sleep: "${{ params.minutes }}m"}
     - {name: b, needs: [c], sleep: 1s}
   schedule: {cron: "@daily", timeZone: Berlin}
+---
+apiVersion: redrive.dev/v1alpha1
+kind: Execution
+metadata: {name: repaired}
+spec:
+  onFailure: Park
+  overrides: [{step: reserve.undo}, {step: reserv}]
+  steps:
+    - name: reserve
+      http: {url: "http://host"}
+      undo:
+        when: response.status == 200
+        http: {url: "http://host/${{ output.id }}"}
+---
+apiVersion: redrive.dev/v1alpha1
+kind: Execution
+metadata: {name: retry}
+spec:
+  resumeFrom: {name: repaired}
+  overrides: [{step: inherited}]
+  finally: [{name: tell, when: steps.inherited.output == params.inherited, sleep: 1s}]
+---
+apiVersion: redrive.dev/v1alpha1
+kind: Execution
+metadata: {name: retry-with-steps}
+spec:
+  resumeFrom: {name: repaired}
+  steps: [{name: reserve, needs: [absent], sleep: "${{ params.inherited }}"}]
 "#;
 
 #[tokio::test]
@@ -204,7 +232,13 @@ async fn a_mistake_that_is_never_reached_is_warned_of_and_stops_nothing() {
     world.reaches("copy", Phase::Succeeded).await;
     world.reaches("inline", Phase::Succeeded).await;
     world.create("lacking", "template: plain").await;
-    for (name, words) in [("inline", "upperAscii"), ("mistaken", "upperAscii"), ("lacking", r#"has no "pause""#)] {
+    world.try_policy("policy", "retry: {if: response.code == 400}").await.unwrap();
+    for (name, words) in [
+        ("inline", "upperAscii"),
+        ("mistaken", "upperAscii"),
+        ("lacking", r#"has no "pause""#),
+        ("policy", "use status"),
+    ] {
         let notes =
             async || Some(world.events(name, "SpecWarning").await).filter(|notes| !notes.is_empty()).ok_or(name);
         let notes = eventually(notes).await;
