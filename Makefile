@@ -1,6 +1,6 @@
 .PHONY: demo dev test e2e chaos fuzz mutants test-install bench lint crds
 
-demo: ## Watch Executions succeed, get stuck, be tombstoned and resume
+demo: ## Watch Executions succeed, get stuck, resume, fail and be retried
 	@hack/demo
 
 dev: ## Leave an API server and the operator running

@@ -62,9 +62,9 @@ impl Healing {
 
 /// What may mend a step.
 impl StepStatus {
-    /// Whether it lacks a Secret.
+    /// Whether it lacks a Secret, or its endpoint has refused its credentials.
     pub(crate) fn needs_other_secret(&self) -> bool {
-        self.reason == Some(Reason::SecretMissing)
+        self.reason == Some(Reason::SecretMissing) || matches!(self.last_status, Some(401 | 403))
     }
 
     /// The quota that has refused its Job. The API server names it only in its message.

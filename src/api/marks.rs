@@ -44,6 +44,12 @@ pub fn is_name(text: &str) -> bool {
     text.len() <= 253 && text.split('.').all(is_label)
 }
 
+/// The successor that the values of [`RESUMED_AS`] and [`CLAIM`] give the Execution with this UID. A copy of a claimed
+/// Execution has the same annotations but another UID, and is not claimed.
+pub fn successor<'a>(resumed_as: Option<&'a str>, claim: Option<&str>, uid: &str) -> Option<&'a str> {
+    resumed_as.filter(|name| is_name(name) && claim.is_none_or(|claim| claim.split('/').next() == Some(uid)))
+}
+
 /// An object's name as a label's value: itself if it fits.
 pub fn label(name: &str) -> String {
     if name.len() <= MAX_BYTES { name.to_owned() } else { derived(name, name) }

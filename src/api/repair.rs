@@ -70,13 +70,11 @@ pub(crate) enum NoSuchWork {
 }
 
 impl Execution {
-    /// The name of the Execution that has claimed this one as its source. A copy of a claimed Execution has the same
-    /// annotations but another UID, and is not claimed.
+    /// The name of the Execution that has claimed this one as its source.
     pub(crate) fn successor(&self) -> Option<&str> {
-        let annotations = self.metadata.annotations.as_ref()?;
-        let is_for_this = |claim: &String| claim.split('/').next() == self.metadata.uid.as_deref();
-        let name = annotations.get(marks::RESUMED_AS).filter(|name| marks::is_name(name))?;
-        annotations.get(marks::CLAIM).is_none_or(is_for_this).then_some(name)
+        let [name, claim] =
+            [marks::RESUMED_AS, marks::CLAIM].map(|mark| self.annotations().get(mark).map(String::as_str));
+        marks::successor(name, claim, self.metadata.uid.as_deref().unwrap_or_default())
     }
 
     /// The value of [`marks::CLAIM`] by which this Execution claims `source`.

@@ -1,4 +1,6 @@
-//! What `wake`, `rerun`, `suspend`, `resume` and `cancel` each do to one object, and which objects they are for.
+//! What `wake`, `retry`, `rerun`, `suspend`, `resume` and `cancel` each do to one object, and which objects they are for.
+
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use kube::{
@@ -11,24 +13,35 @@ use serde_json::{Value, json};
 use super::{
     access::{ClusterClient, FIELD_MANAGER},
     error::CliError,
-    listing, output,
+    listing,
+    retry::Retrier,
 };
 use crate::{
-    api::{Execution, ExecutionSpec, REQUESTED_AT, marks},
-    view::{ObjectSummary, WorkKind},
+    api::{Execution, REQUESTED_AT, marks},
+    engine::resume,
+    view::{Cure, ObjectSummary, WorkKind},
 };
 
 /// How often a cancel is tried again when a status write comes between our read and our write.
 const MAX_CANCEL_TRIES: usize = 5;
 
 /// What a bulk command does to each object.
-#[derive(Clone, Copy, PartialEq)]
-pub enum BulkAction {
+#[derive(Clone, Copy)]
+pub enum BulkAction<'a> {
     Wake,
+    Retry(&'a Retrier),
     Rerun,
     Suspend,
     Resume,
     Cancel,
+}
+
+/// What came of applying an action to one object.
+#[derive(Default)]
+pub struct Applied {
+    /// The name of the Execution that it has started.
+    pub started: Option<String>,
+    pub warnings: Vec<String>,
 }
 
 /// Why an action cannot be applied to an object.
@@ -38,22 +51,29 @@ pub enum Obstacle {
     NotAnExecution,
     #[error("it is under way; cancel it first")]
     UnderWay,
-    #[error("it has ended; rerun starts it anew")]
+    #[error("it has ended; retry goes on from where it stopped")]
     Ended,
+    #[error("it has been retried already, as {0}")]
+    Retried(String),
     #[error("it is suspended; resume it")]
     Suspended,
     #[error("it has moved on since it was listed")]
     ChangedSinceListed,
 }
 
-impl BulkAction {
+impl BulkAction<'_> {
     pub fn kinds(self) -> &'static [WorkKind] {
-        if matches!(self, Self::Rerun | Self::Cancel) { &[WorkKind::Execution] } else { WorkKind::BOTH }
+        if matches!(self, Self::Retry(_) | Self::Rerun | Self::Cancel) {
+            &[WorkKind::Execution]
+        } else {
+            WorkKind::BOTH
+        }
     }
 
     pub fn past_tense(self) -> &'static str {
         match self {
             Self::Wake => "woken",
+            Self::Retry(_) => "retried",
             Self::Rerun => "rerun",
             Self::Suspend => "suspended",
             Self::Resume => "resumed",
@@ -65,6 +85,8 @@ impl BulkAction {
         let has_ended = summary.status.finished_at.is_some();
         match self {
             _ if !self.kinds().contains(&summary.kind) => Some(Obstacle::NotAnExecution),
+            // The engine judges all else about a source.
+            Self::Retry(_) => summary.successor().map(|successor| Obstacle::Retried(successor.to_owned())),
             Self::Rerun => (!has_ended && summary.status.phase != "Tombstoned").then_some(Obstacle::UnderWay),
             _ if has_ended => Some(Obstacle::Ended),
             Self::Wake if summary.spec.suspend && !summary.spec.cancel => Some(Obstacle::Suspended),
@@ -73,12 +95,18 @@ impl BulkAction {
     }
 
     /// Whether a selector includes the object. It leaves out those that the action would not change, and those that
-    /// would then run beside their own rerun.
-    pub fn selects(self, summary: &ObjectSummary) -> bool {
-        let is_replaced = summary.metadata.annotations.rerun_as.is_some();
+    /// would then run beside their own rerun or retry. `is_by_reason` says whether the selector names a reason.
+    pub fn selects(self, summary: &ObjectSummary, is_by_reason: bool) -> bool {
+        let is_replaced = summary.is_replaced();
         let is_wanted = match self {
             Self::Wake => summary.is_stuck() && !is_replaced,
-            Self::Rerun => !is_replaced,
+            // A retry ends its source. Work that is merely stuck may be waiting for an approval, so it takes a reason.
+            Self::Retry(_) => {
+                let is_broken = summary.status.phase == "Failed" || (is_by_reason && summary.is_stuck());
+                is_broken && !is_replaced && Cure::of_word(&summary.status.reason).is_retrying_of_use()
+            }
+            // A retry that never took over has no steps to run again.
+            Self::Rerun => !is_replaced && Cure::of_word(&summary.status.reason) != Cure::Source,
             Self::Suspend => !summary.spec.suspend,
             Self::Resume => summary.spec.suspend && !is_replaced,
             Self::Cancel => !summary.spec.cancel,
@@ -86,7 +114,7 @@ impl BulkAction {
         is_wanted && self.obstacle(summary).is_none()
     }
 
-    /// Applies the action, and returns the name of the Execution that it has started, if any.
+    /// Applies the action. A dry run changes nothing, but a retry is checked all the same.
     ///
     /// A paced command may reach an object long after listing it. So before an action that cannot be undone, the object
     /// is read again and `is_wanted` must still hold.
@@ -95,7 +123,8 @@ impl BulkAction {
         cluster: &ClusterClient,
         listed: &ObjectSummary,
         is_wanted: impl Fn(&ObjectSummary) -> bool,
-    ) -> Result<Option<String>, CliError> {
+        is_dry_run: bool,
+    ) -> Result<Applied, CliError> {
         let explain = |error| CliError::from(cluster.explain(error));
         let reread = async || {
             let ObjectSummary { kind, metadata, .. } = listed;
@@ -107,23 +136,27 @@ impl BulkAction {
             }
         };
         let fields = match self {
+            Self::Retry(retrier) => {
+                return retrier.retry(cluster, &serde_path_to_error::deserialize(reread().await?.1)?, is_dry_run).await;
+            }
+            _ if is_dry_run => return Ok(Applied::default()),
             Self::Wake => json!({"metadata": {"annotations": {REQUESTED_AT: Timestamp::now()}}}),
-            Self::Suspend | Self::Resume => json!({"spec": {"suspend": self == Self::Suspend}}),
-            Self::Rerun => return rerun(cluster, listed, reread().await?.1).await.map(Some),
+            Self::Suspend | Self::Resume => json!({"spec": {"suspend": matches!(self, Self::Suspend)}}),
+            Self::Rerun => return rerun(cluster, listed, reread().await?.1).await,
             Self::Cancel => {
                 for _ in 0..MAX_CANCEL_TRIES {
                     let version = reread().await?.0.metadata.resource_version;
                     let fields = json!({"metadata": {"resourceVersion": version}, "spec": {"cancel": true}});
                     match patch(cluster, listed, fields).await {
                         Err(kube::Error::Api(status)) if status.is_conflict() => {}
-                        done => return done.map(|()| None).map_err(explain),
+                        done => return done.map(|()| Applied::default()).map_err(explain),
                     }
                 }
                 // An object that keeps changing is under way. It was still selected at each try, so cancel it anyway.
                 json!({"spec": {"cancel": true}})
             }
         };
-        patch(cluster, listed, fields).await.map(|()| None).map_err(explain)
+        patch(cluster, listed, fields).await.map(|()| Applied::default()).map_err(explain)
     }
 }
 
@@ -143,28 +176,37 @@ async fn patch(
     cluster.client.request::<IgnoredAny>(request.map_err(kube::Error::BuildRequest)?).await.map(drop)
 }
 
-async fn rerun(cluster: &ClusterClient, summary: &ObjectSummary, earlier: Value) -> Result<String, CliError> {
+async fn rerun(cluster: &ClusterClient, summary: &ObjectSummary, earlier: Value) -> Result<Applied, CliError> {
     let api = Api::<Execution>::namespaced(cluster.client.clone(), &summary.metadata.namespace);
     let params = PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), dry_run: false };
-    let again = rerun_of(serde_json::from_value(earlier)?);
+    let again = rerun_of(&serde_json::from_value(earlier)?);
     let name = api.create(&params, &again).await.map_err(|error| cluster.explain(error))?.name_any();
-    if let Err(error) = patch(cluster, summary, json!({"metadata": {"annotations": {marks::RERUN_AS: name}}})).await {
-        output::warn(&format!("{} is not marked as rerun: {}", summary.metadata.name, cluster.explain(error)));
+    let mut warnings = Vec::new();
+    if summary.status.phase == "Tombstoned" {
+        warnings.push("a tombstoned Execution can still resume beside its rerun; cancel it if it must not".to_owned());
     }
-    Ok(name)
+    if let Err(error) = patch(cluster, summary, json!({"metadata": {"annotations": {marks::RERUN_AS: name}}})).await {
+        warnings.push(format!("{} is not marked as rerun: {}", summary.metadata.name, cluster.explain(error)));
+    }
+    Ok(Applied { started: Some(name), warnings })
 }
 
 /// A copy to start afresh. It keeps its scheduled time, but no schedule or trigger counts it as its own.
-fn rerun_of(earlier: Execution) -> Execution {
-    let mut again =
-        Execution::new("", ExecutionSpec { events: Vec::new(), suspend: false, cancel: false, ..earlier.spec.clone() });
+fn rerun_of(earlier: &Execution) -> Execution {
+    let mut again = Execution::new("", resume::whole_spec(earlier));
     let first = earlier.annotations().get(marks::RERUN_OF).cloned().unwrap_or_else(|| earlier.name_any());
     again.metadata.name = None;
     again.metadata.generate_name = Some(super::run::name_prefix(&first));
-    *again.labels_mut() = earlier.labels().clone();
-    again.labels_mut().retain(|label, _| ![marks::SCHEDULE, marks::TRIGGER].contains(&label.as_str()));
+    *again.labels_mut() = users_labels(earlier);
     let scheduled_at = earlier.annotations().get_key_value(marks::SCHEDULED_AT);
     again.annotations_mut().extend(scheduled_at.map(|(name, at)| (name.clone(), at.clone())));
     again.annotations_mut().insert(marks::RERUN_OF.to_owned(), first);
     again
+}
+
+/// An Execution's labels, without those that say what started it.
+pub fn users_labels(execution: &Execution) -> BTreeMap<String, String> {
+    let mut labels = execution.labels().clone();
+    labels.retain(|label, _| ![marks::SCHEDULE, marks::TRIGGER].contains(&label.as_str()));
+    labels
 }

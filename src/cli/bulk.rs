@@ -1,6 +1,6 @@
-//! `redrive wake`, `rerun`, `suspend`, `resume` and `cancel`: each applies one action to many objects, at a steady pace.
+//! `redrive wake`, `retry`, `rerun`, `suspend`, `resume` and `cancel`: each applies one action to many objects, at a steady pace.
 
-use std::{process::ExitCode, time::Duration};
+use std::{collections::HashSet, process::ExitCode, time::Duration};
 
 use futures::{StreamExt, stream};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -9,7 +9,7 @@ use tokio::time::{MissedTickBehavior, interval};
 
 use super::{
     access::{ClusterClient, ClusterFlags},
-    action::BulkAction,
+    action::{Applied, BulkAction},
     error::CliError,
     listing::{ObjectName, SelectionFlags},
     output::{self, OutputFlags},
@@ -21,10 +21,10 @@ const REQUESTS_AT_ONCE: usize = 8;
 /// The arguments that all the bulk commands share.
 #[derive(clap::Args)]
 #[group(skip)]
-#[command(group = clap::ArgGroup::new("which").args(["names", "all", "selector", "reason", "step"]).required(true).multiple(true))]
+#[command(group = clap::ArgGroup::new("which").args(["names", "all"]).args(SelectionFlags::IDS).required(true).multiple(true))]
 pub struct BulkArgs {
     /// Each as NAME or KIND/NAME
-    #[arg(value_name = "NAME", conflicts_with_all = ["all", "all_namespaces", "selector", "reason", "step"])]
+    #[arg(value_name = "NAME", conflicts_with_all = ["all", "all_namespaces"], conflicts_with_all = SelectionFlags::IDS)]
     names: Vec<ObjectName>,
     /// Every object that this would change; --dry-run lists them
     #[arg(long)]
@@ -43,15 +43,28 @@ pub struct BulkArgs {
     access: ClusterFlags,
 }
 
-pub async fn run(action: BulkAction, mut args: BulkArgs, outer: ClusterFlags) -> Result<ExitCode, CliError> {
+impl BulkArgs {
+    /// Whether the action is, or still is, meant for this object.
+    fn is_for(&self, action: BulkAction, summary: &ObjectSummary) -> bool {
+        if self.names.is_empty() {
+            self.selection.matches(summary) && action.selects(summary, self.selection.reason.is_some())
+        } else {
+            action.obstacle(summary).is_none()
+        }
+    }
+}
+
+pub async fn run(action: BulkAction<'_>, mut args: BulkArgs, outer: ClusterFlags) -> Result<ExitCode, CliError> {
     let cluster = std::mem::take(&mut args.access).connect(outer).await?;
     // List everything before changing anything. A paced command can outlast the list's continue token, and it must not
-    // come across its own reruns.
+    // come across its own reruns and retries.
     let mut summaries = Vec::new();
     let mut failed = Vec::new();
     if args.names.is_empty() {
         args.selection
-            .for_each(&cluster, action.kinds(), |summary| summaries.extend(action.selects(&summary).then_some(summary)))
+            .for_each(&cluster, action.kinds(), |summary| {
+                summaries.extend(args.is_for(action, &summary).then_some(summary))
+            })
             .await?;
     }
     for name in &args.names {
@@ -69,6 +82,7 @@ pub async fn run(action: BulkAction, mut args: BulkArgs, outer: ClusterFlags) ->
 
     let bar = progress_bar(summaries.len());
     let mut changed = Vec::new();
+    let mut warned = HashSet::new();
     let mut results = std::pin::pin!(paced(action, &args, &cluster, &summaries));
     while let Some((ObjectSummary { kind, metadata, .. }, result)) = results.next().await {
         let place = if args.selection.all_namespaces { format!(" in {}", metadata.namespace) } else { String::new() };
@@ -76,14 +90,21 @@ pub async fn run(action: BulkAction, mut args: BulkArgs, outer: ClusterFlags) ->
         let mut entry = json!({"kind": kind, "namespace": metadata.namespace, "name": metadata.name});
         bar.inc(1);
         match result {
-            Ok(started) => {
+            Ok(Applied { started, warnings }) => {
                 let detail = started
                     .as_ref()
                     .map_or(if args.dry_run { " (dry run)" } else { "" }.to_owned(), |new| format!(" as {new}"));
                 if !args.output.is_json() {
                     bar.suspend(|| output::print(&format!("{name} {}{detail}", action.past_tense())))?;
                 }
+                // A thousand runs of one template have the same warnings, so each is given once.
+                for warning in warnings.iter().filter(|warning| warned.insert(warning.to_string())) {
+                    bar.suspend(|| output::warn(warning));
+                }
                 started.into_iter().for_each(|new| entry["started"] = new.into());
+                if !warnings.is_empty() {
+                    entry["warnings"] = warnings.into();
+                }
                 changed.push(entry);
             }
             Err(error) => {
@@ -94,12 +115,6 @@ pub async fn run(action: BulkAction, mut args: BulkArgs, outer: ClusterFlags) ->
         }
     }
     bar.finish_and_clear();
-    if action == BulkAction::Rerun
-        && !changed.is_empty()
-        && summaries.iter().any(|summary| summary.status.phase == "Tombstoned")
-    {
-        output::warn(&"a tombstoned Execution can still resume beside its rerun; cancel it if it must not");
-    }
     if args.output.is_json() {
         output::print_json(&json!({"dryRun": args.dry_run, "changed": changed, "failed": failed}))?;
     } else if changed.len() + failed.len() > 1 && !args.dry_run {
@@ -110,29 +125,21 @@ pub async fn run(action: BulkAction, mut args: BulkArgs, outer: ClusterFlags) ->
 
 /// Applies the action to each object at the rate of `--rate`, and yields the results in order.
 fn paced<'a>(
-    action: BulkAction,
+    action: BulkAction<'a>,
     args: &'a BulkArgs,
     cluster: &'a ClusterClient,
     summaries: &'a [ObjectSummary],
-) -> impl futures::Stream<Item = (&'a ObjectSummary, Result<Option<String>, CliError>)> + use<'a> {
+) -> impl futures::Stream<Item = (&'a ObjectSummary, Result<Applied, CliError>)> + use<'a> {
     let is_dry_run = args.dry_run;
     let mut ticks = interval(Duration::from_secs(1) / args.rate);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let turns = stream::poll_fn(
         move |context| if is_dry_run { Some(()).into() } else { ticks.poll_tick(context).map(|_| Some(())) },
     );
-    let is_wanted = move |summary: &ObjectSummary| {
-        if args.names.is_empty() {
-            args.selection.matches(summary) && action.selects(summary)
-        } else {
-            action.obstacle(summary).is_none()
-        }
-    };
     let apply = move |(summary, ())| async move {
         let result = match action.obstacle(summary) {
             Some(obstacle) => Err(obstacle.into()),
-            None if is_dry_run => Ok(None),
-            None => action.apply(cluster, summary, is_wanted).await,
+            None => action.apply(cluster, summary, |summary| args.is_for(action, summary), is_dry_run).await,
         };
         (summary, result)
     };

@@ -6,7 +6,9 @@ use super::{
     access::{ClusterError, InvalidName},
     action::Obstacle,
     input::InputError,
+    retry::RetryError,
     run::ParamError,
+    skip::SkipError,
 };
 use crate::{operator, runtime::AppendError};
 
@@ -21,6 +23,10 @@ pub enum CliError {
     Param(#[from] ParamError),
     #[error(transparent)]
     Obstacle(#[from] Obstacle),
+    #[error(transparent)]
+    Retry(#[from] RetryError),
+    #[error(transparent)]
+    Skip(#[from] SkipError),
     #[error(transparent)]
     Append(AppendError),
     #[error(transparent)]

@@ -45,3 +45,9 @@ pub fn read(path: &Path) -> Result<String, InputError> {
     let text = String::from_utf8(bytes).map_err(|_| InputError::NotText(path.into()))?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
+
+/// An argument itself, the text of the file for `@FILE`, or that of standard input for `-`.
+pub fn text_or_file(argument: &str) -> Result<String, InputError> {
+    let path = argument.strip_prefix('@').or((argument == "-").then_some(argument));
+    path.map_or(Ok(argument.to_owned()), |path| read(Path::new(path)))
+}

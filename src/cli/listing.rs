@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use jiff::Timestamp;
 use kube::{
     Resource,
     api::{GetParams, ListParams},
@@ -14,7 +15,7 @@ use super::{
     output,
 };
 use crate::{
-    api::{Execution, PackReason, PackReconcile, Reason, text},
+    api::{Duration, Execution, InvalidDuration, PackReason, PackReconcile, Reason, text},
     view::{ObjectSummary, WorkKind},
 };
 
@@ -100,7 +101,25 @@ impl ObjectName {
     }
 }
 
-/// The flags that select objects by namespace, label, reason and step.
+/// The value of `--since`.
+#[derive(Clone)]
+pub struct Since {
+    /// As it was typed.
+    pub text: String,
+    /// It is fixed when the command starts, so that a slow command does not lose what it has selected.
+    pub moment: Timestamp,
+}
+
+impl FromStr for Since {
+    type Err = InvalidDuration;
+
+    fn from_str(text: &str) -> Result<Self, InvalidDuration> {
+        let length = std::time::Duration::from(text.parse::<Duration>()?);
+        Ok(Self { text: text.to_owned(), moment: Timestamp::now().checked_sub(length).unwrap_or(Timestamp::MIN) })
+    }
+}
+
+/// The flags that select objects by namespace, by label, and by the columns of `redrive stuck`.
 #[derive(clap::Args)]
 pub struct SelectionFlags {
     /// Look in every namespace
@@ -115,6 +134,18 @@ pub struct SelectionFlags {
     /// Only Executions that stand at this step
     #[arg(long, value_name = "NAME")]
     pub step: Option<String>,
+    /// Only Executions with this in the CAUSE column of stuck, such as 401 or connection
+    #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub cause: Option<String>,
+    /// Only Executions of this ExecutionTemplate
+    #[arg(long, value_name = "NAME", value_parser = access::parse_name)]
+    pub template: Option<String>,
+    /// Only objects that have no template
+    #[arg(long, conflicts_with = "template")]
+    pub no_template: bool,
+    /// Only objects that failed or got stuck within this time, such as 2h or 7d
+    #[arg(long, value_name = "DURATION")]
+    pub since: Option<Since>,
 }
 
 /// Refuses an empty selector, so that an unset variable in a script does not select everything.
@@ -139,18 +170,30 @@ struct SummaryPage {
 }
 
 impl SelectionFlags {
+    /// The ids of the flags that choose objects, apart from `-A`.
+    pub const IDS: [&str; 7] = ["selector", "reason", "step", "cause", "template", "no_template", "since"];
+
     pub fn namespace<'a>(&self, cluster: &'a ClusterClient) -> Option<&'a str> {
         Some(cluster.namespace.as_str()).filter(|_| !self.all_namespaces)
     }
 
     pub fn is_narrowed(&self) -> bool {
-        self.selector.is_some() || self.reason.is_some() || self.step.is_some()
+        self.selector.is_some() || self.reason.is_some() || self.since.is_some() || self.divides_reasons()
+    }
+
+    /// Whether a flag is set that tells the groups of one reason apart.
+    pub fn divides_reasons(&self) -> bool {
+        self.step.is_some() || self.cause.is_some() || self.template.is_some() || self.no_template
     }
 
     /// Whether the status is as the flags ask. The API server has already applied the label selector.
-    pub fn matches(&self, ObjectSummary { status, .. }: &ObjectSummary) -> bool {
-        self.reason.is_none_or(|reason| status.reason == reason)
-            && self.step.as_ref().is_none_or(|step| status.step == *step)
+    pub fn matches(&self, summary: &ObjectSummary) -> bool {
+        let template = if self.no_template { Some("") } else { self.template.as_deref() };
+        self.reason.is_none_or(|reason| summary.status.reason == reason)
+            && self.step.as_ref().is_none_or(|step| summary.status.step == *step)
+            && self.cause.as_ref().is_none_or(|cause| summary.cause() == *cause)
+            && template.is_none_or(|template| summary.template() == template)
+            && self.since.as_ref().is_none_or(|since| summary.since() >= since.moment)
     }
 
     /// Gives each selected object that has not succeeded to `visit`.

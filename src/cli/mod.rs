@@ -10,8 +10,10 @@ mod listing;
 mod manifest;
 mod operator;
 mod output;
+mod retry;
 mod run;
 mod send;
+mod skip;
 mod stuck;
 mod throttling;
 mod validate;
@@ -39,7 +41,7 @@ struct Cli {
 /// The subcommands.
 #[derive(Subcommand)]
 enum Command {
-    /// List what is blocked or tombstoned, grouped by cause
+    /// List what is blocked, is tombstoned or has failed lately, grouped by cause
     Stuck(stuck::StuckArgs),
     /// Show what holds up an Execution or a PackReconcile, and what to type
     Why(why::WhyArgs),
@@ -49,13 +51,17 @@ enum Command {
     Send(send::SendArgs),
     /// Have blocked or tombstoned work tried again now
     Wake(bulk::BulkArgs),
-    /// Start a new Execution with the same params, and the template as it is now
+    /// Go on from the step that failed, in a new Execution that keeps what has succeeded
+    Retry(retry::RetryArgs),
+    /// Count a step as succeeded without running it, so that its Execution goes on
+    Skip(skip::SkipArgs),
+    /// Repeat every step, in a new Execution with the same params and the template as it is now
     Rerun(bulk::BulkArgs),
     /// Start nothing new, and poll nothing
     Suspend(bulk::BulkArgs),
     /// Undo suspend
     Resume(bulk::BulkArgs),
-    /// Stop an Execution's running steps, run its finally, and end it
+    /// Stop an Execution's running steps, run its undos and its finally, and end it
     Cancel(bulk::BulkArgs),
     /// Check manifests, with no cluster
     Validate(validate::ValidateArgs),
@@ -88,6 +94,8 @@ fn dispatch(Cli { access, command }: Cli) -> Result<ExitCode, CliError> {
         Command::Run(args) => block_on(run::run(args, access)),
         Command::Send(args) => block_on(send::run(args, access)),
         Command::Wake(args) => block_on(bulk::run(BulkAction::Wake, args, access)),
+        Command::Retry(args) => block_on(retry::run(args, access)),
+        Command::Skip(args) => block_on(skip::run(args, access)),
         Command::Rerun(args) => block_on(bulk::run(BulkAction::Rerun, args, access)),
         Command::Suspend(args) => block_on(bulk::run(BulkAction::Suspend, args, access)),
         Command::Resume(args) => block_on(bulk::run(BulkAction::Resume, args, access)),

@@ -128,12 +128,12 @@ pub enum ParamError {
 }
 
 /// The value of a `-p` argument as it was typed: after `=`, or after `:=`.
-enum ParamValue<'a> {
+pub enum ParamValue<'a> {
     Text(&'a str),
     Json(&'a str),
 }
 
-fn split_param(param: &str) -> Result<(&str, ParamValue<'_>), ParamError> {
+pub fn split_param(param: &str) -> Result<(&str, ParamValue<'_>), ParamError> {
     let parts = param.split_once('=').map(|(name, value)| match name.strip_suffix(':') {
         Some(name) => (name, ParamValue::Json(value)),
         None => (name, ParamValue::Text(value)),
@@ -141,8 +141,9 @@ fn split_param(param: &str) -> Result<(&str, ParamValue<'_>), ParamError> {
     parts.filter(|(name, _)| !name.is_empty()).ok_or_else(|| ParamError::Malformed(param.to_owned()))
 }
 
-/// Converts a typed value to JSON, guided by the param's default. `specs` are the Execution's and its template's.
-fn param_value(name: &str, given: ParamValue, specs: [&Value; 2]) -> Result<Value, ParamError> {
+/// Converts a typed value to JSON, guided by the param's default. `specs` are the Execution's and its template's, and
+/// the first to have the param gives its type.
+pub fn param_value(name: &str, given: ParamValue, specs: [&Value; 2]) -> Result<Value, ParamError> {
     let defaults: Map<_, _> = specs
         .iter()
         .rev()

@@ -1,6 +1,6 @@
 //! `redrive send`: appends an event to an Execution. It writes to the API server directly, so it needs no operator.
 
-use std::{path::Path, process::ExitCode};
+use std::process::ExitCode;
 
 use serde_json::{Value, json};
 
@@ -68,7 +68,6 @@ pub async fn run(
 }
 
 fn read_data(argument: &str) -> Result<Option<Value>, CliError> {
-    let path = argument.strip_prefix('@').or((argument == "-").then_some(argument));
-    let text = path.map_or(Ok(argument.to_owned()), |path| input::read(Path::new(path)))?;
+    let text = input::text_or_file(argument)?;
     json::parse(text.as_bytes()).map(|data| (!data.is_null()).then_some(data)).map_err(CliError::DataNotJson)
 }

@@ -1,4 +1,4 @@
-//! `redrive stuck`: lists what is blocked or tombstoned, grouped by cause.
+//! `redrive stuck`: lists what is blocked or tombstoned, and what has failed lately, grouped by cause.
 
 use std::process::ExitCode;
 
@@ -8,13 +8,15 @@ use jiff::Timestamp;
 use super::{
     access::{ClusterClient, ClusterFlags},
     error::CliError,
-    listing::SelectionFlags,
+    listing::{SelectionFlags, Since},
     output::{self, OutputFlags},
 };
-use crate::view::{self, StuckGroup, StuckGrouper, WorkKind, clean};
+use crate::view::{self, Cure, StuckGroup, StuckGrouper, StuckReport, WorkKind, clean};
 
-/// How many causes are shown with an example and with commands.
+/// How many groups of stuck work are shown with an example and with commands. Every group of failures is.
 const EXAMPLES: usize = 3;
+/// How far back failures are shown, unless `--since` says otherwise.
+const RECENT: &str = "24h";
 
 /// The arguments of `redrive stuck`.
 #[derive(clap::Args)]
@@ -28,61 +30,131 @@ pub struct StuckArgs {
     access: ClusterFlags,
 }
 
-pub async fn run(args: StuckArgs, outer: ClusterFlags) -> Result<ExitCode, CliError> {
-    let cluster = args.access.connect(outer).await?;
-    let mut grouper = StuckGrouper::default();
-    args.selection.for_each(&cluster, WorkKind::BOTH, |summary| grouper.add(summary)).await?;
-    let groups = grouper.finish();
-    if args.output.is_json() {
-        output::print_json(&serde_json::json!({"groups": groups}))?;
-    } else if groups.is_empty() {
-        let place = args
-            .selection
-            .namespace(&cluster)
-            .map_or("any namespace".to_owned(), |name| format!("the namespace {name}"));
-        let which = if args.selection.is_narrowed() { " that is selected" } else { "" };
+pub async fn run(
+    StuckArgs { selection, output, access }: StuckArgs,
+    outer: ClusterFlags,
+) -> Result<ExitCode, CliError> {
+    let cluster = access.connect(outer).await?;
+    let recent = selection.since.clone().unwrap_or_else(|| RECENT.parse().expect("it is a duration"));
+    let mut grouper = StuckGrouper::new(recent.moment);
+    selection.for_each(&cluster, WorkKind::BOTH, |summary| grouper.add(summary)).await?;
+    let report = grouper.finish();
+    if output.is_json() {
+        return output::print_json(&report).map(|()| ExitCode::SUCCESS);
+    }
+    if report.groups.is_empty() {
+        let place =
+            selection.namespace(&cluster).map_or("any namespace".to_owned(), |name| format!("the namespace {name}"));
+        let which = if selection.is_narrowed() { " that is selected" } else { "" };
         output::note(&format!("Nothing{which} is stuck in {}.", clean(&place)));
-    } else {
-        output::print(&describe(&groups, &args.selection, &cluster))?;
+    }
+    let paragraphs = StuckText { selection: &selection, cluster: &cluster, recent: &recent }.paragraphs(&report);
+    if !paragraphs.is_empty() {
+        output::print(&paragraphs.join("\n\n"))?;
+    }
+    if report.older_failures > 0 {
+        output::note(&format!(
+            "Older failures that have not been retried: {}. --since shows them.",
+            report.older_failures
+        ));
     }
     Ok(ExitCode::SUCCESS)
 }
 
-/// The table of all groups, followed by a message and commands for the largest ones.
-fn describe(groups: &[StuckGroup], selection: &SelectionFlags, cluster: &ClusterClient) -> String {
-    let now = Timestamp::now();
-    let commands = cluster.flags.commands();
-    let row = |group: &StuckGroup| {
-        let StuckGroup { kind, reason, step, count, tombstoned, .. } = group;
-        let example = &group.objects[0];
-        let oldest = group.oldest_since.map(|since| view::elapsed(since, now)).unwrap_or_default();
-        let place = if selection.all_namespaces { format!(" -n {}", example.namespace) } else { String::new() };
-        let example = example.name.clone() + &place;
-        vec![
-            count.to_string(),
-            tombstoned.to_string(),
-            format!("{kind:?}"),
-            reason.clone(),
-            step.clone(),
-            oldest,
-            example,
-        ]
-    };
-    let mut text =
-        output::table(&["COUNT", "TOMBSTONED", "KIND", "REASON", "STEP", "OLDEST", "EXAMPLE"], groups.iter().map(row));
-    for StuckGroup { kind, reason, step, count, message, message_count, objects, .. } in groups.iter().take(EXAMPLES) {
+/// Puts a report into words.
+struct StuckText<'a> {
+    selection: &'a SelectionFlags,
+    cluster: &'a ClusterClient,
+    recent: &'a Since,
+}
+
+impl StuckText<'_> {
+    fn paragraphs(&self, StuckReport { groups, failures, .. }: &StuckReport) -> Vec<String> {
+        let mut paragraphs = Vec::new();
+        if !groups.is_empty() {
+            paragraphs.push(self.table(groups, &[]));
+        }
+        for group in groups.iter().take(EXAMPLES) {
+            let is_shared = groups.iter().filter(|other| other.reason == group.reason).count() > 1;
+            let since = self.selection.since.as_ref();
+            let command = match Cure::of_word(&group.reason) {
+                Cure::Definition if group.kind == WorkKind::Execution => {
+                    Some(self.command("retry", group, true, since))
+                }
+                cure if cure.is_waking_of_use() => {
+                    Some(self.command("wake", group, is_shared || self.selection.divides_reasons(), since))
+                }
+                _ => None,
+            };
+            paragraphs.push(self.example(group, command));
+        }
+        if !failures.is_empty() {
+            let heading = format!("Failed in the last {}, and not retried:", self.recent.text);
+            paragraphs.push(format!("{}\n{}", style(heading).bold(), self.table(failures, &["TOMBSTONED", "KIND"])));
+        }
+        for group in failures {
+            let is_of_use = Cure::of_word(&group.reason).is_retrying_of_use();
+            paragraphs
+                .push(self.example(group, is_of_use.then(|| self.command("retry", group, true, Some(self.recent)))));
+        }
+        paragraphs
+    }
+
+    /// CAUSE and TEMPLATE are shown only if some group has one.
+    fn table(&self, groups: &[StuckGroup], left_out: &[&str]) -> String {
+        let now = Timestamp::now();
+        let example = |group: &StuckGroup| {
+            let example = &group.objects[0];
+            let place =
+                if self.selection.all_namespaces { format!(" -n {}", example.namespace) } else { String::new() };
+            example.name.clone() + &place
+        };
+        let column = |cell: &dyn Fn(&StuckGroup) -> String| Vec::from_iter(groups.iter().map(cell));
+        let mut columns = vec![
+            ("COUNT", column(&|group| group.count.to_string())),
+            ("TOMBSTONED", column(&|group| group.tombstoned.to_string())),
+            ("KIND", column(&|group| format!("{:?}", group.kind))),
+            ("REASON", column(&|group| group.reason.clone())),
+            ("CAUSE", column(&|group| group.cause.clone())),
+            ("TEMPLATE", column(&|group| group.template.clone())),
+            ("STEP", column(&|group| group.step.clone())),
+            ("OLDEST", column(&|group| group.oldest_since.map(|since| view::elapsed(since, now)).unwrap_or_default())),
+            ("EXAMPLE", column(&example)),
+        ];
+        columns.retain(|(title, cells)| {
+            let is_unused = matches!(*title, "CAUSE" | "TEMPLATE") && cells.iter().all(String::is_empty);
+            !is_unused && !left_out.contains(title)
+        });
+        let row = |at: usize| Vec::from_iter(columns.iter().map(|(_, cells)| cells[at].clone()));
+        output::table(&Vec::from_iter(columns.iter().map(|(title, _)| *title)), (0..groups.len()).map(row))
+    }
+
+    /// A group's commonest message, and its commands.
+    fn example(&self, group: &StuckGroup, cure: Option<String>) -> String {
+        let StuckGroup { kind, reason, count, message, message_count, objects, .. } = group;
         let name = format!("{}/{}", kind.word(), objects[0].name);
         let share =
             if message_count < count { format!(" ({message_count} of {count} say this)") } else { String::new() };
-        text += &format!("\n\n{}{share}: {}", style(clean(reason)).bold(), clean(message));
-        text += &format!("\n  look:        {}", commands.redrive(&["why", &name], Some(&objects[0].namespace)));
-        if view::waking_helps(reason) {
-            let labels = selection.selector.iter().flat_map(|labels| ["-l", labels]);
-            let is_shared = selection.step.is_some() || groups.iter().filter(|it| it.reason == *reason).count() > 1;
-            let step = (is_shared && !step.is_empty()).then_some(["--step", step]).into_iter().flatten();
-            let words: Vec<_> = ["wake", "--reason", reason].into_iter().chain(step).chain(labels).collect();
-            text += &format!("\n  once mended: {}", commands.redrive(&words, selection.namespace(cluster)));
-        }
+        let look = self.cluster.flags.commands().redrive(&["why", &name], Some(&objects[0].namespace));
+        let cure = cure.map(|command| format!("\n  once mended: {command}")).unwrap_or_default();
+        format!("{}{share}: {}\n  look:        {look}{cure}", style(clean(reason)).bold(), clean(message))
     }
-    text
+
+    /// A bulk command for all that have the group's reason, or if `is_exact`, for the group alone.
+    fn command(&self, verb: &str, group: &StuckGroup, is_exact: bool, since: Option<&Since>) -> String {
+        let mut words = vec![verb, "--reason", &group.reason];
+        if is_exact {
+            if !group.cause.is_empty() {
+                words.extend(["--cause", &group.cause]);
+            }
+            match group.template.as_str() {
+                "" => words.push("--no-template"),
+                template => words.extend(["--template", template]),
+            }
+            words.extend(["--step", &group.step]);
+        }
+        words.extend(self.selection.selector.iter().flat_map(|labels| ["-l", labels]));
+        words.extend(since.iter().flat_map(|since| ["--since", &since.text]));
+        self.cluster.flags.commands().redrive(&words, self.selection.namespace(self.cluster))
+    }
 }

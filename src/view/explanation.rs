@@ -13,7 +13,9 @@ use super::{
     graph,
     text::{clean, elapsed, painted},
 };
-use crate::api::{BackoffConfig, Budget, CommonStatus, Execution, ExecutionStatus, GiveUp, PackReconcile, StepStatus};
+use crate::api::{
+    BackoffConfig, Budget, CommonStatus, Execution, ExecutionStatus, GiveUp, PackReconcile, StepStatus, marks,
+};
 
 /// What `redrive why` says about one object. It displays as text, and serializes as `-o json`.
 #[derive(Serialize)]
@@ -29,6 +31,14 @@ pub struct Explanation {
     tombstoned_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     steps: Vec<StepStatus>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    undo: Vec<StepStatus>,
+    /// The Execution that this one retries.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    source: Option<String>,
+    /// The Execution that retries this one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    successor: Option<String>,
     advice: Vec<Advice>,
     #[serde(skip)]
     headline: String,
@@ -42,7 +52,8 @@ pub struct Explanation {
 pub fn explain_execution(execution: &Execution, commands: &CommandBuilder, now: Timestamp) -> Explanation {
     let status = execution.status.clone().unwrap_or_default();
     let is_set = |field: fn(&GiveUp) -> bool| {
-        field(&execution.spec.give_up) || execution.template().is_some_and(|shared| field(&shared.give_up))
+        execution.specs().any(|spec| field(&spec.give_up))
+            || execution.template().is_some_and(|shared| field(&shared.give_up))
     };
     let assumes_defaults = !is_set(|own| own.max_noops.is_some()) || !is_set(|own| own.max_stall.is_some());
     let mut facts =
@@ -50,6 +61,11 @@ pub fn explain_execution(execution: &Execution, commands: &CommandBuilder, now: 
     let deadline = execution.deadline_at().filter(|_| status.outcome.is_none());
     facts.extend(deadline.map(|at| ("Deadline", format!("in {}", elapsed(now, at)))));
     facts.extend(retry_after_fact(&status, now));
+    facts.extend(healing_fact(&status.standing));
+    facts.extend(status.ignored_overrides.iter().map(|why| ("Ignored", why.clone())));
+    let source = execution.spec.resume_from.as_ref().map(|source| source.name.clone());
+    facts.extend(source.clone().map(|name| ("Retry of", name)));
+    facts.extend(execution.annotations().get(marks::RERUN_AS).map(|name| ("Rerun as", name.clone())));
     Explanation {
         headline: graph::headline(execution, now),
         tree: graph::tree(execution, now).into_iter().map(|line| line.text).collect(),
@@ -57,6 +73,9 @@ pub fn explain_execution(execution: &Execution, commands: &CommandBuilder, now: 
         phase: status.phase.map(|phase| phase.as_str()),
         reason: status.reason.map(|reason| reason.as_str()),
         steps: status.steps,
+        undo: status.undo,
+        source,
+        successor: execution.successor().or(execution.superseded_by()).map(str::to_owned),
         facts,
         ..Explanation::new(WorkKind::Execution, execution, status.standing)
     }
@@ -65,6 +84,7 @@ pub fn explain_execution(execution: &Execution, commands: &CommandBuilder, now: 
 pub fn explain_pack(pack: &PackReconcile, commands: &CommandBuilder, now: Timestamp) -> Explanation {
     let status = pack.status.clone().unwrap_or_default();
     let mut facts = budget_facts(&status.standing, &pack.spec.backoff_config(), false, now);
+    facts.extend(healing_fact(&status.standing));
     let packs = status.packs.unwrap_or_default();
     let rejected = status.rejected.unwrap_or_default();
     let finished = |at| format!("{packs} packs and {rejected} rejected; a pass last finished {} ago", elapsed(at, now));
@@ -107,6 +127,12 @@ pub fn explain_pack(pack: &PackReconcile, commands: &CommandBuilder, now: Timest
 fn retry_after_fact(status: &ExecutionStatus, now: Timestamp) -> Option<(&'static str, String)> {
     let until = status.work().filter_map(|(_, step)| step.retry_after).filter(|at| *at > now).max()?;
     Some(("Held", format!("by Retry-After for another {}; redrive wake calls at once", elapsed(now, until))))
+}
+
+/// Names the Secrets whose change would resume the work.
+fn healing_fact(common: &CommonStatus) -> Option<(&'static str, String)> {
+    let names = Vec::from_iter(common.healing.as_ref()?.secrets.keys().map(|name| format!("{name:?}")));
+    (!names.is_empty()).then(|| ("Heals", format!("when the Secret {} changes", names.join(" or "))))
 }
 
 /// Describes the give-up budget. `assumes_defaults` says that the spec leaves a bound to the operator's flags, which
@@ -152,6 +178,9 @@ impl Explanation {
             phase: None,
             reason: None,
             steps: Vec::new(),
+            undo: Vec::new(),
+            source: None,
+            successor: None,
             advice: Vec::new(),
             headline: String::new(),
             tree: Vec::new(),

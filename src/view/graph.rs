@@ -14,7 +14,8 @@ const MAX_INDENT_DEPTH: usize = 8;
 struct StepNode<'a> {
     spec: &'a Step,
     status: StepStatus,
-    is_finally: bool,
+    /// The heading that it stands under: `undo`, `finally`, or none.
+    section: Option<&'static str>,
     /// The positions of the steps that this one needs.
     needs: Vec<usize>,
 }
@@ -37,11 +38,16 @@ fn nodes(execution: &Execution) -> Vec<StepNode<'_>> {
         StepNode {
             spec,
             status,
-            is_finally: at >= steps.len(),
+            section: match at.checked_sub(steps.len()) {
+                None => None,
+                Some(at) => Some(if at < finally.len() { "finally" } else { "undo" }),
+            },
             needs: spec.needs.iter().chain(&spec.needs_any).filter_map(position).collect(),
         }
     };
-    steps.iter().chain(finally).enumerate().map(node).collect()
+    // The undos come last, and are shown only once there is something to undo.
+    let shown = stored.iter().count().max(steps.len() + finally.len());
+    execution.all_steps().take(shown).enumerate().map(node).collect()
 }
 
 /// One line with the name, the phase, the progress and the age.
@@ -68,16 +74,19 @@ pub fn tree(execution: &Execution, now: Timestamp) -> Vec<TreeLine> {
         stack.extend(children.map(|(from_end, child)| (child, [&lasts[..], &[from_end == 0]].concat())));
         order.push((&nodes[at], format!("{}{}", branch(&lasts), label(&nodes[at].status))));
     }
+    // The undos run before `finally`.
+    order.sort_by_key(|(node, _)| node.section.map(|section| section == "finally"));
     let width = order.iter().map(|(_, label)| measure_text_width(label)).max().unwrap_or_default();
     let mut lines = Vec::new();
-    let mut is_in_finally = false;
+    let mut section = None;
     for (node, label) in order {
-        if node.is_finally && !std::mem::replace(&mut is_in_finally, true) {
-            lines.push(TreeLine { text: style("finally").dim().to_string(), needs_attention: false });
+        if let Some(heading) = node.section.filter(|heading| section.replace(*heading) != Some(heading)) {
+            lines.push(TreeLine { text: style(heading).dim().to_string(), needs_attention: false });
         }
         let step = &node.status;
         let padding = " ".repeat(width - measure_text_width(&label));
-        let took = step.started_at.map(|start| elapsed(start, step.finished_at.unwrap_or(now))).unwrap_or_default();
+        let started_at = step.started_at.filter(|_| !step.inherited);
+        let took = started_at.map(|start| elapsed(start, step.finished_at.unwrap_or(now))).unwrap_or_default();
         let needs = [("needs", &node.spec.needs), ("needs any of", &node.spec.needs_any)].into_iter();
         let needs = needs.filter(|(_, names)| node.needs.len() > 1 && !names.is_empty());
         let needs = needs.map(|(words, names)| format!("{words} {}", names.join(", ")));
@@ -111,7 +120,10 @@ fn label(step: &StepStatus) -> String {
 fn details(step: &StepStatus) -> impl Iterator<Item = String> {
     let items = step.for_each.as_ref().map(|items| format!("{}/{} items", items.succeeded, items.total));
     let attempts = (step.attempts > 1).then(|| format!("{} attempts", step.attempts));
-    [items, attempts, step.reason.map(|reason| format!("{}: {}", reason.as_str(), step.message))].into_iter().flatten()
+    let marks = [(step.inherited, "inherited"), (step.parked, "parked")];
+    let marks = marks.into_iter().filter(|(is_set, _)| *is_set).map(|(_, word)| word.to_owned());
+    let cause = step.reason.map(|reason| format!("{}: {}", reason.as_str(), step.message));
+    marks.chain([items, attempts, cause].into_iter().flatten())
 }
 
 /// The headline and the tree in at most `rows` lines. A longer tree is shown from just above the first active step.
@@ -142,16 +154,19 @@ pub fn mermaid(execution: &Execution) -> String {
     let line = |(at, StepNode { spec, status, .. }): (usize, &StepNode)| {
         let phase = status.phase.as_str();
         let reason = status.reason.map(|reason| format!(": {}", reason.as_str()));
-        format!("  s{at}[\"{}<br>{phase}{}\"]:::{phase}", clean(&spec.name), reason.unwrap_or_default())
+        let inherited = if status.inherited { " (inherited)" } else { "" };
+        format!("  s{at}[\"{}<br>{phase}{}{inherited}\"]:::{phase}", clean(&spec.name), reason.unwrap_or_default())
     };
-    let (finally, steps): (Vec<_>, Vec<_>) = nodes.iter().enumerate().partition(|(_, node)| node.is_finally);
-    lines.extend(steps.iter().copied().map(line));
-    if !finally.is_empty() {
-        lines.push("  subgraph finally".to_owned());
-        lines.extend(finally.iter().map(|node| format!("  {}", line(*node))));
+    let under = |section| nodes.iter().enumerate().filter(move |(_, node)| node.section == section);
+    lines.extend(under(None).map(line));
+    let leaves = under(None).filter(|(at, _)| !nodes.iter().any(|node| node.needs.contains(at)));
+    let mut before: Vec<_> = leaves.map(|(at, _)| format!("s{at}")).collect();
+    for section in ["undo", "finally"].into_iter().filter(|section| under(Some(section)).next().is_some()) {
+        lines.push(format!("  subgraph {section}"));
+        lines.extend(under(Some(section)).map(|node| format!("  {}", line(node))));
         lines.push("  end".to_owned());
-        let leaves = steps.iter().filter(|(at, _)| !nodes.iter().any(|node| node.needs.contains(at)));
-        lines.extend(leaves.map(|(at, _)| format!("  s{at} -.-> finally")));
+        lines.extend(before.iter().map(|from| format!("  {from} -.-> {section}")));
+        before = vec![section.to_owned()];
     }
     lines.extend(
         nodes

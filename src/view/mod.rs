@@ -5,18 +5,23 @@
 
 mod advice;
 mod commands;
+mod cure;
 mod explanation;
 mod graph;
+mod mentions;
+mod outdated;
 mod stuck;
 mod summary;
 mod text;
 
 pub use self::{
-    advice::waking_helps,
     commands::CommandBuilder,
+    cure::Cure,
     explanation::{explain_execution, explain_pack},
     graph::{live_tree, mermaid, step_log_lines},
-    stuck::{StuckGroup, StuckGrouper},
+    mentions::is_output_read,
+    outdated::outdated_steps,
+    stuck::{StuckGroup, StuckGrouper, StuckReport},
     summary::{ObjectSummary, WorkKind},
     text::{clean, elapsed},
 };

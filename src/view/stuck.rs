@@ -1,4 +1,4 @@
-//! Groups stuck objects by their cause, so that a thousand objects with one problem are reported once.
+//! Groups stuck and failed objects by their cause, so that a thousand objects with one problem are reported once.
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
@@ -7,23 +7,41 @@ use serde::Serialize;
 
 use super::{ObjectSummary, WorkKind};
 
-/// Collects objects one at a time, as the pages of a list arrive, and sorts the stuck ones into groups.
-#[derive(Default)]
+/// The groups by kind, reason, cause, template and step.
+type Groups = BTreeMap<(WorkKind, [String; 4]), StuckGroup>;
+
+/// Collects objects one at a time, as the pages of a list arrive, and sorts the stuck and the failed ones into groups.
 pub struct StuckGrouper {
-    /// The groups by kind, reason and step.
-    groups: BTreeMap<(WorkKind, String, String), StuckGroup>,
+    failed_since: Timestamp,
+    stuck: Groups,
+    failed: Groups,
+    older_failures: usize,
 }
 
-/// The objects of one kind that are stuck at the same step for the same reason. Its fields are those of `-o json`.
+/// All that needs attention, with the largest groups first. Its fields are those of `-o json`.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StuckReport {
+    /// What is blocked or tombstoned.
+    pub groups: Vec<StuckGroup>,
+    /// The recent failures that have been neither retried nor rerun.
+    pub failures: Vec<StuckGroup>,
+    /// How many such failures are not recent.
+    pub older_failures: usize,
+}
+
+/// The objects of one kind and template that are stuck, or have failed, at the same step for the same reason and cause.
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct StuckGroup {
     pub kind: WorkKind,
     pub reason: String,
+    pub cause: String,
+    pub template: String,
     pub step: String,
     pub count: usize,
     pub tombstoned: usize,
-    /// The earliest time at which one of the objects was blocked or tombstoned.
+    /// The earliest time at which one of the objects was blocked or tombstoned, or failed.
     pub oldest_since: Option<Timestamp>,
     /// The most common message. The first of `objects` has it, and so serves as the example.
     pub message: String,
@@ -43,27 +61,39 @@ pub struct StuckObject {
 }
 
 impl StuckGrouper {
-    /// Adds the object to its group, or ignores it if it is not stuck.
+    /// Failures from before `failed_since` are only counted.
+    pub fn new(failed_since: Timestamp) -> Self {
+        Self { failed_since, stuck: Groups::new(), failed: Groups::new(), older_failures: 0 }
+    }
+
+    /// Adds the object to its group, or ignores it if it needs no attention.
     pub fn add(&mut self, summary: ObjectSummary) {
-        if !summary.is_stuck() {
-            return;
-        }
+        let since = summary.since();
+        let groups = match (summary.is_stuck(), summary.is_open_failure()) {
+            (true, _) => &mut self.stuck,
+            (_, true) if since >= self.failed_since => &mut self.failed,
+            (_, is_failure) => return self.older_failures += usize::from(is_failure),
+        };
+        let (cause, template) = (summary.cause(), summary.template().to_owned());
         let ObjectSummary { kind, metadata, status, .. } = summary;
-        let key = (kind, status.reason.clone(), status.step.clone());
-        let empty = StuckGroup { kind, reason: status.reason, step: status.step, ..StuckGroup::default() };
-        let group = self.groups.entry(key).or_insert(empty);
+        let key = (kind, [&status.reason, &cause, &template, &status.step].map(String::clone));
+        let empty =
+            StuckGroup { kind, reason: status.reason, cause, template, step: status.step, ..Default::default() };
+        let group = groups.entry(key).or_insert(empty);
         group.count += 1;
         group.tombstoned += usize::from(status.tombstoned_at.is_some());
-        group.oldest_since = group.oldest_since.into_iter().chain(status.tombstoned_at.or(status.budget.since())).min();
+        group.oldest_since = group.oldest_since.into_iter().chain([since]).min();
         group.objects.push(StuckObject { namespace: metadata.namespace, name: metadata.name, message: status.message });
     }
 
-    /// The groups, with the largest first.
-    pub fn finish(self) -> Vec<StuckGroup> {
-        let mut groups: Vec<_> = self.groups.into_values().collect();
-        groups.iter_mut().for_each(StuckGroup::lead_with_commonest_message);
-        groups.sort_by_key(|group| Reverse(group.count));
-        groups
+    pub fn finish(self) -> StuckReport {
+        let sorted = |groups: Groups| {
+            let mut groups: Vec<_> = groups.into_values().collect();
+            groups.iter_mut().for_each(StuckGroup::lead_with_commonest_message);
+            groups.sort_by_key(|group| Reverse(group.count));
+            groups
+        };
+        StuckReport { groups: sorted(self.stuck), failures: sorted(self.failed), older_failures: self.older_failures }
     }
 }
 

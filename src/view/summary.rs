@@ -4,9 +4,9 @@
 //! still works for an object whose spec this version cannot read.
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::api::{Budget, Reason};
+use crate::api::{Budget, Reason, marks};
 
 /// The kinds of object that do work, and so can get stuck.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -46,6 +46,7 @@ pub struct MetadataSummary {
     pub namespace: String,
     pub uid: String,
     pub resource_version: String,
+    pub creation_timestamp: Timestamp,
     #[serde(default)]
     pub annotations: AnnotationSummary,
 }
@@ -55,15 +56,51 @@ pub struct MetadataSummary {
 pub struct AnnotationSummary {
     #[serde(rename = "redrive.dev/rerunAs")]
     pub rerun_as: Option<String>,
+    #[serde(rename = "redrive.dev/resumedAs")]
+    resumed_as: Option<String>,
+    #[serde(rename = "redrive.dev/claim")]
+    claim: Option<String>,
 }
 
-/// The switches in a spec that the bulk commands set.
-#[derive(Deserialize)]
+/// The template that a spec names, and the switches that the bulk commands set.
+#[derive(Default, Deserialize)]
+#[serde(default)]
 pub struct SpecSummary {
-    #[serde(default)]
+    template: Option<String>,
     pub suspend: bool,
-    #[serde(default)]
     pub cancel: bool,
+}
+
+/// What a retry has taken from its source's spec.
+#[derive(Deserialize)]
+struct InheritedSummary {
+    spec: SpecSummary,
+}
+
+/// What the last attempt of a step or an item came to.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct StepSummary {
+    name: String,
+    phase: String,
+    last_status: Option<u16>,
+    last_error: Option<String>,
+    for_each: Option<ItemsSummary>,
+}
+
+/// The items of a step.
+#[derive(Deserialize)]
+struct ItemsSummary {
+    #[serde(default, deserialize_with = "blocked_or_failed")]
+    items: Vec<StepSummary>,
+}
+
+/// Keeps only the steps that can be a cause, since a bulk command holds thousands of summaries at once.
+fn blocked_or_failed<'de, D: Deserializer<'de>>(list: D) -> Result<Vec<StepSummary>, D::Error> {
+    let mut steps = Vec::<StepSummary>::deserialize(list)?;
+    steps.retain(|step| step.phase == "Blocked" || step.phase == "Failed");
+    steps.shrink_to_fit();
+    Ok(steps)
 }
 
 /// Where an object stands and why. A PackReconcile's trigger has a status of the same shape.
@@ -78,6 +115,11 @@ pub struct StatusSummary {
     pub tombstoned_at: Option<Timestamp>,
     pub finished_at: Option<Timestamp>,
     pub trigger: Option<Box<Self>>,
+    resumed_from: Option<InheritedSummary>,
+    #[serde(deserialize_with = "blocked_or_failed")]
+    steps: Vec<StepSummary>,
+    #[serde(deserialize_with = "blocked_or_failed")]
+    undo: Vec<StepSummary>,
 }
 
 impl ObjectSummary {
@@ -90,6 +132,51 @@ impl ObjectSummary {
             }
             WorkKind::PackReconcile => phase != "Suspended" && !reason.is_empty(),
         }
+    }
+
+    /// Whether it has failed, and nothing has been started in its place.
+    pub fn is_open_failure(&self) -> bool {
+        self.kind == WorkKind::Execution && self.status.phase == "Failed" && !self.is_replaced()
+    }
+
+    /// The retry that has taken its place.
+    pub fn successor(&self) -> Option<&str> {
+        let AnnotationSummary { resumed_as, claim, .. } = &self.metadata.annotations;
+        marks::successor(resumed_as.as_deref(), claim.as_deref(), &self.metadata.uid)
+    }
+
+    /// Whether it has been retried or rerun.
+    pub fn is_replaced(&self) -> bool {
+        self.successor().is_some() || self.metadata.annotations.rerun_as.is_some()
+    }
+
+    /// The name of its template, or nothing if it has its own steps.
+    pub fn template(&self) -> &str {
+        let inherited = || self.status.resumed_from.as_ref()?.spec.template.as_deref();
+        self.spec.template.as_deref().or_else(inherited).unwrap_or_default()
+    }
+
+    /// When it ended, was tombstoned or was blocked; and failing those, when it was created.
+    pub fn since(&self) -> Timestamp {
+        let status = &self.status;
+        let of_status = status.finished_at.or(status.tombstoned_at).or(status.budget.since());
+        of_status.unwrap_or(self.metadata.creation_timestamp)
+    }
+
+    /// For a reason that covers many faults, which one it was: an HTTP status, a word such as `connection`, or else
+    /// `other`. It is empty for all other reasons. Messages cannot serve for this, since they hold each run's own values.
+    pub fn cause(&self) -> String {
+        use Reason::{CallFailed, FinallyFailed, RetriesExhausted, UndoFailed};
+        let status = &self.status;
+        if ![CallFailed, RetriesExhausted, UndoFailed, FinallyFailed].iter().any(|it| it.as_str() == status.reason) {
+            return String::new();
+        }
+        let work = status.steps.iter().chain(&status.undo).find(|step| step.name == status.step).map(|step| {
+            let mut items = step.for_each.iter().flat_map(|items| &items.items);
+            items.find(|item| item.phase == step.phase).unwrap_or(step)
+        });
+        let code = work.and_then(|work| work.last_status.map(|code| code.to_string()).or(work.last_error.clone()));
+        code.unwrap_or_else(|| "other".to_owned())
     }
 
     /// If the object has no cause of its own, reports that of a trigger which has paused by itself.

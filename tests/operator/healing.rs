@@ -66,13 +66,79 @@ async fn each_version_of_a_secret_is_tried_once_even_if_it_came_while_the_operat
     world.secret("api", json!({"other": "key"})).await;
     world.create("run", &calling(&endpoint, "until: 'true'")).await;
     rests(1, Reason::SecretMissing).await;
-    world.change_secret("api", json!({"another": "key"})).await;
-    rests(2, Reason::SecretMissing).await;
+    world.change_secret("api", json!({"token": "expired"})).await;
+    rests(2, Reason::CallFailed).await;
 
     operator.kill().await;
     world.change_secret("api", json!({"token": "good"})).await;
     let _operator = world.operator(OFTEN).await;
     world.reaches("run", Phase::Succeeded).await;
+}
+
+#[tokio::test]
+async fn a_secret_that_changes_during_the_last_try_is_not_missed() {
+    let (world, gate) = (World::new().await, Gate::default());
+    let answer = |request: &Received| reply(if request.header("x-key") == Some("good") { 200 } else { 403 }, json!({}));
+    let endpoint = Endpoint::gated_with(&gate, |request| request.earlier == 1, answer).await;
+    let proxy = world.cluster.proxy().await;
+    let _operator = world.operator_behind(&proxy, OFTEN).await;
+    world.secret("api", json!({"token": "expired"})).await;
+    world.create("run", &calling(&endpoint, "until: 'true'")).await;
+    endpoint.receives(2).await;
+    world.change_secret("api", json!({"token": "good"})).await;
+    is_read(&proxy, "/secrets/api", 3).await;
+    gate.open();
+    world.reaches("run", Phase::Succeeded).await;
+    assert_eq!(endpoint.all().len(), 3);
+}
+
+#[tokio::test]
+async fn a_parked_step_heals_through_any_secret_of_its_call_or_its_policy() {
+    let world = World::new().await;
+    let _operator = world.operator(OFTEN).await;
+    let endpoint = Endpoint::start(async |request| {
+        // The second is "app:good" in base64.
+        let is_good = request.path.ends_with("=good")
+            || matches!(request.header("authorization"), Some("Bearer issued" | "Basic YXBwOmdvb2Q="));
+        let token = json!({"access_token": "issued", "token_type": "bearer"});
+        if is_good { reply(200, token) } else { reply(401, json!({"error": "invalid_client"})) }
+    })
+    .await;
+    let url = &endpoint.url;
+    world.try_policy("basic", "hosts: [127.0.0.1]\nauth: {basic: {secretRef: {name: basic}}}").await.unwrap();
+    let oauth =
+        format!("hosts: [127.0.0.1]\nauth: {{oauth2: {{tokenUrl: '{url}/token', secretRef: {{name: oauth}}}}}}");
+    world.try_policy("oauth", &oauth).await.unwrap();
+    let in_query =
+        json!({"url": url, "secrets": {"key": {"name": "own", "key": "key"}}, "query": {"key": "${{ secrets.key }}"}});
+    for (name, step, [user, password]) in [
+        ("own", json!({"name": "a", "http": in_query}), ["unused", "key"]),
+        ("basic", json!({"name": "a", "policy": "basic", "http": {"url": url}}), ["username", "password"]),
+        ("oauth", json!({"name": "a", "policy": "oauth", "http": {"url": url}}), ["clientId", "clientSecret"]),
+    ] {
+        let mut spec = yaml(&format!("{HASTY}\nonFailure: Park"));
+        spec["steps"] = json!([step]);
+        world.try_create(name, spec).await.unwrap();
+        assert_eq!(world.reaches(name, Phase::Tombstoned).await.reason, Some(Reason::SecretMissing));
+        world.secret(name, json!({user: "app", password: "expired"})).await;
+        world.history.first(name, |status| status.phase == Some(Phase::Tombstoned) && status.steps[0].parked).await;
+        world.change_secret(name, json!({password: "good"})).await;
+        assert_eq!(world.reaches(name, Phase::Succeeded).await.steps[0].attempts, 2);
+    }
+}
+
+#[tokio::test]
+async fn an_undo_that_was_refused_heals() {
+    let (world, endpoint) = (World::new().await, guarded().await);
+    let _operator = world.operator(OFTEN).await;
+    world.secret("api", json!({"token": "expired"})).await;
+    let undo = format!("{{http: {{url: '{}', secretHeaders: {{X-Key: {{name: api, key: token}}}}}}}}", endpoint.url);
+    let steps =
+        format!("[{{name: a, sleep: 0, undo: {undo}}}, {{name: b, needs: [a], when: params.absent, sleep: 0}}]");
+    world.create("run", &format!("{HASTY}\nsteps: {steps}")).await;
+    assert_eq!(world.reaches("run", Phase::Tombstoned).await.reason, Some(Reason::UndoFailed));
+    world.change_secret("api", json!({"token": "good"})).await;
+    assert_eq!(world.reaches("run", Phase::Failed).await.undo[0].phase, redrive::api::StepPhase::Succeeded);
 }
 
 #[tokio::test]

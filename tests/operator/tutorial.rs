@@ -33,9 +33,14 @@ fn examples() -> Vec<Example> {
         .collect()
 }
 
-/// Hides what differs between runs: durations, the port, and the column padding that follows from their widths.
+/// Hides what differs between runs: a retry's name, durations, the port, and the column padding that follows from their widths.
 fn masked(output: &str) -> String {
-    let masks = [(r"\b(\d+(ms|s|m|h))+\b", "[time]"), (r"127\.0\.0\.1:\d+", "[address]"), (r"(\S) {2,}", "$1  ")];
+    let masks = [
+        (r"retry-[0-9a-f]{8}", "retry-[hash]"),
+        (r"\b(\d+(ms|s|m|h))+\b", "[time]"),
+        (r"127\.0\.0\.1:\d+", "[address]"),
+        (r"(\S) {2,}", "$1  "),
+    ];
     let mask = |text: String, (pattern, with)| Regex::new(pattern).unwrap().replace_all(&text, with).into_owned();
     masks.into_iter().fold(output.to_owned(), mask)
 }

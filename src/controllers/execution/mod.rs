@@ -16,6 +16,7 @@ mod http;
 mod jobs;
 mod oauth;
 mod observe;
+mod outcomes;
 mod plan_cache;
 mod report;
 mod warnings;

@@ -4,31 +4,35 @@ use std::sync::Arc;
 
 use kube::runtime::events::EventType;
 
-use super::ExecutionContext;
+use super::{ExecutionContext, outcomes::OutcomeMetrics};
 use crate::{
-    api::{Execution, Phase, Step, StepKey, StepPhase},
+    api::{Execution, Phase, Reason, Step, StepKey, StepPhase},
     controllers::policy::{PolicyDecision, PolicySeries},
     engine::StepEvent,
     runtime::Reconciliation,
     telemetry::{Histograms, Metrics, Span, durations},
 };
 
-/// The metrics of steps that no policy keeps.
+/// The metrics of steps and Executions that no policy keeps.
 pub struct StepMetrics {
     step_seconds: Histograms<2>,
+    outcomes: OutcomeMetrics,
 }
 
 impl StepMetrics {
     pub fn new(metrics: &Metrics) -> Self {
         let help = "From a step's start to its end";
-        Self { step_seconds: metrics.register("redrive_step_duration_seconds", help, durations()) }
+        Self {
+            step_seconds: metrics.register("redrive_step_duration_seconds", help, durations()),
+            outcomes: OutcomeMetrics::new(metrics),
+        }
     }
 
     /// Reports the steps that have ended since `before`, and the Execution itself if it has.
     pub fn report(&self, current: &Reconciliation<Execution>, before: &Execution) {
         let Some(status) = &current.object.status else { return };
         let had_ended = |index: usize| before.stored_steps().get(index).is_some_and(|step| step.phase.is_final());
-        for (index, step) in status.steps.iter().enumerate() {
+        for (index, step) in current.object.stored_steps().iter().enumerate().filter(|(_, step)| !step.inherited) {
             let Some((start, end)) = step.started_at.zip(step.finished_at).filter(|_| !had_ended(index)) else {
                 continue;
             };
@@ -41,8 +45,19 @@ impl StepMetrics {
                 .get_or_create(&[("type", current.object.step(index).kind()), ("outcome", outcome)])
                 .observe(end.duration_since(start).as_secs_f64());
         }
-        match status.phase.filter(|_| !before.has_ended()) {
+        let was_reported = |why: &&String| before.status.iter().any(|was| was.ignored_overrides.contains(why));
+        for why in status.ignored_overrides.iter().filter(|why| !was_reported(why)) {
+            current.publish(EventType::Warning, "OverrideIgnored", why);
+        }
+        if before.has_ended() {
+            return;
+        }
+        self.outcomes.record(&current.object);
+        match status.phase {
             Some(Phase::Failed) => current.publish(EventType::Warning, "Failed", &status.standing.message),
+            Some(Phase::Cancelled) if status.reason == Some(Reason::Superseded) => {
+                current.publish(EventType::Normal, "Superseded", &status.standing.message);
+            }
             Some(Phase::Cancelled) => current.publish(EventType::Normal, "Cancelled", "spec.cancel was set"),
             Some(Phase::Succeeded) => tracing::info!("succeeded"),
             _ => {}

@@ -12,7 +12,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use kube::ResourceExt;
 
-pub use self::spec::template_name;
+pub use self::spec::{template_name, whole_spec};
 use self::steps::Inheritance;
 use super::{Cause, InvalidSpec, Plan, sizes};
 use crate::api::{Event, Execution, ExecutionTemplateSpec, Phase, Reason, ResumedFrom, StepPhase, marks, text};

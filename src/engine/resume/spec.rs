@@ -29,6 +29,11 @@ pub fn inherit(own: &ExecutionSpec, source: &Execution) -> ExecutionSpec {
     merged
 }
 
+/// The spec of a new Execution that does what this one was to do, be that its own or inherited.
+pub fn whole_spec(execution: &Execution) -> ExecutionSpec {
+    inherit(&ExecutionSpec::default(), execution)
+}
+
 fn overlay(below: ExecutionSpec, above: &ExecutionSpec) -> ExecutionSpec {
     // Every field is named, so that the compiler asks whether a new one is inherited.
     #[rustfmt::skip]

@@ -2,7 +2,9 @@
 
 mod bulk;
 mod errors;
+mod retry;
 mod run;
+mod skip;
 mod stuck;
 mod terminal;
 mod validate;
@@ -21,6 +23,27 @@ async fn begin() -> (World, Shell) {
     let world = World::new().await;
     let shell = Shell::of(&world);
     (world, shell)
+}
+
+/// Answers `/status/CODE` with that code until the gate is open, and all else with 200.
+async fn failing_until(mended: &Gate) -> Endpoint {
+    let mended = mended.clone();
+    Endpoint::start(move |request| {
+        let code = request.path.strip_prefix("/status/").filter(|_| !mended.is_open());
+        std::future::ready(reply(code.map_or(200, |code| code.parse().unwrap()), json!({"id": 7})))
+    })
+    .await
+}
+
+/// An order whose second step is answered with the status in its param `code`.
+fn order(endpoint: &Endpoint) -> String {
+    let steps = "
+params: {amount: 100, code: 401}
+steps:
+  - {name: charge, http: {method: POST, url: 'URL/charge', body: {amount: '${{ params.amount }}'}}}
+  - {name: ship, needs: [charge], http: {url: 'URL/status/${{ params.code }}'}}
+  - {name: notify, needs: [ship], http: {url: 'URL/notify/${{ steps.charge.output.body.id }}'}}";
+    steps.replace("URL", &endpoint.url)
 }
 
 #[tokio::test]
@@ -42,6 +65,6 @@ async fn bash_completes_commands_and_flags() {
         );
         shell.quietly(&format!("bash -c '{script}'")).await.stdout
     };
-    assert_eq!(complete("redrive", "re").await, "rerun resume\n");
+    assert_eq!(complete("redrive", "re").await, "retry rerun resume\n");
     assert_eq!(complete("redrive wake", "--dr").await, "--dry-run\n");
 }

@@ -43,6 +43,60 @@ async fn a_group_shows_its_commonest_message_and_a_command_for_itself_alone() {
     assert_snapshot!(shell.transcript());
 }
 
+#[tokio::test]
+async fn failures_are_told_apart_by_template_and_cause_and_each_command_retries_its_own_group() {
+    let ((world, mut shell), mended) = (begin().await, Gate::default());
+    let (_operator, endpoint) = (world.operator(&[]).await, failing_until(&mended).await);
+    world.template("order", &order(&endpoint)).await;
+    world.template("refund", &order(&endpoint)).await;
+    let mut failed = world.create_many("expired", 3, "template: order").await;
+    failed.extend(world.create_many("outage", 2, "{template: order, params: {code: 503}}").await);
+    failed.extend(world.create_many("refund", 1, "template: refund").await);
+    failed.extend(world.create_many("inline", 1, &order(&endpoint)).await);
+    for name in failed {
+        world.reaches(&name, Phase::Failed).await;
+    }
+    for code in [403, 502] {
+        let name = format!("parked-{code}");
+        world.create(&name, &format!("{{template: refund, onFailure: Park, params: {{code: {code}}}}}")).await;
+        world.reaches(&name, Phase::Blocked).await;
+    }
+    let offer = shell.run("redrive stuck").await;
+    mended.open();
+    shell.paste(&offer, "retry").await;
+    shell.paste(&offer, "wake").await;
+    eventually_equals(4, async || world.history.count(|status| status.phase == Some(Phase::Succeeded))).await;
+    assert_snapshot!(shell.transcript());
+
+    let counts = async |flags: &str| {
+        let report = shell.json(&format!("redrive stuck {flags}")).await;
+        ["groups", "failures"].map(|list| report[list].as_array().unwrap().len())
+    };
+    assert_eq!(counts("").await, [1, 3]);
+    assert_eq!(counts("--template refund").await, [1, 1]);
+    assert_eq!(counts("--no-template").await, [0, 1]);
+    assert_eq!(counts("--since 1ms").await, [0, 0]);
+}
+
+#[tokio::test]
+async fn an_old_failure_is_only_counted_until_since_reaches_back_to_it() {
+    let (world, shell) = begin().await;
+    let operator = world.operator(&[]).await;
+    world.create("old", &format!("deadline: 1ms\n{WAITING}")).await;
+    world.reaches("old", Phase::Failed).await;
+    operator.kill().await;
+    let ended = jiff::Timestamp::now() - jiff::SignedDuration::from_hours(48);
+    let status = json!({"status": {"finishedAt": ended}}).to_string();
+    world
+        .kubectl(&["patch", "execution", "old", "--subresource=status", "--type=merge", "--patch", &status])
+        .await
+        .unwrap();
+    let report = shell.json("redrive stuck").await;
+    assert_eq!((&report["failures"], &report["olderFailures"]), (&json!([]), &json!(1)));
+    assert_eq!(shell.json("redrive stuck --since 3d").await["failures"][0]["count"], 1);
+    assert_eq!(shell.json("redrive rerun --since 1d").await["changed"], json!([]));
+}
+
 /// On a cluster of its own, so that `-A` finds only these.
 async fn two_namespaces(each: usize, spec: &str) -> [World; 2] {
     let cluster = Cluster::private().await;

@@ -39,7 +39,7 @@ pub use self::{
     operator::{Operator, redrive},
     proxy::Proxy,
     relay::Relay,
-    shell::Shell,
+    shell::{Ran, Shell},
 };
 
 /// Far longer than anything takes, so that a busy machine fails no test.

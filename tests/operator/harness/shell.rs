@@ -100,6 +100,7 @@ impl Shell {
             (r"\d{4}-\d\d-\d\dT[\d:.]+Z", "[moment]"),
             (r"127\.0\.0\.1:\d+", "[address]"),
             (r"sent-[0-9a-f]{16}", "sent-[random]"),
+            (r"-retry-[0-9a-f]{8}", "-retry-[hash]"),
             (r"\b(greet|broken)-[a-z0-9]{5}\b", "$1-[random]"),
         ];
         let mask = |text: String, (pattern, with)| Regex::new(pattern).unwrap().replace_all(&text, with).into_owned();

@@ -1,0 +1,240 @@
+//! Works out what the user can do about a stuck or failed object, with a command to paste where there is one.
+
+use kube::ResourceExt;
+use serde::Serialize;
+
+use super::{CommandBuilder, Cure, mentions};
+use crate::{
+    api::{
+        Execution, ExecutionStatus, PackReason, PackReconcile, Phase, Reason, StepKey, StepPhase, StepStatus, marks,
+    },
+    engine::{Awaited, awaited},
+};
+
+/// Only this many steps are looked at, so that a thousand blocked items do not each get their own advice.
+const MAX_ADVISED_STEPS: usize = 10;
+
+/// One thing that the user can do: a sentence, and often a command.
+#[derive(PartialEq, Serialize)]
+pub struct Advice {
+    pub text: String,
+    pub command: Option<String>,
+}
+
+impl Advice {
+    fn words(text: impl Into<String>) -> Self {
+        Self { text: text.into(), command: None }
+    }
+}
+
+/// Writes the advice for one object.
+struct Adviser<'a> {
+    commands: &'a CommandBuilder,
+    namespace: String,
+    name: String,
+}
+
+impl Adviser<'_> {
+    fn redrive(&self, text: &str, verb: &str, more: &[&str]) -> Advice {
+        let command = self.commands.redrive(&[&[verb, &self.name], more].concat(), Some(&self.namespace));
+        Advice { text: text.to_owned(), command: Some(command) }
+    }
+
+    fn kubectl(&self, text: &str, words: &[&str]) -> Advice {
+        Advice { text: text.to_owned(), command: Some(self.commands.kubectl(words, Some(&self.namespace))) }
+    }
+
+    /// Sends the reader on to another Execution of the namespace.
+    fn look_at(&self, text: &str, other: &str) -> Advice {
+        Advice { text: text.to_owned(), command: Some(self.commands.redrive(&["why", other], Some(&self.namespace))) }
+    }
+
+    fn no_operator(&self) -> Advice {
+        Advice::words("No operator has taken it up yet. Is one running for this namespace?")
+    }
+
+    fn resume(&self) -> Advice {
+        self.redrive("It is suspended. To go on:", "resume", &[])
+    }
+
+    fn wake(&self) -> Advice {
+        self.redrive("Once the cause is mended, try it again now:", "wake", &[])
+    }
+
+    /// Advice for a step that waits for an event. `data` lists the paths that the steps read from that event.
+    fn event(&self, awaited: Awaited, data: &[String]) -> Advice {
+        match awaited {
+            Awaited::Type(type_) => {
+                let type_ = type_.as_deref().unwrap_or("TYPE");
+                if data.is_empty() {
+                    return self.redrive("Send the event:", "send", &["--type", type_]);
+                }
+                let text = format!("Send the event, with your own JSON. The steps read {}:", data.join(", "));
+                self.redrive(&text, "send", &["--type", type_, "--data", "JSON"])
+            }
+            Awaited::Id(id) => {
+                let text = format!(
+                    "Have the event {id:?} sent again. If it is gone for good, and no step needs it, stand in for it:"
+                );
+                self.redrive(&text, "send", &["--id", &id, "--type", "lost"])
+            }
+            Awaited::NoLoop => self.kubectl("Remove the event from spec.events:", &["edit", "execution", &self.name]),
+        }
+    }
+
+    /// A retry of work that would fail again as it is.
+    fn corrected_retry(&self, execution: &Execution) -> Advice {
+        let text = match execution.template_name() {
+            Some(name) => format!("Correct the template {name:?}, or add -p NAME=VALUE to correct a param, and go on:"),
+            None => format!(
+                "To correct the steps, apply them in a new Execution with resumeFrom: {{name: {}}}. \
+                To correct a param, add -p NAME=VALUE to:",
+                self.name
+            ),
+        };
+        self.redrive(&text, "retry", &[])
+    }
+
+    fn skip(&self, execution: &Execution, key: StepKey, step: &StepStatus) -> Advice {
+        if mentions::is_output_read(execution, key.step) {
+            let text = "Or go on without that step, with your own JSON as the output that other steps read:";
+            return self.redrive(text, "skip", &["--step", &step.name, "--output", "JSON"]);
+        }
+        self.redrive("Or go on without that step:", "skip", &["--step", &step.name])
+    }
+
+    /// Advice for a step of an Execution that has not ended.
+    fn held_step(&self, execution: &Execution, key: StepKey, step: &StepStatus, cure: Cure) -> Vec<Advice> {
+        let policy = execution.step(key.step).policy.as_deref().unwrap_or_default();
+        let skip = || self.skip(execution, key, step);
+        match cure {
+            Cure::Event => {
+                let data = mentions::event_data_read(execution, key.step);
+                Vec::from_iter(awaited(execution, key).map(|awaited| self.event(awaited, &data)))
+            }
+            Cure::Policy => vec![Advice::words(format!("Apply the StepPolicy {policy:?}. It then resumes by itself."))],
+            Cure::Breaker => {
+                let text = "It resumes by itself once a probe closes the breaker:";
+                vec![self.kubectl(text, &["get", "steppolicy", policy])]
+            }
+            Cure::Secret => {
+                let text = "It resumes by itself soon after the Secret is created or mended. To try it again now:";
+                vec![self.redrive(text, "wake", &[])]
+            }
+            Cure::Dependency if let Some(job) = step.job.as_ref().filter(|_| step.is_held_by_pod()) => {
+                let text = "It resumes by itself once its pod runs. For more on the pod:";
+                vec![self.kubectl(text, &["describe", "jobs,pods", "-l", &pods_of(&job.name)])]
+            }
+            Cure::Dependency => vec![self.wake(), skip()],
+            Cure::Definition => vec![self.corrected_retry(execution), skip()],
+            Cure::Undo => {
+                let by_hand = self.redrive("Or undo it by hand, and then:", "skip", &["--step", &step.name]);
+                vec![self.wake(), by_hand]
+            }
+            // These are never the reasons of a blocked step.
+            Cure::None | Cure::Template | Cure::SmallerSpec | Cure::Edit | Cure::Source | Cure::Successor => Vec::new(),
+        }
+    }
+
+    /// Advice for the Execution as a whole, which comes after that for its steps.
+    fn whole(&self, execution: &Execution, status: &ExecutionStatus) -> Vec<Advice> {
+        let cure = status.reason.map_or(Cure::None, Cure::of);
+        match cure {
+            Cure::Template => {
+                let name = execution.template_name().unwrap_or_default();
+                vec![Advice::words(format!("Apply the ExecutionTemplate {name:?}. It then starts by itself."))]
+            }
+            Cure::Source if status.reason == Some(Reason::SourceMissing) => {
+                vec![self.kubectl("Check the name in spec.resumeFrom against these:", &["get", "executions"])]
+            }
+            Cure::Source => {
+                let text = "It has run nothing. To see where its source stands:";
+                Vec::from_iter(execution.spec.resume_from.iter().map(|source| self.look_at(text, &source.name)))
+            }
+            Cure::Edit => vec![self.kubectl("Correct the spec:", &["edit", "execution", &self.name])],
+            _ if !execution.has_ended() => Vec::new(),
+            Cure::SmallerSpec => {
+                vec![self.redrive("To run it again from the start, without its events:", "rerun", &[])]
+            }
+            _ if status.phase == Some(Phase::Succeeded) => Vec::new(),
+            _ if status.phase == Some(Phase::Cancelled) => vec![
+                self.redrive("To go on from where it stopped:", "retry", &[]),
+                self.redrive("Or to repeat every step:", "rerun", &[]),
+            ],
+            _ => {
+                let retry = match cure {
+                    Cure::Definition => self.corrected_retry(execution),
+                    _ => self.redrive("Once the cause is mended, go on from the step that failed:", "retry", &[]),
+                };
+                // `retry --skip` gives a step no output, so it would only move the failure to a step that reads one.
+                let is_unread = |step: &&String| {
+                    execution.find_work(step).is_ok_and(|key| !mentions::is_output_read(execution, key.step))
+                };
+                let step = status.step.as_ref().filter(is_unread);
+                let skip = step.map(|step| self.redrive("Or go on without that step:", "retry", &["--skip", step]));
+                [retry].into_iter().chain(skip).collect()
+            }
+        }
+    }
+}
+
+/// The label selector for a Job's pods.
+fn pods_of(job: &str) -> String {
+    format!("batch.kubernetes.io/job-name={job}")
+}
+
+pub fn for_execution(execution: &Execution, commands: &CommandBuilder) -> Vec<Advice> {
+    let adviser =
+        Adviser { commands, namespace: execution.namespace().unwrap_or_default(), name: execution.name_any() };
+    if let Some(successor) = execution.successor().or(execution.superseded_by()) {
+        return vec![adviser.look_at("A retry has taken its place:", successor)];
+    }
+    let Some((status, phase)) = execution.status.as_ref().and_then(|status| Some((status, status.phase?))) else {
+        return vec![adviser.no_operator()];
+    };
+    if phase == Phase::Suspended {
+        return vec![adviser.resume()];
+    }
+    let is_held = |step: &StepStatus| {
+        step.phase == StepPhase::Blocked
+            || (step.phase == StepPhase::Waiting && step.reason == Some(Reason::AwaitingEvent))
+    };
+    let with_cause = status.work().filter(|(_, step)| is_held(step) || step.phase == StepPhase::Failed);
+    let mut all: Vec<Advice> = Vec::new();
+    for (key, step) in with_cause.take(MAX_ADVISED_STEPS) {
+        let failed_job = step.job.as_ref().filter(|_| step.reason == Some(Reason::JobFailed));
+        let logs = failed_job
+            .map(|job| adviser.kubectl("Read its logs:", &["logs", "-l", &pods_of(&job.name), "--tail", "100"]));
+        let cure = step.reason.filter(|_| is_held(step)).map_or(Cure::None, Cure::of);
+        for advice in logs.into_iter().chain(adviser.held_step(execution, key, step, cure)) {
+            if !all.contains(&advice) {
+                all.push(advice);
+            }
+        }
+    }
+    all.extend(adviser.whole(execution, status));
+    all
+}
+
+pub fn for_pack(pack: &PackReconcile, commands: &CommandBuilder) -> Vec<Advice> {
+    let adviser = Adviser {
+        commands,
+        namespace: pack.namespace().unwrap_or_default(),
+        name: format!("packreconcile/{}", pack.name_any()),
+    };
+    let Some(status) = pack.status.as_ref().filter(|status| status.phase.is_some()) else {
+        return vec![adviser.no_operator()];
+    };
+    if pack.spec.suspend {
+        return vec![adviser.resume()];
+    }
+    let runs = format!("{}={}", marks::TRIGGER, marks::label(&pack.name_any()));
+    let is_full = status.trigger.as_ref().is_some_and(|trigger| trigger.reason == Some(PackReason::MaxStuck));
+    let words = ["get", "executions", "-l", &runs, "--field-selector", "status.phase!=Succeeded"];
+    let look = is_full
+        .then(|| adviser.kubectl("The trigger goes on once these are woken, or rerun and then deleted:", &words));
+    status.reason.map(|_| adviser.wake()).into_iter().chain(look).collect()
+}
+
+#[cfg(test)]
+mod tests;

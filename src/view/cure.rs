@@ -1,0 +1,84 @@
+//! Sorts every reason by what mends it. `why` and `stuck` both take their commands from here, so a new reason does not
+//! compile until it has a cure.
+
+use serde::{Deserialize, de::value};
+
+use crate::api::{PackReason, Reason};
+
+/// What mends work that has some reason.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cure {
+    /// Nothing is wrong with it, or the fault is another step's.
+    None,
+    Event,
+    Policy,
+    Breaker,
+    Template,
+    Secret,
+    /// Something outside has failed. Once that is mended, the same work may succeed.
+    Dependency,
+    /// The same work would fail again. It needs other steps or other params.
+    Definition,
+    /// The Execution is too large to run, and a retry would inherit that.
+    SmallerSpec,
+    /// The spec must be edited before anything can read it.
+    Edit,
+    /// An undo has failed.
+    Undo,
+    /// This is a retry that has not taken over from its source.
+    Source,
+    /// A retry has taken its place.
+    Successor,
+}
+
+impl Cure {
+    pub fn of(reason: Reason) -> Self {
+        use Reason::*;
+        match reason {
+            Sleeping | Queued | Retrying | RateLimited | BulkheadQueued => Self::None,
+            WhenFalse | NeedSkipped | ExecutionFailed | ExecutionCancelled | Overridden | NothingToUndo => Self::None,
+            AwaitingEvent | ChainGap => Self::Event,
+            PolicyMissing => Self::Policy,
+            CircuitOpen => Self::Breaker,
+            TemplateMissing => Self::Template,
+            SecretMissing => Self::Secret,
+            UntilFalse | CallFailed | TimedOut | RetriesExhausted | BulkheadFull | Interrupted | EgressDenied
+            | FailIfTrue | DeadlineExceeded | FinallyFailed | JobFailed | Forbidden => Self::Dependency,
+            ImagePullBackOff
+            | ErrImageNeverPull
+            | CreateContainerConfigError
+            | CreateContainerError
+            | CrashLoopBackOff
+            | Unschedulable
+            | PodPending => Self::Dependency,
+            InvalidImageName | InvalidJob | InvalidRequest | ExpressionFailed | InvalidSpec | TooManyItems
+            | TooManyPages | ResponseTooLarge | OutputTooLarge => Self::Definition,
+            SpecTooLarge => Self::SmallerSpec,
+            Undecodable => Self::Edit,
+            UndoFailed => Self::Undo,
+            AwaitingSource | SourceMissing | SourceNotResumable | AlreadyResumed => Self::Source,
+            Superseded => Self::Successor,
+        }
+    }
+
+    /// The cure for a reason as a list gives it, be that an Execution's or a PackReconcile's.
+    pub fn of_word(reason: &str) -> Self {
+        match Reason::deserialize(value::StrDeserializer::<value::Error>::new(reason)) {
+            Ok(reason) => Self::of(reason),
+            // A trigger goes on by itself once its runs or its template have been seen to.
+            Err(_) if reason == PackReason::MaxStuck.as_str() => Self::None,
+            Err(_) if reason == PackReason::TemplateInvalid.as_str() => Self::Template,
+            Err(_) => Self::Dependency,
+        }
+    }
+
+    /// Whether `redrive wake` is worth offering: the cause may be mended in a way that the operator cannot see at once.
+    pub fn is_waking_of_use(self) -> bool {
+        matches!(self, Self::Secret | Self::Dependency | Self::Undo)
+    }
+
+    /// Whether a retry of work that has failed for this reason can succeed.
+    pub fn is_retrying_of_use(self) -> bool {
+        !matches!(self, Self::SmallerSpec | Self::Edit | Self::Source | Self::Successor)
+    }
+}

@@ -1,0 +1,63 @@
+//! Finds what the text of steps mentions: params, and the outputs of other steps.
+//!
+//! This serves advice and warnings. It works on steps that do not compile, and it may find a mention in text that only
+//! looks like an expression.
+
+use std::{collections::BTreeSet, sync::LazyLock};
+
+use regex_lite::Regex;
+use serde_json::json;
+
+use crate::api::{Execution, Step};
+
+/// A pattern for `steps.NAME.output`, however the name is quoted.
+fn output_of(step: &Step) -> String {
+    format!(r"steps\W+{}\W+output", regex_lite::escape(&step.name))
+}
+
+/// Whether an expression reads the output of the step at this position.
+pub fn is_output_read(execution: &Execution, step: usize) -> bool {
+    let pattern = Regex::new(&output_of(execution.step(step)));
+    pattern.is_ok_and(|pattern| pattern.is_match(&json!(execution.sections()).to_string()))
+}
+
+/// The paths into an `event` step's data that appear in its own expressions or in those of other steps.
+pub fn event_data_read(execution: &Execution, step: usize) -> Vec<String> {
+    let own = execution.step(step);
+    let by_name = format!(r"{}(?:\[\w+\])?", output_of(own));
+    let places = [(json!(own), r"(?:^|[^.\w])(?:event|output)"), (json!(execution.sections()), &by_name)];
+    let paths = places.iter().flat_map(|(text, owner)| {
+        let text = text.to_string();
+        let path = Regex::new(&format!(r"{owner}\.(data\b(?:\.\w+\b)*)")).ok();
+        Vec::from_iter(path.iter().flat_map(|path| path.captures_iter(&text)).map(|found| found[1].to_owned()))
+    });
+    Vec::from_iter(BTreeSet::from_iter(paths))
+}
+
+/// Whether a step reads this param: by its name, or by using `params` as a whole.
+pub fn reads_param(step: &Step, name: &str) -> bool {
+    static PARAMS: LazyLock<Regex> = LazyLock::new(|| {
+        // The text is JSON, so a double quote has a backslash before it.
+        Regex::new(r#"params\b(?:\.\??(\w+)|\[\??\\?["']([^"'\\]*))?"#).expect("the pattern is valid")
+    });
+    let text = json!(step).to_string();
+    PARAMS.captures_iter(&text).any(|found| found.get(1).or(found.get(2)).is_none_or(|read| read.as_str() == name))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_param_is_read_by_name_or_with_all_the_others() {
+        let reads = |when: &str| {
+            reads_param(&serde_json::from_value(json!({"name": "a", "sleep": 0, "when": when})).unwrap(), "sum")
+        };
+        for when in ["params.sum > 1", "params['sum'] > 1", "true &&\nparams[\"sum\"] > 1", "size(params) > 1"] {
+            assert!(reads(when), "{when}");
+        }
+        for when in ["params.summer", "params[\"sum-total\"]", "params.other.sum", "true"] {
+            assert!(!reads(when), "{when}");
+        }
+    }
+}
