@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::harness::*;
 
-const OFTEN: &[&str] = &["--heal-interval", "50ms", "--poll-rate", "0"];
+pub const OFTEN: &[&str] = &["--heal-interval", "50ms", "--poll-rate", "0"];
 const HASTY: &str = "backoff: {pollInterval: 20ms}\ngiveUp: {maxNoops: 1}";
 
 /// Answers 401 to all but the token `good`.

@@ -27,10 +27,6 @@ fn authorizations(endpoint: &Endpoint, path: &str) -> Vec<String> {
     endpoint.at(path).iter().map(|request| request.header("authorization").unwrap_or_default().to_owned()).collect()
 }
 
-async fn change_secret(world: &World, name: &str, data: Value) {
-    world.kubectl(&["patch", "secret", name, "--patch", &json!({"stringData": data}).to_string()]).await.unwrap();
-}
-
 #[tokio::test]
 async fn callers_share_one_token_which_is_stored_nowhere_and_follows_its_secret() {
     let world = World::new().await;
@@ -48,7 +44,7 @@ async fn callers_share_one_token_which_is_stored_nowhere_and_follows_its_secret(
     assert_eq!(authorizations(&endpoint, "/token"), [CLIENT]);
     assert_eq!(endpoint.at("/token")[0].body, "grant_type=client_credentials&scope=read+write&audience=crm");
 
-    change_secret(&world, "client", json!({"clientSecret": "rotated"})).await;
+    world.change_secret("client", json!({"clientSecret": "rotated"})).await;
     get(&world, &format!("{}/later", endpoint.url)).await;
     assert_eq!(authorizations(&endpoint, "/later"), ["Bearer token-1"]);
     let stored = world.kubectl(&["get", "executions,steppolicies,events", "-o=json"]).await.unwrap() + &operator.log();
@@ -121,6 +117,25 @@ async fn a_refused_login_counts_as_a_401_and_a_busy_token_endpoint_is_retried() 
 }
 
 #[tokio::test]
+async fn work_that_is_stuck_on_a_refused_login_resumes_when_the_clients_secret_changes() {
+    let world = World::new().await;
+    let endpoint = Endpoint::start(async |request| match request.header("authorization") {
+        Some(CLIENT) => reply(400, json!({"error": "invalid_client"})),
+        _ => token(&request, json!(3600)),
+    })
+    .await;
+    oauth2_policy(&world, &endpoint, json!({})).await;
+    let _operator = world.operator(crate::healing::OFTEN).await;
+    let step = json!({"name": "a", "policy": "p", "http": {"url": endpoint.url, "until": "true"}});
+    let spec = json!({"backoff": {"pollInterval": "10ms"}, "giveUp": {"maxNoops": 1}, "steps": [step]});
+    world.try_create("run", spec).await.unwrap();
+    world.reaches("run", Phase::Tombstoned).await;
+    world.change_secret("client", json!({"clientSecret": "rotated"})).await;
+    world.reaches("run", Phase::Succeeded).await;
+    assert_eq!(endpoint.at("/").len(), 1);
+}
+
+#[tokio::test]
 async fn credentials_go_only_to_the_policys_hosts() {
     let (world, elsewhere) = (World::new().await, Endpoint::never_done().await);
     let target = format!("{}/redirected", elsewhere.url);
@@ -180,7 +195,7 @@ async fn a_policys_certificates_are_used_for_its_calls_alone_and_follow_their_se
     assert_eq!(get(&world, &endpoint.url).await.reason, Some(Reason::CallFailed));
 
     let (certificate, key) = authority.issue().await;
-    change_secret(&world, "tls", json!({"tls.crt": certificate, "tls.key": key})).await;
+    world.change_secret("tls", json!({"tls.crt": certificate, "tls.key": key})).await;
     let step = get(&world, &endpoint.url).await;
     assert_eq!(step.output, Some(json!("in")), "{}", step.message);
     assert_failed(&call(&world, json!({"url": endpoint.url})).await, Reason::CallFailed, "UnknownIssuer");
