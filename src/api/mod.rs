@@ -46,7 +46,7 @@ pub use policy::{
     Bulkhead, Circuit, CircuitBreaker, Exhausted, RateLimit, Retry, StepPolicy, StepPolicySpec, StepPolicyStatus,
 };
 pub(crate) use repair::NoSuchWork;
-pub use repair::{OnFailure, Override, ResumeFrom, ResumedFrom};
+pub use repair::{OnFailure, Origin, Override, ResumeFrom, ResumedFrom};
 pub(crate) use step::StepBody;
 pub use step::{EventStep, ForEach, JobStep, Step};
 pub(crate) use step_key::{StepKey, StepList};

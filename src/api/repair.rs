@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use kube::ResourceExt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-use super::{Execution, ExecutionSpec, StepKey, marks, schema, step::UNDO_SUFFIX, text, words};
+use super::{Execution, ExecutionSpec, StepKey, StepStatus, is_unset, marks, schema, step::UNDO_SUFFIX, text, words};
 
 /// The Execution that this one retries, called its source.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -24,6 +25,7 @@ pub struct ResumeFrom {
 
 /// What a retry has taken from its source, apart from the results of steps.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct ResumedFrom {
     /// The source's UID.
@@ -31,6 +33,33 @@ pub struct ResumedFrom {
     /// The parts of the source's spec that hold wherever this Execution's own spec is silent.
     #[schemars(schema_with = "schema::any_object")]
     pub spec: Arc<ExecutionSpec>,
+    /// The Executions in which its steps have had their effects. A step's `origin` is a position in this list.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub origins: Vec<Origin>,
+    /// The steps that are repeated although their first effect was not undone. Nothing will undo that one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub not_undone: Vec<String>,
+}
+
+/// An earlier Execution of a chain of retries, as the undos of its steps need to see it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Origin {
+    /// Its name.
+    pub name: String,
+    /// Its UID.
+    pub uid: String,
+    /// When it was created.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub created_at: Option<Timestamp>,
+    /// Those of its params that have another value now.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    #[schemars(schema_with = "schema::any_object")]
+    pub params: Map<String, Value>,
+    /// Whether all of its `steps` succeeded. That work is finished, and is not undone if a retry fails.
+    #[serde(default, skip_serializing_if = "is_unset")]
+    pub succeeded: bool,
 }
 
 /// Has a step count as succeeded without doing its work.
@@ -92,6 +121,15 @@ impl Execution {
     pub(crate) fn is_successor_of(&self, source: &Self) -> bool {
         self.has_claimed(source)
             && self.spec.resume_from.as_ref().map(|from| &from.name) == source.metadata.name.as_ref()
+    }
+
+    pub(crate) fn resumed_from(&self) -> Option<&ResumedFrom> {
+        self.status.as_ref()?.resumed_from.as_deref()
+    }
+
+    /// The earlier Execution in which this step or item has had its effect, if it was not this one.
+    pub(crate) fn origin_of(&self, work: &StepStatus) -> Option<&Origin> {
+        self.resumed_from()?.origins.get(work.origin?)
     }
 
     /// The name of its source, until it has taken over from that.

@@ -28,6 +28,9 @@ pub struct StepStatus {
     /// Whether the result is that of the source in spec.resumeFrom.
     #[serde(default, skip_serializing_if = "is_unset")]
     pub inherited: bool,
+    /// If it has had its effect in an earlier Execution, that one's position in status.resumedFrom.origins.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub origin: Option<usize>,
     /// Whether it has failed, and is blocked until someone wakes, skips, retries or cancels it. Polls leave it alone.
     #[serde(default, skip_serializing_if = "is_unset")]
     pub parked: bool,
@@ -195,6 +198,7 @@ impl StepStatus {
             reason: None,
             message: String::new(),
             inherited: false,
+            origin: None,
             parked: false,
             attempts: 0,
             failed_probes: 0,

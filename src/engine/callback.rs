@@ -27,7 +27,12 @@ pub struct Callbacks {
 pub struct Callback {
     pub uid: String,
     pub type_: String,
+    /// A retry may repeat a call, and then needs the new callback even if that says the same as the earlier one.
+    pub is_retry: bool,
 }
+
+/// In a URL's claim, this follows the UID of a retry.
+const RETRY_MARK: &str = "+";
 
 impl Callbacks {
     pub fn new(public_url: &Url, key: &[u8]) -> Self {
@@ -35,11 +40,12 @@ impl Callbacks {
         Self { public_url: public_url.as_str().trim_end_matches('/').to_owned(), key }
     }
 
-    pub(super) fn url(&self, namespace: &str, name: &str, uid: &str, type_: &str) -> Result<String, CallbackError> {
+    pub(super) fn url(&self, namespace: &str, name: &str, callback: &Callback) -> Result<String, CallbackError> {
+        let Callback { uid, type_, is_retry } = callback;
         if !(1..=Event::MAX_NAME_CHARS).contains(&type_.chars().count()) {
             return Err(CallbackError::BadType);
         }
-        let claim = BASE64.encode(format!("{uid}/{type_}"));
+        let claim = BASE64.encode(format!("{uid}{}/{type_}", if *is_retry { RETRY_MARK } else { "" }));
         let signature = BASE64.encode(self.mac(namespace, name, &claim).finalize().into_bytes());
         Ok(format!("{}/v1/namespaces/{namespace}/executions/{name}/callbacks/{claim}.{signature}", self.public_url))
     }
@@ -49,7 +55,9 @@ impl Callbacks {
         let (claim, signature) = token.split_once('.')?;
         self.mac(namespace, name, claim).verify_slice(&BASE64.decode(signature).ok()?).ok()?;
         let claim = String::from_utf8(BASE64.decode(claim).ok()?).ok()?;
-        claim.split_once('/').map(|(uid, type_)| Callback { uid: uid.to_owned(), type_: type_.to_owned() })
+        let (uid, type_) = claim.split_once('/')?;
+        let is_retry = uid.ends_with(RETRY_MARK);
+        Some(Callback { uid: uid.trim_end_matches(RETRY_MARK).to_owned(), type_: type_.to_owned(), is_retry })
     }
 
     fn mac(&self, namespace: &str, name: &str, claim: &str) -> Hmac<Sha256> {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::InvalidSpec;
-use crate::api::Execution;
+use crate::api::{Execution, Step};
 
 pub const KIB: usize = 1024;
 pub const SPEC_BYTES: usize = 640 * KIB;
@@ -92,9 +92,19 @@ pub fn depth(value: &Value) -> usize {
     }
 }
 
-/// What counts towards [`SPEC_BYTES`]: the spec, what it has inherited of its source's, and the copy of its template.
+/// What counts towards [`SPEC_BYTES`]: the spec, what it has inherited of its source's, the copy of its template, and the
+/// room that status needs for the undos.
 pub fn spec_bytes(execution: &Execution) -> usize {
-    execution.specs().map(stored_bytes).sum::<usize>() + execution.template().map_or(0, stored_bytes)
+    stored_bytes(&execution.spec)
+        + execution.resumed_from().map_or(0, stored_bytes)
+        + execution.template().map_or(0, stored_bytes)
+        + undo_bytes(execution.sections().0)
+}
+
+/// The most that `status.undo` takes: an entry for each undo, and one for each item, of which most are only Pending.
+pub fn undo_bytes(steps: &[Step]) -> usize {
+    let has_items = Step::undos(steps).any(|(step, _)| steps[step].for_each.is_some());
+    Step::undos(steps).count() * KIB + if has_items { 192 * KIB } else { 0 }
 }
 
 pub fn check_bytes(spec_bytes: usize) -> Result<(), InvalidSpec> {

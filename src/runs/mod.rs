@@ -32,9 +32,8 @@ pub struct RunIndex {
     /// The runs that triggers have started, grouped by their trigger label. Those that have been recorded, and have
     /// succeeded or made way for a retry, are left out.
     pub triggered: WatchIndex<Arc<RunSummary>>,
-    /// The retries, grouped by the name of their source, each with whether it has ended. Those that have ended and have
-    /// no retry of their own are left out.
-    pub retries: WatchIndex<bool>,
+    /// The retries, grouped by the name of their source.
+    pub retries: WatchIndex<RetrySummary>,
     /// The Executions that a retry has claimed and that have not ended, each in a group that has its name.
     pub superseded: WatchIndex<()>,
     /// The namespaces whose Executions are all in the indexes; `None` stands for every one.
@@ -50,6 +49,14 @@ pub struct RunSummary {
     pub is_cancelled: bool,
     /// Present while its start is not known to be recorded.
     pub unrecorded: Option<UnrecordedStart>,
+}
+
+/// What a source needs to know about a retry of it.
+#[derive(Clone, PartialEq)]
+pub struct RetrySummary {
+    pub has_ended: bool,
+    /// Present once it has taken over.
+    pub source_uid: Option<String>,
 }
 
 /// What it takes to record that an Execution was started.
@@ -119,13 +126,14 @@ impl RunIndex {
     }
 
     /// Adds an Execution to `retries` and `superseded` for as long as the returned guards live, if it belongs there.
-    pub fn enter_retry(&self, execution: &Execution) -> (Option<IndexGuard<bool>>, Option<IndexGuard<()>>) {
+    pub fn enter_retry(&self, execution: &Execution) -> (Option<IndexGuard<RetrySummary>>, Option<IndexGuard<()>>) {
         let namespace = execution.metadata.namespace.as_deref().unwrap_or_default();
         let name = execution.metadata.name.as_deref().unwrap_or_default();
         let (has_ended, is_claimed) = (execution.has_ended(), execution.successor().is_some());
-        let source = execution.spec.resume_from.as_ref().filter(|_| !has_ended || is_claimed);
+        let summary = || RetrySummary { has_ended, source_uid: execution.resumed_from().map(|from| from.uid.clone()) };
+        let source = execution.spec.resume_from.as_ref();
         (
-            source.map(|source| self.retries.enter(namespace, &source.name, name, has_ended)),
+            source.map(|source| self.retries.enter(namespace, &source.name, name, summary())),
             (is_claimed && !has_ended).then(|| self.superseded.enter(namespace, name, name, ())),
         )
     }
@@ -138,7 +146,6 @@ impl RunIndex {
     pub fn have_been_listed(&self, scope: Option<String>) {
         self.listed.lock().insert(scope);
         self.scheduled.wake_all();
-        self.retries.wake_all();
     }
 }
 

@@ -147,7 +147,7 @@ async fn events_and_callbacks_for_a_source_reach_the_end_of_its_chain_and_its_tt
     let spec = json!({"steps": [ask, waits[0], waits[1], waits[2]], "ttl": {"failed": "1ms"}});
     world.try_create("order", spec).await.unwrap();
     let url = endpoint.receives(1).await.remove(0).body;
-    world.append("order", "{id: e1, type: early}").await;
+    world.append("order", "{id: e1, type: early, data: {a: null, b: [{c: null}]}}").await;
     for (source, retry) in [("order", "second"), ("second", "third")] {
         world.reaches(source, Phase::Blocked).await;
         world.create(retry, &format!("resumeFrom: {{name: {source}}}")).await;
@@ -157,9 +157,38 @@ async fn events_and_callbacks_for_a_source_reach_the_end_of_its_chain_and_its_tt
     assert_eq!(call_back(&operator, &url, json!({"ok": true})).await, 201);
     assert_eq!(call_back(&operator, &url, json!({"ok": true})).await, 200);
     world.append("order", "{id: e2, type: patched}").await;
-    world.reaches("third", Phase::Succeeded).await;
+    let early = world.reaches("third", Phase::Succeeded).await.steps.remove(3).output.unwrap();
+    assert_eq!(early["data"], json!({"a": null, "b": [{"c": null}]}));
     assert_eq!(endpoint.all().len(), 1);
     eventually_equals(vec!["third".to_owned()], async || world.names().await).await;
+}
+
+#[tokio::test]
+async fn a_repeated_call_gets_its_own_callback_even_if_that_says_the_same() {
+    let (world, endpoint) = (World::new().await, Endpoint::never_done().await);
+    let operator = world.operator(&["--public-url", PUBLIC_URL, "--callback-secret", &world.namespace]).await;
+    let ask = json!({"name": "ask", "http": {"url": endpoint.url, "body": "${{ callbackUrl('ok') }}"}});
+    let first = json!({"steps": [ask, {"name": "answer", "needs": ["ask"], "event": {"type": "ok"}}]});
+    let again = json!({"resumeFrom": {"name": "first", "repeat": ["ask"]}});
+    for (number, (name, spec)) in [("first", first), ("again", again)].into_iter().enumerate() {
+        world.try_create(name, spec).await.unwrap();
+        let url = endpoint.receives(number + 1).await.remove(number).body;
+        assert_eq!(call_back(&operator, &url, json!({"ok": true})).await, 201);
+        world.reaches(name, Phase::Succeeded).await;
+    }
+}
+
+#[tokio::test]
+async fn a_source_that_has_lost_its_annotations_gets_no_second_successor() {
+    let (world, endpoint) = (World::new().await, obedient().await);
+    let _operator = world.operator(&[]).await;
+    world.create("order", &order(&endpoint, 401, "deadline: 1h")).await;
+    world.reaches("order", Phase::Failed).await;
+    world.create("first", MENDED).await;
+    world.reaches("first", Phase::Succeeded).await;
+    world.try_patch("order", json!({"metadata": {"annotations": null}})).await.unwrap();
+    world.create("second", MENDED).await;
+    assert_eq!(world.reaches("second", Phase::Failed).await.reason, Some(Reason::AlreadyResumed));
 }
 
 #[tokio::test]

@@ -21,6 +21,7 @@ use super::{ExecutionContext, ExecutionState};
 use crate::{
     api::{Execution, Reason, marks},
     engine::{Cause, Handover, resume},
+    runs::RetrySummary,
     runtime::{self, AppendError, FIELD_MANAGER, IndexGuard, Reconciliation, client},
 };
 
@@ -34,7 +35,7 @@ const CLAIM_TRIES: usize = 5;
 #[derive(Default)]
 pub struct HandoverWatches {
     source: Option<IndexGuard<()>>,
-    retries: Vec<IndexGuard<bool>>,
+    retries: Vec<IndexGuard<RetrySummary>>,
 }
 
 /// How far an Execution is with taking over from its source.
@@ -95,6 +96,11 @@ impl ExecutionContext {
             return Ok(Takeover::NotYet(Handover::Refused(resume::source_missing(name))));
         };
         let has_claimed = successor.has_claimed(&source);
+        // `kubectl replace` drops the claim with the other annotations. A retry that has taken over still shows it.
+        let mut retries = self.shared.runs.retries.members(current.namespace(), name).into_iter();
+        if let Some((other, _)) = retries.find(|(_, retry)| retry.source_uid == source.metadata.uid) {
+            return Ok(Takeover::NotYet(Handover::Refused(resume::already_resumed(name, &other))));
+        }
         let is_late = |execution: &Execution| execution.deadline_at().is_some_and(|at| at <= current.now);
         if !has_claimed && (successor.spec.suspend || successor.spec.cancel || is_late(successor)) {
             return Ok(Takeover::NotYet(Handover::Unclaimed(None)));
@@ -114,7 +120,7 @@ impl ExecutionContext {
             Err(_) if has_claimed && !source.has_ended() => return Ok(waiting_for(name)),
             Err(cause) => {
                 if has_claimed {
-                    patch(&api, &source, claim(None, None), None).await?;
+                    set_claim(&api, &source, None).await?;
                 }
                 let is_final = cause.reason != Reason::TemplateMissing;
                 return Ok(Takeover::NotYet(if is_final {
@@ -126,12 +132,10 @@ impl ExecutionContext {
         };
 
         if !has_claimed {
-            patch(&api, &source, claim(Some(successor.name_any()), Some(successor.claim_on(&source))), None).await?;
+            set_claim(&api, &source, Some(successor)).await?;
         }
         if taken.metadata != successor.metadata || taken.spec.events != successor.spec.events {
-            let scheduled_at = taken.annotations().get(marks::SCHEDULED_AT);
-            let metadata = json!({"labels": taken.labels(), "annotations": {marks::SCHEDULED_AT: scheduled_at}});
-            return match patch(&api, successor, metadata, Some(json!({"events": taken.spec.events}))).await {
+            return match store_copies(&api, &taken).await {
                 Err(error) if !is_conflict(&error) => Err(error),
                 _ => Ok(Takeover::Outdated),
             };
@@ -147,14 +151,14 @@ impl ExecutionContext {
         let mut seen = HashSet::new();
         while let Some(source) = sources.pop() {
             watches.retries.push(retries.watch(namespace, &source, &current.waker));
-            for (retry, has_ended) in retries.members(namespace, &source) {
+            for (retry, RetrySummary { has_ended, .. }) in retries.members(namespace, &source) {
                 if !has_ended {
                     return true;
                 }
                 sources.extend(seen.insert(retry.clone()).then_some(retry));
             }
         }
-        current.object.successor().is_some() && !self.shared.runs.is_listed(namespace)
+        false
     }
 }
 
@@ -184,17 +188,37 @@ fn waiting_for(source: &str) -> Takeover {
     Takeover::NotYet(Handover::Waiting(Cause::new(Reason::AwaitingSource, message)))
 }
 
-/// The metadata that makes a claim, or withdraws it.
-fn claim(successor: Option<String>, uids: Option<String>) -> Value {
-    json!({"annotations": {marks::RESUMED_AS: successor, marks::CLAIM: uids}})
+/// Makes a claim on `source` or withdraws it, if that is still at this version.
+async fn set_claim(api: &Api<Execution>, source: &Execution, successor: Option<&Execution>) -> kube::Result<()> {
+    let annotations = json!({
+        marks::RESUMED_AS: successor.map(ResourceExt::name_any),
+        marks::CLAIM: successor.map(|successor| successor.claim_on(source)),
+    });
+    let metadata = json!({"resourceVersion": source.resource_version(), "annotations": annotations});
+    patch(api, source, Patch::Merge(json!({"metadata": metadata}))).await
 }
 
-/// Merges `metadata` and `spec` into an Execution, if it is still at this version.
-async fn patch(api: &Api<Execution>, execution: &Execution, metadata: Value, spec: Option<Value>) -> kube::Result<()> {
-    let mut patch = json!({"metadata": metadata, "spec": spec.unwrap_or(json!({}))});
-    patch["metadata"]["resourceVersion"] = json!(execution.resource_version());
+/// Writes to a retry the marks and the events that it has copied. A merge patch would drop the nulls in their data.
+async fn store_copies(api: &Api<Execution>, taken: &Execution) -> kube::Result<()> {
+    let add = |path: &str, value: Value| json!({"op": "add", "path": path, "value": value});
+    let mut operations = vec![
+        json!({"op": "replace", "path": "/metadata/resourceVersion", "value": taken.resource_version()}),
+        add("/metadata/labels", json!(taken.labels())),
+        add("/metadata/ownerReferences", json!(taken.owner_references())),
+        add("/spec/events", json!(taken.spec.events)),
+    ];
+    // The cache leaves out kubectl's own annotation, so ours are added one by one, to a map that must exist.
+    if api.get_metadata(&taken.name_any()).await?.metadata.annotations.is_none() {
+        operations.push(add("/metadata/annotations", json!({})));
+    }
+    let escaped = |name: &str| format!("/metadata/annotations/{}", name.replace('~', "~0").replace('/', "~1"));
+    operations.extend(taken.annotations().iter().map(|(name, value)| add(&escaped(name), json!(value))));
+    patch(api, taken, Patch::Json(serde_json::from_value(operations.into()).map_err(kube::Error::SerdeError)?)).await
+}
+
+async fn patch(api: &Api<Execution>, execution: &Execution, patch: Patch<Value>) -> kube::Result<()> {
     let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
-    api.patch_metadata(&execution.name_any(), &params, &Patch::Merge(patch)).await.map(drop)
+    api.patch_metadata(&execution.name_any(), &params, &patch).await.map(drop)
 }
 
 /// Whether the object has changed or gone since it was read.

@@ -151,6 +151,7 @@ impl<'a> StepEditor<'a> {
     pub fn start(&mut self) {
         self.step.started_at = Some(self.now);
         self.step.digest = None;
+        self.step.origin = None;
     }
 
     /// Stores what the expressions in the step's `timeout` and `deadline` gave.

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 
 use super::{Observed, graph::Graph};
 use crate::{
-    api::{Execution, Items, Omitted, Reason, StepPhase, StepStatus},
+    api::{Execution, Items, Omitted, Reason, StepKey, StepPhase, StepStatus},
     engine::{Cause, Plan},
 };
 
@@ -32,6 +32,23 @@ pub fn item_digests(execution: &Execution) -> Vec<Vec<String>> {
     (0..plan.finally).map(of_step).collect()
 }
 
+/// Tries out the lists of a retry that has not started, as far as all that they follow from is inherited.
+pub fn check_carried_items(plan: &Plan, execution: &Execution) -> Result<(), Cause> {
+    let observed = Observed::default();
+    let mut graph = Graph::of_stored(plan, execution, &observed);
+    for step in 0..plan.finally {
+        let steps = graph.steps();
+        let is_known = plan.steps[step].start_reads.steps.iter().all(|input| steps[*input].inherited);
+        let is_carried = steps[step].for_each.is_some() && !steps[step].inherited;
+        if is_carried && is_known && graph.override_of(step.into()).is_none() {
+            graph
+                .list_items(step)
+                .or_else(|cause| if cause.reason == Reason::SourceNotResumable { Err(cause) } else { Ok(()) })?;
+        }
+    }
+    Ok(())
+}
+
 /// For each item of the new list, the index of the carried item that it is.
 fn match_items(carried: &[StepStatus], digests: &[String]) -> Vec<Option<usize>> {
     let is_in_place = |index: usize| carried.get(index).is_some_and(|old| old.digest.as_ref() == digests.get(index));
@@ -42,9 +59,10 @@ fn match_items(carried: &[StepStatus], digests: &[String]) -> Vec<Option<usize>>
     let by_value =
         |index| if is_in_place(index) { Some(index) } else { moved.get_mut(&digests.get(index))?.pop_front() };
     let mut found: Vec<_> = (0..digests.len()).map(by_value).collect();
-    // In a list of the same length, a value that is gone and a new one in its place are one item, corrected.
-    if carried.len() == digests.len() {
-        moved.into_values().flatten().for_each(|index| _ = found[index].get_or_insert(index));
+    // If nothing else about the list has changed, a new value in the place of an old one may be that item, corrected.
+    let has_moved = found.iter().enumerate().any(|(index, old)| old.is_some_and(|old| old != index));
+    if carried.len() == digests.len() && !has_moved {
+        found = (0..digests.len()).map(Some).collect();
     }
     found
 }
@@ -69,14 +87,33 @@ impl Graph<'_> {
             return Err(Cause::new(Reason::SourceNotResumable, message));
         }
 
+        let is_changed = |index: usize, old: &StepStatus| old.inherited && old.digest.as_ref() != Some(&digests[index]);
+        let needs_decision = |(index, old): (usize, &Option<usize>)| {
+            let is_vouched_for = self.override_of(StepKey { step, item: Some(index) }).is_some();
+            old.map(|old| &carried[old]).filter(|old| is_changed(index, old) && !is_vouched_for)
+        };
+        if let Some(StepStatus { name, .. }) = found.iter().enumerate().find_map(needs_decision) {
+            let message = format!(
+                "{name} has succeeded with another value than it has now; count it as done with an override \
+                 (--skip '{name}'), or run all items again with resumeFrom.repeat (--from {})",
+                status.name,
+            );
+            return Err(Cause::new(Reason::SourceNotResumable, message));
+        }
+
         let place = |(index, old): (usize, &Option<usize>)| {
             let fresh = StepStatus::pending_item(&status.name, index);
             let Some(old) = old.map(|old| &carried[old]).filter(|old| has_acted(old)) else { return fresh };
-            let mut item = StepStatus { name: fresh.name, index: fresh.index, ..old.clone() };
-            if item.inherited && item.digest.as_ref() != Some(&digests[index]) {
-                "it succeeded with another value, and has not run with this one".clone_into(&mut item.message);
+            if is_changed(index, old) {
+                // Its override ends it.
+                return StepStatus {
+                    digest: old.digest.clone(),
+                    origin: old.origin,
+                    may_have_acted: Some(true),
+                    ..fresh
+                };
             }
-            item
+            StepStatus { name: fresh.name, index: fresh.index, ..old.clone() }
         };
         let items: Vec<_> = found.iter().enumerate().map(place).collect();
         let output = |old: &Option<usize>| old.and_then(|old| status.output.as_ref()?.get(old).cloned());

@@ -9,6 +9,8 @@ use crate::{
 };
 
 const DEFAULT_PARALLELISM: u32 = 10;
+/// Status may already hold a thousand failed items. It has no room for as many failed undos beside them.
+const UNDO_PARALLELISM: u32 = 100;
 
 impl Sweep {
     /// Moves the items that are under way, and starts more while there is room.
@@ -30,7 +32,8 @@ impl Sweep {
         let for_each = graph.plan().source_of_items(step).and_then(|step| graph.spec(step.into()).for_each.as_ref());
         let parallelism = for_each.and_then(|for_each| for_each.parallelism);
         let parallelism = parallelism.or_else(|| graph.steps()[step].for_each.as_ref()?.parallelism);
-        let limit = parallelism.unwrap_or(DEFAULT_PARALLELISM) as usize;
+        let most = if graph.plan().is_undo(step) { UNDO_PARALLELISM } else { u32::MAX };
+        let limit = parallelism.unwrap_or(DEFAULT_PARALLELISM).min(most) as usize;
         let mut room = limit.saturating_sub(graph.open_items(step).count());
         let may_start = !graph.execution().is_suspended()
             && graph.overdue(step).is_none()

@@ -35,7 +35,7 @@ use std::{collections::BTreeMap, mem};
 
 use jiff::Timestamp;
 
-pub(super) use self::carried::item_digests;
+pub(super) use self::carried::{check_carried_items, item_digests};
 use self::{advance::Sweep, graph::Graph};
 pub use self::{
     inputs::{Admission, Handover, InFlightCall, Observed, PolicyView},
@@ -164,9 +164,7 @@ impl<'a> Decider<'a> {
         if execution.is_suspended() {
             return;
         }
-        if !execution.parks_failures() {
-            self.graph.fail_parked_steps();
-        }
+        self.graph.fail_parked_steps();
         if observed.is_healed {
             self.graph.try_blocked_steps();
             self.graph.unpark(|step| matches!(step.last_status, Some(401 | 403)));

@@ -118,8 +118,9 @@ impl<'a> Graph<'a> {
     /// Ends a step or an item that has nothing under way, if it has an override. Returns whether it has.
     pub fn end_if_overridden(&mut self, key: StepKey) -> bool {
         let Some(entry) = self.override_of(key) else { return false };
-        // The answer that a call has failed on is no output. Those of items, or of a retry's source, are kept.
-        if entry.output.is_some() || (self[key].for_each.is_none() && self[key].started_at.is_some()) {
+        // The answer that a call has failed on is no output. Real ones, as of items or a source, are kept.
+        let has_output = self[key].for_each.is_some() || self[key].reason == Some(Reason::FailIfTrue);
+        if entry.output.is_some() || (!has_output && self[key].started_at.is_some()) {
             self.keep_given_output(key, &entry.output.clone().unwrap_or_default().into());
         }
         let note = entry.note.as_deref().unwrap_or("spec.overrides names it");

@@ -20,15 +20,20 @@ impl Graph<'_> {
         if self.plan().is_undo(key.step) {
             let is_parked = !self.may_poll_failed_undo(key);
             self.edit(key).hold(Cause::new(Reason::UndoFailed, cause.message), is_parked);
-        } else if self.would_fail_the_execution(key) && self.execution().parks_failures() {
+        } else if self.would_fail_the_execution(key) && self.parks(cause.reason) {
             self.edit(key).hold(cause, true);
         } else {
             self.end(key, StepPhase::Failed, Some(cause));
         }
     }
 
+    /// A retry that cannot tell what became of its source's items needs a decision, and could not undo them either.
+    fn parks(&self, reason: Reason) -> bool {
+        self.outcome().is_none() && (self.execution().parks_failures() || reason == Reason::SourceNotResumable)
+    }
+
     fn would_fail_the_execution(&self, key: StepKey) -> bool {
-        key.step < self.plan().finally && !self.spec(key).continue_on_error && self.outcome().is_none()
+        key.step < self.plan().finally && !self.spec(key).continue_on_error
     }
 
     /// Whether a poll may try an undo that has failed. It may not if that could only fail again, or repeat too much.
@@ -56,10 +61,11 @@ impl Graph<'_> {
         }
     }
 
-    /// Lets each failure that was parked take its course after all. A parked undo stays as it is.
+    /// Lets each failure take its course that would not be parked now. A parked undo stays as it is.
     pub fn fail_parked_steps(&mut self) {
         let plan = self.plan();
-        for key in self.parked(|_| true).into_iter().filter(|key| !plan.is_undo(key.step)) {
+        let is_released = |step: &StepStatus| !step.reason.is_some_and(|reason| self.parks(reason));
+        for key in self.parked(is_released).into_iter().filter(|key| !plan.is_undo(key.step)) {
             self.end(key, StepPhase::Failed, cause_of(&self[key]));
         }
     }

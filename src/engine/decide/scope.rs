@@ -1,5 +1,6 @@
 //! What a step's expressions can read.
 
+use jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::{Map, Value, json};
 
@@ -7,7 +8,7 @@ use super::{graph::Graph, memo::ItemList};
 use crate::{
     api::{Omitted, Reason, StepKey, StepStatus, marks},
     engine::{
-        Cause,
+        Callback, Cause,
         callback::CallbackError,
         expr::{Scope, SharedValue, UnreadablePart},
         outcome::Output,
@@ -66,6 +67,12 @@ impl Graph<'_> {
         if let Some(output) = self.output_to_undo(key) {
             scope.share("output", readable(&output));
         }
+        if let Some(origin) = self.origin_to_undo(key) {
+            let mut params = self.execution().params();
+            params.extend(origin.params.clone());
+            scope.bind("params", &Value::Object(params));
+            scope.bind("execution", &self.describe(&origin.name, &origin.uid, origin.created_at));
+        }
         Ok(scope)
     }
 
@@ -88,6 +95,19 @@ impl Graph<'_> {
         SharedValue::with_unreadable(&Value::Object(steps), &unreadable)
     }
 
+    /// The value of `execution`.
+    fn describe(&self, name: &str, uid: &str, created_at: Option<Timestamp>) -> Value {
+        let scheduled_at = self.execution().annotations().get(marks::SCHEDULED_AT);
+        json!({
+            "name": name,
+            "namespace": self.execution().metadata.namespace,
+            "uid": uid,
+            "createdAt": created_at,
+            "scheduledAt": scheduled_at.map_or_else(|| json!(created_at), |at| json!(at)),
+            "outcome": self.outcome(),
+        })
+    }
+
     fn scope_for(&self, reads: &StepReads, steps: SharedValue) -> Scope {
         let mut scope = Scope::new();
         let meta = &self.execution().metadata;
@@ -96,22 +116,16 @@ impl Graph<'_> {
         }
         scope.share("steps", steps);
 
-        let scheduled_at = self.execution().annotations().get(marks::SCHEDULED_AT);
-        let execution = json!({
-            "name": meta.name,
-            "namespace": meta.namespace,
-            "uid": meta.uid,
-            "createdAt": meta.creation_timestamp,
-            "scheduledAt": scheduled_at.map_or_else(|| json!(meta.creation_timestamp), |at| json!(at)),
-            "outcome": self.outcome(),
-        });
-        scope.bind("execution", &execution);
-
-        let callbacks = self.observed().callbacks.clone();
         let [namespace, name, uid] =
             [&meta.namespace, &meta.name, &meta.uid].map(|part| part.clone().unwrap_or_default());
+        scope.bind("execution", &self.describe(&name, &uid, meta.creation_timestamp.as_ref().map(|at| at.0)));
+
+        let callbacks = self.observed().callbacks.clone();
+        let is_retry = self.execution().spec.resume_from.is_some();
         scope.define("callbackUrl", move |type_| match &callbacks {
-            Some(callbacks) => callbacks.url(&namespace, &name, &uid, type_),
+            Some(callbacks) => {
+                callbacks.url(&namespace, &name, &Callback { uid: uid.clone(), type_: type_.to_owned(), is_retry })
+            }
             None => Err(CallbackError::NoPublicUrl),
         });
         scope

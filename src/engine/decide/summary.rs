@@ -31,7 +31,7 @@ pub fn summarise(status: &mut ExecutionStatus, graph: &Graph, gave_up: Option<Ga
     status.superseded_by = graph.execution().superseded_by().map(str::to_owned);
     status.ignored_overrides = overrides::ignored(graph.execution(), graph.steps().into(), has_ended);
     // What was not undone comes first, since the end of a long message is cut off.
-    let not_undone = graph.not_undone().filter(|_| has_ended && status.superseded_by.is_none());
+    let not_undone = has_ended.then(|| graph.not_undone()).flatten();
     let sentences = not_undone.into_iter().chain(cause.as_ref().map(|cause| cause.message.clone()));
     conclude(status, phase, cause.map(|cause| cause.reason), &Vec::from_iter(sentences).join(" "), graph.now());
 }

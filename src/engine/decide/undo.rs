@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{carried::digest, graph::Graph};
 use crate::{
-    api::{Items, Phase, Reason, StepKey, StepPhase, StepStatus},
+    api::{Items, Origin, Phase, Reason, StepKey, StepPhase, StepStatus},
     engine::{Cause, outcome::Output},
 };
 
@@ -29,7 +29,15 @@ impl Graph<'_> {
     }
 
     fn needs_undoing(&self, key: StepKey) -> bool {
-        self.steps()[key.step].has_succeeded(key.item) || key.find(self.steps()).is_some_and(StepStatus::is_in_doubt)
+        let work = key.find(self.steps());
+        let is_finished = work.and_then(|work| self.execution().origin_of(work)).is_some_and(|origin| origin.succeeded);
+        !is_finished && (self.steps()[key.step].has_succeeded(key.item) || work.is_some_and(StepStatus::is_in_doubt))
+    }
+
+    /// The earlier Execution in which this undo's step or item has had its effect. The undo sees the params and the name
+    /// of that one, since those are what the effect was made with.
+    pub fn origin_to_undo(&self, undo: StepKey) -> Option<&Origin> {
+        self.execution().origin_of(self.undone_by(undo)?.find(self.steps())?)
     }
 
     fn items_to_undo(&self, step: usize) -> impl Iterator<Item = usize> {
@@ -39,7 +47,7 @@ impl Graph<'_> {
 
     pub fn cause_not_to_undo(&self, undo: StepKey) -> Result<Option<Cause>, Cause> {
         let Some(undone) = self.undone_by(undo) else { return Ok(None) };
-        let nothing = || Cause::new(Reason::NothingToUndo, "the step had no effect");
+        let nothing = || Cause::new(Reason::NothingToUndo, "this Execution has no effect of the step to answer for");
         if undo.item.is_none() && self.plan().source_of_items(undo.step).is_some() {
             return Ok(self.items_to_undo(undone.step).next().is_none().then(nothing));
         }
@@ -79,16 +87,29 @@ impl Graph<'_> {
         Err(Cause::new(Reason::ExpressionFailed, message))
     }
 
-    /// A sentence that names the steps whose undo was passed over or cut short, if there are any.
+    /// A sentence that names the steps whose effect stands, although the Execution has ended without success.
     pub fn not_undone(&self) -> Option<String> {
-        let is_left = |undo: &StepStatus| undo.is_overridden() || undo.phase == StepPhase::Cancelled;
-        let undos = self.steps().iter().zip(&self.plan().steps).skip(self.plan().undos);
-        let left = undos.filter(|(undo, _)| is_left(undo) || undo.work().iter().any(is_left));
-        let mut names: Vec<_> = left.filter_map(|(_, undo)| Some(self.steps()[undo.undoes?].name.as_str())).collect();
+        let is_undone = |undo: StepKey| {
+            let is_passed_over = undo.find(self.steps()).is_some_and(StepStatus::is_overridden);
+            let is_left_out = undo.find(self.steps()).is_some_and(|work| work.phase == StepPhase::Skipped);
+            is_left_out
+                || (!is_passed_over && self.steps().get(undo.step).is_some_and(|it| it.has_succeeded(undo.item)))
+        };
+        let stands = |step: &usize| {
+            let Some(undo) = self.plan().steps[*step].undo else { return false };
+            match self.steps()[*step].for_each {
+                Some(_) => self.items_to_undo(*step).any(|index| !is_undone(StepKey { step: undo, item: Some(index) })),
+                None => self.needs_undoing((*step).into()) && !is_undone(undo.into()),
+            }
+        };
+        let own = (0..self.plan().finally).rev().filter(stands).map(|step| self.steps()[step].name.clone());
+        let repeated = self.execution().resumed_from().into_iter().flat_map(|from| &from.not_undone);
+        let mut names: Vec<_> = own.chain(repeated.map(|name| format!("the first run of {name}"))).collect();
         if names.len() > NAMES_SHOWN {
             names.truncate(NAMES_SHOWN);
-            names.push("and more in status.undo");
+            names.push("and more".to_owned());
         }
-        (!names.is_empty()).then(|| format!("Not undone: {}.", names.join(", ")))
+        let has_failed = matches!(self.outcome(), Some(Phase::Failed | Phase::Cancelled));
+        (has_failed && !names.is_empty()).then(|| format!("Not undone: {}.", names.join(", ")))
     }
 }

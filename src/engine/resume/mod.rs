@@ -14,8 +14,10 @@ use kube::ResourceExt;
 
 pub use self::spec::{template_name, whole_spec};
 use self::steps::Inheritance;
-use super::{Cause, InvalidSpec, Plan, sizes};
-use crate::api::{Event, Execution, ExecutionTemplateSpec, Phase, Reason, ResumedFrom, StepPhase, marks, text};
+use super::{Cause, InvalidSpec, Plan, decide::check_carried_items, sizes};
+use crate::api::{
+    Event, Execution, ExecutionTemplateSpec, Phase, Reason, ResumedFrom, StepPhase, StepStatus, marks, text,
+};
 
 /// Returns `successor` as it starts: with its source's events and labels, and a status that holds all that it inherits.
 ///
@@ -32,10 +34,9 @@ pub fn take_over(
     copy_marks(&mut taken, source);
     copy_events(&mut taken, source)?;
     let mut inherited = spec::inherit(&successor.spec, source);
-    let resumed_from =
-        |spec| Some(Box::new(ResumedFrom { uid: source.uid().unwrap_or_default(), spec: Arc::new(spec) }));
+    let uid = source.uid().unwrap_or_default();
     let status = taken.status.get_or_insert_default();
-    status.resumed_from = resumed_from(inherited.clone());
+    status.resumed_from = Some(Box::new(ResumedFrom { spec: Arc::new(inherited.clone()), ..ResumedFrom::default() }));
     status.template = template;
     if let Some(name) = taken.missing_template() {
         return Err(Cause::template_missing(name));
@@ -49,10 +50,12 @@ pub fn take_over(
     let inheritance = Inheritance::new(&taken, &plan, source, repeated);
     let steps = inheritance.steps()?;
     inherited.overrides = inheritance.overrides();
+    let (origins, not_undone) = (spec::origins(&taken, source), inheritance.not_undone());
 
     let status = taken.status.get_or_insert_default();
     status.steps = steps;
-    status.resumed_from = resumed_from(inherited);
+    status.resumed_from = Some(Box::new(ResumedFrom { uid, spec: Arc::new(inherited), origins, not_undone }));
+    check_carried_items(&plan, &taken)?;
     sizes::check_bytes(sizes::spec_bytes(&taken))
         .map_err(|error| Cause::new(Reason::SpecTooLarge, error.to_string()))?;
     Ok(taken)
@@ -64,6 +67,11 @@ pub fn source_missing(name: &str) -> Cause {
     Cause::new(Reason::SourceMissing, message)
 }
 
+pub fn already_resumed(source: &str, successor: &str) -> Cause {
+    let message = format!("Execution {source:?} has been retried as {successor:?}; retry that one instead");
+    Cause::new(Reason::AlreadyResumed, message)
+}
+
 fn check_source(successor: &Execution, source: &Execution, repeat: &[String]) -> Result<(), Cause> {
     let name = source.name_any();
     let refuse = |problem: String| Err(Cause::new(Reason::SourceNotResumable, format!("Execution {name:?} {problem}")));
@@ -71,14 +79,19 @@ fn check_source(successor: &Execution, source: &Execution, repeat: &[String]) ->
     if let Some(other) = source.successor().or(source.superseded_by().filter(|_| !source.has_ended()))
         && !is_claimed
     {
-        let message = format!("Execution {name:?} has been retried as {other:?}; retry that one instead");
-        return Err(Cause::new(Reason::AlreadyResumed, message));
+        return Err(already_resumed(&name, other));
     }
     if successor.metadata.name == source.metadata.name {
         return refuse("cannot retry itself; give the retry a name of its own".to_owned());
     }
     if let Some(earlier) = source.awaited_source() {
         return refuse(format!("never took over from its own source; retry {earlier:?} instead"));
+    }
+    // What comes of that undo decides whether the retry is possible.
+    let mut undos = source.status.iter().flat_map(|status| &status.undo).flat_map(StepStatus::work);
+    if !is_claimed && let Some(undo) = undos.find(|undo| undo.in_flight_since().is_some() || undo.live_job().is_some())
+    {
+        return refuse(format!("is running {:?} just now; retry it once that has ended", undo.name));
     }
     let has_failed_step = source.stored_steps().iter().any(|step| step.phase == StepPhase::Failed);
     match source.status.as_ref().and_then(|status| status.phase) {

@@ -1,6 +1,8 @@
 //! What a retry takes from the spec of its source.
 
-use crate::api::{Backoff, Execution, ExecutionSpec, GiveUp, Ttl};
+use kube::ResourceExt;
+
+use crate::api::{Backoff, Execution, ExecutionSpec, GiveUp, Origin, Phase, Ttl};
 
 /// A retry that brings steps of its own, or names another template, takes only params from its source's spec.
 fn brings_other_steps(own: &ExecutionSpec, source: &Execution) -> bool {
@@ -32,6 +34,21 @@ pub fn inherit(own: &ExecutionSpec, source: &Execution) -> ExecutionSpec {
 /// The spec of a new Execution that does what this one was to do, be that its own or inherited.
 pub fn whole_spec(execution: &Execution) -> ExecutionSpec {
     inherit(&ExecutionSpec::default(), execution)
+}
+
+/// The source's origins and then the source itself, each with the params that it had and that `taken` has not.
+pub fn origins(taken: &Execution, source: &Execution) -> Vec<Origin> {
+    let succeeded = source.status.as_ref().and_then(|status| status.outcome) == Some(Phase::Succeeded);
+    let (name, uid) = (source.name_any(), source.uid().unwrap_or_default());
+    let own = Origin { name, uid, created_at: source.creation_timestamp().map(|at| at.0), ..Origin::default() };
+    let (then, now) = (source.params(), taken.params());
+    let update = |origin: Origin| {
+        let mut params = then.clone();
+        params.extend(origin.params);
+        params.retain(|name, value| now.get(name) != Some(value));
+        Origin { params, succeeded: succeeded || origin.succeeded, ..origin }
+    };
+    source.resumed_from().into_iter().flat_map(|from| from.origins.clone()).chain([own]).map(update).collect()
 }
 
 fn overlay(below: ExecutionSpec, above: &ExecutionSpec) -> ExecutionSpec {

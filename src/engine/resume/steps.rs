@@ -40,6 +40,7 @@ pub struct Inheritance<'a> {
 /// One step of the source.
 #[derive(Clone, Copy)]
 struct SourceStep<'a> {
+    execution: &'a Execution,
     position: usize,
     status: &'a StepStatus,
     undo: Option<&'a StepStatus>,
@@ -59,9 +60,14 @@ impl<'a> SourceStep<'a> {
         self.status.has_succeeded(item) || self.work(item).is_some_and(StepStatus::is_in_doubt)
     }
 
+    /// Whether it is part of an earlier run that succeeded, and so was not for the source to undo.
+    fn is_finished(self, item: Option<usize>) -> bool {
+        self.work(item).and_then(|work| self.execution.origin_of(work)).is_some_and(|origin| origin.succeeded)
+    }
+
     /// Whether its effect has been taken back. `None` if an undo may have done so, or was passed over by hand.
     fn is_undone(self, item: Option<usize>) -> Option<bool> {
-        let Some(undo) = self.undo else { return Some(false) };
+        let Some(undo) = self.undo.filter(|_| !self.is_finished(item)) else { return Some(false) };
         let own = item.map_or(Some(undo), |index| undo.listed_item(index));
         match own {
             Some(own) if own.is_overridden() || own.is_in_doubt() => None,
@@ -84,7 +90,61 @@ impl<'a> Inheritance<'a> {
     /// The retry's first `status.steps`.
     pub fn steps(&self) -> Result<Vec<StepStatus>, Cause> {
         self.check_nothing_is_left_behind()?;
-        (0..self.plan.undos).map(|step| self.step(step)).collect()
+        let mut steps = (0..self.plan.undos).map(|step| self.step(step)).collect::<Result<Vec<_>, _>>()?;
+        self.keep_what_was_read(&mut steps);
+        Ok(steps)
+    }
+
+    /// A step that was skipped, or failed with `continueOnError`, stays so if an inherited step has acted on that.
+    /// Otherwise both a step and its fallback would have their effect.
+    fn keep_what_was_read(&self, steps: &mut [StepStatus]) {
+        for reader in self.plan.order[..self.plan.finally].iter().rev() {
+            if !steps[*reader].inherited && !steps[*reader].work().iter().any(|item| item.inherited) {
+                continue;
+            }
+            let planned = &self.plan.steps[*reader];
+            for input in planned.start_reads.steps.iter().chain(&planned.work_reads.steps).copied() {
+                let Some(old) = self.in_source(&steps[input].name).filter(|_| !steps[input].inherited) else {
+                    continue;
+                };
+                let is_excused = old.status.phase == StepPhase::Failed && self.successor.step(input).continue_on_error;
+                let stands = |item: Option<usize>| !old.has_acted(item) || old.is_undone(item) == Some(false);
+                if (is_excused || old.status.phase == StepPhase::Skipped) && old.parts().into_iter().all(stands) {
+                    let fresh = std::mem::replace(&mut steps[input], old.status.clone());
+                    steps[input].inherited = true;
+                    steps[input].origin = Some(self.origin(Some(old.status)));
+                    // Its items as they were carried have their digests and their origins.
+                    if let Some(mut items) = fresh.for_each {
+                        let unfinished = items.items.iter_mut().filter(|item| !item.inherited);
+                        unfinished.for_each(|item| item.phase = StepPhase::Cancelled);
+                        steps[input].for_each = Some(items);
+                    }
+                }
+            }
+        }
+    }
+
+    /// The steps whose effect stands in the source, and that the retry repeats without undoing that.
+    pub fn not_undone(&self) -> Vec<String> {
+        let repeated = (0..self.plan.finally).filter(|step| self.is_repeated(*step));
+        let repeated = repeated.filter_map(|step| self.in_source(&self.successor.step(step).name));
+        let own = repeated.filter(|old| self.owes_undo(*old)).map(|old| old.status.name.clone());
+        let earlier = self.source.resumed_from().into_iter().flat_map(|from| from.not_undone.clone());
+        Vec::from_iter(BTreeSet::from_iter(own.chain(earlier)))
+    }
+
+    fn owes_undo(&self, old: SourceStep) -> bool {
+        let is_settled = |undo: &StepStatus| matches!(undo.phase, StepPhase::Succeeded | StepPhase::Skipped);
+        self.source.status.as_ref().and_then(|status| status.outcome) != Some(Phase::Succeeded)
+            && self.source.step(old.position).undo.is_some()
+            && !old.undo.is_some_and(is_settled)
+            && old.parts().into_iter().any(|item| old.has_acted(item) && !old.is_finished(item))
+    }
+
+    /// Where in the retry's `origins` the Execution is in which this step or item has had its effect.
+    fn origin(&self, old: Option<&StepStatus>) -> usize {
+        let of_source = self.source.resumed_from().map_or(0, |from| from.origins.len());
+        old.and_then(|old| old.origin).unwrap_or(of_source)
     }
 
     /// The source's overrides whose turn had not come there. They hold in the retry too.
@@ -110,7 +170,7 @@ impl<'a> Inheritance<'a> {
         let position = steps.iter().position(|step| step.name == name)?;
         let undo_name = self.source.all_steps().nth(position)?.undo.as_ref().map(|undo| &undo.name);
         let undo = steps.iter().find(|undo| Some(&undo.name) == undo_name);
-        Some(SourceStep { position, status: steps.get(position)?, undo })
+        Some(SourceStep { execution: self.source, position, status: steps.get(position)?, undo })
     }
 
     fn refuse(&self, problem: String) -> Cause {
@@ -119,18 +179,12 @@ impl<'a> Inheritance<'a> {
 
     /// A source that is superseded undoes nothing, so the retry must be able to.
     fn check_nothing_is_left_behind(&self) -> Result<(), Cause> {
-        if self.source.status.as_ref().and_then(|status| status.outcome) == Some(Phase::Succeeded) {
-            return Ok(());
-        }
-        let is_kept = |name: &str| self.successor.sections().0.iter().any(|step| step.name == name);
+        let is_kept =
+            |name: &str| self.successor.sections().0.iter().any(|step| step.name == name && step.undo.is_some());
         let dropped = self.source.sections().0.iter().filter(|step| step.undo.is_some() && !is_kept(&step.name));
-        let is_settled = |undo: &StepStatus| matches!(undo.phase, StepPhase::Succeeded | StepPhase::Skipped);
-        let owes_undo = |old: &SourceStep| {
-            !old.undo.is_some_and(is_settled) && old.parts().into_iter().any(|item| old.has_acted(item))
-        };
-        dropped.filter_map(|step| self.in_source(&step.name)).find(owes_undo).map_or(Ok(()), |old| {
+        dropped.filter_map(|step| self.in_source(&step.name)).find(|old| self.owes_undo(*old)).map_or(Ok(()), |old| {
             Err(self.refuse(format!(
-                "step {:?} has not been undone, and the retry has no step of that name; keep the step, or cancel \
+                "step {:?} has not been undone, and the retry lacks the step or its undo; keep both, or cancel \
                  the source so that it is undone",
                 old.status.name,
             )))
@@ -226,7 +280,12 @@ impl<'a> Inheritance<'a> {
         }
 
         let mut status = match old.status.for_each {
-            _ if is_whole => StepStatus { inherited: true, key_of: None, ..old.status.clone() },
+            _ if is_whole => StepStatus {
+                inherited: true,
+                origin: Some(self.origin(Some(old.status))),
+                key_of: None,
+                ..old.status.clone()
+            },
             Some(_) => StepStatus::pending(name),
             None => self.unfinished(StepStatus::pending(name), old.status.into(), fates[0]),
         };
@@ -242,6 +301,7 @@ impl<'a> Inheritance<'a> {
     /// Adds to a step or an item that has not started what it keeps of its unfinished work.
     fn unfinished(&self, pending: StepStatus, old: Option<&StepStatus>, fate: Fate) -> StepStatus {
         let key_of = old.and_then(|old| old.key_of.clone()).unwrap_or_else(|| self.source.step_id(&pending.name));
+        let pending = StepStatus { origin: (fate != Fate::Afresh).then(|| self.origin(old)), ..pending };
         match fate {
             Fate::SameKey => StepStatus { key_of: Some(key_of), may_have_acted: Some(true), ..pending },
             Fate::Vouched => StepStatus { may_have_acted: Some(true), ..pending },

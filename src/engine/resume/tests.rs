@@ -160,7 +160,7 @@ fn a_step_that_has_used_an_output_which_was_undone_needs_a_decision() {
 #[test]
 fn a_retry_that_cannot_work_is_refused_and_changes_nothing() {
     let mut source = ended_with(&refused(), UNDO, "onFailure: Park");
-    let each = call_step("a", "forEach: {items: '[1]'}");
+    let each = call_step("a", &format!("forEach: {{items: '[1]'}}, {UNDO}"));
     let cases = [
         ("resumeFrom: {name: x, repeat: [aa]}", Reason::InvalidSpec, "repeat[0]: no step is named \"aa\""),
         ("overrides: [{step: d}]", Reason::InvalidSpec, "overrides[0].step: no step is named \"d\""),
@@ -249,17 +249,84 @@ fn an_item_is_known_by_its_value_when_the_list_has_changed() {
 }
 
 #[test]
-fn an_item_whose_value_was_corrected_in_place_is_inherited_and_says_so() {
-    let retry = with_items("").retry("params: {list: [corrected, 'y', z, w]}").unwrap();
-    assert!(retry.step("a[0]").inherited && retry.step("a[0]").message.contains("another value"));
+fn a_new_item_never_inherits_the_success_of_another() {
+    let mut retry = with_items("").retry("params: {list: [z, 'y', u, v]}").unwrap();
+    finish(&mut retry);
+    assert_eq!(retry.paths(), ["z", "y", "u", "v"]);
+
+    let corrected = "params: {list: [corrected, 'y', z, w]}";
+    let (reason, message) = refusal(&mut with_items(""), corrected);
+    assert!(reason == Reason::SourceNotResumable && message.contains("--skip 'a[0]'"), "{message}");
+    let mut retry = with_items("").retry(&format!("{corrected}, overrides: [{{step: 'a[0]'}}]")).unwrap();
+    assert_eq!(finish(&mut retry).output, Some(json!(["of x", "new", "new", "new"])));
 }
 
 #[test]
-fn an_item_that_needs_undoing_is_not_lost_and_not_undone_with_the_wrong_value() {
+fn an_item_that_needs_undoing_is_not_dropped() {
     let undo = "undo: {http: {url: 'http://host/undo/${{ item }}'}}";
-    let mut retry = with_items(undo).retry("params: {list: [z, 'y']}").unwrap();
-    assert!(retry.status().standing.message.contains("a[0] has had its effect"), "{:?}", retry.status());
+    assert!(refusal(&mut with_items(undo), "params: {list: [z, 'y']}").1.contains("a[0] has had its effect"));
+}
+
+#[test]
+fn a_list_that_is_known_only_later_parks_its_step_and_no_item_is_undone_with_the_wrong_value() {
+    let each = "{name: a, needs: [list], forEach: {items: steps.list.output}, http: {url: 'http://host'}, \
+        undo: {http: {url: 'http://host/undo/${{ item }}'}}}";
+    let spec = |name: &str| format!("steps: [{}, {}]", call_step(name, ""), each.replace("list", name));
+    let mut source = Simulation::start(&format!("{{onFailure: Park, {}}}", spec("first")));
+    source.answer(&answer(200, json!({"id": [1, 2]})));
+    source.answer_step("a[0]", &ok());
+    source.answer(&refused());
+    let mut retry = source.retry(&spec("second")).unwrap();
+    retry.answer(&answer(200, json!({"id": [2]})));
+    assert_eq!((retry.phase(), retry.status().reason), (Phase::Blocked, Some(Reason::SourceNotResumable)));
     retry.edit(|spec| spec.cancel = true);
-    finish(&mut retry);
-    assert_eq!((retry.paths(), retry.status().reason), (vec!["undo/y"], Some(Reason::UndoFailed)));
+    assert_eq!((retry.paths(), retry.status().reason), (vec!["second"], Some(Reason::UndoFailed)));
+}
+
+#[test]
+fn a_retry_of_a_run_that_succeeded_does_not_undo_that_run() {
+    let mut source = ended_with(&ok(), UNDO, "");
+    source.answer(&ok());
+    let mut first = source.retry("resumeFrom: {name: x, repeat: [c]}").unwrap();
+    first.answer(&refused());
+    let mut second = first.retry("").unwrap();
+    second.answer(&refused());
+    for retry in [first, second] {
+        assert_eq!((retry.phase(), retry.paths()), (Phase::Failed, vec!["c"]));
+        assert!(!retry.status().standing.message.contains("Not undone"));
+    }
+}
+
+#[test]
+fn an_inherited_step_is_undone_with_the_params_and_the_name_that_it_ran_under() {
+    let undo = "undo: {http: {url: 'http://host/undo/${{ params.p }}${{ params.q }}/${{ execution.name }}'}}";
+    let mut first = ended_with(&refused(), undo, "onFailure: Park").retry("params: {p: 8}").unwrap();
+    first.answer(&refused());
+    let mut second = first.retry("params: {q: 9}, onFailure: Fail").unwrap();
+    second.answer(&refused());
+    assert_eq!(second.paths(), ["b/7/89", "undo/12/run"]);
+}
+
+#[test]
+fn a_step_stays_failed_if_its_fallback_is_inherited() {
+    let source = || {
+        let fallback = call_step("backup", "needs: [a], when: steps.a.phase == 'Failed'");
+        let steps = [call_step("a", "continueOnError: true"), fallback, call_step("c", "needs: [backup]")].join(",");
+        let mut source = Simulation::start(&format!("steps: [{steps}]"));
+        [refused(), ok(), refused()].iter().for_each(|outcome| _ = source.answer(outcome));
+        source
+    };
+    assert_eq!(source().retry("").unwrap().paths(), ["c"]);
+    assert_eq!(source().retry("resumeFrom: {name: x, repeat: [backup]}").unwrap().paths(), ["a"]);
+}
+
+#[test]
+fn what_nobody_will_undo_is_named() {
+    let mut source = ended_with(&refused(), UNDO, "onFailure: Park");
+    let without_undo = format!("steps: [{}]", call_step("a", ""));
+    assert!(refusal(&mut source, &without_undo).1.contains("lacks the step or its undo"));
+    let mut retry = source.retry("resumeFrom: {name: x, repeat: [a]}, onFailure: Fail").unwrap();
+    retry.answer(&refused());
+    assert!(source.status().standing.message.starts_with("Not undone: a."));
+    assert!(retry.status().standing.message.starts_with("Not undone: the first run of a."));
 }

@@ -206,7 +206,7 @@ proptest! {
         if world.run.phase() == Phase::Succeeded {
             let parts: usize = world.shapes.iter().map(|shape| if shape.has_items { 3 } else { 1 }).sum();
             prop_assert_eq!(world.effects.values().filter(|effect| effect.has_succeeded).count(), parts);
-        } else if status.reason != Some(Reason::Superseded) {
+        } else {
             let said = status.standing.message.strip_prefix("Not undone: ").and_then(|rest| rest.split('.').next());
             for step in world.standing() {
                 prop_assert!(said.is_some_and(|said| said.contains(&format!("s{step}"))), "s{step} stands: {status:?}");
