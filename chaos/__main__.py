@@ -14,7 +14,7 @@ from pathlib import Path
 import aiohttp
 from yarl import URL
 
-from . import check, check_repairs
+from . import check, check_composition, check_repairs
 from .cluster import Cluster
 from .faults import Faults
 from .forgery import inert_rules
@@ -68,7 +68,7 @@ async def run(options: argparse.Namespace, http: aiohttp.ClientSession, record: 
 
 def judge(record: Record) -> bool:
     is_clean = True
-    for rule in check.RULES + check_repairs.RULES:
+    for rule in check.RULES + check_repairs.RULES + check_composition.RULES:
         breaches = list(rule(record))
         print("FAILED" if breaches else "ok", rule.__name__.replace("_", " "))
         print(*(f"    {breach}\n" for breach in breaches[:10]), sep="", end="")

@@ -32,7 +32,8 @@ def name(stored: Json) -> str:
 
 
 def label(stored: Json) -> str:
-    return str(stored["metadata"].get("labels", {}).get("kind", "triggered"))
+    labels = stored["metadata"].get("labels", {})
+    return str(labels.get("kind", "child" if "redrive.dev/parent" in labels else "triggered"))
 
 
 def expected_end(last: Json) -> str:
@@ -203,7 +204,7 @@ def the_catalog_ends_equal_to_the_bucket(record: Record) -> Breaches:
 
 
 def each_pack_has_one_run(record: Record) -> Breaches:
-    specs = [last["spec"] for last, _ in objects(record, "Execution") if "template" in last["spec"]]
+    specs = [last["spec"] for last, _ in objects(record, "Execution") if label(last) == "triggered"]
     runs = Counter((spec["template"], spec["params"]["pack"]["key"], spec["params"]["pack"]["etag"]) for spec in specs)
     due = {
         (catalog, *pack) for catalog in record.catalogs for pack in record.bucket.items() if pack[0].startswith("good")

@@ -5,7 +5,7 @@ from copy import deepcopy
 from dataclasses import replace
 from math import inf
 
-from . import check, check_repairs
+from . import check, check_composition, check_repairs
 from .record import Call, Json, Record, Span, Version
 
 Forgery = tuple[Callable[[Record], check.Breaches], Record]
@@ -86,5 +86,10 @@ def inert_rules(record: Record) -> list[str]:
         (check.no_replica_ends_without_a_cause, replace(record, exits=[(-6, "")])),
     ]
     forgeries += forged_repairs(record, first)
-    untried = {*check.RULES, *check_repairs.RULES} - {rule for rule, _ in forgeries}
+    never_ended = {uid: [it for it in its if "finishedAt" not in check.status(it)] for uid, its in record.history.items()}
+    forgeries += [
+        (check_composition.a_child_is_created_once, replace(record, history=record.history | {"twin": first("child")[1]})),
+        (check_composition.a_key_never_has_more_holders_than_its_max, replace(record, history=never_ended)),
+    ]
+    untried = {*check.RULES, *check_repairs.RULES, *check_composition.RULES} - {rule for rule, _ in forgeries}
     return [rule.__name__ for rule in (*untried, *(rule for rule, forged in forgeries if not any(rule(forged))))]

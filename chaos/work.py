@@ -7,6 +7,7 @@ from itertools import count
 from random import Random
 
 from . import check
+from .check_composition import CHILDREN, HOLDERS
 from .check_repairs import SOURCES
 from .cluster import Cluster
 from .record import Json, Record
@@ -17,6 +18,7 @@ QUICK: Json = {"backoff": {"pollInterval": "200ms", "maxBackoff": "1s"}, "giveUp
 KEY: Json = {"X-Key": {"name": "service", "key": "token"}}
 RETRY: Json = {"retry": {"attempts": 5, "initialDelay": "100ms"}}
 ENDLESS: Json = {"giveUp": {"maxNoops": 0, "maxStall": 0}}
+RUN_CHILD: Json = {"template": "child", "params": {"index": "${{ index }}"}}
 MENDED: Json = {"params": {"status": 200}}
 
 
@@ -58,6 +60,8 @@ def mix(service: Service) -> dict[str, Json]:
             "steps": [step("a", "status=400", secretHeaders=KEY), step("b", needs="a")],
             "finally": [step("c")],
         },
+        "parent": {"steps": [{"name": "a", "forEach": {"items": f"lists.range({CHILDREN})"}, "run": RUN_CHILD}]},
+        "keyed": {"concurrency": {"key": "k", "max": HOLDERS}, "steps": [step("a"), step("b", needs="a")]},
         "evented": {"steps": [*events, step("a", needs="e2")], "giveUp": {"maxNoops": 2}},
         "stuck": {"steps": [step("a", until=until)], "giveUp": {"maxNoops": 4}},
         "stalled": {"steps": [step("a", until=until)], "giveUp": {"maxNoops": 0, "maxStall": "3s"}},
@@ -79,6 +83,7 @@ class Work:
             "bulkhead": {"maxConcurrency": 2},
         }
         await self.cluster.create("StepPolicy", "shaky", policy)
+        await self.cluster.create("ExecutionTemplate", "child", QUICK | {"steps": [self.service.step("a")]})
 
     async def run(self, seed: int, goes_on: Callable[[], bool]) -> None:
         dice, specs = Random(seed), list((mix(self.service) | repairs(self.service)).items())
@@ -93,6 +98,10 @@ class Work:
                     # In any order, one of them twice, and some after the tombstone.
                     for index in [0, 1, 2, dice.randrange(3)]:
                         senders.create_task(self.send(name, index, dice.uniform(0, 4)))
+                if kind == "keyed":
+                    # More than the key has places for.
+                    for more in range(HOLDERS + 1):
+                        await self.cluster.create("Execution", f"{name}-{more}", QUICK | spec, {"kind": kind})
                 if kind in SOURCES:
                     senders.create_task(self.retry_twice(name, kind))
                 await asyncio.sleep(0.4)

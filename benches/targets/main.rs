@@ -8,6 +8,7 @@ mod harness;
 
 mod bounds;
 mod chart;
+mod composition;
 mod figures;
 mod floor;
 mod healing;
@@ -32,6 +33,8 @@ async fn main() {
         ("stuck", stuck::measure().boxed_local()),
         ("resting", resting::measure().boxed_local()),
         ("healing", healing::measure().boxed_local()),
+        ("children", composition::measure_children().boxed_local()),
+        ("queue", composition::measure_queue().boxed_local()),
         ("bounds", bounds::measure().boxed_local()),
         ("growth", bounds::measure_growth().boxed_local()),
         ("rclone", packs::measure_beside_rclone().boxed_local()),

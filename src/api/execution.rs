@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    Backoff, BackoffConfig, Duration, Event, ExecutionStatus, ExecutionTemplateSpec, GiveUp, OnFailure, Override,
-    Phase, ResumeFrom, Step, StepList, is_unset, marks, schema,
+    Backoff, BackoffConfig, Concurrency, Duration, Event, ExecutionStatus, ExecutionTemplateSpec, GiveUp, OnFailure,
+    Override, Phase, ResumeFrom, Step, StepList, is_unset, marks, schema,
 };
 
 /// The steps to run, and how long to keep trying when they are blocked.
@@ -47,6 +47,14 @@ use super::{
     {
         "rule": "has(self.resumeFrom) ? has(oldSelf.resumeFrom) && self.resumeFrom == oldSelf.resumeFrom : !has(oldSelf.resumeFrom)",
         "message": "resumeFrom cannot be edited: create a new Execution",
+    },
+    {
+        "rule": "has(self.output) ? has(oldSelf.output) && self.output == oldSelf.output : !has(oldSelf.output)",
+        "message": "output cannot be edited: create a new Execution",
+    },
+    {
+        "rule": "has(self.concurrency) ? has(oldSelf.concurrency) && self.concurrency == oldSelf.concurrency : !has(oldSelf.concurrency)",
+        "message": "concurrency cannot be edited: create a new Execution",
     },
     {
         "rule": "!has(oldSelf.cancel) || !oldSelf.cancel || (has(self.cancel) && self.cancel)",
@@ -100,6 +108,14 @@ pub struct ExecutionSpec {
     /// someone wakes, skips, retries or cancels. Default: Fail.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub on_failure: Option<OnFailure>,
+    /// CEL on `params` and `steps`, which gives status.output when the Execution succeeds. A parent reads it as the output
+    /// of its `run` step. Cannot be edited.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 4096))]
+    pub output: Option<String>,
+    /// Lets only so many Executions with the same key run at a time. Cannot be edited.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub concurrency: Option<Concurrency>,
     /// This long after its creation, running steps are stopped, `finally` runs, and the Execution fails.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "Duration::positive_schema")]
@@ -210,6 +226,11 @@ impl Execution {
         self.specs().rev().fold(shared.unwrap_or(defaults), overridden)
     }
 
+    /// The expression that gives `status.output`.
+    pub(crate) fn output(&self) -> Option<&str> {
+        self.specs().find_map(|spec| spec.output.as_deref()).or_else(|| self.template()?.output.as_deref())
+    }
+
     pub(crate) fn parks_failures(&self) -> bool {
         self.specs().find_map(|spec| spec.on_failure).or_else(|| self.template()?.on_failure) == Some(OnFailure::Park)
     }
@@ -221,6 +242,10 @@ impl Execution {
 
     /// When its `ttl` has it deleted.
     pub(crate) fn expires_at(&self) -> Option<Timestamp> {
+        // A child goes with its parent, which needs it in order to start it only once, and to resume it in a retry.
+        if self.parent_uid().is_some() {
+            return None;
+        }
         let status = self.status.as_ref().filter(|_| !self.annotations().contains_key(marks::UNRECORDED))?;
         let of = |ttl: Ttl| if status.phase == Some(Phase::Succeeded) { ttl.succeeded } else { ttl.failed };
         let ttl = self.specs().find_map(|spec| of(spec.ttl)).or_else(|| of(self.template()?.ttl))?;

@@ -6,7 +6,9 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{CommonStatus, ExecutionTemplateSpec, ResumedFrom, StepKey, StepList, StepStatus, schema, words};
+use super::{
+    CommonStatus, ConcurrencyStatus, ExecutionTemplateSpec, ResumedFrom, StepKey, StepList, StepStatus, schema, words,
+};
 
 /// What the Execution has done so far, and what holds it up.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -38,6 +40,13 @@ pub struct ExecutionStatus {
     /// Once the outcome is Failed or Cancelled, one entry for each step that has an `undo`, the last step first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub undo: Vec<StepStatus>,
+    /// What spec.output has given, once the Execution has succeeded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::any")]
+    pub output: Option<serde_json::Value>,
+    /// Its place among the Executions with its concurrency key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub concurrency: Option<ConcurrencyStatus>,
     /// The entries of spec.overrides that have no effect, each with why. The first 20 are kept.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ignored_overrides: Vec<String>,
@@ -137,5 +146,12 @@ words! {
         SourceNotResumable,
         AlreadyResumed,
         Superseded,
+        AwaitingChild,
+        ChildStuck,
+        ChildFailed,
+        TooManyChildren,
+        ConcurrencyQueued,
+        ConcurrencySkipped,
+        ConcurrencyDeadlock,
     }
 }

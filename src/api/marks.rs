@@ -30,6 +30,15 @@ pub const RESUMED_AS: &str = "redrive.dev/resumedAs";
 /// The annotation beside [`RESUMED_AS`] that holds the UIDs of the source and the successor, since names can be used again.
 pub const CLAIM: &str = "redrive.dev/claim";
 
+/// The label that names the Execution whose `run` step has started this one.
+pub const PARENT: &str = "redrive.dev/parent";
+/// The annotation that says where a child stands in its tree of Executions.
+pub const LINEAGE: &str = "redrive.dev/lineage";
+/// The annotation on a child that is suspended only because its parent is, and so resumes with it.
+pub const SUSPENDED_WITH_PARENT: &str = "redrive.dev/suspendedWithParent";
+/// The annotation that names the Execution which has cancelled this one, to get its concurrency key.
+pub const REPLACED_BY: &str = "redrive.dev/replacedBy";
+
 /// The labels of a Job and its pods.
 pub const EXECUTION_UID: &str = "redrive.dev/execution-uid";
 pub const EXECUTION: &str = "redrive.dev/execution";

@@ -6,7 +6,9 @@
 
 mod auth;
 mod budget;
+mod child;
 mod common_status;
+mod concurrency;
 mod duration;
 mod event;
 mod execution;
@@ -30,8 +32,10 @@ pub(crate) mod text;
 pub use auth::{Auth, BasicAuth, CredentialsIn, OAuth2, Tls};
 pub use budget::{Backoff, Budget, GiveUp};
 pub(crate) use budget::{BackoffConfig, Bound, GaveUp, Noop};
+pub use child::RunStep;
 pub use common_status::{CommonStatus, Standing};
 pub(crate) use common_status::{Health, Stage};
+pub use concurrency::{Concurrency, ConcurrencyStatus, KeyPolicy};
 pub use duration::{Duration, InvalidDuration};
 pub use event::Event;
 pub use execution::{Execution, ExecutionSpec, Ttl};

@@ -5,14 +5,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    Duration, HttpStep, Retry, schema,
+    Duration, HttpStep, Retry, RunStep, schema,
     step_format::{RetryFormat, StepFormat},
 };
 
 /// An undo has the name of its step, followed by this.
 pub(super) const UNDO_SUFFIX: &str = ".undo";
 
-/// One thing to do. It has exactly one of http, job, event, sleep and sleepUntil.
+/// One thing to do. It has exactly one of http, job, run, event, sleep and sleepUntil.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", from = "StepFormat", into = "StepFormat")]
 #[schemars(!from, !into, extend("x-kubernetes-validations" = StepBody::exactly_one_rule()), transform = add_undo_schema)]
@@ -65,6 +65,9 @@ pub struct Step {
     /// Runs a Kubernetes Job. The termination message of its container is the step's output.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub job: Option<JobStep>,
+    /// Runs an ExecutionTemplate as a child Execution. The child's `output` is the step's output.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run: Option<RunStep>,
     /// Takes one of spec.events, waiting for it if need be. The event is the step's output.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub event: Option<EventStep>,
@@ -115,6 +118,7 @@ fn add_undo_schema(step: &mut Schema) {
 pub(crate) enum StepBody<'a> {
     Http(&'a HttpStep),
     Job(&'a JobStep),
+    Run(&'a RunStep),
     Event(&'a EventStep),
     Sleep(Duration),
     SleepTemplate(&'a str),
@@ -122,13 +126,14 @@ pub(crate) enum StepBody<'a> {
 }
 
 impl StepBody<'_> {
-    const FIELDS: [&'static str; 5] = ["http", "job", "event", "sleep", "sleepUntil"];
+    const FIELDS: [&'static str; 6] = ["http", "job", "run", "event", "sleep", "sleepUntil"];
 
     /// The name of the field. It is also the `type` label of the step's metrics.
     pub fn field(self) -> &'static str {
         match self {
             Self::Http(_) => "http",
             Self::Job(_) => "job",
+            Self::Run(_) => "run",
             Self::Event(_) => "event",
             Self::Sleep(_) | Self::SleepTemplate(_) => "sleep",
             Self::SleepUntil(_) => "sleepUntil",
@@ -153,13 +158,14 @@ impl Step {
         // Every field is named here, and the list has a fixed length, so that the compiler asks for a new kind.
         #[rustfmt::skip]
         let Self {
-            http, job, event, sleep, sleep_template, sleep_until,
+            http, job, run, event, sleep, sleep_template, sleep_until,
             name: _, needs: _, when: _, fail_if: _, continue_on_error: _, for_each: _, deadline: _, timeout: _,
             retry: _, policy: _, needs_any: _, deadline_template: _, timeout_template: _, retry_if: _, undo: _,
         } = self;
         let bodies: [_; StepBody::FIELDS.len()] = [
             http.as_ref().map(StepBody::Http),
             job.as_ref().map(StepBody::Job),
+            run.as_ref().map(StepBody::Run),
             event.as_ref().map(StepBody::Event),
             sleep.map(StepBody::Sleep).or(sleep_template.as_deref().map(StepBody::SleepTemplate)),
             sleep_until.as_deref().map(StepBody::SleepUntil),
@@ -188,6 +194,7 @@ impl Step {
             Some(StepBody::Http(http)) => http.resend != Some(false),
             Some(
                 StepBody::Job(_)
+                | StepBody::Run(_)
                 | StepBody::Event(_)
                 | StepBody::Sleep(_)
                 | StepBody::SleepTemplate(_)

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 
-use super::{Duration, EventStep, ForEach, HttpStep, JobStep, Retry, Step, is_unset, step::UNDO_SUFFIX};
+use super::{Duration, EventStep, ForEach, HttpStep, JobStep, Retry, RunStep, Step, is_unset, step::UNDO_SUFFIX};
 
 /// A [`Step`] with the fields that a manifest has.
 #[derive(Serialize, Deserialize)]
@@ -41,6 +41,8 @@ pub(super) struct StepFormat {
     http: Option<HttpStep>,
     #[serde(skip_serializing_if = "Option::is_none")]
     job: Option<JobStep>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    run: Option<RunStep>,
     #[serde(skip_serializing_if = "Option::is_none")]
     event: Option<EventStep>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -120,6 +122,7 @@ impl From<StepFormat> for Step {
             policy: written.policy,
             http: written.http,
             job: written.job,
+            run: written.run,
             event: written.event,
             sleep_until: written.sleep_until,
             deadline,
@@ -148,6 +151,7 @@ impl From<Step> for StepFormat {
             policy: step.policy,
             http: step.http,
             job: step.job,
+            run: step.run,
             event: step.event,
             sleep_until: step.sleep_until,
             deadline: WrittenDuration::join(step.deadline, step.deadline_template),

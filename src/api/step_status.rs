@@ -51,7 +51,7 @@ pub struct StepStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wake_at: Option<Timestamp>,
     /// What the last attempt that may be retried failed on: timeout, connection, bulkhead_full, job_failed,
-    /// or an HTTP status.
+    /// child_failed, or an HTTP status.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_error: Option<String>,
     /// Of a step that has not succeeded, the HTTP status of the answer to its last attempt.
@@ -85,6 +85,12 @@ pub struct StepStatus {
     /// The Job of its latest attempt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub job: Option<Box<JobStatus>>,
+    /// The child Execution of its latest attempt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub child: Option<Box<JobStatus>>,
+    /// The earlier child Execution that its next or latest one is a retry of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resumes: Option<String>,
     /// When the first pod of its latest Job to have had one was seen to start.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod_started_at: Option<Timestamp>,
@@ -148,7 +154,7 @@ pub struct Call {
     pub probe: bool,
 }
 
-/// The Job of one attempt. Creating it is a call.
+/// The Job or the child Execution of one attempt. Creating it is a call.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
@@ -158,9 +164,12 @@ pub struct JobStatus {
     /// When it was known to exist. The step's timeout runs from here.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub created_at: Option<Timestamp>,
-    /// When the operator began to delete it. The step goes on once its pods have stopped.
+    /// When the operator began to stop it. The step goes on once that has happened.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stopped_at: Option<Timestamp>,
+    /// Why it is being stopped, while its step shows that the stopping is stuck.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stop_reason: Option<Reason>,
     /// When it was known to have ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ended_at: Option<Timestamp>,
@@ -216,6 +225,8 @@ impl StepStatus {
             retry_after: None,
             call: None,
             job: None,
+            child: None,
+            resumes: None,
             pod_started_at: None,
             for_each: None,
             event_id: None,
@@ -262,9 +273,20 @@ impl StepStatus {
         self.for_each.as_ref().map_or(std::slice::from_ref(self), |for_each| &for_each.items)
     }
 
-    /// Its Job, from when that is asked for until it has ended.
+    /// The child Execution that a new attempt would go on from.
+    pub(crate) fn child_to_resume(&self) -> Option<&str> {
+        let ended = self.child.as_ref().filter(|child| child.ended_at.is_some());
+        ended.map(|child| child.name.as_str()).or(self.resumes.as_deref())
+    }
+
+    /// The field that holds its Job or its child.
+    pub(crate) fn object_mut(&mut self) -> &mut Option<Box<JobStatus>> {
+        if self.child.is_some() { &mut self.child } else { &mut self.job }
+    }
+
+    /// Its Job or its child, from when that is asked for until it has ended.
     pub(crate) fn open_job(&self) -> Option<&JobStatus> {
-        self.job.as_deref().filter(|job| job.ended_at.is_none())
+        self.job.as_deref().or(self.child.as_deref()).filter(|job| job.ended_at.is_none())
     }
 
     /// Its Job, while that is being created or is known to exist and has not ended.

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    Backoff, Duration, Execution, ExecutionSpec, GiveUp, OnFailure, Step, Ttl, is_unset, marks, schema, words,
+    Backoff, Concurrency, Duration, Execution, ExecutionSpec, GiveUp, OnFailure, Step, Ttl, is_unset, marks, schema,
+    words,
 };
 
 /// What each Execution that names this template does. An Execution's own values win.
@@ -47,6 +48,14 @@ pub struct ExecutionTemplateSpec {
     /// someone wakes, skips, retries or cancels. Default: Fail.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub on_failure: Option<OnFailure>,
+    /// CEL on `params` and `steps`, which gives status.output when the Execution succeeds. A parent reads it as the output
+    /// of its `run` step.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 4096))]
+    pub output: Option<String>,
+    /// Lets only so many Executions with the same key run at a time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub concurrency: Option<Concurrency>,
     /// This long after an Execution's creation, its running steps are stopped, and it fails.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "Duration::positive_schema")]

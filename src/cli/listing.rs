@@ -120,7 +120,7 @@ impl FromStr for Since {
 }
 
 /// The flags that select objects by namespace, by label, and by the columns of `redrive stuck`.
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct SelectionFlags {
     /// Look in every namespace
     #[arg(short = 'A', long)]

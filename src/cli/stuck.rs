@@ -100,7 +100,7 @@ impl StuckText<'_> {
         paragraphs
     }
 
-    /// CAUSE and TEMPLATE are shown only if some group has one.
+    /// QUEUED, CAUSE and TEMPLATE are shown only if some group has one.
     fn table(&self, groups: &[StuckGroup], left_out: &[&str]) -> String {
         let now = Timestamp::now();
         let example = |group: &StuckGroup| {
@@ -113,6 +113,7 @@ impl StuckText<'_> {
         let mut columns = vec![
             ("COUNT", column(&|group| group.count.to_string())),
             ("TOMBSTONED", column(&|group| group.tombstoned.to_string())),
+            ("QUEUED", column(&|group| group.queued.map(|count| count.to_string()).unwrap_or_default())),
             ("KIND", column(&|group| format!("{:?}", group.kind))),
             ("REASON", column(&|group| group.reason.clone())),
             ("CAUSE", column(&|group| group.cause.clone())),
@@ -122,7 +123,7 @@ impl StuckText<'_> {
             ("EXAMPLE", column(&example)),
         ];
         columns.retain(|(title, cells)| {
-            let is_unused = matches!(*title, "CAUSE" | "TEMPLATE") && cells.iter().all(String::is_empty);
+            let is_unused = matches!(*title, "QUEUED" | "CAUSE" | "TEMPLATE") && cells.iter().all(String::is_empty);
             !is_unused && !left_out.contains(title)
         });
         let row = |at: usize| Vec::from_iter(columns.iter().map(|(_, cells)| cells[at].clone()));

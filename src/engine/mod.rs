@@ -22,19 +22,20 @@ pub mod steps;
 pub use self::{
     callback::{Callback, Callbacks},
     decide::{
-        Admission, Deciding, Decision, DueCall, Handover, InFlightCall, Memo, Observed, OutgoingCall, PolicyView,
-        StepEvent, awaited, decide, ignored_overrides,
+        Admission, Deciding, Decision, DueCall, Handover, InFlightCall, KeyDenial, Memo, Observed, OutgoingCall,
+        PolicyView, StepEvent, awaited, concurrency_key, decide, ignored_overrides,
     },
     durations::DurationTemplate,
     errors::{Cause, InvalidSpec},
     expr::{Expr, Scope},
     outcome::Outcome,
-    plan::Plan,
+    plan::{Plan, RunFields},
     retry::ErrorCode,
     steps::{
         Answer, Awaited, Effect, Observation,
         http::{HttpRequest, HttpResponse, PageUrls, Redirect, ResponseBody, SecretMask, UnbuiltRequest},
         job::{JobFacts, JobObservation, PodFacts},
+        run::ChildFacts,
     },
 };
 

@@ -45,7 +45,11 @@ impl Outcome {
             Self::Unreachable(_) | Self::NotSent(_) | Self::NeverStarted => false,
             Self::PermanentError(cause) => !matches!(
                 cause.reason,
-                Reason::InvalidRequest | Reason::ExpressionFailed | Reason::InvalidJob | Reason::EgressDenied
+                Reason::InvalidRequest
+                    | Reason::ExpressionFailed
+                    | Reason::InvalidJob
+                    | Reason::TooManyChildren
+                    | Reason::EgressDenied
             ),
         }
     }

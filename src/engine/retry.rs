@@ -14,13 +14,14 @@ pub enum ErrorCode {
     Connection,
     BulkheadFull,
     JobFailed,
+    ChildFailed,
     Status(u16),
 }
 
 impl ErrorCode {
     /// Reads the word that status keeps.
     pub fn parse(word: &str) -> Option<Self> {
-        let named = [Self::Timeout, Self::Connection, Self::BulkheadFull, Self::JobFailed];
+        let named = [Self::Timeout, Self::Connection, Self::BulkheadFull, Self::JobFailed, Self::ChildFailed];
         named.into_iter().find(|code| code.to_string() == word).or_else(|| word.parse().ok().map(Self::Status))
     }
 
@@ -30,6 +31,7 @@ impl ErrorCode {
             Self::Timeout => Reason::TimedOut,
             Self::BulkheadFull => Reason::BulkheadFull,
             Self::JobFailed => Reason::JobFailed,
+            Self::ChildFailed => Reason::ChildFailed,
             Self::Connection | Self::Status(_) => Reason::CallFailed,
         }
     }
@@ -47,6 +49,7 @@ impl fmt::Display for ErrorCode {
             Self::Connection => f.write_str("connection"),
             Self::BulkheadFull => f.write_str("bulkhead_full"),
             Self::JobFailed => f.write_str("job_failed"),
+            Self::ChildFailed => f.write_str("child_failed"),
             Self::Status(status) => status.fmt(f),
         }
     }

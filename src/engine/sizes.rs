@@ -18,6 +18,9 @@ pub const OBJECT_BYTES: usize = 1152 * KIB;
 pub const EVENTS_BYTES: usize = 512 * KIB;
 pub const STEPS: usize = 200;
 pub const ITEMS: usize = 1000;
+/// How many ancestors an Execution may have, and how many Executions one tree may have at a time.
+pub const CHILD_DEPTH: usize = 8;
+pub const TREE_EXECUTIONS: usize = 100_000;
 pub const OUTPUT_BYTES: usize = 32 * KIB;
 pub const ALL_OUTPUTS_BYTES: usize = 256 * KIB;
 /// How far outputs that no step is known to need may fill [`ALL_OUTPUTS_BYTES`]. The rest stays free for those that one does.

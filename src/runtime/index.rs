@@ -70,6 +70,10 @@ impl<V: Clone + PartialEq> WatchIndex<V> {
         members.into_iter().flatten().map(|(name, (_, value))| (name.clone(), value.clone())).collect()
     }
 
+    pub fn member(&self, namespace: &str, group: &str, name: &str) -> Option<V> {
+        Some(self.0.lock().groups.get(&(namespace.to_owned(), group.to_owned()))?.members.get(name)?.1.clone())
+    }
+
     pub fn wake_all(&self) {
         self.0.lock().groups.values().flat_map(|group| group.watchers.values()).for_each(Waker::wake_by_ref);
     }

@@ -139,7 +139,7 @@ impl Simulation {
     /// Runs the first reconcile of an Execution, at the time of its creation.
     pub fn of(execution: Execution) -> Self {
         let now = execution.metadata.creation_timestamp.as_ref().unwrap().0;
-        let plan = on_operator_stack(|| Plan::compile(execution.sections()));
+        let plan = on_operator_stack(|| Plan::of(&execution));
         let mut simulation = Self {
             execution,
             now,
@@ -231,6 +231,7 @@ impl Simulation {
             is_released: std::mem::take(&mut self.is_released),
             is_healed: std::mem::take(&mut self.is_healed),
             handover: self.handover.clone(),
+            key_denial: None,
             probes: std::mem::take(&mut self.probes),
         };
         let mut deciding = decide(self.plan.as_ref(), &self.execution, &self.backoff_config(), &observed, self.now);
@@ -260,6 +261,7 @@ impl Simulation {
                     self.sent.push((name, request.build(values).unwrap()))
                 }
                 Effect::Job(manifest) => self.launched.push(manifest),
+                Effect::Child(child) => self.launched.push(json!(child)),
             }
         }
         self.calls.retain(|key, _| key.find(&decision.status).and_then(StepStatus::in_flight_since).is_some());

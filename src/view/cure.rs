@@ -29,6 +29,10 @@ pub enum Cure {
     Source,
     /// A retry has taken its place.
     Successor,
+    /// The cause is in a child Execution.
+    Child,
+    /// Another Execution holds its concurrency key.
+    Key,
 }
 
 impl Cure {
@@ -58,6 +62,11 @@ impl Cure {
             UndoFailed => Self::Undo,
             AwaitingSource | SourceMissing | SourceNotResumable | AlreadyResumed => Self::Source,
             Superseded => Self::Successor,
+            AwaitingChild | ChildStuck => Self::Child,
+            ChildFailed => Self::Dependency,
+            TooManyChildren | ConcurrencyDeadlock => Self::Definition,
+            ConcurrencyQueued => Self::Key,
+            ConcurrencySkipped => Self::None,
         }
     }
 

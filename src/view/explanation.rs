@@ -40,6 +40,9 @@ pub struct Explanation {
     #[serde(skip_serializing_if = "Option::is_none")]
     successor: Option<String>,
     advice: Vec<Advice>,
+    /// The child, or the holder of its concurrency key, in which the real cause is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    caused_by: Option<Box<Self>>,
     #[serde(skip)]
     headline: String,
     #[serde(skip)]
@@ -64,6 +67,8 @@ pub fn explain_execution(execution: &Execution, commands: &CommandBuilder, now: 
     facts.extend(healing_fact(&status.standing));
     facts.extend(status.ignored_overrides.iter().map(|why| ("Ignored", why.clone())));
     let source = execution.spec.resume_from.as_ref().map(|source| source.name.clone());
+    facts.extend(execution.parent_name().map(|name| ("Child of", name.to_owned())));
+    facts.extend(status.output.as_ref().map(|output| ("Output", crate::api::text::message(&output.to_string()))));
     facts.extend(source.clone().map(|name| ("Retry of", name)));
     facts.extend(execution.annotations().get(marks::RERUN_AS).map(|name| ("Rerun as", name.clone())));
     Explanation {
@@ -182,10 +187,20 @@ impl Explanation {
             source: None,
             successor: None,
             advice: Vec::new(),
+            caused_by: None,
             headline: String::new(),
             tree: Vec::new(),
             facts: Vec::new(),
         }
+    }
+
+    /// Adds the Execution in which the real cause is. One that has ended is repaired through this one, so its advice goes.
+    pub fn caused_by(self, cause: &Execution, commands: &CommandBuilder, now: Timestamp) -> Self {
+        let mut explanation = explain_execution(cause, commands, now);
+        explanation
+            .advice
+            .retain(|advice| !cause.has_ended() || advice.command.as_ref().is_some_and(|it| it.contains(" logs ")));
+        Self { caused_by: Some(Box::new(explanation)), ..self }
     }
 
     /// Leaves out the tree, for a reader who has already seen each step.
@@ -204,7 +219,8 @@ impl fmt::Display for Explanation {
                 .into_iter()
                 .chain(advice.command.iter().map(|command| format!("  {}", style(command).bold())))
         });
-        let blocks = [vec![self.headline.clone()], self.tree.clone(), facts.collect(), advice.collect()];
+        let cause = Vec::from_iter(self.caused_by.iter().map(|cause| format!("The cause is in {cause}")));
+        let blocks = [vec![self.headline.clone()], self.tree.clone(), facts.collect(), advice.collect(), cause];
         f.write_str(
             &Vec::from_iter(blocks.iter().filter(|block| !block.is_empty()).map(|block| block.join("\n"))).join("\n\n"),
         )

@@ -1,6 +1,9 @@
 //! Groups stuck and failed objects by their cause, so that a thousand objects with one problem are reported once.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -16,6 +19,8 @@ pub struct StuckGrouper {
     stuck: Groups,
     failed: Groups,
     older_failures: usize,
+    /// By namespace and concurrency key, how many Executions wait for it.
+    queued: BTreeMap<(String, String), usize>,
 }
 
 /// All that needs attention, with the largest groups first. Its fields are those of `-o json`.
@@ -41,6 +46,11 @@ pub struct StuckGroup {
     pub step: String,
     pub count: usize,
     pub tombstoned: usize,
+    /// How many Executions wait for the concurrency keys that these hold.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queued: Option<usize>,
+    #[serde(skip)]
+    keys: BTreeSet<(String, String)>,
     /// The earliest time at which one of the objects was blocked or tombstoned, or failed.
     pub oldest_since: Option<Timestamp>,
     /// The most common message. The first of `objects` has it, and so serves as the example.
@@ -63,11 +73,17 @@ pub struct StuckObject {
 impl StuckGrouper {
     /// Failures from before `failed_since` are only counted.
     pub fn new(failed_since: Timestamp) -> Self {
-        Self { failed_since, stuck: Groups::new(), failed: Groups::new(), older_failures: 0 }
+        Self { failed_since, stuck: Groups::new(), failed: Groups::new(), older_failures: 0, queued: BTreeMap::new() }
     }
 
     /// Adds the object to its group, or ignores it if it needs no attention.
     pub fn add(&mut self, summary: ObjectSummary) {
+        let [awaited_key, held_key] =
+            [false, true].map(|is_held| Some((summary.metadata.namespace.clone(), summary.key(is_held)?.to_owned())));
+        awaited_key.into_iter().for_each(|key| *self.queued.entry(key).or_default() += 1);
+        if summary.is_counted_elsewhere() {
+            return;
+        }
         let since = summary.since();
         let groups = match (summary.is_stuck(), summary.is_open_failure()) {
             (true, _) => &mut self.stuck,
@@ -81,6 +97,7 @@ impl StuckGrouper {
             StuckGroup { kind, reason: status.reason, cause, template, step: status.step, ..Default::default() };
         let group = groups.entry(key).or_insert(empty);
         group.count += 1;
+        group.keys.extend(held_key);
         group.tombstoned += usize::from(status.tombstoned_at.is_some());
         group.oldest_since = group.oldest_since.into_iter().chain([since]).min();
         group.objects.push(StuckObject { namespace: metadata.namespace, name: metadata.name, message: status.message });
@@ -89,7 +106,10 @@ impl StuckGrouper {
     pub fn finish(self) -> StuckReport {
         let sorted = |groups: Groups| {
             let mut groups: Vec<_> = groups.into_values().collect();
-            groups.iter_mut().for_each(StuckGroup::lead_with_commonest_message);
+            for group in &mut groups {
+                group.lead_with_commonest_message();
+                group.queued = group.keys.iter().filter_map(|key| self.queued.get(key).copied()).reduce(|a, b| a + b);
+            }
             groups.sort_by_key(|group| Reverse(group.count));
             groups
         };

@@ -6,7 +6,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::api::{Budget, Reason, marks};
+use crate::api::{Budget, ConcurrencyStatus, Reason, marks};
 
 /// The kinds of object that do work, and so can get stuck.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -49,6 +49,15 @@ pub struct MetadataSummary {
     pub creation_timestamp: Timestamp,
     #[serde(default)]
     pub annotations: AnnotationSummary,
+    #[serde(default)]
+    labels: LabelSummary,
+}
+
+/// The labels that affect how an object is counted.
+#[derive(Default, Deserialize)]
+struct LabelSummary {
+    #[serde(rename = "redrive.dev/parent")]
+    parent: Option<String>,
 }
 
 /// The annotations that affect whether an object is selected.
@@ -115,6 +124,7 @@ pub struct StatusSummary {
     pub tombstoned_at: Option<Timestamp>,
     pub finished_at: Option<Timestamp>,
     pub trigger: Option<Box<Self>>,
+    pub concurrency: Option<Box<ConcurrencyStatus>>,
     resumed_from: Option<InheritedSummary>,
     #[serde(deserialize_with = "blocked_or_failed")]
     steps: Vec<StepSummary>,
@@ -137,6 +147,22 @@ impl ObjectSummary {
     /// Whether it has failed, and nothing has been started in its place.
     pub fn is_open_failure(&self) -> bool {
         self.kind == WorkKind::Execution && self.status.phase == "Failed" && !self.is_replaced()
+    }
+
+    /// Whether another Execution stands for the same cause. A stuck child is mended itself, and a failed one through the
+    /// Execution at the top of its tree.
+    pub fn is_counted_elsewhere(&self) -> bool {
+        if self.is_stuck() {
+            self.status.reason == Reason::ChildStuck.as_str()
+        } else {
+            self.metadata.labels.parent.is_some()
+        }
+    }
+
+    /// The concurrency key that it holds, or with `false`, that it waits for.
+    pub fn key(&self, is_held: bool) -> Option<&str> {
+        let status = self.status.concurrency.as_ref().filter(|_| self.status.finished_at.is_none())?;
+        (status.acquired == is_held).then_some(&status.key)
     }
 
     /// The retry that has taken its place.

@@ -74,3 +74,57 @@ async fn an_order_ships_once_though_its_webhooks_come_twice_out_of_order_and_one
     world.reaches("run", Phase::Succeeded).await;
     assert_eq!(shipping.at("/orders/7/ship").len(), 1);
 }
+
+/// Applies all the objects in an example.
+async fn apply_all(world: &World, example: &str) {
+    for object in serde_saphyr::from_multiple::<Value>(example).unwrap() {
+        world.try_apply(object).await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_rollout_goes_wave_by_wave_and_rolls_every_region_back_if_one_fails() {
+    for (broken, phase, version) in [("none", Phase::Succeeded, "1.10"), ("us-west", Phase::Failed, "1.9")] {
+        let world = World::new().await;
+        let versions = std::sync::Arc::new(parking_lot::Mutex::new(std::collections::HashMap::new()));
+        let deployed = versions.clone();
+        let api = Endpoint::start(move |call| {
+            let region = call.path.rsplit('/').next().unwrap().to_owned();
+            let mut versions = deployed.lock();
+            let version = versions.entry(region.clone()).or_insert(json!("1.9"));
+            if call.method == "PUT" {
+                *version = yaml(&call.body)["version"].take();
+            }
+            let state = if region == broken && *version == "1.10" { "broken" } else { "healthy" };
+            std::future::ready(reply(200, json!({"version": version, "state": state})))
+        })
+        .await;
+        let _operator = world.operator(&[]).await;
+        apply_all(&world, include_str!("../../examples/workloads/rollout.yaml")).await;
+        world
+            .try_create("run", json!({"template": "rollout", "params": {"api": api.url, "version": "1.10"}}))
+            .await
+            .unwrap();
+        world.reaches("run", phase).await;
+
+        assert_eq!(Vec::from_iter(versions.lock().values().cloned()), vec![json!(version); 5]);
+        let puts = api.all().into_iter().filter(|call| call.method == "PUT");
+        let waves = Vec::from_iter(puts.map(|call| call.path["/services/shop/".len()..][..2].to_owned())).join(" ");
+        assert_eq!(waves, if broken == "none" { "ca eu eu us us" } else { "ca eu eu us us us us eu eu ca" });
+    }
+}
+
+#[tokio::test]
+async fn a_backfill_reaches_each_account_once_though_a_batch_fails() {
+    let world = World::new().await;
+    let is_failure = |call: &Received| call.path == "/accounts/7/reindex" && call.earlier == 0;
+    let search =
+        Endpoint::start(move |call| async move { reply(if is_failure(&call) { 503 } else { 200 }, json!({})) }).await;
+    let _operator = world.operator(&[]).await;
+    apply_all(&world, include_str!("../../examples/workloads/backfill.yaml")).await;
+    let params = json!({"batches": 3, "batchSize": 30, "search": search.url});
+    world.try_create("run", json!({"template": "backfill", "params": params})).await.unwrap();
+    assert_eq!(world.reaches("run", Phase::Succeeded).await.output, Some(json!({"accounts": 90})));
+    let paths = std::collections::HashSet::<_>::from_iter(search.all().into_iter().map(|call| call.path));
+    assert_eq!((paths.len(), search.all().len()), (90, 91));
+}

@@ -78,6 +78,32 @@ spec:
                   Stops the running steps, runs `finally`, and ends the Execution as Cancelled.
                   Cannot be unset.
                 type: boolean
+              concurrency:
+                description: Lets only so many Executions with the same key run at a time. Cannot be edited.
+                properties:
+                  key:
+                    description: Any text. May hold `${{ CEL }}` on `params`.
+                    maxLength: 1024
+                    minLength: 1
+                    type: string
+                  max:
+                    description: "How many may hold the key at once. Default: 1."
+                    format: int64
+                    maximum: 1000.0
+                    minimum: 1.0
+                    type: integer
+                  policy:
+                    description: |-
+                      What this Execution does if the key is taken. Queue: it waits for its turn. Replace: it cancels the holder, and
+                      waits for that to end. Skip: it ends as Cancelled. Default: Queue.
+                    enum:
+                    - Queue
+                    - Replace
+                    - Skip
+                    type: string
+                required:
+                - key
+                type: object
               deadline:
                 description: >-
                   This long after its creation, running steps are stopped, `finally` runs, and
@@ -138,7 +164,9 @@ spec:
                   Steps that run afterwards, whether the others succeeded, failed or were cancelled. They read which it was as
                   `execution.outcome`. Cannot be edited.
                 items:
-                  description: One thing to do. It has exactly one of http, job, event, sleep and sleepUntil.
+                  description: >-
+                    One thing to do. It has exactly one of http, job, run, event, sleep and
+                    sleepUntil.
                   properties:
                     continueOnError:
                       description: If this step fails, the Execution goes on, and the steps that need it start.
@@ -415,6 +443,22 @@ spec:
                             ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
                           type: string
                       type: object
+                    run:
+                      description: >-
+                        Runs an ExecutionTemplate as a child Execution. The child's `output` is the
+                        step's output.
+                      properties:
+                        params:
+                          description: The child's params. Any string in them may hold `${{ CEL }}`.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        template:
+                          description: The name of an ExecutionTemplate of this namespace. May hold `${{ CEL }}`.
+                          minLength: 1
+                          type: string
+                      required:
+                      - template
+                      type: object
                     sleep:
                       description: >-
                         Waits this long, such as 30s or 2d. The wait outlives a restart and spends no
@@ -675,6 +719,22 @@ spec:
                                 ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
                               type: string
                           type: object
+                        run:
+                          description: >-
+                            Runs an ExecutionTemplate as a child Execution. The child's `output` is the
+                            step's output.
+                          properties:
+                            params:
+                              description: The child's params. Any string in them may hold `${{ CEL }}`.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            template:
+                              description: The name of an ExecutionTemplate of this namespace. May hold `${{ CEL }}`.
+                              minLength: 1
+                              type: string
+                          required:
+                          - template
+                          type: object
                         sleep:
                           description: >-
                             Waits this long, such as 30s or 2d. The wait outlives a restart and spends no
@@ -703,8 +763,8 @@ spec:
                           type: string
                       type: object
                       x-kubernetes-validations:
-                      - message: a step needs exactly one of http, job, event, sleep and sleepUntil
-                        rule: "[has(self.http), has(self.job), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
+                      - message: a step needs exactly one of http, job, run, event, sleep and sleepUntil
+                        rule: "[has(self.http), has(self.job), has(self.run), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
                     when:
                       description: >-
                         CEL. If it is false the step is skipped, and so is each step that needs it and
@@ -714,8 +774,8 @@ spec:
                   - name
                   type: object
                   x-kubernetes-validations:
-                  - message: a step needs exactly one of http, job, event, sleep and sleepUntil
-                    rule: "[has(self.http), has(self.job), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
+                  - message: a step needs exactly one of http, job, run, event, sleep and sleepUntil
+                    rule: "[has(self.http), has(self.job), has(self.run), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
                 maxItems: 200
                 type: array
                 x-kubernetes-validations:
@@ -749,6 +809,13 @@ spec:
                 enum:
                 - Fail
                 - Park
+                type: string
+              output:
+                description: |-
+                  CEL on `params` and `steps`, which gives status.output when the Execution succeeds. A parent reads it as the output
+                  of its `run` step. Cannot be edited.
+                maxLength: 4096
+                minLength: 1
                 type: string
               overrides:
                 default: []
@@ -815,7 +882,9 @@ spec:
                   What to do. Steps run side by side, unless one `needs` another. Cannot be
                   edited.
                 items:
-                  description: One thing to do. It has exactly one of http, job, event, sleep and sleepUntil.
+                  description: >-
+                    One thing to do. It has exactly one of http, job, run, event, sleep and
+                    sleepUntil.
                   properties:
                     continueOnError:
                       description: If this step fails, the Execution goes on, and the steps that need it start.
@@ -1092,6 +1161,22 @@ spec:
                             ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
                           type: string
                       type: object
+                    run:
+                      description: >-
+                        Runs an ExecutionTemplate as a child Execution. The child's `output` is the
+                        step's output.
+                      properties:
+                        params:
+                          description: The child's params. Any string in them may hold `${{ CEL }}`.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        template:
+                          description: The name of an ExecutionTemplate of this namespace. May hold `${{ CEL }}`.
+                          minLength: 1
+                          type: string
+                      required:
+                      - template
+                      type: object
                     sleep:
                       description: >-
                         Waits this long, such as 30s or 2d. The wait outlives a restart and spends no
@@ -1352,6 +1437,22 @@ spec:
                                 ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
                               type: string
                           type: object
+                        run:
+                          description: >-
+                            Runs an ExecutionTemplate as a child Execution. The child's `output` is the
+                            step's output.
+                          properties:
+                            params:
+                              description: The child's params. Any string in them may hold `${{ CEL }}`.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            template:
+                              description: The name of an ExecutionTemplate of this namespace. May hold `${{ CEL }}`.
+                              minLength: 1
+                              type: string
+                          required:
+                          - template
+                          type: object
                         sleep:
                           description: >-
                             Waits this long, such as 30s or 2d. The wait outlives a restart and spends no
@@ -1380,8 +1481,8 @@ spec:
                           type: string
                       type: object
                       x-kubernetes-validations:
-                      - message: a step needs exactly one of http, job, event, sleep and sleepUntil
-                        rule: "[has(self.http), has(self.job), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
+                      - message: a step needs exactly one of http, job, run, event, sleep and sleepUntil
+                        rule: "[has(self.http), has(self.job), has(self.run), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
                     when:
                       description: >-
                         CEL. If it is false the step is skipped, and so is each step that needs it and
@@ -1391,8 +1492,8 @@ spec:
                   - name
                   type: object
                   x-kubernetes-validations:
-                  - message: a step needs exactly one of http, job, event, sleep and sleepUntil
-                    rule: "[has(self.http), has(self.job), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
+                  - message: a step needs exactly one of http, job, run, event, sleep and sleepUntil
+                    rule: "[has(self.http), has(self.job), has(self.run), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
                 maxItems: 200
                 minItems: 1
                 type: array
@@ -1442,6 +1543,10 @@ spec:
                 has(oldSelf.finally) && has(self.template) == has(oldSelf.template)
             - message: "resumeFrom cannot be edited: create a new Execution"
               rule: "has(self.resumeFrom) ? has(oldSelf.resumeFrom) && self.resumeFrom == oldSelf.resumeFrom : !has(oldSelf.resumeFrom)"
+            - message: "output cannot be edited: create a new Execution"
+              rule: "has(self.output) ? has(oldSelf.output) && self.output == oldSelf.output : !has(oldSelf.output)"
+            - message: "concurrency cannot be edited: create a new Execution"
+              rule: "has(self.concurrency) ? has(oldSelf.concurrency) && self.concurrency == oldSelf.concurrency : !has(oldSelf.concurrency)"
             - message: "cancel cannot be unset: create a new Execution"
               rule: "!has(oldSelf.cancel) || !oldSelf.cancel || (has(self.cancel) && self.cancel)"
           status:
@@ -1481,6 +1586,31 @@ spec:
                     description: When the stall began; `maxStall` runs from here.
                     format: date-time
                     type: string
+                type: object
+              concurrency:
+                description: Its place among the Executions with its concurrency key.
+                properties:
+                  acquired:
+                    description: Whether it has got the key. It then holds it until it ends.
+                    type: boolean
+                  key:
+                    description: The key, with its expressions filled in.
+                    type: string
+                  since:
+                    description: >-
+                      The queue is in the order of this time, which is that of the Execution's
+                      creation, or of the one that it superseded.
+                    format: date-time
+                    type: string
+                  ticket:
+                    description: It orders those that were created within one second.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                required:
+                - key
+                - since
+                - ticket
                 type: object
               conditions:
                 description: Ready, Reconciling and Stalled, as kstatus reads them, and Tombstoned.
@@ -1593,6 +1723,9 @@ spec:
                 - Failed
                 - Cancelled
                 type: string
+              output:
+                description: What spec.output has given, once the Execution has succeeded.
+                x-kubernetes-preserve-unknown-fields: true
               phase:
                 description: |-
                   Running: a call or a Job is under way. Waiting: on something with a known end. Blocked: on something
@@ -1663,10 +1796,57 @@ spec:
                 - SourceNotResumable
                 - AlreadyResumed
                 - Superseded
+                - AwaitingChild
+                - ChildStuck
+                - ChildFailed
+                - TooManyChildren
+                - ConcurrencyQueued
+                - ConcurrencySkipped
+                - ConcurrencyDeadlock
                 type: string
               resumedFrom:
                 description: Present once it has taken over from the source in spec.resumeFrom.
                 properties:
+                  notUndone:
+                    description: >-
+                      The steps that are repeated although their first effect was not undone. Nothing
+                      will undo that one.
+                    items:
+                      type: string
+                    type: array
+                  origins:
+                    description: >-
+                      The Executions in which its steps have had their effects. A step's `origin` is
+                      a position in this list.
+                    items:
+                      description: >-
+                        An earlier Execution of a chain of retries, as the undos of its steps need to
+                        see it.
+                      properties:
+                        createdAt:
+                          description: When it was created.
+                          format: date-time
+                          type: string
+                        name:
+                          description: Its name.
+                          type: string
+                        params:
+                          description: Those of its params that have another value now.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        succeeded:
+                          description: >-
+                            Whether all of its `steps` succeeded. That work is finished, and is not undone
+                            if a retry fails.
+                          type: boolean
+                        uid:
+                          description: Its UID.
+                          type: string
+                      required:
+                      - name
+                      - uid
+                      type: object
+                    type: array
                   spec:
                     description: >-
                       The parts of the source's spec that hold wherever this Execution's own spec is
@@ -1710,6 +1890,94 @@ spec:
                           description: When it was sent. Absent while it waits to be sent again.
                           format: date-time
                           type: string
+                      type: object
+                    child:
+                      description: The child Execution of its latest attempt.
+                      properties:
+                        createdAt:
+                          description: When it was known to exist. The step's timeout runs from here.
+                          format: date-time
+                          type: string
+                        endedAt:
+                          description: When it was known to have ended.
+                          format: date-time
+                          type: string
+                        name:
+                          description: Its name, as in `kubectl logs job/NAME`.
+                          type: string
+                        probe:
+                          description: Whether it is a breaker's probe, which spends no attempt if it fails.
+                          type: boolean
+                        stopReason:
+                          description: Why it is being stopped, while its step shows that the stopping is stuck.
+                          enum:
+                          - Sleeping
+                          - Queued
+                          - Retrying
+                          - RateLimited
+                          - BulkheadQueued
+                          - AwaitingEvent
+                          - ChainGap
+                          - UntilFalse
+                          - CallFailed
+                          - TimedOut
+                          - RetriesExhausted
+                          - CircuitOpen
+                          - BulkheadFull
+                          - PolicyMissing
+                          - SecretMissing
+                          - TemplateMissing
+                          - ImagePullBackOff
+                          - ErrImageNeverPull
+                          - InvalidImageName
+                          - CreateContainerConfigError
+                          - CreateContainerError
+                          - CrashLoopBackOff
+                          - Unschedulable
+                          - PodPending
+                          - Forbidden
+                          - JobFailed
+                          - InvalidJob
+                          - DeadlineExceeded
+                          - TooManyItems
+                          - TooManyPages
+                          - FinallyFailed
+                          - Interrupted
+                          - EgressDenied
+                          - InvalidRequest
+                          - ExpressionFailed
+                          - FailIfTrue
+                          - ResponseTooLarge
+                          - OutputTooLarge
+                          - InvalidSpec
+                          - SpecTooLarge
+                          - Undecodable
+                          - WhenFalse
+                          - NeedSkipped
+                          - ExecutionFailed
+                          - ExecutionCancelled
+                          - Overridden
+                          - UndoFailed
+                          - NothingToUndo
+                          - AwaitingSource
+                          - SourceMissing
+                          - SourceNotResumable
+                          - AlreadyResumed
+                          - Superseded
+                          - AwaitingChild
+                          - ChildStuck
+                          - ChildFailed
+                          - TooManyChildren
+                          - ConcurrencyQueued
+                          - ConcurrencySkipped
+                          - ConcurrencyDeadlock
+                          type: string
+                        stoppedAt:
+                          description: When the operator began to stop it. The step goes on once that has happened.
+                          format: date-time
+                          type: string
+                      required:
+                      - name
                       type: object
                     deadline:
                       description: What the expression in its `deadline` gave when it started.
@@ -1805,10 +2073,72 @@ spec:
                         probe:
                           description: Whether it is a breaker's probe, which spends no attempt if it fails.
                           type: boolean
+                        stopReason:
+                          description: Why it is being stopped, while its step shows that the stopping is stuck.
+                          enum:
+                          - Sleeping
+                          - Queued
+                          - Retrying
+                          - RateLimited
+                          - BulkheadQueued
+                          - AwaitingEvent
+                          - ChainGap
+                          - UntilFalse
+                          - CallFailed
+                          - TimedOut
+                          - RetriesExhausted
+                          - CircuitOpen
+                          - BulkheadFull
+                          - PolicyMissing
+                          - SecretMissing
+                          - TemplateMissing
+                          - ImagePullBackOff
+                          - ErrImageNeverPull
+                          - InvalidImageName
+                          - CreateContainerConfigError
+                          - CreateContainerError
+                          - CrashLoopBackOff
+                          - Unschedulable
+                          - PodPending
+                          - Forbidden
+                          - JobFailed
+                          - InvalidJob
+                          - DeadlineExceeded
+                          - TooManyItems
+                          - TooManyPages
+                          - FinallyFailed
+                          - Interrupted
+                          - EgressDenied
+                          - InvalidRequest
+                          - ExpressionFailed
+                          - FailIfTrue
+                          - ResponseTooLarge
+                          - OutputTooLarge
+                          - InvalidSpec
+                          - SpecTooLarge
+                          - Undecodable
+                          - WhenFalse
+                          - NeedSkipped
+                          - ExecutionFailed
+                          - ExecutionCancelled
+                          - Overridden
+                          - UndoFailed
+                          - NothingToUndo
+                          - AwaitingSource
+                          - SourceMissing
+                          - SourceNotResumable
+                          - AlreadyResumed
+                          - Superseded
+                          - AwaitingChild
+                          - ChildStuck
+                          - ChildFailed
+                          - TooManyChildren
+                          - ConcurrencyQueued
+                          - ConcurrencySkipped
+                          - ConcurrencyDeadlock
+                          type: string
                         stoppedAt:
-                          description: >-
-                            When the operator began to delete it. The step goes on once its pods have
-                            stopped.
+                          description: When the operator began to stop it. The step goes on once that has happened.
                           format: date-time
                           type: string
                       required:
@@ -1822,7 +2152,7 @@ spec:
                     lastError:
                       description: |-
                         What the last attempt that may be retried failed on: timeout, connection, bulkhead_full, job_failed,
-                        or an HTTP status.
+                        child_failed, or an HTTP status.
                       type: string
                     lastStatus:
                       description: >-
@@ -1865,6 +2195,13 @@ spec:
                         - message
                         type: object
                       type: array
+                    origin:
+                      description: >-
+                        If it has had its effect in an earlier Execution, that one's position in
+                        status.resumedFrom.origins.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
                     output:
                       description: What later steps read as `steps.NAME.output`.
                       x-kubernetes-preserve-unknown-fields: true
@@ -1959,6 +2296,16 @@ spec:
                       - SourceNotResumable
                       - AlreadyResumed
                       - Superseded
+                      - AwaitingChild
+                      - ChildStuck
+                      - ChildFailed
+                      - TooManyChildren
+                      - ConcurrencyQueued
+                      - ConcurrencySkipped
+                      - ConcurrencyDeadlock
+                      type: string
+                    resumes:
+                      description: The earlier child Execution that its next or latest one is a retry of.
                       type: string
                     retryAfter:
                       description: Until when the endpoint has asked, by Retry-After, not to be called.
@@ -2025,6 +2372,94 @@ spec:
                           format: date-time
                           type: string
                       type: object
+                    child:
+                      description: The child Execution of its latest attempt.
+                      properties:
+                        createdAt:
+                          description: When it was known to exist. The step's timeout runs from here.
+                          format: date-time
+                          type: string
+                        endedAt:
+                          description: When it was known to have ended.
+                          format: date-time
+                          type: string
+                        name:
+                          description: Its name, as in `kubectl logs job/NAME`.
+                          type: string
+                        probe:
+                          description: Whether it is a breaker's probe, which spends no attempt if it fails.
+                          type: boolean
+                        stopReason:
+                          description: Why it is being stopped, while its step shows that the stopping is stuck.
+                          enum:
+                          - Sleeping
+                          - Queued
+                          - Retrying
+                          - RateLimited
+                          - BulkheadQueued
+                          - AwaitingEvent
+                          - ChainGap
+                          - UntilFalse
+                          - CallFailed
+                          - TimedOut
+                          - RetriesExhausted
+                          - CircuitOpen
+                          - BulkheadFull
+                          - PolicyMissing
+                          - SecretMissing
+                          - TemplateMissing
+                          - ImagePullBackOff
+                          - ErrImageNeverPull
+                          - InvalidImageName
+                          - CreateContainerConfigError
+                          - CreateContainerError
+                          - CrashLoopBackOff
+                          - Unschedulable
+                          - PodPending
+                          - Forbidden
+                          - JobFailed
+                          - InvalidJob
+                          - DeadlineExceeded
+                          - TooManyItems
+                          - TooManyPages
+                          - FinallyFailed
+                          - Interrupted
+                          - EgressDenied
+                          - InvalidRequest
+                          - ExpressionFailed
+                          - FailIfTrue
+                          - ResponseTooLarge
+                          - OutputTooLarge
+                          - InvalidSpec
+                          - SpecTooLarge
+                          - Undecodable
+                          - WhenFalse
+                          - NeedSkipped
+                          - ExecutionFailed
+                          - ExecutionCancelled
+                          - Overridden
+                          - UndoFailed
+                          - NothingToUndo
+                          - AwaitingSource
+                          - SourceMissing
+                          - SourceNotResumable
+                          - AlreadyResumed
+                          - Superseded
+                          - AwaitingChild
+                          - ChildStuck
+                          - ChildFailed
+                          - TooManyChildren
+                          - ConcurrencyQueued
+                          - ConcurrencySkipped
+                          - ConcurrencyDeadlock
+                          type: string
+                        stoppedAt:
+                          description: When the operator began to stop it. The step goes on once that has happened.
+                          format: date-time
+                          type: string
+                      required:
+                      - name
+                      type: object
                     deadline:
                       description: What the expression in its `deadline` gave when it started.
                       maxLength: 64
@@ -2119,10 +2554,72 @@ spec:
                         probe:
                           description: Whether it is a breaker's probe, which spends no attempt if it fails.
                           type: boolean
+                        stopReason:
+                          description: Why it is being stopped, while its step shows that the stopping is stuck.
+                          enum:
+                          - Sleeping
+                          - Queued
+                          - Retrying
+                          - RateLimited
+                          - BulkheadQueued
+                          - AwaitingEvent
+                          - ChainGap
+                          - UntilFalse
+                          - CallFailed
+                          - TimedOut
+                          - RetriesExhausted
+                          - CircuitOpen
+                          - BulkheadFull
+                          - PolicyMissing
+                          - SecretMissing
+                          - TemplateMissing
+                          - ImagePullBackOff
+                          - ErrImageNeverPull
+                          - InvalidImageName
+                          - CreateContainerConfigError
+                          - CreateContainerError
+                          - CrashLoopBackOff
+                          - Unschedulable
+                          - PodPending
+                          - Forbidden
+                          - JobFailed
+                          - InvalidJob
+                          - DeadlineExceeded
+                          - TooManyItems
+                          - TooManyPages
+                          - FinallyFailed
+                          - Interrupted
+                          - EgressDenied
+                          - InvalidRequest
+                          - ExpressionFailed
+                          - FailIfTrue
+                          - ResponseTooLarge
+                          - OutputTooLarge
+                          - InvalidSpec
+                          - SpecTooLarge
+                          - Undecodable
+                          - WhenFalse
+                          - NeedSkipped
+                          - ExecutionFailed
+                          - ExecutionCancelled
+                          - Overridden
+                          - UndoFailed
+                          - NothingToUndo
+                          - AwaitingSource
+                          - SourceMissing
+                          - SourceNotResumable
+                          - AlreadyResumed
+                          - Superseded
+                          - AwaitingChild
+                          - ChildStuck
+                          - ChildFailed
+                          - TooManyChildren
+                          - ConcurrencyQueued
+                          - ConcurrencySkipped
+                          - ConcurrencyDeadlock
+                          type: string
                         stoppedAt:
-                          description: >-
-                            When the operator began to delete it. The step goes on once its pods have
-                            stopped.
+                          description: When the operator began to stop it. The step goes on once that has happened.
                           format: date-time
                           type: string
                       required:
@@ -2136,7 +2633,7 @@ spec:
                     lastError:
                       description: |-
                         What the last attempt that may be retried failed on: timeout, connection, bulkhead_full, job_failed,
-                        or an HTTP status.
+                        child_failed, or an HTTP status.
                       type: string
                     lastStatus:
                       description: >-
@@ -2179,6 +2676,13 @@ spec:
                         - message
                         type: object
                       type: array
+                    origin:
+                      description: >-
+                        If it has had its effect in an earlier Execution, that one's position in
+                        status.resumedFrom.origins.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
                     output:
                       description: What later steps read as `steps.NAME.output`.
                       x-kubernetes-preserve-unknown-fields: true
@@ -2273,6 +2777,16 @@ spec:
                       - SourceNotResumable
                       - AlreadyResumed
                       - Superseded
+                      - AwaitingChild
+                      - ChildStuck
+                      - ChildFailed
+                      - TooManyChildren
+                      - ConcurrencyQueued
+                      - ConcurrencySkipped
+                      - ConcurrencyDeadlock
+                      type: string
+                    resumes:
+                      description: The earlier child Execution that its next or latest one is a retry of.
                       type: string
                     retryAfter:
                       description: Until when the endpoint has asked, by Retry-After, not to be called.
@@ -2377,6 +2891,32 @@ spec:
                       ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
                     type: string
                 type: object
+              concurrency:
+                description: Lets only so many Executions with the same key run at a time.
+                properties:
+                  key:
+                    description: Any text. May hold `${{ CEL }}` on `params`.
+                    maxLength: 1024
+                    minLength: 1
+                    type: string
+                  max:
+                    description: "How many may hold the key at once. Default: 1."
+                    format: int64
+                    maximum: 1000.0
+                    minimum: 1.0
+                    type: integer
+                  policy:
+                    description: |-
+                      What this Execution does if the key is taken. Queue: it waits for its turn. Replace: it cancels the holder, and
+                      waits for that to end. Skip: it ends as Cancelled. Default: Queue.
+                    enum:
+                    - Queue
+                    - Replace
+                    - Skip
+                    type: string
+                required:
+                - key
+                type: object
               deadline:
                 description: >-
                   This long after an Execution's creation, its running steps are stopped, and it
@@ -2390,7 +2930,9 @@ spec:
                   Steps that run afterwards, whether the others succeeded, failed or were
                   cancelled.
                 items:
-                  description: One thing to do. It has exactly one of http, job, event, sleep and sleepUntil.
+                  description: >-
+                    One thing to do. It has exactly one of http, job, run, event, sleep and
+                    sleepUntil.
                   properties:
                     continueOnError:
                       description: If this step fails, the Execution goes on, and the steps that need it start.
@@ -2667,6 +3209,22 @@ spec:
                             ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
                           type: string
                       type: object
+                    run:
+                      description: >-
+                        Runs an ExecutionTemplate as a child Execution. The child's `output` is the
+                        step's output.
+                      properties:
+                        params:
+                          description: The child's params. Any string in them may hold `${{ CEL }}`.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        template:
+                          description: The name of an ExecutionTemplate of this namespace. May hold `${{ CEL }}`.
+                          minLength: 1
+                          type: string
+                      required:
+                      - template
+                      type: object
                     sleep:
                       description: >-
                         Waits this long, such as 30s or 2d. The wait outlives a restart and spends no
@@ -2927,6 +3485,22 @@ spec:
                                 ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
                               type: string
                           type: object
+                        run:
+                          description: >-
+                            Runs an ExecutionTemplate as a child Execution. The child's `output` is the
+                            step's output.
+                          properties:
+                            params:
+                              description: The child's params. Any string in them may hold `${{ CEL }}`.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            template:
+                              description: The name of an ExecutionTemplate of this namespace. May hold `${{ CEL }}`.
+                              minLength: 1
+                              type: string
+                          required:
+                          - template
+                          type: object
                         sleep:
                           description: >-
                             Waits this long, such as 30s or 2d. The wait outlives a restart and spends no
@@ -2955,8 +3529,8 @@ spec:
                           type: string
                       type: object
                       x-kubernetes-validations:
-                      - message: a step needs exactly one of http, job, event, sleep and sleepUntil
-                        rule: "[has(self.http), has(self.job), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
+                      - message: a step needs exactly one of http, job, run, event, sleep and sleepUntil
+                        rule: "[has(self.http), has(self.job), has(self.run), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
                     when:
                       description: >-
                         CEL. If it is false the step is skipped, and so is each step that needs it and
@@ -2966,8 +3540,8 @@ spec:
                   - name
                   type: object
                   x-kubernetes-validations:
-                  - message: a step needs exactly one of http, job, event, sleep and sleepUntil
-                    rule: "[has(self.http), has(self.job), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
+                  - message: a step needs exactly one of http, job, run, event, sleep and sleepUntil
+                    rule: "[has(self.http), has(self.job), has(self.run), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
                 maxItems: 200
                 type: array
               giveUp:
@@ -2998,6 +3572,13 @@ spec:
                 enum:
                 - Fail
                 - Park
+                type: string
+              output:
+                description: |-
+                  CEL on `params` and `steps`, which gives status.output when the Execution succeeds. A parent reads it as the output
+                  of its `run` step.
+                maxLength: 4096
+                minLength: 1
                 type: string
               params:
                 description: Defaults for the params that an Execution does not set.
@@ -3042,7 +3623,9 @@ spec:
               steps:
                 description: What to do. Steps run side by side, unless one `needs` another.
                 items:
-                  description: One thing to do. It has exactly one of http, job, event, sleep and sleepUntil.
+                  description: >-
+                    One thing to do. It has exactly one of http, job, run, event, sleep and
+                    sleepUntil.
                   properties:
                     continueOnError:
                       description: If this step fails, the Execution goes on, and the steps that need it start.
@@ -3319,6 +3902,22 @@ spec:
                             ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
                           type: string
                       type: object
+                    run:
+                      description: >-
+                        Runs an ExecutionTemplate as a child Execution. The child's `output` is the
+                        step's output.
+                      properties:
+                        params:
+                          description: The child's params. Any string in them may hold `${{ CEL }}`.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        template:
+                          description: The name of an ExecutionTemplate of this namespace. May hold `${{ CEL }}`.
+                          minLength: 1
+                          type: string
+                      required:
+                      - template
+                      type: object
                     sleep:
                       description: >-
                         Waits this long, such as 30s or 2d. The wait outlives a restart and spends no
@@ -3579,6 +4178,22 @@ spec:
                                 ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
                               type: string
                           type: object
+                        run:
+                          description: >-
+                            Runs an ExecutionTemplate as a child Execution. The child's `output` is the
+                            step's output.
+                          properties:
+                            params:
+                              description: The child's params. Any string in them may hold `${{ CEL }}`.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            template:
+                              description: The name of an ExecutionTemplate of this namespace. May hold `${{ CEL }}`.
+                              minLength: 1
+                              type: string
+                          required:
+                          - template
+                          type: object
                         sleep:
                           description: >-
                             Waits this long, such as 30s or 2d. The wait outlives a restart and spends no
@@ -3607,8 +4222,8 @@ spec:
                           type: string
                       type: object
                       x-kubernetes-validations:
-                      - message: a step needs exactly one of http, job, event, sleep and sleepUntil
-                        rule: "[has(self.http), has(self.job), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
+                      - message: a step needs exactly one of http, job, run, event, sleep and sleepUntil
+                        rule: "[has(self.http), has(self.job), has(self.run), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
                     when:
                       description: >-
                         CEL. If it is false the step is skipped, and so is each step that needs it and
@@ -3618,8 +4233,8 @@ spec:
                   - name
                   type: object
                   x-kubernetes-validations:
-                  - message: a step needs exactly one of http, job, event, sleep and sleepUntil
-                    rule: "[has(self.http), has(self.job), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
+                  - message: a step needs exactly one of http, job, run, event, sleep and sleepUntil
+                    rule: "[has(self.http), has(self.job), has(self.run), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
                 maxItems: 200
                 minItems: 1
                 type: array

@@ -206,7 +206,7 @@ fn compile(kind: &str, object: Value, is_whole: bool) -> Result<Vec<InvalidSpec>
             // Without steps of its own, an Execution's `finally` reads those of a template or a source, which are not known.
             let spec = &execution.spec;
             let finally = if spec.steps.is_empty() { &[] } else { spec.finally.as_slice() };
-            let mut faults = of_steps(sizes::spec_bytes(&execution), (&spec.steps, finally));
+            let mut faults = of_steps(sizes::spec_bytes(&execution), (&spec.steps, finally), (&execution).into());
             if is_whole && spec.template.is_none() && spec.resume_from.is_none() {
                 faults.extend(spec.overrides.iter().enumerate().filter_map(|(index, entry)| {
                     let problem = execution.find_work(&entry.step).err()?.to_string();
@@ -217,7 +217,7 @@ fn compile(kind: &str, object: Value, is_whole: bool) -> Result<Vec<InvalidSpec>
         }
         "ExecutionTemplate" => {
             let spec = decode::<ExecutionTemplate>(object)?.spec;
-            let mut faults = of_steps(sizes::stored_bytes(&spec), (&spec.steps, &spec.finally));
+            let mut faults = of_steps(sizes::stored_bytes(&spec), (&spec.steps, &spec.finally), (&spec).into());
             faults.extend(
                 spec.schedule.as_ref().and_then(|schedule| ScheduleClock::new(schedule, Timestamp::now()).err()),
             );
@@ -233,6 +233,6 @@ fn decode<T: DeserializeOwned>(object: Value) -> Result<T, InvalidSpec> {
         .map_err(|error| InvalidSpec::new(&error.path().to_string(), error.inner().to_string()))
 }
 
-fn of_steps(spec_bytes: usize, sections: (&[Step], &[Step])) -> Vec<InvalidSpec> {
-    sizes::check_bytes(spec_bytes).map_or_else(|fault| vec![fault], |()| Plan::faults(sections))
+fn of_steps(spec_bytes: usize, sections: (&[Step], &[Step]), fields: crate::engine::RunFields) -> Vec<InvalidSpec> {
+    sizes::check_bytes(spec_bytes).map_or_else(|fault| vec![fault], |()| Plan::faults(sections, fields))
 }

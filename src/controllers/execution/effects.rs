@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use kube::ResourceExt;
 
-use super::{ExecutionContext, ExecutionState, admission::CallPermits, http::CallTerms, observe::Snapshot};
+use super::{ExecutionContext, ExecutionState, admission::CallPermits, children, http::CallTerms, observe::Snapshot};
 use crate::{
     api::{BackoffConfig, Execution, Step},
     engine::{Decision, Effect, OutgoingCall},
@@ -45,9 +45,14 @@ impl ExecutionContext {
         state.admissions.follow_status(current, &status);
         state.breaker_waiters.follow_status(&self.shared.policies, current, snapshot.observed.is_released);
         let jobs_timer = snapshot.jobs.follow_status(current).await;
+        let children_timer = snapshot.children.follow_status(current).await;
+        let key_timer = state.key.follow_status(current).await;
         let is_kept = current.object.expires_at().is_some() && self.is_kept_for_retry(current, &mut state.handover);
         let expiry = if is_kept { None } else { delete_if_expired(current).await };
-        [wake_at, snapshot.results_held_until, snapshot.handover_timer, jobs_timer, expiry].into_iter().flatten().min()
+        [wake_at, snapshot.results_held_until, snapshot.handover_timer, jobs_timer, children_timer, key_timer, expiry]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// Hands a call to the module of its kind, which makes it in a task of its own.
@@ -73,6 +78,11 @@ impl ExecutionContext {
             Effect::HttpWithSecrets(request) => {
                 let call = self.http.clone().build_and_send(*request, terms(), &span);
                 state.calls.start(current, key, call, permits, timeouts(), span);
+            }
+            Effect::Child(child) => {
+                state.jobs.hold_permits(&self.shared.jobs, key, &child.name_any(), &mut permits);
+                let call = children::create(children::api_of(current), &self.children, *child);
+                state.calls.start(current, key, call, permits, None, span);
             }
             Effect::Job(manifest) => {
                 let call = state.jobs.create(&self.shared.jobs, current, key, manifest, &mut permits, &span);

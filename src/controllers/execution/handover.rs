@@ -131,6 +131,7 @@ impl ExecutionContext {
             }
         };
 
+        tokio::task::block_in_place(|| state.key.take_place_of(&self.keys, &source, &taken));
         if !has_claimed {
             set_claim(&api, &source, Some(successor)).await?;
         }

@@ -6,6 +6,7 @@
 mod admission;
 mod breaker_waiters;
 mod calls;
+mod children;
 mod credentials;
 mod download;
 mod effects;
@@ -14,6 +15,7 @@ mod handover;
 mod healing;
 mod http;
 mod jobs;
+mod keys;
 mod oauth;
 mod observe;
 mod outcomes;
@@ -31,9 +33,11 @@ use self::{
     admission::{Admissions, CallQueues},
     breaker_waiters::BreakerWaiters,
     calls::InFlightCalls,
+    children::{ChildIndex, ChildWatch},
     handover::{HandoverWatches, Takeover},
     http::HttpSender,
     jobs::TrackedJobs,
+    keys::{KeyQueues, KeyState},
     plan_cache::PlanCache,
     report::StepMetrics,
 };
@@ -66,6 +70,8 @@ pub struct ExecutionContext {
     /// Each decision takes a thread, and its expressions take memory up to their own limit. This bounds the sum.
     decisions: FairQueue,
     handovers: FairQueue,
+    children: ChildIndex,
+    keys: KeyQueues,
     step_metrics: StepMetrics,
 }
 
@@ -85,6 +91,8 @@ struct ExecutionState {
     calls: InFlightCalls,
     breaker_waiters: BreakerWaiters,
     jobs: TrackedJobs,
+    children: ChildWatch,
+    key: KeyState,
     healing: HealingWaits,
     handover: HandoverWatches,
     /// Wakes the Execution when the template that it lacks arrives.
@@ -116,7 +124,10 @@ async fn reconcile(execution: Arc<Stored<Execution>>, ctx: Arc<ExecutionContext>
         if matches!(takeover, Takeover::Outdated) {
             return current.requeue(takeover.timer(current.now));
         }
-        let snapshot = ctx.observe(&mut current, &mut state, takeover);
+        let children = state.children.observe(&ctx.children, &current).await;
+        let Ok(snapshot) = ctx.observe(&mut current, &mut state, takeover, children) else {
+            return Ok(Action::requeue(keys::ASK_AGAIN_AFTER.into()));
+        };
         let mut decision = ctx.decide(&current, &mut state, &snapshot).await;
         let mendable = state.record_healing(&current, &snapshot, &mut decision);
 
@@ -151,17 +162,23 @@ impl ExecutionContext {
             call_queues: CallQueues::default(),
             decisions: FairQueue::new(DECISIONS_PER_NAMESPACE, DECISIONS),
             handovers: FairQueue::new(DECISIONS_PER_NAMESPACE, HANDOVERS),
+            children: ChildIndex::default(),
+            keys: KeyQueues::default(),
             step_metrics: StepMetrics::new(metrics),
         })
     }
 
-    /// Enters an Execution in the index of runs, and has its Jobs take their places in their bulkheads.
+    /// Enters an Execution in the indexes of runs, children and keys, and has its Jobs take their places in their bulkheads.
     fn attach(&self, execution: &Execution) -> Option<Attachment> {
         let run = self.shared.runs.enter(execution);
         let permits = self.shared.jobs.occupy_bulkheads(execution, &self.shared.policies);
         let retry = self.shared.runs.enter_retry(execution);
-        let is_needed = run.is_some() || !permits.is_empty() || retry.0.is_some() || retry.1.is_some();
-        is_needed.then(|| Arc::new((run, retry, permits)) as _)
+        let (child, key) = (self.children.enter(execution), self.keys.enter(execution));
+        // Boxed, so that each of many thousands of Executions pays only for the parts that it has.
+        let rare = (retry.0.is_some() || retry.1.is_some() || key.0.is_some() || key.1.is_some())
+            .then(|| Box::new((retry, key)));
+        let is_needed = run.is_some() || child.is_some() || rare.is_some() || !permits.is_empty();
+        is_needed.then(|| Arc::new((run.map(Box::new), child.map(Box::new), rare, permits)) as _)
     }
 }
 

@@ -5,8 +5,8 @@ use std::{collections::HashMap, sync::Arc};
 use jiff::Timestamp;
 
 use super::{
-    ExecutionContext, ExecutionState, admission::AdmissionRequest, handover::Takeover, jobs::JobObservations,
-    plan_cache::PlanCache,
+    ExecutionContext, ExecutionState, admission::AdmissionRequest, children::ChildObservations, handover::Takeover,
+    jobs::JobObservations, keys::KeyUndecided, plan_cache::PlanCache,
 };
 use crate::{
     api::{Execution, ExecutionTemplateSpec, Phase, SecretVersions},
@@ -20,6 +20,7 @@ pub struct Snapshot {
     pub execution: Arc<Execution>,
     pub observed: Observed,
     pub jobs: JobObservations,
+    pub children: ChildObservations,
     /// Until when the results of some items are held back, so that one write can record them all.
     pub results_held_until: Option<Timestamp>,
     /// Present if what blocks it may have been mended, with the Secrets that have changed.
@@ -35,13 +36,18 @@ impl ExecutionContext {
         current: &mut Reconciliation<Execution>,
         state: &mut ExecutionState,
         takeover: Takeover,
-    ) -> Snapshot {
+        children: ChildObservations,
+    ) -> Result<Snapshot, KeyUndecided> {
         let handover_timer = takeover.timer(current.now);
-        let (execution, handover) = match takeover {
+        let (mut execution, handover) = match takeover {
             Takeover::Ready(execution) => (execution, Handover::default()),
             Takeover::NotYet(handover) => (current.object.clone(), handover),
             Takeover::NotNeeded | Takeover::Outdated => (self.with_template(current, state), Handover::default()),
         };
+        if execution.awaited_source().is_some() && !matches!(handover, Handover::Waiting(_)) {
+            state.key.leave();
+        }
+        let key_denial = state.key.ask(&self.keys, current, &mut execution)?;
         let jobs = state.jobs.observe(&self.shared.jobs, current);
         // A poll is meant to refresh the cause of a stuck pod, so it waits until that is known.
         current.poll_turn &= !jobs.is_incomplete;
@@ -49,17 +55,18 @@ impl ExecutionContext {
         let mended = state.mended(current);
         let observed = Observed {
             calls,
-            tracked: jobs.for_engine(),
+            tracked: jobs.for_engine().into_iter().chain(children.for_engine(&execution)).collect(),
             policies: self.policies_of(&execution, current.namespace()),
             callbacks: self.shared.callbacks.clone(),
             poll_turn: current.poll_turn,
             is_released: state.breaker_waiters.is_released(&self.shared.policies, current),
             is_healed: mended.is_some(),
             handover,
+            key_denial,
             memo: state.plan.memo(),
             probes: [state.breaker_waiters.probes(current.now), state.admissions.probes()].concat(),
         };
-        Snapshot { execution, observed, jobs, results_held_until, mended, handover_timer }
+        Ok(Snapshot { execution, observed, jobs, children, results_held_until, mended, handover_timer })
     }
 
     /// Runs the engine, and answers its questions about which calls may go out.

@@ -29,9 +29,11 @@ pub struct PlanCache {
 impl PlanCache {
     pub fn plan(&mut self, execution: &Execution) -> Result<&Plan, &InvalidSpec> {
         let compile = || {
-            let sections = if execution.has_ended() { (&[][..], &[][..]) } else { execution.sections() };
-            self.plan_bytes = EXPANSION * sizes::stored_bytes(&sections);
-            Plan::compile(sections)
+            if execution.has_ended() {
+                return Plan::compile((&[], &[]));
+            }
+            self.plan_bytes = EXPANSION * sizes::stored_bytes(&execution.sections());
+            Plan::of(execution)
         };
         self.plan.get_or_insert_with(compile).as_ref()
     }

@@ -58,7 +58,10 @@ impl StepMetrics {
             Some(Phase::Cancelled) if status.reason == Some(Reason::Superseded) => {
                 current.publish(EventType::Normal, "Superseded", &status.standing.message);
             }
-            Some(Phase::Cancelled) => current.publish(EventType::Normal, "Cancelled", "spec.cancel was set"),
+            Some(Phase::Cancelled) => {
+                let note = Some(status.standing.message.as_str()).filter(|message| !message.is_empty());
+                current.publish(EventType::Normal, "Cancelled", note.unwrap_or("spec.cancel was set"));
+            }
             Some(Phase::Succeeded) => tracing::info!("succeeded"),
             _ => {}
         }

@@ -8,10 +8,12 @@ use crate::api::text;
 /// The fields of a step, or of its `undo`, that are a bare expression which gives true or false.
 const CONDITIONS: [&str; 6] = ["when", "failIf", "retry.if", "http.successIf", "http.until", "event.match"];
 /// The other bare expressions.
-const VALUES: [&str; 5] =
-    ["forEach.items", "forEach.parallelismFrom", "http.output", "http.pages.next", "event.output"];
+const VALUES: [&str; 6] =
+    ["output", "forEach.items", "forEach.parallelismFrom", "http.output", "http.pages.next", "event.output"];
 /// Those in which any string, however deep, may hold `${{ }}`.
-const TEMPLATES: [&str; 11] = [
+const TEMPLATES: [&str; 13] = [
+    "concurrency.key",
+    "run",
     "timeout",
     "deadline",
     "sleep",
@@ -54,11 +56,13 @@ pub fn is_condition(field: &str) -> bool {
     CONDITIONS.contains(&field.trim_start_matches("undo."))
 }
 
-/// Visits the strings of a spec's steps, and the `retry.if` of a StepPolicy.
+/// Visits the strings of a spec's steps, output and concurrency key, and the `retry.if` of a StepPolicy.
 pub fn visit(spec: &Value, visitor: &mut StringVisitor) {
     for (mut path, step) in steps(spec) {
         visit_value(step, &mut path, visitor);
     }
+    visit_value(&spec["output"], &mut "spec.output".to_owned(), visitor);
+    visit_value(&spec["concurrency"]["key"], &mut "spec.concurrency.key".to_owned(), visitor);
     visit_value(&spec["retry"]["if"], &mut "spec.retry.if".to_owned(), visitor);
 }
 

@@ -138,6 +138,7 @@ impl Graph<'_> {
         let has_ended = |other: &usize| self.steps().get(*other).is_none_or(|other| other.phase.is_final());
         self.steps().get(step).map(Attempt::of) == Some(Attempt::NotStarted)
             && !self.execution().is_suspended()
+            && !self.execution().lacks_key()
             && self.plan().steps[step].waits_for.iter().rev().all(has_ended)
     }
 

@@ -21,7 +21,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::{
-    api::{Call, Duration, JobStatus, Page, StepPhase, StepStatus, text},
+    api::{Call, Duration, JobStatus, Page, Reason, StepPhase, StepStatus, text},
     engine::{Cause, ErrorCode},
 };
 
@@ -216,12 +216,14 @@ impl<'a> StepEditor<'a> {
     }
 
     /// The call is about to go out. `object_name` names the tracked object that it creates, if it creates one.
-    pub fn send(&mut self, is_probe: bool, object_name: Option<String>) {
+    pub fn send(&mut self, is_probe: bool, object_name: Option<String>, is_child: bool) {
         self.step.attempts = next_attempt_number(self.step);
         let interruptions = self.attempt().interruptions();
         Attempt::InFlight { sent_at: self.now, interruptions, is_probe }.store(self.step);
         if let Some(name) = object_name {
-            self.step.job = Some(Box::new(JobStatus { name, probe: is_probe, ..JobStatus::default() }));
+            self.step.resumes = self.step.child_to_resume().map(str::to_owned);
+            let object = if is_child { &mut self.step.child } else { &mut self.step.job };
+            *object = Some(Box::new(JobStatus { name, probe: is_probe, ..JobStatus::default() }));
         }
     }
 
@@ -279,7 +281,7 @@ impl<'a> StepEditor<'a> {
     pub fn object_created(&mut self) {
         self.note_effect(true);
         Attempt::Tracking.store(self.step);
-        self.step.job.iter_mut().for_each(|job| job.created_at = Some(self.now));
+        self.step.object_mut().iter_mut().for_each(|job| job.created_at = Some(self.now));
     }
 
     pub fn object_started(&mut self) {
@@ -289,12 +291,25 @@ impl<'a> StepEditor<'a> {
     /// Tells the controller to stop the tracked object. The step goes on once that has happened.
     pub fn stop_object(&mut self, cause: Cause) {
         self.schedule(None);
-        self.step.job.iter_mut().for_each(|job| job.stopped_at = Some(self.now));
+        self.step.object_mut().iter_mut().for_each(|job| job.stopped_at = Some(self.now));
         self.show(StepPhase::Running, Some(cause));
     }
 
+    /// Shows that the stopping of a child is stuck, or with `None`, that it is not any more.
+    pub fn show_stuck_stop(&mut self, cause: Option<Cause>) {
+        let reason = if self.step.is_polled_job() { Some(Reason::TimedOut) } else { self.step.reason };
+        let Some(child) = &mut self.step.child else { return };
+        if cause.is_some() {
+            child.stop_reason = child.stop_reason.or(reason);
+            self.show(StepPhase::Blocked, cause);
+        } else if let Some(reason) = child.stop_reason.take() {
+            let message = format!("Execution {:?} was stopped", child.name);
+            self.show(StepPhase::Running, Some(Cause::new(reason, message)));
+        }
+    }
+
     pub fn object_ended(&mut self) {
-        self.step.job.iter_mut().for_each(|job| job.ended_at = job.ended_at.or(Some(self.now)));
+        self.step.object_mut().iter_mut().for_each(|job| job.ended_at = job.ended_at.or(Some(self.now)));
     }
 
     /// Blocks a step that would otherwise have failed. Polls try it again unless it is parked. It then begins with its
@@ -338,7 +353,7 @@ impl<'a> StepEditor<'a> {
             self.note_effect(true);
         }
         self.call_ended();
-        self.step.job.take_if(|job| job.created_at.is_none());
+        self.step.object_mut().take_if(|job| job.created_at.is_none());
         self.object_ended();
     }
 }

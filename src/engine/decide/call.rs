@@ -116,6 +116,7 @@ impl<'a> Graph<'a> {
             serial,
             key_id: self[key].key_of.clone().unwrap_or_else(|| self.step_id(key)),
             page: self[key].page.as_deref(),
+            resumes: self[key].child_to_resume(),
         };
         let scope = self.scope(key)?;
         Ok(match self.family(key) {
@@ -136,7 +137,7 @@ impl<'a> Graph<'a> {
         if is_retry && let Some(code) = self[key].last_error.as_deref().and_then(ErrorCode::parse) {
             self.note(key, StepEvent::Retried(code));
         }
-        self.edit(key).send(is_probe, object_name);
+        self.edit(key).send(is_probe, object_name, matches!(effect, Effect::Child(_)));
         self.add_call(OutgoingCall { key, effect, timeout: settings.timeout });
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{Handover, graph::Graph};
+use super::{Handover, KeyDenial, graph::Graph};
 use crate::{
     api::{Duration, Execution, Phase, Reason, StepKey, StepPhase, StepStatus},
     engine::{Cause, sizes},
@@ -57,11 +57,14 @@ impl Graph<'_> {
         let steps = &self.steps()[..self.plan().finally];
         if self.first_fatal_failure(0..steps.len()).is_some() {
             Some(Phase::Failed)
-        } else if self.knows_its_steps() && steps.iter().all(|step| step.phase.is_final()) {
+        } else if self.knows_its_steps()
+            && !self.execution().lacks_key()
+            && steps.iter().all(|step| step.phase.is_final())
+        {
             Some(Phase::Succeeded)
         } else if matches!(self.observed().handover, Handover::Waiting(_) | Handover::Blocked(_)) {
             None
-        } else if self.execution().spec.cancel || self.execution().superseded_by().is_some() {
+        } else if self.execution().spec.cancel || self.execution().superseded_by().is_some() || self.is_skipped() {
             Some(Phase::Cancelled)
         } else {
             (self.is_past_deadline() || self.spec_too_large().is_some()).then_some(Phase::Failed)
@@ -85,7 +88,9 @@ impl Graph<'_> {
             (_, None) => Cause::new(Reason::ExecutionFailed, "the Execution's deadline passed"),
         };
         let stops_all = self.execution().spec.cancel || self.is_past_deadline() || self.spec_too_large().is_some();
-        let end = if cause.reason == Reason::Superseded { self.steps().len() } else { self.plan().finally };
+        // Undos and `finally` are as much in the way of the key's holder as any other step.
+        let ends_all = cause.reason == Reason::Superseded || self.execution().lacks_key();
+        let end = if ends_all { self.steps().len() } else { self.plan().finally };
         self.fail_parked_steps();
         for key in self.keys(|step| !step.phase.is_final()).into_iter().filter(|key| key.step < end) {
             let step = &self[key];
@@ -93,11 +98,19 @@ impl Graph<'_> {
                 Some(job) => {
                     job.created_at.is_some()
                         && (step.phase == StepPhase::Running || step.is_polled_job())
-                        && step.pod_started_at >= job.created_at
+                        && (step.child.is_some() || step.pod_started_at >= job.created_at)
                 }
                 None => step.in_flight_since().is_some(),
             };
+            // A cancelled child would undo its steps. It is left as it is, for the retry's own child to take over.
+            let is_left_to_retry = cause.reason == Reason::Superseded
+                && !is_under_way
+                && step
+                    .child
+                    .as_ref()
+                    .is_some_and(|child| child.created_at.is_some() && (!stops_all || child.stopped_at.is_some()));
             match self.overdue(key.step) {
+                _ if is_left_to_retry => self.end_early(key, cause.clone()),
                 Some(overdue) if key.step < self.plan().undos => self.stop(key, overdue),
                 Some(_) => self.stop(key, cause.clone()),
                 None if stops_all || !is_under_way => self.stop(key, cause.clone()),
@@ -105,6 +118,10 @@ impl Graph<'_> {
             }
         }
         (0..end).for_each(|step| self.sum_up_items(step, Some(&cause)));
+    }
+
+    fn is_skipped(&self) -> bool {
+        matches!(self.observed().key_denial, Some(KeyDenial::Skipped(_)))
     }
 
     pub fn cause_of_supersession(&self) -> Option<Cause> {

@@ -27,6 +27,8 @@ pub struct Observed {
     /// Whether a Secret that it has used, or a quota that has refused it, has changed.
     pub is_healed: bool,
     pub handover: Handover,
+    /// Why it has not got its concurrency key, if it has asked for one.
+    pub key_denial: Option<KeyDenial>,
     /// The steps that a breaker has chosen to be its probe.
     pub probes: Vec<StepKey>,
     pub memo: Arc<Memo>,
@@ -49,6 +51,17 @@ impl Default for Handover {
     fn default() -> Self {
         Self::Unclaimed(None)
     }
+}
+
+/// Why an Execution has not got its concurrency key.
+#[derive(Clone, Debug)]
+pub enum KeyDenial {
+    /// It waits for its turn.
+    Queued(Cause),
+    /// Its policy does not let it wait, so it is cancelled.
+    Skipped(Cause),
+    /// It can never have the key, so it fails.
+    Refused(Cause),
 }
 
 /// The parts of a StepPolicy that `decide` needs.

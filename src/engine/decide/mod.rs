@@ -23,6 +23,7 @@ mod overrides;
 mod parking;
 mod record;
 mod results;
+mod run_fields;
 mod scope;
 mod summary;
 #[cfg(test)]
@@ -38,10 +39,11 @@ use jiff::Timestamp;
 pub(super) use self::carried::{check_carried_items, item_digests};
 use self::{advance::Sweep, graph::Graph};
 pub use self::{
-    inputs::{Admission, Handover, InFlightCall, Observed, PolicyView},
+    inputs::{Admission, Handover, InFlightCall, KeyDenial, Observed, PolicyView},
     memo::Memo,
     outputs::{Decision, DueCall, OutgoingCall, StepEvent},
     overrides::ignored_overrides,
+    run_fields::concurrency_key,
     wait::awaited,
 };
 use super::{Cause, InvalidSpec, Plan};
@@ -122,7 +124,11 @@ fn check_spec<'p>(
     if is_new && let Some(cause) = halt::spec_too_large(execution) {
         return Err(cause);
     }
-    plan.map_err(|invalid| Cause::invalid_spec(execution, invalid))
+    let plan = plan.map_err(|invalid| Cause::invalid_spec(execution, invalid));
+    if let (Ok(_), Some(KeyDenial::Refused(cause))) = (&plan, &observed.key_denial) {
+        return Err(cause.clone());
+    }
+    plan
 }
 
 impl<'a> Decider<'a> {

@@ -48,7 +48,10 @@ fn unreadable_part(mut path: Vec<String>, name: &str, omitted: &Omitted) -> Unre
 impl Graph<'_> {
     /// The scope of `when` and `forEach.items`, which are evaluated as the step starts.
     pub fn start_scope(&self, step: usize) -> Scope {
-        let reads = &self.plan().steps[step].start_reads;
+        self.scope_of(&self.plan().steps[step].start_reads)
+    }
+
+    pub fn scope_of(&self, reads: &StepReads) -> Scope {
         self.scope_for(reads, self.convert_steps(reads))
     }
 

@@ -1,10 +1,11 @@
 //! Says, at the top of the status, where the steps leave an Execution.
 
 use jiff::Timestamp;
+use kube::ResourceExt;
 
-use super::{Handover, attempt::StepEditor, graph::Graph, halt::SPEC_REFUSED, overrides};
+use super::{Handover, KeyDenial, attempt::StepEditor, graph::Graph, halt::SPEC_REFUSED, overrides};
 use crate::{
-    api::{Execution, ExecutionStatus, GaveUp, Health, Phase, Reason, StepPhase, StepStatus},
+    api::{Execution, ExecutionStatus, GaveUp, Health, Phase, Reason, StepPhase, StepStatus, marks},
     engine::Cause,
 };
 
@@ -19,7 +20,13 @@ pub fn summarise(status: &mut ExecutionStatus, graph: &Graph, gave_up: Option<Ga
         status.done = format!("{}/{}", steps.iter().enumerate().filter(is_done).count(), steps.len());
     }
     let has_ended = graph.outcome().is_some() && graph.steps().iter().all(|step| step.phase.is_final());
-    let (mut phase, about, cause) = if has_ended { ending(graph) } else { under_way(graph) };
+    let (mut phase, about, mut cause) = if has_ended { ending(graph) } else { under_way(graph) };
+    if phase == Phase::Succeeded {
+        match graph.run_output() {
+            Ok(output) => status.output = output,
+            Err(failure) => (phase, cause) = (Phase::Failed, Some(failure)),
+        }
+    }
     if let (Some(gave_up), Some(cause)) = (gave_up, &cause) {
         status.standing.tombstone(gave_up, &cause.message, graph.now());
     }
@@ -32,7 +39,9 @@ pub fn summarise(status: &mut ExecutionStatus, graph: &Graph, gave_up: Option<Ga
     status.ignored_overrides = overrides::ignored(graph.execution(), graph.steps().into(), has_ended);
     // What was not undone comes first, since the end of a long message is cut off.
     let not_undone = has_ended.then(|| graph.not_undone()).flatten();
-    let sentences = not_undone.into_iter().chain(cause.as_ref().map(|cause| cause.message.clone()));
+    let replaced_by = graph.execution().annotations().get(marks::REPLACED_BY).filter(|_| phase == Phase::Cancelled);
+    let replaced = replaced_by.map(|name| format!("Execution {name:?} has replaced it, to get its concurrency key."));
+    let sentences = not_undone.into_iter().chain(replaced).chain(cause.as_ref().map(|cause| cause.message.clone()));
     conclude(status, phase, cause.map(|cause| cause.reason), &Vec::from_iter(sentences).join(" "), graph.now());
 }
 
@@ -50,6 +59,9 @@ fn under_way<'s>(graph: &'s Graph) -> Summary<'s> {
     }
     if graph.execution().is_suspended() {
         return (Phase::Suspended, None, None);
+    }
+    if let Some(KeyDenial::Queued(cause)) = &graph.observed().key_denial {
+        return (Phase::Waiting, None, Some(cause.clone()));
     }
     if let Some(cause) = graph.blocked_at_start() {
         return (Phase::Blocked, None, Some(cause));
@@ -69,6 +81,9 @@ fn under_way<'s>(graph: &'s Graph) -> Summary<'s> {
 fn ending<'s>(graph: &'s Graph) -> Summary<'s> {
     if let Some(cause) = graph.cause_of_supersession() {
         return (Phase::Cancelled, None, Some(cause));
+    }
+    if let Some(KeyDenial::Skipped(cause)) = &graph.observed().key_denial {
+        return (Phase::Cancelled, None, Some(cause.clone()));
     }
     let (phase, about, cause) = match (graph.outcome(), graph.first_fatal_failure(0..graph.plan().finally)) {
         (Some(Phase::Failed), Some(step)) => (Phase::Failed, Some(step), named_cause(step)),

@@ -1,5 +1,5 @@
 //! The rules that all [`TrackedStep`]s share, from when their object has been asked for: following it, timing it out
-//! and stopping it. Status records the object in the step's `job` field.
+//! and stopping it. Status records the object in the step's `job` or `child` field.
 
 use jiff::Timestamp;
 
@@ -29,7 +29,7 @@ impl<'a> Graph<'a> {
     /// When the step's object times out, has had long enough to stop, or changes its state by the clock.
     pub fn tracked_object_timer(&self, key: StepKey) -> Option<Timestamp> {
         let own = match self[key].open_job()?.stopped_at {
-            Some(stopped_at) => Some(self.tracked_kind(key)?.stop_timeout().after(stopped_at)),
+            Some(stopped_at) => Some(self.tracked_kind(key)?.stop_timeout()?.after(stopped_at)),
             None => self.object_timeout(key).map(|(at, _)| at),
         };
         own.into_iter().chain(self.tracked_status(key).and_then(|status| status.changes_at)).min()
@@ -72,7 +72,9 @@ impl<'a> Graph<'a> {
                     | TrackedState::Failed(_)
                     | TrackedState::FailedForGood(_)
             );
-            let is_overdue = kind.stop_timeout().after(stopped_at) <= self.now();
+            let is_overdue = kind.stop_timeout().is_some_and(|timeout| timeout.after(stopped_at) <= self.now());
+            let stuck = if let TrackedState::Stuck { cause, .. } = status.state { Some(cause) } else { None };
+            self.edit(key).show_stuck_stop(stuck);
             return if has_stopped || is_overdue { self.record_stop(key, &object) } else { Ok(()) };
         }
         if status.has_started {
@@ -136,7 +138,10 @@ impl<'a> Graph<'a> {
             TrackedState::Stuck { cause, is_guess } => {
                 // Kubernetes rewords a cause all the time. Only a poll takes that in, so a tombstone costs no write.
                 let is_other_cause = !is_guess && step.reason != Some(cause.reason);
-                if !step.is_held_by_pod() || (!is_tombstoned && (is_other_cause || self.observed().poll_turn)) {
+                if !step.is_held_by_pod()
+                    || step.child.is_some()
+                    || (!is_tombstoned && (is_other_cause || self.observed().poll_turn))
+                {
                     self.edit(key).show(StepPhase::Blocked, Some(cause));
                 }
             }

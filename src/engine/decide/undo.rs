@@ -18,7 +18,7 @@ impl Graph<'_> {
     /// Calls for the undos if the Execution is not going to succeed. A retry that takes its place inherits that duty.
     pub fn begin_undo(&mut self) {
         let has_failed = matches!(self.outcome(), Some(Phase::Failed | Phase::Cancelled));
-        if has_failed && self.execution().superseded_by().is_none() {
+        if has_failed && self.execution().superseded_by().is_none() && !self.execution().lacks_key() {
             self.add_undos();
         }
     }

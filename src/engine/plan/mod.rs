@@ -6,8 +6,12 @@ mod survey;
 
 use self::needs::Needs;
 pub(super) use self::reads::StepReads;
-use super::{DurationTemplate, InvalidSpec, expr::Expr, steps::Family};
-use crate::api::Step;
+use super::{
+    DurationTemplate, InvalidSpec,
+    expr::{Expr, Template},
+    steps::Family,
+};
+use crate::api::{Concurrency, Execution, ExecutionTemplateSpec, Step};
 
 /// An Execution's steps, checked and compiled. Each is known by its position: those of `steps`, those of `finally`, and
 /// then the undos.
@@ -19,6 +23,30 @@ pub struct Plan {
     pub(super) undos: usize,
     /// Every step, each after all that it waits for: those of `steps`, the undos, and then those of `finally`.
     pub(super) order: Vec<usize>,
+    /// `spec.output` and `spec.concurrency.key`, each with what it reads.
+    pub(super) output: Option<(Expr, StepReads)>,
+    pub(super) key: Option<(Template, StepReads)>,
+}
+
+/// The fields beside the steps that hold expressions.
+#[derive(Clone, Copy, Default)]
+pub struct RunFields<'a> {
+    pub output: Option<&'a str>,
+    pub concurrency: Option<&'a Concurrency>,
+}
+
+impl<'a> From<&'a Execution> for RunFields<'a> {
+    fn from(execution: &'a Execution) -> Self {
+        // The output may read steps, which are not known before the template and the source are.
+        let output = execution.output().filter(|_| !execution.sections().0.is_empty());
+        Self { output, concurrency: execution.concurrency() }
+    }
+}
+
+impl<'a> From<&'a ExecutionTemplateSpec> for RunFields<'a> {
+    fn from(template: &'a ExecutionTemplateSpec) -> Self {
+        Self { output: template.output.as_deref(), concurrency: template.concurrency.as_ref() }
+    }
 }
 
 /// One step, compiled. Other steps are named by their position.
@@ -45,10 +73,25 @@ pub(super) struct PlannedStep {
 }
 
 impl Plan {
-    pub fn compile((steps, finally): (&[Step], &[Step])) -> Result<Self, InvalidSpec> {
+    /// The plan of these steps alone.
+    pub fn compile(sections: (&[Step], &[Step])) -> Result<Self, InvalidSpec> {
+        Self::with_fields(sections, RunFields::default())
+    }
+
+    pub fn of(execution: &Execution) -> Result<Self, InvalidSpec> {
+        Self::with_fields(execution.sections(), execution.into())
+    }
+
+    pub fn of_template(template: &ExecutionTemplateSpec) -> Result<Self, InvalidSpec> {
+        Self::with_fields((&template.steps, &template.finally), template.into())
+    }
+
+    pub fn with_fields((steps, finally): (&[Step], &[Step]), fields: RunFields) -> Result<Self, InvalidSpec> {
         let needs = Needs::new(steps, finally)?;
         let planned = compile_steps(steps, finally, &needs).collect::<Result<_, _>>()?;
-        Ok(Self { steps: planned, finally: steps.len(), undos: needs.undos(), order: needs.order })
+        let output = fields.output.map(|source| compile_output(source, &needs)).transpose()?;
+        let key = fields.concurrency.map(compile_key).transpose()?;
+        Ok(Self { steps: planned, finally: steps.len(), undos: needs.undos(), order: needs.order, output, key })
     }
 
     pub(super) fn is_undo(&self, step: usize) -> bool {
@@ -63,7 +106,24 @@ impl Plan {
     /// Whether an expression may read this step.
     pub(super) fn is_read(&self, step: usize) -> bool {
         self.steps.iter().any(|other| other.start_reads.steps.contains(&step) || other.work_reads.steps.contains(&step))
+            || self.output.as_ref().is_some_and(|(_, reads)| reads.steps.contains(&step))
     }
+}
+
+fn compile_output(source: &str, needs: &Needs) -> Result<(Expr, StepReads), InvalidSpec> {
+    let (expr, mut reads) = (Expr::compile(source, "spec.output")?, StepReads::default());
+    reads.add(needs, &(0..needs.undos()).collect(), [&expr], &[])?;
+    Ok((expr, reads))
+}
+
+fn compile_key(concurrency: &Concurrency) -> Result<(Template, StepReads), InvalidSpec> {
+    let template = Template::compile(&concurrency.key, "spec.concurrency.key")?;
+    for expr in template.exprs() {
+        if let Some(name) = expr.reads.variables.iter().find(|name| !["params", "execution"].contains(&name.as_str())) {
+            return Err(expr.invalid(format!("{name:?} is not known here; use params, execution")));
+        }
+    }
+    Ok((template, StepReads { params: true, ..StepReads::default() }))
 }
 
 /// Compiles the steps and their undos, in the order of their positions.
@@ -108,7 +168,12 @@ fn compile_step(index: usize, step: &Step, has_items: bool, needs: &Needs) -> Re
     let of_durations = timeout.iter().chain(&deadline).flat_map(DurationTemplate::exprs);
     // An undo's `when` is evaluated for each item, and sees what the undo's other expressions see.
     let (start_when, work_when) = if undoes.is_some() { (&None, &when) } else { (&when, &None) };
-    start_reads.add(needs, index, start_when.iter().chain(&items).chain(&parallelism).chain(of_durations), &[])?;
+    start_reads.add(
+        needs,
+        &needs.ancestors[index],
+        start_when.iter().chain(&items).chain(&parallelism).chain(of_durations),
+        &[],
+    )?;
     let mut work_reads = StepReads::default();
     let conditions = [(&fail_if, "output"), (&retry_if, "response")];
     let conditions = conditions.into_iter().filter_map(|(expr, variable)| Some((expr.as_ref()?, Some(variable))));
@@ -116,7 +181,12 @@ fn compile_step(index: usize, step: &Step, has_items: bool, needs: &Needs) -> Re
     for (expr, own_variable) in conditions.chain(family.kind().expressions()) {
         let of_items = ["item", "index"].into_iter().filter(|_| has_items);
         let of_undo = undoes.map(|_| "output");
-        work_reads.add(needs, index, [expr], &Vec::from_iter(of_items.chain(of_undo).chain(own_variable)))?;
+        work_reads.add(
+            needs,
+            &needs.ancestors[index],
+            [expr],
+            &Vec::from_iter(of_items.chain(of_undo).chain(own_variable)),
+        )?;
         work_reads.steps.extend(undoes.filter(|_| expr.reads.variables.contains("output")));
     }
     let (all, any) = needs.direct[index].split_at(step.needs.len());

@@ -18,12 +18,11 @@ impl StepReads {
     pub(super) fn add<'e>(
         &mut self,
         needs: &Needs,
-        step: usize,
+        ancestors: &BTreeSet<usize>,
         exprs: impl IntoIterator<Item = &'e Expr>,
         own: &[&str],
     ) -> Result<(), InvalidSpec> {
         let in_scope = [&["params", "steps", "execution"], own].concat();
-        let ancestors = &needs.ancestors[step];
         for expr in exprs {
             if let Some(unknown) = expr.reads.variables.iter().find(|name| !in_scope.contains(&name.as_str())) {
                 let hint = match text::nearest(unknown, in_scope.iter().copied()) {

@@ -1,6 +1,6 @@
 //! Looks at a plan as a whole, for `redrive validate` and the operator's warnings.
 
-use super::{DurationTemplate, Expr, InvalidSpec, Needs, Plan, compile_steps};
+use super::{DurationTemplate, Expr, InvalidSpec, Needs, Plan, RunFields, compile_key, compile_output, compile_steps};
 use crate::{
     api::{Step, text},
     engine::sizes,
@@ -8,16 +8,18 @@ use crate::{
 
 impl Plan {
     pub fn expressions(&self) -> impl Iterator<Item = &Expr> {
-        self.steps.iter().flat_map(|step| {
+        let output = self.output.iter().map(|(expr, _)| expr);
+        let of_run = output.chain(self.key.iter().flat_map(|(key, _)| key.exprs()));
+        of_run.chain(self.steps.iter().flat_map(|step| {
             let bare =
                 [&step.when, &step.items, &step.parallelism, &step.fail_if, &step.retry_if].into_iter().flatten();
             let of_durations = step.timeout.iter().chain(&step.deadline).flat_map(DurationTemplate::exprs);
             bare.chain(of_durations).chain(step.family.kind().expressions().into_iter().map(|(expr, _)| expr))
-        })
+        }))
     }
 
     /// Where [`Self::compile`] stops at the first fault, this goes on: to each unknown need, and to each other step.
-    pub fn faults((steps, finally): (&[Step], &[Step])) -> Vec<InvalidSpec> {
+    pub fn faults((steps, finally): (&[Step], &[Step]), fields: RunFields) -> Vec<InvalidSpec> {
         let (mut steps, mut finally) = (steps.to_vec(), finally.to_vec());
         let names = Vec::from_iter(steps.iter().chain(&finally).map(|step| step.name.clone()));
         let mut faults = Vec::new();
@@ -26,7 +28,11 @@ impl Plan {
             faults.extend(mend_needs(&mut finally, "finally", &names));
         }
         match Needs::new(&steps, &finally) {
-            Ok(needs) => faults.extend(compile_steps(&steps, &finally, &needs).filter_map(Result::err)),
+            Ok(needs) => {
+                faults.extend(compile_steps(&steps, &finally, &needs).filter_map(Result::err));
+                faults.extend(fields.output.and_then(|source| compile_output(source, &needs).err()));
+                faults.extend(fields.concurrency.and_then(|concurrency| compile_key(concurrency).err()));
+            }
             Err(fault) => faults.push(fault),
         }
         faults

@@ -42,7 +42,7 @@ pub fn take_over(
         return Err(Cause::template_missing(name));
     }
 
-    let plan = Plan::compile(taken.sections()).map_err(|invalid| Cause::invalid_spec(&taken, &invalid))?;
+    let plan = Plan::of(&taken).map_err(|invalid| Cause::invalid_spec(&taken, &invalid))?;
     let repeated = find_repeated(&taken, repeat).map_err(|invalid| Cause::invalid_spec(&taken, &invalid))?;
     if !successor.has_claimed(source) {
         check_overrides(&taken).map_err(|invalid| Cause::invalid_spec(&taken, &invalid))?;
@@ -95,6 +95,8 @@ fn check_source(successor: &Execution, source: &Execution, repeat: &[String]) ->
     }
     let has_failed_step = source.stored_steps().iter().any(|step| step.phase == StepPhase::Failed);
     match source.status.as_ref().and_then(|status| status.phase) {
+        // A parent's next attempt needs the result of its earlier child, whatever has become of that.
+        Some(_) if successor.parent_uid().is_some() && successor.labels().contains_key(marks::STEP) => Ok(()),
         Some(Phase::Succeeded) if repeat.is_empty() && !has_failed_step => {
             refuse("has succeeded; to run steps again, name them in resumeFrom.repeat (--from)".to_owned())
         }
@@ -105,15 +107,21 @@ fn check_source(successor: &Execution, source: &Execution, repeat: &[String]) ->
     }
 }
 
-/// A schedule or a trigger knows its runs by these marks, and so counts the retry as the same piece of work.
+/// A schedule, a trigger or a parent knows its runs by these marks, and so counts the retry as the same piece of work.
 fn copy_marks(taken: &mut Execution, source: &Execution) {
+    if taken.parent_uid().is_none() && source.parent_uid().is_some() {
+        taken.metadata.owner_references.clone_from(&source.metadata.owner_references);
+    }
     let is_same_template = template_name(taken, source) == source.template_name();
-    let labels = [marks::SCHEDULE, marks::TRIGGER].into_iter().chain(is_same_template.then_some(marks::TEMPLATE));
+    let labels =
+        [marks::SCHEDULE, marks::TRIGGER, marks::PARENT].into_iter().chain(is_same_template.then_some(marks::TEMPLATE));
     for (label, value) in labels.filter_map(|label| source.labels().get_key_value(label)) {
         taken.labels_mut().entry(label.clone()).or_insert_with(|| value.clone());
     }
-    if let Some((annotation, at)) = source.annotations().get_key_value(marks::SCHEDULED_AT) {
-        taken.annotations_mut().entry(annotation.clone()).or_insert_with(|| at.clone());
+    for (name, value) in
+        [marks::SCHEDULED_AT, marks::LINEAGE].iter().filter_map(|name| source.annotations().get_key_value(*name))
+    {
+        taken.annotations_mut().entry(name.clone()).or_insert_with(|| value.clone());
     }
 }
 

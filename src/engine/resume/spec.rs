@@ -55,7 +55,7 @@ fn overlay(below: ExecutionSpec, above: &ExecutionSpec) -> ExecutionSpec {
     // Every field is named, so that the compiler asks whether a new one is inherited.
     #[rustfmt::skip]
     let ExecutionSpec {
-        steps, template, finally, on_failure, deadline, ttl, backoff, give_up,
+        steps, template, finally, on_failure, output, concurrency, deadline, ttl, backoff, give_up,
         params: _, resume_from: _, overrides: _, suspend: _, cancel: _, events: _,
     } = above;
     ExecutionSpec {
@@ -63,6 +63,8 @@ fn overlay(below: ExecutionSpec, above: &ExecutionSpec) -> ExecutionSpec {
         template: template.clone().or(below.template),
         finally: if finally.is_empty() { below.finally } else { finally.clone() },
         on_failure: on_failure.or(below.on_failure),
+        output: output.clone().or(below.output),
+        concurrency: concurrency.clone().or(below.concurrency),
         deadline: deadline.or(below.deadline),
         ttl: Ttl { succeeded: ttl.succeeded.or(below.ttl.succeeded), failed: ttl.failed.or(below.ttl.failed) },
         backoff: Backoff {

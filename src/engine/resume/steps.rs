@@ -303,7 +303,10 @@ impl<'a> Inheritance<'a> {
         let key_of = old.and_then(|old| old.key_of.clone()).unwrap_or_else(|| self.source.step_id(&pending.name));
         let pending = StepStatus { origin: (fate != Fate::Afresh).then(|| self.origin(old)), ..pending };
         match fate {
-            Fate::SameKey => StepStatus { key_of: Some(key_of), may_have_acted: Some(true), ..pending },
+            Fate::SameKey => {
+                let resumes = old.and_then(StepStatus::child_to_resume).map(str::to_owned);
+                StepStatus { key_of: Some(key_of), may_have_acted: Some(true), resumes, ..pending }
+            }
             Fate::Vouched => StepStatus { may_have_acted: Some(true), ..pending },
             Fate::Inherited | Fate::Afresh => pending,
         }

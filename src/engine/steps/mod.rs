@@ -6,7 +6,7 @@
 //! | --- | --- | --- |
 //! | [`WaitStep`] | `sleep`, `event` | whether the wait is over, and when to look again |
 //! | [`CallStep`] | `http` | the request, and the meaning of its answer |
-//! | [`TrackedStep`] | `job` | the object to create, the meaning of its state, and how long it may take to stop |
+//! | [`TrackedStep`] | `job`, `run` | the object to create, the meaning of its state, and how long it may take to stop |
 //!
 //! Retries, policies, timeouts, `forEach` and crash recovery are written once, in `decide`, against these traits.
 //! `docs/architecture.md` lists the edits that a new kind needs.
@@ -15,13 +15,14 @@ mod call;
 mod event;
 pub mod http;
 pub mod job;
+pub mod run;
 mod sleep;
 mod tracked;
 mod wait;
 
-use std::fmt::Debug;
+use std::{fmt::Debug, sync::Arc};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub use self::{
     call::{AnswerContext, CallStep},
@@ -32,10 +33,11 @@ use self::{
     event::EventWait,
     http::{HttpCall, HttpRequest, HttpResponse, UnbuiltRequest},
     job::{JobObservation, JobTemplate},
+    run::{ChildFacts, ChildTemplate},
     sleep::{Sleep, SleepUntil},
 };
 use super::{DurationTemplate, InvalidSpec, expr::Expr, sizes};
-use crate::api::{Execution, Page, Step, StepBody, StepKey};
+use crate::api::{Execution, Page, Step, StepBody, StepKey, marks};
 
 /// What every kind of step supplies, whatever its family.
 pub trait StepKind: Debug + Send + Sync {
@@ -71,6 +73,8 @@ pub enum Effect {
     HttpWithSecrets(Box<UnbuiltRequest>),
     /// Creates the Job with this manifest.
     Job(Value),
+    /// Creates this child Execution.
+    Child(Box<Execution>),
 }
 
 /// The answer to a [`CallStep`]'s request. There is one variant for each kind of call.
@@ -83,6 +87,8 @@ pub enum Answer {
 #[derive(Clone, Debug)]
 pub enum Observation {
     Job(JobObservation),
+    /// It holds `None` if the child does not exist.
+    Child(Option<Arc<ChildFacts>>),
 }
 
 /// Which attempt of which step is being made. Names and idempotency keys are derived from it, so they come out the
@@ -98,6 +104,20 @@ pub struct AttemptId<'a> {
     pub key_id: String,
     /// How far a step with pages is. It is `None` for the first page.
     pub page: Option<&'a Page>,
+    /// The child Execution of an earlier attempt, which this one goes on from.
+    pub resumes: Option<&'a str>,
+}
+
+impl AttemptId<'_> {
+    /// The name of this attempt's Job or child.
+    pub fn object_name(&self) -> String {
+        let execution = self.execution.metadata.name.as_deref().unwrap_or_default();
+        let step = &self.execution.step(self.key.step).name;
+        let item = self.key.item.map(|index| format!("-{index}")).unwrap_or_default();
+        let stem = format!("{}-{step}{item}", &execution[..execution.floor_char_boundary(20)]);
+        // An Indexed Job's pods add a hyphen and up to six digits to its name, and all that must fit in one DNS label.
+        marks::derived(&stem[..stem.floor_char_boundary(39)], &format!("{}/{}", self.step_id, self.serial))
+    }
 }
 
 impl Family {
@@ -108,6 +128,7 @@ impl Family {
         Ok(match body {
             StepBody::Http(http) => Self::Call(Box::new(HttpCall::compile(http, path)?)),
             StepBody::Job(job) => Self::Tracked(Box::new(JobTemplate::compile(job, path)?)),
+            StepBody::Run(run) => Self::Tracked(Box::new(ChildTemplate::compile(run, path)?)),
             StepBody::Event(event) => Self::Wait(Box::new(EventWait::compile(event, path)?)),
             StepBody::Sleep(duration) => Self::Wait(Box::new(Sleep::Fixed(duration))),
             StepBody::SleepTemplate(source) => {
@@ -143,6 +164,7 @@ impl Effect {
             Self::Http(request) => request.bytes(),
             // It reserves its own memory, once it has been built.
             Self::HttpWithSecrets(_) => 0,
+            Self::Child(child) => sizes::parsed_bytes(json!(child.spec.params).to_string().as_bytes()),
             Self::Job(manifest) => sizes::parsed_bytes(manifest.to_string().as_bytes()),
         }
     }

@@ -25,8 +25,8 @@ pub trait TrackedStep: StepKind {
     fn interpret(&self, name: &str, observation: &Observation) -> TrackedStatus;
 
     /// `decide` stops an object by storing its `stoppedAt`, and the controller then carries that out. This is how long
-    /// the step waits for the object to stop, before it goes on regardless.
-    fn stop_timeout(&self) -> Duration;
+    /// the step waits for the object to stop, before it goes on regardless. With `None` it never does.
+    fn stop_timeout(&self) -> Option<Duration>;
 }
 
 /// How a tracked object stands, in terms that all kinds share.

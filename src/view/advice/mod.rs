@@ -131,8 +131,15 @@ impl Adviser<'_> {
                 let by_hand = self.redrive("Or undo it by hand, and then:", "skip", &["--step", &step.name]);
                 vec![self.wake(), by_hand]
             }
+            Cure::Child => vec![Advice::words("It goes on by itself when its child does.")],
             // These are never the reasons of a blocked step.
-            Cure::None | Cure::Template | Cure::SmallerSpec | Cure::Edit | Cure::Source | Cure::Successor => Vec::new(),
+            Cure::None
+            | Cure::Key
+            | Cure::Template
+            | Cure::SmallerSpec
+            | Cure::Edit
+            | Cure::Source
+            | Cure::Successor => Vec::new(),
         }
     }
 
@@ -151,8 +158,14 @@ impl Adviser<'_> {
                 let text = "It has run nothing. To see where its source stands:";
                 Vec::from_iter(execution.spec.resume_from.iter().map(|source| self.look_at(text, &source.name)))
             }
+            Cure::Key => vec![Advice::words("It starts by itself when its turn comes.")],
             Cure::Edit => vec![self.kubectl("Correct the spec:", &["edit", "execution", &self.name])],
             _ if !execution.has_ended() => Vec::new(),
+            _ if status.phase != Some(Phase::Succeeded)
+                && let Some(parent) = execution.parent_name() =>
+            {
+                vec![self.look_at("A retry or a wake of its parent resumes it. To see where that stands:", parent)]
+            }
             Cure::SmallerSpec => {
                 vec![self.redrive("To run it again from the start, without its events:", "rerun", &[])]
             }
@@ -231,8 +244,7 @@ pub fn for_pack(pack: &PackReconcile, commands: &CommandBuilder) -> Vec<Advice> 
     let runs = format!("{}={}", marks::TRIGGER, marks::label(&pack.name_any()));
     let is_full = status.trigger.as_ref().is_some_and(|trigger| trigger.reason == Some(PackReason::MaxStuck));
     let words = ["get", "executions", "-l", &runs, "--field-selector", "status.phase!=Succeeded"];
-    let look = is_full
-        .then(|| adviser.kubectl("The trigger goes on once these are woken, or rerun and then deleted:", &words));
+    let look = is_full.then(|| adviser.kubectl("The trigger goes on once these are woken or retried:", &words));
     status.reason.map(|_| adviser.wake()).into_iter().chain(look).collect()
 }
 

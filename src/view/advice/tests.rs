@@ -66,6 +66,11 @@ fn every_reason_has_its_commands() {
         ("Failed", "SourceMissing", &["kubectl get executions"]),
         ("Failed", "SourceNotResumable AlreadyResumed", &["why source"]),
         ("Waiting", "AwaitingSource", &["why source"]),
+        ("Waiting", "AwaitingChild", &[]),
+        ("Blocked", "ChildStuck", &["-"]),
+        ("Failed", "ChildFailed TooManyChildren ConcurrencyDeadlock", &["retry run", "retry run --skip a"]),
+        ("Waiting", "ConcurrencyQueued", &["-"]),
+        ("Cancelled", "ConcurrencySkipped", &["retry run", "rerun run"]),
         ("Cancelled", "Superseded", &["why next"]),
     ];
     let mut untested = BTreeSet::from_iter(Reason::WORDS.iter().copied());

@@ -36,6 +36,11 @@ impl World {
         let api = Api::<DynamicObject>::namespaced_with(self.cluster.client.clone(), &self.namespace, &resource);
         let (name, status) = (created.metadata.name.unwrap(), Patch::Merge(json!({"status": object["status"]})));
         let stored = api.patch_status(&name, &PatchParams::default(), &status).await.unwrap().data;
-        assert_eq!((&stored["spec"], &stored["status"]), (&object["spec"], &object["status"]));
+        // This list is empty by default, so that a JSON Patch can append to it.
+        let mut spec = object["spec"].clone();
+        if object["kind"] == "Execution" && spec["overrides"].is_null() {
+            spec["overrides"] = json!([]);
+        }
+        assert_eq!((&stored["spec"], &stored["status"]), (&spec, &object["status"]));
     }
 }

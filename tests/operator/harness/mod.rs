@@ -208,6 +208,13 @@ impl World {
         events.unwrap().into_iter().filter(is_wanted).map(|event| event.note.unwrap()).collect()
     }
 
+    /// The standard output of a `redrive` command in this namespace, which must succeed.
+    pub async fn redrive(&self, args: &[&str]) -> String {
+        let output = redrive(&self.cluster.kubeconfig).args(args).args(["-n", &self.namespace]).output().await.unwrap();
+        assert!(output.status.success(), "{args:?}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
     /// The standard output of kubectl in this namespace, or its standard error if it fails.
     pub async fn kubectl(&self, args: &[&str]) -> Result<String, String> {
         self.cluster.kubectl(&[&["--namespace", &self.namespace], args].concat()).await

@@ -77,7 +77,7 @@ pub fn has_job_with_ttl(execution: &Execution) -> bool {
 
 impl TrackedJobs {
     pub fn observe(&mut self, cache: &JobCache, current: &Reconciliation<Execution>) -> JobObservations {
-        let steps = StepKey::all(current.object.stored_steps());
+        let steps = StepKey::all(current.object.stored_steps()).filter(|(_, step)| step.job.is_some());
         let open: Vec<_> = steps.filter_map(|(key, step)| Some((key, step, step.open_job()?))).collect();
         let mut found = JobObservations::default();
         if open.is_empty() && !has_job_with_ttl(&current.object) {
@@ -121,10 +121,15 @@ impl TrackedJobs {
     ) -> impl Future<Output = Outcome> + Send + use<> {
         let name = manifest["metadata"]["name"].as_str().unwrap_or_default();
         span.set("k8s.job.name", name.to_owned());
-        let bulkhead = permits.bulkhead.take().map(|permit| cache.bulkhead_permit(name, || permit));
-        self.permits.insert(key, JobPermits { _bulkhead: bulkhead, policy: permits.policy.take() });
+        self.hold_permits(cache, key, name, permits);
         let api = JobApi::of(current);
         async move { api.create(manifest).await }
+    }
+
+    /// Takes over the permits that a Job or a child holds until it has ended.
+    pub fn hold_permits(&mut self, cache: &JobCache, key: StepKey, name: &str, permits: &mut CallPermits) {
+        let bulkhead = permits.bulkhead.take().map(|permit| cache.bulkhead_permit(name, || permit));
+        self.permits.insert(key, JobPermits { _bulkhead: bulkhead, policy: permits.policy.take() });
     }
 
     /// Tells each breaker how its Job has ended.

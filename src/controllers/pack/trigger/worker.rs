@@ -169,10 +169,7 @@ impl TriggerWorker {
             return Some(PackError::new(PackReason::TemplateMissing, message));
         };
         self.checked.take_if(|(checked, _)| !Arc::ptr_eq(checked, &template));
-        let compile = || {
-            let spec = template.decode();
-            Plan::compile((&spec.steps, &spec.finally)).err()
-        };
+        let compile = || Plan::of_template(&template.decode()).err();
         let check = || (template.clone(), tokio::task::block_in_place(compile));
         let invalid = self.checked.get_or_insert_with(check).1.as_ref()?;
         Some(PackError::new(PackReason::TemplateInvalid, format!("ExecutionTemplate {name:?}: {invalid}")))

@@ -48,19 +48,13 @@ impl TrackedStep for JobTemplate {
     }
 
     fn object(&self, scope: &Scope, attempt: &AttemptId) -> Result<(String, Effect), Cause> {
-        let execution = attempt.execution.name_any();
-        let step = &attempt.execution.step(attempt.key.step).name;
-        let item = attempt.key.item.map(|index| format!("-{index}")).unwrap_or_default();
-        let stem = format!("{}-{step}{item}", &execution[..execution.floor_char_boundary(20)]);
-        // An Indexed Job's pods add a hyphen and up to six digits to its name, and all that must fit in one DNS label.
-        let stem = &stem[..stem.floor_char_boundary(39)];
-        let name = marks::derived(stem, &format!("{}/{}", attempt.step_id, attempt.serial));
+        let (name, step) = (attempt.object_name(), &attempt.execution.step(attempt.key.step).name);
         let manifest = self.manifest(scope, &name, attempt.execution, step)?;
         Ok((name, Effect::Job(manifest)))
     }
 
     fn interpret(&self, name: &str, observation: &Observation) -> TrackedStatus {
-        let Observation::Job(job) = observation;
+        let Observation::Job(job) = observation else { unreachable!("a Job is observed as a Job") };
         let failure = |message: String| RetryableFailure {
             cause: Cause::new(Reason::JobFailed, message),
             code: ErrorCode::JobFailed,
@@ -89,8 +83,8 @@ impl TrackedStep for JobTemplate {
         TrackedStatus { state, has_started: job.has_run, changes_at: job.changes_at }
     }
 
-    fn stop_timeout(&self) -> Duration {
-        STOPPING
+    fn stop_timeout(&self) -> Option<Duration> {
+        Some(STOPPING)
     }
 }
 
