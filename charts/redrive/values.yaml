@@ -29,6 +29,7 @@ crds:
   install: true
 rbac:
   aggregate: true
+  resourceSteps: true
 serviceAccount:
   annotations: {}
 resources: {requests: {cpu: 50m, memory: 128Mi}, limits: {memory: 1Gi}}

@@ -57,6 +57,11 @@ use super::{
         "message": "concurrency cannot be edited: create a new Execution",
     },
     {
+        "rule": "has(self.serviceAccountName) ? has(oldSelf.serviceAccountName) \
+            && self.serviceAccountName == oldSelf.serviceAccountName : !has(oldSelf.serviceAccountName)",
+        "message": "serviceAccountName cannot be edited: create a new Execution",
+    },
+    {
         "rule": "!has(oldSelf.cancel) || !oldSelf.cancel || (has(self.cancel) && self.cancel)",
         "message": "cancel cannot be unset: create a new Execution",
     },
@@ -93,6 +98,11 @@ pub struct ExecutionSpec {
         "finally cannot be edited: create a new Execution",
     )))]
     pub finally: Vec<Step>,
+    /// The service account of this namespace that resource steps act as, and that Jobs run under unless they name
+    /// another. Default: default. Cannot be edited.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), pattern(schema::NAME))]
+    pub service_account_name: Option<String>,
     /// Makes this a retry of another Execution. It inherits that one's events and the steps that succeeded there, and
     /// takes from its spec what this spec leaves out. Cannot be edited.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -229,6 +239,12 @@ impl Execution {
     /// The expression that gives `status.output`.
     pub(crate) fn output(&self) -> Option<&str> {
         self.specs().find_map(|spec| spec.output.as_deref()).or_else(|| self.template()?.output.as_deref())
+    }
+
+    /// The service account that it names, if it names one.
+    pub(crate) fn service_account_name(&self) -> Option<&str> {
+        let own = self.specs().find_map(|spec| spec.service_account_name.as_deref());
+        own.or_else(|| self.template()?.service_account_name.as_deref())
     }
 
     pub(crate) fn parks_failures(&self) -> bool {

@@ -21,6 +21,7 @@ mod pack_status;
 mod policy;
 pub(crate) mod quantity;
 mod repair;
+mod resource;
 mod schema;
 mod step;
 mod step_format;
@@ -51,6 +52,7 @@ pub use policy::{
 };
 pub(crate) use repair::NoSuchWork;
 pub use repair::{OnFailure, Origin, Override, ResumeFrom, ResumedFrom};
+pub use resource::{ResourceRef, ResourceStep};
 pub(crate) use step::StepBody;
 pub use step::{EventStep, ForEach, JobStep, Step};
 pub(crate) use step_key::{StepKey, StepList};

@@ -5,14 +5,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    Duration, HttpStep, Retry, RunStep, schema,
+    Duration, HttpStep, ResourceStep, Retry, RunStep, schema,
     step_format::{RetryFormat, StepFormat},
 };
 
 /// An undo has the name of its step, followed by this.
 pub(super) const UNDO_SUFFIX: &str = ".undo";
 
-/// One thing to do. It has exactly one of http, job, run, event, sleep and sleepUntil.
+/// One thing to do. It has exactly one of http, job, run, resource, event, sleep and sleepUntil.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", from = "StepFormat", into = "StepFormat")]
 #[schemars(!from, !into, extend("x-kubernetes-validations" = StepBody::exactly_one_rule()), transform = add_undo_schema)]
@@ -68,6 +68,9 @@ pub struct Step {
     /// Runs an ExecutionTemplate as a child Execution. The child's `output` is the step's output.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run: Option<RunStep>,
+    /// Applies, reads or deletes a Kubernetes object, as spec.serviceAccountName.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resource: Option<ResourceStep>,
     /// Takes one of spec.events, waiting for it if need be. The event is the step's output.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub event: Option<EventStep>,
@@ -119,6 +122,7 @@ pub(crate) enum StepBody<'a> {
     Http(&'a HttpStep),
     Job(&'a JobStep),
     Run(&'a RunStep),
+    Resource(&'a ResourceStep),
     Event(&'a EventStep),
     Sleep(Duration),
     SleepTemplate(&'a str),
@@ -126,7 +130,7 @@ pub(crate) enum StepBody<'a> {
 }
 
 impl StepBody<'_> {
-    const FIELDS: [&'static str; 6] = ["http", "job", "run", "event", "sleep", "sleepUntil"];
+    const FIELDS: [&'static str; 7] = ["http", "job", "run", "resource", "event", "sleep", "sleepUntil"];
 
     /// The name of the field. It is also the `type` label of the step's metrics.
     pub fn field(self) -> &'static str {
@@ -134,6 +138,7 @@ impl StepBody<'_> {
             Self::Http(_) => "http",
             Self::Job(_) => "job",
             Self::Run(_) => "run",
+            Self::Resource(_) => "resource",
             Self::Event(_) => "event",
             Self::Sleep(_) | Self::SleepTemplate(_) => "sleep",
             Self::SleepUntil(_) => "sleepUntil",
@@ -158,7 +163,7 @@ impl Step {
         // Every field is named here, and the list has a fixed length, so that the compiler asks for a new kind.
         #[rustfmt::skip]
         let Self {
-            http, job, run, event, sleep, sleep_template, sleep_until,
+            http, job, run, resource, event, sleep, sleep_template, sleep_until,
             name: _, needs: _, when: _, fail_if: _, continue_on_error: _, for_each: _, deadline: _, timeout: _,
             retry: _, policy: _, needs_any: _, deadline_template: _, timeout_template: _, retry_if: _, undo: _,
         } = self;
@@ -166,6 +171,7 @@ impl Step {
             http.as_ref().map(StepBody::Http),
             job.as_ref().map(StepBody::Job),
             run.as_ref().map(StepBody::Run),
+            resource.as_ref().map(StepBody::Resource),
             event.as_ref().map(StepBody::Event),
             sleep.map(StepBody::Sleep).or(sleep_template.as_deref().map(StepBody::SleepTemplate)),
             sleep_until.as_deref().map(StepBody::SleepUntil),
@@ -184,6 +190,11 @@ impl Step {
         steps.iter().enumerate().rev().filter_map(|(position, step)| Some((position, step.undo.as_deref()?)))
     }
 
+    /// Its name, or that of the step which it undoes.
+    pub(crate) fn name_without_undo(&self) -> &str {
+        self.name.strip_suffix(UNDO_SUFFIX).unwrap_or(&self.name)
+    }
+
     pub(crate) fn has_timeout(&self) -> bool {
         self.timeout.is_some() || self.timeout_template.is_some()
     }
@@ -195,6 +206,7 @@ impl Step {
             Some(
                 StepBody::Job(_)
                 | StepBody::Run(_)
+                | StepBody::Resource(_)
                 | StepBody::Event(_)
                 | StepBody::Sleep(_)
                 | StepBody::SleepTemplate(_)

@@ -8,7 +8,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 
-use super::{Duration, EventStep, ForEach, HttpStep, JobStep, Retry, RunStep, Step, is_unset, step::UNDO_SUFFIX};
+use super::{
+    Duration, EventStep, ForEach, HttpStep, JobStep, ResourceStep, Retry, RunStep, Step, is_unset, step::UNDO_SUFFIX,
+};
 
 /// A [`Step`] with the fields that a manifest has.
 #[derive(Serialize, Deserialize)]
@@ -43,6 +45,8 @@ pub(super) struct StepFormat {
     job: Option<JobStep>,
     #[serde(skip_serializing_if = "Option::is_none")]
     run: Option<RunStep>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    resource: Option<ResourceStep>,
     #[serde(skip_serializing_if = "Option::is_none")]
     event: Option<EventStep>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -123,6 +127,7 @@ impl From<StepFormat> for Step {
             http: written.http,
             job: written.job,
             run: written.run,
+            resource: written.resource,
             event: written.event,
             sleep_until: written.sleep_until,
             deadline,
@@ -152,6 +157,7 @@ impl From<Step> for StepFormat {
             http: step.http,
             job: step.job,
             run: step.run,
+            resource: step.resource,
             event: step.event,
             sleep_until: step.sleep_until,
             deadline: WrittenDuration::join(step.deadline, step.deadline_template),

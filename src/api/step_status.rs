@@ -94,6 +94,9 @@ pub struct StepStatus {
     /// When the first pod of its latest Job to have had one was seen to start.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod_started_at: Option<Timestamp>,
+    /// The UID of the object that a resource step has applied or deleted. While it waits for `until`, it only reads.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub object_uid: Option<String>,
     /// How far its items are.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub for_each: Option<Box<Items>>,
@@ -228,6 +231,7 @@ impl StepStatus {
             child: None,
             resumes: None,
             pod_started_at: None,
+            object_uid: None,
             for_each: None,
             event_id: None,
             earlier_event_ids: Vec::new(),

@@ -44,6 +44,11 @@ pub struct ExecutionTemplateSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 200))]
     pub finally: Vec<Step>,
+    /// The service account of this namespace that resource steps act as, and that Jobs run under unless they name
+    /// another. Default: default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), pattern(schema::NAME))]
+    pub service_account_name: Option<String>,
     /// Fail: a step's failure fails the Execution, and has its steps undone. Park: the step is blocked instead, until
     /// someone wakes, skips, retries or cancels. Default: Fail.
     #[serde(skip_serializing_if = "Option::is_none")]

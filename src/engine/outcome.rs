@@ -49,6 +49,7 @@ impl Outcome {
                     | Reason::ExpressionFailed
                     | Reason::InvalidJob
                     | Reason::TooManyChildren
+                    | Reason::InvalidResource
                     | Reason::EgressDenied
             ),
         }
@@ -79,6 +80,9 @@ pub enum Verdict {
     NotSent(Cause),
     /// The step is tried again at the next poll that `retry_after`, the value of a `Retry-After` header, allows.
     Blocked { cause: Cause, retry_after: Option<String> },
+    /// The call has written the object with this UID, and the step is blocked. Later calls get the UID in their
+    /// [`super::steps::AttemptId`], so that they can look at the object without writing it again.
+    Written { uid: String, cause: Cause },
     /// The step's `retry` says what happens next.
     Retryable(RetryableFailure),
     /// The step fails.

@@ -67,8 +67,8 @@ pub async fn run(mut config: OperatorConfig) -> Result<(), OperatorError> {
     let stop = stop_signal()?;
     config.namespaces.sort();
     config.namespaces.dedup();
-    let client = connect().await?;
-    let cluster = cluster(&config, client.clone());
+    let (client, anonymous_client) = connect().await?;
+    let cluster = cluster(&config, client.clone(), anonymous_client);
     preflight::check_crds(&cluster.client).await?;
 
     let probes = Arc::new(Probes { metrics: Metrics::new(), is_ready: false.into() });
@@ -178,17 +178,21 @@ async fn serve(
     })))
 }
 
-async fn connect() -> Result<kube::Client, OperatorError> {
+/// Returns the operator's own client, and one without its credentials.
+async fn connect() -> Result<(kube::Client, kube::Client), OperatorError> {
     let found = kube::Config::infer().await.map_err(|error| OperatorError::FindCluster(error.to_string()))?;
-    client::connect(found).map_err(|error| OperatorError::BuildClient(client::describe(&error)))
+    let failed = |error| OperatorError::BuildClient(client::describe(&error));
+    Ok((client::connect(found.clone()).map_err(failed)?, client::connect_anonymously(found).map_err(failed)?))
 }
 
-fn cluster(config: &OperatorConfig, client: kube::Client) -> Cluster {
+fn cluster(config: &OperatorConfig, client: kube::Client, anonymous_client: kube::Client) -> Cluster {
     let lease_guard = LeaseGuard::default();
-    let client = if config.leader_elect { client::fenced(client, lease_guard.clone()) } else { client };
+    let fenced = |client| if config.leader_elect { client::fenced(client, lease_guard.clone()) } else { client };
+    let (client, anonymous_client) = (fenced(client), fenced(anonymous_client));
     Cluster {
         healer: Healer::new(client.clone(), config.heal_interval.into()),
         client,
+        anonymous_client,
         lease_guard,
         memory: Arc::new(MemoryBudget::new(config.memory_budget)),
         poll_queue: PollQueue::start(config.poll_rate),

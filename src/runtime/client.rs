@@ -29,6 +29,9 @@ use crate::connect::LeaseGuard;
 /// How long the API server may take to begin its answer. A watch begins at once.
 pub(super) const TIMEOUT: Duration = Duration::from_secs(15);
 
+/// The same for the request of a step, which has a timeout of its own. The API server gives up after a minute.
+const STEP_TIMEOUT: Duration = Duration::from_secs(70);
+
 /// The `timeoutSeconds` that every watch must ask for.
 ///
 /// A healthy watch may have nothing to say for hours, and a middlebox may keep TCP alive while it forwards nothing. So
@@ -46,23 +49,33 @@ const POOL_IDLE_TIMEOUT: Duration = TIMEOUT;
 
 /// Builds a client that reaches the API server directly, or through the proxy that `config` names.
 pub fn connect(config: Config) -> Result<Client, kube::Error> {
+    connect_with_timeout(config, TIMEOUT)
+}
+
+/// Builds a client that has none of the credentials in `config`: no token, no certificate and no user to impersonate.
+pub fn connect_anonymously(mut config: Config) -> Result<Client, kube::Error> {
+    config.auth_info = Default::default();
+    connect_with_timeout(config, STEP_TIMEOUT)
+}
+
+fn connect_with_timeout(config: Config, timeout: Duration) -> Result<Client, kube::Error> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
-    let Some(proxy) = choose_proxy(&config, &ProxyVariables::from_env())? else { return build(config, tcp) };
+    let Some(proxy) = choose_proxy(&config, &ProxyVariables::from_env())? else { return build(config, tcp, timeout) };
     if matches!(proxy.uri().scheme_str(), Some("socks5" | "socks5h")) {
         let mut socks = SocksV5::new(proxy.uri().clone(), tcp);
         if let Some((user, password)) = proxy.raw_auth() {
             socks = socks.with_auth(user.to_owned(), password.to_owned());
         }
-        return build(config, socks);
+        return build(config, socks, timeout);
     }
     // This connector speaks TLS to the proxy only if the proxy's own URL is https.
     let mut tunnel = Tunnel::new(proxy.uri().clone(), config.rustls_https_connector_with_connector(tcp)?);
     if let Some(credentials) = proxy.basic_auth() {
         tunnel = tunnel.with_auth(credentials.clone());
     }
-    build(config, tunnel)
+    build(config, tunnel, timeout)
 }
 
 /// The values of `HTTPS_PROXY` and `NO_PROXY`, or of their lower-case forms. An unset one is empty.
@@ -108,7 +121,7 @@ fn is_loopback(url: &Uri) -> bool {
 }
 
 /// Puts TLS, credentials and the timeouts on top of a way to reach the API server.
-fn build<C>(config: Config, connector: C) -> Result<Client, kube::Error>
+fn build<C>(config: Config, connector: C, timeout: Duration) -> Result<Client, kube::Error>
 where
     C: Service<Uri> + Clone + Send + Sync + 'static,
     C::Response: Connection + Read + Write + Send + Unpin + 'static,
@@ -121,7 +134,7 @@ where
         .build(config.rustls_https_connector_with_connector(connector)?);
     let service = ServiceBuilder::new()
         .layer(ResponseBodyTimeoutLayer::new(SILENCE_TIMEOUT))
-        .timeout(TIMEOUT)
+        .timeout(timeout)
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?)

@@ -60,6 +60,8 @@ pub const UNDECODABLE: &str = "Undecodable";
 #[derive(Clone)]
 pub struct Cluster {
     pub client: Client,
+    /// Reaches the same API server with no credentials, for requests that bring their own.
+    pub anonymous_client: Client,
     pub lease_guard: LeaseGuard,
     pub memory: Arc<MemoryBudget>,
     pub poll_queue: PollQueue,

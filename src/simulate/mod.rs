@@ -13,7 +13,8 @@ use crate::api::{
 use crate::engine::{
     Admission, Answer, Cause, Deciding, Effect, Handover, HttpRequest, HttpResponse, InFlightCall, InvalidSpec,
     JobObservation, Memo, Observation, Observed, Outcome, Plan, PolicyView, ResponseBody, STACK_BYTES, StepEvent,
-    decide, resume, steps::job::JobState,
+    decide, resume,
+    steps::{job::JobState, resource::ResourceRequest},
 };
 
 /// The same cases at each run. `PROPTEST_RNG_SEED` picks others.
@@ -87,6 +88,8 @@ pub struct Simulation {
     pub timer: Option<i64>,
     /// Every call that was made, with the name of its step.
     pub sent: Vec<(String, HttpRequest)>,
+    /// Every request of a `resource` step.
+    pub resource_requests: Vec<ResourceRequest>,
     /// Every Job that was asked for.
     pub launched: Vec<Value>,
     jobs: HashMap<StepKey, JobObservation>,
@@ -154,6 +157,7 @@ impl Simulation {
             step_events: Vec::new(),
             timer: None,
             sent: Vec::new(),
+            resource_requests: Vec::new(),
             launched: Vec::new(),
             jobs: HashMap::new(),
             writes: 0,
@@ -260,6 +264,7 @@ impl Simulation {
                     let name = call.key.find(&decision.status).unwrap().name.clone();
                     self.sent.push((name, request.build(values).unwrap()))
                 }
+                Effect::Resource(request) => self.resource_requests.push(*request),
                 Effect::Job(manifest) => self.launched.push(manifest),
                 Effect::Child(child) => self.launched.push(json!(child)),
             }

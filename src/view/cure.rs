@@ -48,6 +48,7 @@ impl Cure {
             SecretMissing => Self::Secret,
             UntilFalse | CallFailed | TimedOut | RetriesExhausted | BulkheadFull | Interrupted | EgressDenied
             | FailIfTrue | DeadlineExceeded | FinallyFailed | JobFailed | Forbidden => Self::Dependency,
+            KindMissing | ObjectMissing => Self::Dependency,
             ImagePullBackOff
             | ErrImageNeverPull
             | CreateContainerConfigError
@@ -57,6 +58,7 @@ impl Cure {
             | PodPending => Self::Dependency,
             InvalidImageName | InvalidJob | InvalidRequest | ExpressionFailed | InvalidSpec | TooManyItems
             | TooManyPages | ResponseTooLarge | OutputTooLarge => Self::Definition,
+            InvalidResource => Self::Definition,
             SpecTooLarge => Self::SmallerSpec,
             Undecodable => Self::Edit,
             UndoFailed => Self::Undo,

@@ -29,6 +29,7 @@ mod metrics;
 mod packs;
 mod policies;
 mod releases;
+mod resources;
 mod retries;
 mod schema;
 mod secrets;

@@ -31,6 +31,9 @@ subjects:
 - {apiGroups: [""], resources: [secrets, resourcequotas], verbs: [get]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update, delete]}
+{{- if .Values.rbac.resourceSteps }}
+- {apiGroups: [""], resources: [serviceaccounts/token], verbs: [create]}
+{{- end }}
 {{- end }}
 
 {{- define "redrive.rules.reviews" }}

@@ -163,7 +163,7 @@ fn with_last_byte_apart(chunk: hyper::Result<Bytes>) -> Vec<hyper::Result<Frame<
 /// Memory is reserved only once the body is arriving, so an endpoint that is slow to begin holds none. If the length is
 /// unknown it is reserved in two steps, so that a small body does not hold enough for the largest.
 /// `reservation` is one that has been made already, and is enough for any body.
-async fn read(
+pub async fn read(
     body: impl Body<Data = Bytes, Error = BoxError>,
     reservation: Option<Reservation>,
     memory: &MemoryBudget,

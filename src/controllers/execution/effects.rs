@@ -84,6 +84,10 @@ impl ExecutionContext {
                 let call = children::create(children::api_of(current), &self.children, *child);
                 state.calls.start(current, key, call, permits, None, span);
             }
+            Effect::Resource(request) => {
+                let call = self.resources.clone().send(*request, timeout, &span);
+                state.calls.start(current, key, call, permits, timeouts(), span);
+            }
             Effect::Job(manifest) => {
                 let call = state.jobs.create(&self.shared.jobs, current, key, manifest, &mut permits, &span);
                 state.calls.start(current, key, call, permits, None, span);

@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// For a call whose step and policy declare no timeout.
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 const BUILDS: usize = 8;
 const BUILDS_PER_NAMESPACE: usize = 2;
 

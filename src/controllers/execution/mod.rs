@@ -3,6 +3,7 @@
 //! [`reconcile`] is the place to start reading. The rules that it applies are in [`crate::engine`]. The files beside
 //! this one gather what the rules need to know (`observe`), and carry out what they decide (`effects`).
 
+mod accounts;
 mod admission;
 mod breaker_waiters;
 mod calls;
@@ -21,6 +22,7 @@ mod observe;
 mod outcomes;
 mod plan_cache;
 mod report;
+mod resource;
 mod warnings;
 
 use std::sync::Arc;
@@ -40,6 +42,7 @@ use self::{
     keys::{KeyQueues, KeyState},
     plan_cache::PlanCache,
     report::StepMetrics,
+    resource::ResourceSender,
 };
 use super::policy::PolicyRegistry;
 use crate::{
@@ -66,6 +69,7 @@ pub struct ExecutionContext {
     reconciler: Reconciler<Execution, ExecutionState>,
     shared: SharedState,
     http: Arc<HttpSender>,
+    resources: Arc<ResourceSender>,
     call_queues: CallQueues,
     /// Each decision takes a thread, and its expressions take memory up to their own limit. This bounds the sum.
     decisions: FairQueue,
@@ -159,6 +163,7 @@ impl ExecutionContext {
             reconciler: Reconciler::new(cluster.clone(), metrics.of_kind("Execution"), default_backoff),
             shared,
             http: Arc::new(HttpSender::new(egress_guard, cluster)),
+            resources: Arc::new(ResourceSender::new(cluster)),
             call_queues: CallQueues::default(),
             decisions: FairQueue::new(DECISIONS_PER_NAMESPACE, DECISIONS),
             handovers: FairQueue::new(DECISIONS_PER_NAMESPACE, HANDOVERS),

@@ -6,12 +6,20 @@ use serde_json::Value;
 use crate::api::text;
 
 /// The fields of a step, or of its `undo`, that are a bare expression which gives true or false.
-const CONDITIONS: [&str; 6] = ["when", "failIf", "retry.if", "http.successIf", "http.until", "event.match"];
+const CONDITIONS: [&str; 7] =
+    ["when", "failIf", "retry.if", "http.successIf", "http.until", "event.match", "resource.until"];
 /// The other bare expressions.
-const VALUES: [&str; 6] =
-    ["output", "forEach.items", "forEach.parallelismFrom", "http.output", "http.pages.next", "event.output"];
+const VALUES: [&str; 7] = [
+    "output",
+    "forEach.items",
+    "forEach.parallelismFrom",
+    "http.output",
+    "http.pages.next",
+    "event.output",
+    "resource.output",
+];
 /// Those in which any string, however deep, may hold `${{ }}`.
-const TEMPLATES: [&str; 13] = [
+const TEMPLATES: [&str; 19] = [
     "concurrency.key",
     "run",
     "timeout",
@@ -25,6 +33,12 @@ const TEMPLATES: [&str; 13] = [
     "http.headers",
     "http.body",
     "http.form",
+    "resource.apply",
+    "resource.fieldManager",
+    "resource.get.name",
+    "resource.get.namespace",
+    "resource.delete.name",
+    "resource.delete.namespace",
 ];
 
 /// How a string is read.

@@ -187,6 +187,10 @@ fn the_fields_that_are_checked_are_those_that_are_compiled() {
         - {name: c, event: {type: TEXT, match: BARE, output: BARE}}
         - {name: d, job: {container: {image: TEXT, args: [TEXT]}}}
         - {name: e, sleep: TEXT, undo: {when: BARE, failIf: BARE, retry: {if: BARE}, http: {url: TEXT, output: BARE}}}
+        - {name: apply, resource: {fieldManager: TEXT, until: BARE, output: BARE,
+           apply: {apiVersion: v1, kind: K, metadata: {name: TEXT, namespace: TEXT}, spec: [TEXT]}}}
+        - {name: get, resource: {get: {apiVersion: v1, kind: K, name: TEXT, namespace: TEXT}}}
+        - {name: delete, resource: {delete: {apiVersion: v1, kind: K, name: TEXT, namespace: TEXT}}}
         - {name: f, sleepUntil: TEXT}";
     let count = spec.matches("BARE").count() + spec.matches("TEXT").count();
     let spec = spec.replace("BARE", "nope()").replace("TEXT", "'${{ nope() }}'");
@@ -239,7 +243,7 @@ fn an_undo_reads_the_output_and_the_item_of_its_step() {
 
     let faults = |undo| {
         let spec: ExecutionSpec = serde_saphyr::from_str(&spec(undo)).unwrap();
-        on_operator_stack(|| Plan::faults((&spec.steps, &[])))
+        on_operator_stack(|| Plan::faults((&spec.steps, &[]), Default::default()))
     };
     assert_eq!(faults(right), []);
     assert_eq!(faults("{when: response.ok, sleep: 0}")[0].path, "spec.steps[0].undo.when");

@@ -278,6 +278,12 @@ impl<'a> StepEditor<'a> {
         self.step.event_id = Some(id);
     }
 
+    /// The call is over, and has written this object.
+    pub fn object_written(&mut self, uid: String) {
+        self.call_ended();
+        self.step.object_uid = Some(uid);
+    }
+
     pub fn object_created(&mut self) {
         self.note_effect(true);
         Attempt::Tracking.store(self.step);
@@ -353,6 +359,7 @@ impl<'a> StepEditor<'a> {
             self.note_effect(true);
         }
         self.call_ended();
+        self.step.object_uid = None;
         self.step.object_mut().take_if(|job| job.created_at.is_none());
         self.object_ended();
     }

@@ -117,6 +117,7 @@ impl<'a> Graph<'a> {
             key_id: self[key].key_of.clone().unwrap_or_else(|| self.step_id(key)),
             page: self[key].page.as_deref(),
             resumes: self[key].child_to_resume(),
+            object_uid: self[key].object_uid.as_deref(),
         };
         let scope = self.scope(key)?;
         Ok(match self.family(key) {

@@ -105,6 +105,11 @@ impl Graph<'_> {
                 self.edit(key).call_ended();
                 self.edit(key).block(cause, retry_after);
             }
+            Verdict::Written { uid, cause } => {
+                let mut step = self.edit(key);
+                step.object_written(uid);
+                step.block(cause, None);
+            }
             Verdict::Retryable(RetryableFailure { mut cause, retry_after, .. }) if is_probe => {
                 let retry_after = self.honour_retry_after(key, retry_after, &mut cause);
                 let mut step = self.edit(key);

@@ -219,8 +219,8 @@ fn check_fields_apply(step: &Step, family: &Family, path: &str) -> Result<(), In
     let misplaced = [
         ("forEach.parallelism", has_two_limits, "parallelismFrom gives it"),
         ("timeout", step.has_timeout() && !can_time_out, no_timeout.as_str()),
-        ("policy", step.policy.is_some() && !family.makes_calls(), "only an http or job step has a policy"),
-        ("retry", step.retry.is_some() && !family.makes_calls(), "only an http or job step is retried"),
+        ("policy", step.policy.is_some() && !family.makes_calls(), "a step that only waits has no policy"),
+        ("retry", step.retry.is_some() && !family.makes_calls(), "a step that only waits is not retried"),
         ("retry", step.retry.is_some() && family.is_polled(), "until already repeats a failed call"),
         ("retry.if", step.retry_if.is_some() && step.http.is_none(), "only an http step has a response"),
     ];
@@ -261,7 +261,7 @@ mod tests {
                 "[{name: a, sleep: 0}, {name: b, event: {match: steps.a.output}}]",
                 r#"spec.steps[1].event.match: step "a" may not have run yet"#,
             ),
-            ("[{name: a, retry: {}, event: {type: t}}]", "spec.steps[0].retry: only an http or job step"),
+            ("[{name: a, retry: {}, event: {type: t}}]", "spec.steps[0].retry: a step that only waits"),
             ("[{name: a, sleep: 0}]\nfinally: [{name: a, sleep: 0}]", r#"spec.finally[0].name: "a" is also"#),
             (
                 "[{name: a, sleep: 0}]\nfinally: [{name: b, needs: [a], sleep: 0}]",

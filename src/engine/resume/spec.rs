@@ -56,12 +56,14 @@ fn overlay(below: ExecutionSpec, above: &ExecutionSpec) -> ExecutionSpec {
     #[rustfmt::skip]
     let ExecutionSpec {
         steps, template, finally, on_failure, output, concurrency, deadline, ttl, backoff, give_up,
+        service_account_name,
         params: _, resume_from: _, overrides: _, suspend: _, cancel: _, events: _,
     } = above;
     ExecutionSpec {
         steps: if steps.is_empty() { below.steps } else { steps.clone() },
         template: template.clone().or(below.template),
         finally: if finally.is_empty() { below.finally } else { finally.clone() },
+        service_account_name: service_account_name.clone().or(below.service_account_name),
         on_failure: on_failure.or(below.on_failure),
         output: output.clone().or(below.output),
         concurrency: concurrency.clone().or(below.concurrency),

@@ -102,12 +102,12 @@ impl CallStep for HttpCall {
     }
 
     fn judge(&self, answer: &Answer, scope: Scope, context: &AnswerContext) -> Result<Verdict, Cause> {
-        let Answer::Http(response) = answer;
+        let Answer::Http(response) = answer else { unreachable!("an http step makes only HTTP calls") };
         self.judge_response(response, scope, context)
     }
 
     fn failure_output(&self, answer: &Answer) -> Output {
-        let Answer::Http(response) = answer;
+        let Answer::Http(response) = answer else { return Output::default() };
         response.whole()
     }
 

@@ -5,7 +5,7 @@
 //! | family | kinds | what the kind supplies |
 //! | --- | --- | --- |
 //! | [`WaitStep`] | `sleep`, `event` | whether the wait is over, and when to look again |
-//! | [`CallStep`] | `http` | the request, and the meaning of its answer |
+//! | [`CallStep`] | `http`, `resource` | the request, and the meaning of its answer |
 //! | [`TrackedStep`] | `job`, `run` | the object to create, the meaning of its state, and how long it may take to stop |
 //!
 //! Retries, policies, timeouts, `forEach` and crash recovery are written once, in `decide`, against these traits.
@@ -15,6 +15,7 @@ mod call;
 mod event;
 pub mod http;
 pub mod job;
+pub mod resource;
 pub mod run;
 mod sleep;
 mod tracked;
@@ -33,6 +34,7 @@ use self::{
     event::EventWait,
     http::{HttpCall, HttpRequest, HttpResponse, UnbuiltRequest},
     job::{JobObservation, JobTemplate},
+    resource::{ResourceAnswer, ResourceCall, ResourceRequest},
     run::{ChildFacts, ChildTemplate},
     sleep::{Sleep, SleepUntil},
 };
@@ -75,12 +77,15 @@ pub enum Effect {
     Job(Value),
     /// Creates this child Execution.
     Child(Box<Execution>),
+    /// Makes this request of the API server, as a service account.
+    Resource(Box<ResourceRequest>),
 }
 
 /// The answer to a [`CallStep`]'s request. There is one variant for each kind of call.
 #[derive(Clone, Debug)]
 pub enum Answer {
     Http(HttpResponse),
+    Resource(ResourceAnswer),
 }
 
 /// What the cluster shows of a [`TrackedStep`]'s object. There is one variant for each kind of object.
@@ -104,6 +109,8 @@ pub struct AttemptId<'a> {
     pub key_id: String,
     /// How far a step with pages is. It is `None` for the first page.
     pub page: Option<&'a Page>,
+    /// The UID of the object that an earlier call of the step has written.
+    pub object_uid: Option<&'a str>,
     /// The child Execution of an earlier attempt, which this one goes on from.
     pub resumes: Option<&'a str>,
 }
@@ -129,6 +136,7 @@ impl Family {
             StepBody::Http(http) => Self::Call(Box::new(HttpCall::compile(http, path)?)),
             StepBody::Job(job) => Self::Tracked(Box::new(JobTemplate::compile(job, path)?)),
             StepBody::Run(run) => Self::Tracked(Box::new(ChildTemplate::compile(run, path)?)),
+            StepBody::Resource(resource) => Self::Call(Box::new(ResourceCall::compile(resource, path)?)),
             StepBody::Event(event) => Self::Wait(Box::new(EventWait::compile(event, path)?)),
             StepBody::Sleep(duration) => Self::Wait(Box::new(Sleep::Fixed(duration))),
             StepBody::SleepTemplate(source) => {
@@ -165,6 +173,7 @@ impl Effect {
             // It reserves its own memory, once it has been built.
             Self::HttpWithSecrets(_) => 0,
             Self::Child(child) => sizes::parsed_bytes(json!(child.spec.params).to_string().as_bytes()),
+            Self::Resource(request) => request.body.len(),
             Self::Job(manifest) => sizes::parsed_bytes(manifest.to_string().as_bytes()),
         }
     }
@@ -175,6 +184,7 @@ impl Answer {
     pub fn parsed_bytes(&self) -> usize {
         match self {
             Self::Http(response) => response.body.parsed_bytes(),
+            Self::Resource(answer) => answer.parsed_bytes(),
         }
     }
 
@@ -182,6 +192,7 @@ impl Answer {
     pub fn status(&self) -> Option<u16> {
         match self {
             Self::Http(response) => Some(response.status),
+            Self::Resource(answer) => Some(answer.status),
         }
     }
 
@@ -189,6 +200,7 @@ impl Answer {
     pub fn was_refused(&self) -> bool {
         match self {
             Self::Http(response) => response.was_refused,
+            Self::Resource(answer) => answer.was_refused(),
         }
     }
 
@@ -196,6 +208,7 @@ impl Answer {
     pub fn is_healthy(&self) -> bool {
         match self {
             Self::Http(response) => response.is_healthy(),
+            Self::Resource(answer) => answer.is_healthy(),
         }
     }
 }

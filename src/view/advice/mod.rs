@@ -1,5 +1,7 @@
 //! Works out what the user can do about a stuck or failed object, with a command to paste where there is one.
 
+mod resource;
+
 use kube::ResourceExt;
 use serde::Serialize;
 
@@ -124,6 +126,9 @@ impl Adviser<'_> {
             Cure::Dependency if let Some(job) = step.job.as_ref().filter(|_| step.is_held_by_pod()) => {
                 let text = "It resumes by itself once its pod runs. For more on the pod:";
                 vec![self.kubectl(text, &["describe", "jobs,pods", "-l", &pods_of(&job.name)])]
+            }
+            Cure::Dependency if let Some(resource) = &execution.step(key.step).resource => {
+                self.resource(execution, resource, step).into_iter().chain([self.wake(), skip()]).collect()
             }
             Cure::Dependency => vec![self.wake(), skip()],
             Cure::Definition => vec![self.corrected_retry(execution), skip()],

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{Execution, JobStep, Reason, marks},
-    engine::{Cause, JobFacts, Outcome, PodFacts},
+    engine::{Cause, JobFacts, Outcome, PodFacts, steps::resource::is_from_admission_control},
     runtime::{FIELD_MANAGER, Reconciliation, client},
 };
 
@@ -97,12 +97,4 @@ impl JobApi {
             other => other.map(drop),
         }
     }
-}
-
-/// Whether a webhook or an admission policy has refused a request, or a webhook could not be reached. Either may pick
-/// any status code, so only the API server's wording tells this apart from a Job that is invalid.
-fn is_from_admission_control(message: &str) -> bool {
-    message.starts_with("admission webhook ")
-        || message.starts_with("Internal error occurred: failed calling webhook ")
-        || message.contains(" is forbidden: ValidatingAdmissionPolicy ")
 }

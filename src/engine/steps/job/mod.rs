@@ -123,6 +123,11 @@ impl JobTemplate {
             or_default(&mut spec["backoffLimit"], json!(0));
         }
         or_default(&mut spec["template"]["spec"]["restartPolicy"], json!("Never"));
+        // `serviceAccount` is the field's old name, which Kubernetes still honours.
+        let pod = &mut spec["template"]["spec"];
+        if let Some(account) = owner.service_account_name().filter(|_| pod["serviceAccount"].is_null()) {
+            or_default(&mut pod["serviceAccountName"], json!(account));
+        }
         let labels = [
             (marks::EXECUTION_UID, owner.uid().unwrap_or_default()),
             (marks::EXECUTION, marks::label(&owner.name_any())),
