@@ -24,7 +24,9 @@ def a_child_is_created_once(record: Record) -> Breaches:
 
 def a_key_never_has_more_holders_than_its_max(record: Record) -> Breaches:
     """An Execution counts as a holder from the start of its first step to its end, whatever its status says of keys."""
-    keyed = [version for last, versions in objects(record, "Execution") if label(last) == "keyed" for version in versions]
+    keyed = [
+        version for last, versions in objects(record, "Execution") if label(last) == "keyed" for version in versions
+    ]
     holders: set[str] = set()
     for version in sorted(keyed, key=lambda version: version.seen_at):
         state = status(version)

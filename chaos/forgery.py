@@ -86,9 +86,14 @@ def inert_rules(record: Record) -> list[str]:
         (check.no_replica_ends_without_a_cause, replace(record, exits=[(-6, "")])),
     ]
     forgeries += forged_repairs(record, first)
-    never_ended = {uid: [it for it in its if "finishedAt" not in check.status(it)] for uid, its in record.history.items()}
+    never_ended = {
+        uid: [it for it in its if "finishedAt" not in check.status(it)] for uid, its in record.history.items()
+    }
     forgeries += [
-        (check_composition.a_child_is_created_once, replace(record, history=record.history | {"twin": first("child")[1]})),
+        (
+            check_composition.a_child_is_created_once,
+            replace(record, history=record.history | {"twin": first("child")[1]}),
+        ),
         (check_composition.a_key_never_has_more_holders_than_its_max, replace(record, history=never_ended)),
     ]
     untried = {*check.RULES, *check_repairs.RULES, *check_composition.RULES} - {rule for rule, _ in forgeries}
