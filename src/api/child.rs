@@ -44,6 +44,11 @@ impl Execution {
         Some(&self.parent()?.uid)
     }
 
+    /// Whether its parent has created it. Someone else's retry of a child has that parent too, but no step.
+    pub(crate) fn is_made_by_parent(&self) -> bool {
+        self.parent().is_some() && self.labels().contains_key(marks::STEP)
+    }
+
     pub(crate) fn parent_name(&self) -> Option<&str> {
         Some(&self.parent()?.name)
     }

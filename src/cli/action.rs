@@ -99,6 +99,8 @@ impl BulkAction<'_> {
     pub fn selects(self, summary: &ObjectSummary, is_by_reason: bool) -> bool {
         let is_replaced = summary.is_replaced();
         let is_wanted = match self {
+            // Its parent may have undone it, and would not see its result. A retry of the parent resumes it.
+            Self::Retry(_) | Self::Rerun if summary.is_child() && !summary.is_stuck() => false,
             Self::Wake => summary.is_stuck() && !is_replaced,
             // A retry ends its source. Work that is merely stuck may be waiting for an approval, so it takes a reason.
             Self::Retry(_) => {
@@ -207,6 +209,6 @@ fn rerun_of(earlier: &Execution) -> Execution {
 /// An Execution's labels, without those that say what started it.
 pub fn users_labels(execution: &Execution) -> BTreeMap<String, String> {
     let mut labels = execution.labels().clone();
-    labels.retain(|label, _| ![marks::SCHEDULE, marks::TRIGGER].contains(&label.as_str()));
+    labels.retain(|label, _| ![marks::SCHEDULE, marks::TRIGGER, marks::PARENT, marks::STEP].contains(&label.as_str()));
     labels
 }

@@ -37,7 +37,13 @@ pub async fn run(
     let cluster = access.connect(outer).await?;
     let recent = selection.since.clone().unwrap_or_else(|| RECENT.parse().expect("it is a duration"));
     let mut grouper = StuckGrouper::new(recent.moment);
-    selection.for_each(&cluster, WorkKind::BOTH, |summary| grouper.add(summary)).await?;
+    // A selector may leave out the Execution that would stand for the same cause.
+    let add = |summary: view::ObjectSummary| {
+        if selection.is_narrowed() || !summary.is_counted_elsewhere() || summary.key(false).is_some() {
+            grouper.add(summary);
+        }
+    };
+    selection.for_each(&cluster, WorkKind::BOTH, add).await?;
     let report = grouper.finish();
     if output.is_json() {
         return output::print_json(&report).map(|()| ExitCode::SUCCESS);

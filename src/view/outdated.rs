@@ -17,7 +17,8 @@ pub fn outdated_steps(retry: &Execution, source: &Execution) -> Vec<OutdatedStep
     let (old, new) = (source.params(), retry.params());
     let changed: BTreeSet<_> = old.keys().chain(new.keys()).filter(|name| old.get(*name) != new.get(*name)).collect();
     let outdated = retry.sections().0.iter().zip(retry.stored_steps().iter()).filter_map(|(step, status)| {
-        let has_result = status.work().iter().any(|work| work.inherited && !work.is_overridden());
+        let has_result =
+            status.work().iter().any(|work| (work.inherited && !work.is_overridden()) || work.resumes.is_some());
         let was = source.sections().0.iter().find(|was| was.name == step.name).filter(|_| has_result)?;
         let was = what_it_does(was);
         let read = changed.iter().filter(|name| mentions::reads_param(&was, name));

@@ -81,9 +81,6 @@ impl StuckGrouper {
         let [awaited_key, held_key] =
             [false, true].map(|is_held| Some((summary.metadata.namespace.clone(), summary.key(is_held)?.to_owned())));
         awaited_key.into_iter().for_each(|key| *self.queued.entry(key).or_default() += 1);
-        if summary.is_counted_elsewhere() {
-            return;
-        }
         let since = summary.since();
         let groups = match (summary.is_stuck(), summary.is_open_failure()) {
             (true, _) => &mut self.stuck,

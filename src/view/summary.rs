@@ -146,17 +146,22 @@ impl ObjectSummary {
 
     /// Whether it has failed, and nothing has been started in its place.
     pub fn is_open_failure(&self) -> bool {
-        self.kind == WorkKind::Execution && self.status.phase == "Failed" && !self.is_replaced()
+        self.kind == WorkKind::Execution
+            && self.status.phase == "Failed"
+            && !self.is_replaced()
+            && self.status.reason != Reason::AlreadyResumed.as_str()
     }
 
     /// Whether another Execution stands for the same cause. A stuck child is mended itself, and a failed one through the
     /// Execution at the top of its tree.
     pub fn is_counted_elsewhere(&self) -> bool {
-        if self.is_stuck() {
-            self.status.reason == Reason::ChildStuck.as_str()
-        } else {
-            self.metadata.labels.parent.is_some()
-        }
+        // Others may be queued behind a parent that holds a key, so that one is shown too.
+        let passes_on = self.status.reason == Reason::ChildStuck.as_str() && self.key(true).is_none();
+        if self.is_stuck() { passes_on } else { self.is_child() }
+    }
+
+    pub fn is_child(&self) -> bool {
+        self.metadata.labels.parent.is_some()
     }
 
     /// The concurrency key that it holds, or with `false`, that it waits for.

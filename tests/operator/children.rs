@@ -162,6 +162,27 @@ async fn a_retry_of_the_parent_resumes_its_child_be_that_failed_or_stuck() {
 }
 
 #[tokio::test]
+async fn a_retry_leaves_no_stuck_child_behind_that_could_wake_up() {
+    let (world, endpoint) = (World::new().await, obedient().await);
+    let _operator = world.operator(&[]).await;
+    order(&world, &endpoint, "onFailure: Park").await;
+    world.template("other", "steps: [{name: charge, sleep: 0, undo: {sleep: 0}}]").await;
+    world.create("run", &format!("{{{QUICK}, params: {{status: 400, refund: 200}}, steps: [{RUN_ORDER}]}}")).await;
+    world.reaches("run", Phase::Tombstoned).await;
+    world.create("afresh", "resumeFrom: {name: run, repeat: [a]}").await;
+    assert!(world.reaches("afresh", Phase::Failed).await.standing.message.contains("cancel that child"));
+
+    world
+        .create("changed", "{resumeFrom: {name: run}, onFailure: Park, steps: [{name: a, run: {template: other}}]}")
+        .await;
+    assert!(world.reaches("changed", Phase::Blocked).await.standing.message.contains("ran another template"));
+    world.create("without", "{resumeFrom: {name: changed}, overrides: [{step: a}]}").await;
+    world.reaches("without", Phase::Succeeded).await;
+    world.reaches(&only_child(&world, "run").await, Phase::Cancelled).await;
+    assert_eq!(paths(&endpoint), ["/charge/200", "/ship/400", "/refund/200"]);
+}
+
+#[tokio::test]
 async fn a_further_attempt_goes_on_from_the_step_at_which_the_child_failed() {
     let world = World::new().await;
     let endpoint =

@@ -114,6 +114,11 @@ async fn replace_waits_for_the_holder_to_clean_up_and_skip_runs_nothing() {
     assert!(world.reaches("old", Phase::Cancelled).await.standing.message.contains("\"new\" has replaced it"));
     world.reaches("new", Phase::Blocked).await;
     assert_eq!(paths(&endpoint), ["/old"]);
+
+    // Old work does not replace new work by being retried.
+    world.create("again", "{resumeFrom: {name: old}, concurrency: {key: k, policy: Replace}}").await;
+    assert_eq!(world.reaches("again", Phase::Cancelled).await.reason, Some(Reason::ConcurrencySkipped));
+    finish(&world, "new").await;
 }
 
 #[tokio::test]

@@ -53,7 +53,7 @@ fn mendable(
                 mendable.named_secrets.extend(headers.map(|secret| secret.name.clone()));
             }
             // When a quota refuses a Job's pod, Kubernetes itself keeps trying.
-            Some(Reason::Forbidden) if !step.is_held_by_pod() => {
+            Some(Reason::Forbidden) if execution.step(key.step).job.is_some() && !step.is_held_by_pod() => {
                 mendable.quotas.extend(step.refusing_quota().map(str::to_owned));
             }
             _ => {}

@@ -135,6 +135,15 @@ async fn reconcile(execution: Arc<Stored<Execution>>, ctx: Arc<ExecutionContext>
         let mut decision = ctx.decide(&current, &mut state, &snapshot).await;
         let mendable = state.record_healing(&current, &snapshot, &mut decision);
 
+        if let Err(error) = children::cancel_abandoned(&current, &snapshot.execution, &decision.status).await {
+            tracing::warn!(
+                error = crate::runtime::client::describe(&error),
+                "cannot cancel a child; trying again later"
+            );
+            (state.admissions, state.plan) = Default::default();
+            return Ok(Action::requeue(children::LOOK_AGAIN_AFTER.into()));
+        }
+
         // An attempt is stored before it is made, so that a crash can never hide a call.
         let written = current.write_status(&decision.status, decision.stage, decision.gave_up).await;
         written.inspect_err(|error| state.write_failed(error, &decision, current.now))?;

@@ -87,6 +87,14 @@ impl Graph<'_> {
             return Err(Cause::new(Reason::SourceNotResumable, message));
         }
 
+        if let Some(lost) = carried.iter().find(|old| old.resumes.is_some() && !found.contains(&old.index)) {
+            let message = format!(
+                "{0} has a child to resume, but is no longer in the list; keep it there, and pass over it (--skip '{0}')",
+                lost.name,
+            );
+            return Err(Cause::new(Reason::SourceNotResumable, message));
+        }
+
         let is_changed = |index: usize, old: &StepStatus| old.inherited && old.digest.as_ref() != Some(&digests[index]);
         let needs_decision = |(index, old): (usize, &Option<usize>)| {
             let is_vouched_for = self.override_of(StepKey { step, item: Some(index) }).is_some();

@@ -34,6 +34,10 @@ pub fn take_over(
     copy_marks(&mut taken, source);
     copy_events(&mut taken, source)?;
     let mut inherited = spec::inherit(&successor.spec, source);
+    if successor.is_made_by_parent() {
+        // Its parent gives it all of its params, so one that is left out has been removed.
+        inherited.params.clear();
+    }
     let uid = source.uid().unwrap_or_default();
     let status = taken.status.get_or_insert_default();
     status.resumed_from = Some(Box::new(ResumedFrom { spec: Arc::new(inherited.clone()), ..ResumedFrom::default() }));
@@ -96,7 +100,10 @@ fn check_source(successor: &Execution, source: &Execution, repeat: &[String]) ->
     let has_failed_step = source.stored_steps().iter().any(|step| step.phase == StepPhase::Failed);
     match source.status.as_ref().and_then(|status| status.phase) {
         // A parent's next attempt needs the result of its earlier child, whatever has become of that.
-        Some(_) if successor.parent_uid().is_some() && successor.labels().contains_key(marks::STEP) => Ok(()),
+        Some(_) if successor.is_made_by_parent() && successor.template_name() != source.template_name() => {
+            refuse("ran another template; to start afresh, retry the parent with --from".to_owned())
+        }
+        Some(_) if successor.is_made_by_parent() => Ok(()),
         Some(Phase::Succeeded) if repeat.is_empty() && !has_failed_step => {
             refuse("has succeeded; to run steps again, name them in resumeFrom.repeat (--from)".to_owned())
         }

@@ -90,6 +90,7 @@ impl<'a> Inheritance<'a> {
     /// The retry's first `status.steps`.
     pub fn steps(&self) -> Result<Vec<StepStatus>, Cause> {
         self.check_nothing_is_left_behind()?;
+        self.check_children_are_resumed()?;
         let mut steps = (0..self.plan.undos).map(|step| self.step(step)).collect::<Result<Vec<_>, _>>()?;
         self.keep_what_was_read(&mut steps);
         Ok(steps)
@@ -189,6 +190,25 @@ impl<'a> Inheritance<'a> {
                 old.status.name,
             )))
         })
+    }
+
+    /// A source that is superseded leaves its children as they are. One that no step resumes could still wake up, and do
+    /// its work beside the retry.
+    fn check_children_are_resumed(&self) -> Result<(), Cause> {
+        let work = StepKey::all(self.source.stored_steps()).filter(|(_, work)| !work.phase.is_final());
+        for (key, work) in work {
+            let open = work.child.as_ref().filter(|child| child.ended_at.is_none()).map(|child| &child.name);
+            let Some(child) = open.or(work.resumes.as_ref().filter(|_| work.child.is_none())) else { continue };
+            let name = &self.source.step(key.step).name;
+            let step = self.successor.sections().0.iter().position(|step| step.name == *name && step.run.is_some());
+            if step.is_none_or(|step| self.is_repeated(step)) {
+                return Err(self.refuse(format!(
+                    "step {name:?} has the child {child:?}, which has not ended, and which the retry would not resume; \
+                     cancel that child, and then retry"
+                )));
+            }
+        }
+        Ok(())
     }
 
     fn step(&self, step: usize) -> Result<StepStatus, Cause> {

@@ -130,6 +130,11 @@ impl Adviser<'_> {
             Cure::Dependency if let Some(resource) = &execution.step(key.step).resource => {
                 self.resource(execution, resource, step).into_iter().chain([self.wake(), skip()]).collect()
             }
+            Cure::Dependency if step.parked => {
+                let retry =
+                    self.redrive("Or go on in a new Execution, to which -p can give corrected params:", "retry", &[]);
+                vec![self.wake(), retry, skip()]
+            }
             Cure::Dependency => vec![self.wake(), skip()],
             Cure::Definition => vec![self.corrected_retry(execution), skip()],
             Cure::Undo => {
@@ -155,6 +160,9 @@ impl Adviser<'_> {
             Cure::Template => {
                 let name = execution.template_name().unwrap_or_default();
                 vec![Advice::words(format!("Apply the ExecutionTemplate {name:?}. It then starts by itself."))]
+            }
+            Cure::Source if let Some(step) = &status.step => {
+                vec![self.redrive("To run that step afresh:", "retry", &["--from", step])]
             }
             Cure::Source if status.reason == Some(Reason::SourceMissing) => {
                 vec![self.kubectl("Check the name in spec.resumeFrom against these:", &["get", "executions"])]

@@ -29,6 +29,7 @@ fn offered(phase: &str, reason: &str) -> Vec<String> {
         "UndoFailed" => {
             (status["steps"], status["undo"]) = (json!([{"name": "a", "phase": "Succeeded"}]), own("a.undo"));
         }
+        "SourceMissing" | "SourceNotResumable" | "AlreadyResumed" | "AwaitingSource" => {}
         "TemplateMissing" | "InvalidSpec" | "SpecTooLarge" | "Undecodable" => {}
         _ => (status["step"], status["steps"]) = ("a".into(), own("a")),
     }

@@ -67,7 +67,7 @@ async fn exists(api: &Api<Execution>, child: &Execution) -> kube::Result<bool> {
 
 /// The Execution that holds what an earlier child has done. Someone may have retried that child since, or it may have
 /// been a retry that was refused.
-async fn latest_of_chain(api: &Api<Execution>, name: &str) -> kube::Result<Option<String>> {
+pub async fn latest_of_chain(api: &Api<Execution>, name: &str) -> kube::Result<Option<String>> {
     let mut name = name.to_owned();
     let mut passed = HashSet::new();
     while let Some(execution) = api.get_opt(&name).await? {

@@ -22,14 +22,14 @@ use serde_json::{Value, json};
 use self::index::KnownChild;
 pub use self::{create::create, index::ChildIndex};
 use crate::{
-    api::{Duration, Execution, JobStatus, StepKey, StepStatus, marks},
+    api::{Duration, Execution, ExecutionStatus, JobStatus, StepKey, StepStatus, marks},
     engine::Observation,
     runtime::{FIELD_MANAGER, IndexGuard, Reconciliation, client},
 };
 
 /// How long the watch may take to bring a child that has just been created.
 const WATCH_LAG: Duration = Duration::from_secs(5);
-const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(5);
+pub const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(5);
 /// How many children one reconcile reads at most, and how many it changes at once.
 const REQUESTS_AT_ONCE: usize = 8;
 
@@ -166,6 +166,29 @@ impl ChildObservations {
         );
         Some(LOOK_AGAIN_AFTER.after(current.now))
     }
+}
+
+/// Cancels the earlier children of the steps that end with this status without having resumed them, as by a skip. Such a
+/// child may be stuck, and could otherwise wake up later. It is done before the status is stored, so no crash loses it.
+pub async fn cancel_abandoned(
+    current: &Reconciliation<'_, Execution>,
+    before: &Execution,
+    after: &ExecutionStatus,
+) -> kube::Result<()> {
+    let is_abandoned = |(key, step): &(StepKey, &StepStatus)| {
+        let has_just_ended =
+            step.phase.is_final() && key.find(before.stored_steps()).is_some_and(|was| !was.phase.is_final());
+        step.child.is_none() && has_just_ended && after.superseded_by.is_none()
+    };
+    let steps = after.work().filter(|(_, step)| step.resumes.is_some()).filter(is_abandoned);
+    for name in Vec::from_iter(steps.filter_map(|(_, step)| step.resumes.as_deref())) {
+        let api = api_of(current);
+        let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
+        if let Some(latest) = Box::pin(create::latest_of_chain(&api, name)).await? {
+            Box::pin(api.patch_metadata(&latest, &params, &Patch::Merge(json!({"spec": {"cancel": true}})))).await?;
+        }
+    }
+    Ok(())
 }
 
 /// The patch that a child needs, if any. One that someone has suspended by itself stays so when its parent resumes.

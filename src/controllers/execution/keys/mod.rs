@@ -58,12 +58,17 @@ fn place_as_newcomer(execution: &Execution) -> Option<QueuePlace> {
     (may_have_key && is_new).then(|| place_by_creation(execution))
 }
 
+/// A waiter that is suspended lets others pass. Under `Replace` it stays, so that a later one cancels it.
+fn steps_aside(execution: &Execution) -> bool {
+    execution.is_suspended() && execution.concurrency().is_none_or(|wanted| wanted.policy != Some(KeyPolicy::Replace))
+}
+
 impl KeyQueues {
     /// Enters what an Execution's stored version says, for as long as the returned guards live.
     pub fn enter(&self, execution: &Execution) -> (Option<KeyClaim>, Option<Newcomer>) {
         let namespace = execution.metadata.namespace.as_deref().unwrap_or_default();
         let is_present =
-            |status: &&ConcurrencyStatus| !execution.has_ended() && (status.acquired || !execution.is_suspended());
+            |status: &&ConcurrencyStatus| !execution.has_ended() && (status.acquired || !steps_aside(execution));
         let claim = execution.concurrency_status().filter(is_present).map(|status| {
             let max = execution.concurrency().map_or(1, Concurrency::max);
             self.join(
@@ -80,9 +85,12 @@ impl KeyQueues {
 
 impl KeyState {
     /// Has a retry join the queue in its source's place, before the source ends, so that nobody gets the key in between.
+    /// Under `Replace` it always takes that place, since its work is as old as its source's and must cancel no newer work.
     pub fn take_place_of(&mut self, queues: &KeyQueues, source: &Execution, retry: &Execution) {
+        let replaces = retry.concurrency().is_some_and(|wanted| wanted.policy == Some(KeyPolicy::Replace));
         let is_superseded = !source.has_ended() || source.superseded_by().is_some();
-        let Some((status, wanted)) = source.concurrency_status().filter(|_| is_superseded).zip(retry.concurrency())
+        let Some((status, wanted)) =
+            source.concurrency_status().filter(|_| is_superseded || replaces).zip(retry.concurrency())
         else {
             return;
         };
