@@ -359,7 +359,6 @@ spec:
                       description: >-
                         Runs a Kubernetes Job. The termination message of its container is the step's
                         output.
-                      maxProperties: 1
                       minProperties: 1
                       properties:
                         container:
@@ -372,7 +371,18 @@ spec:
                             restartPolicy to Never.
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
+                        output:
+                          description: |-
+                            Where the step's output comes from, if not from the termination message. stdout: all that the first container
+                            has printed, up to 32 KiB. lastLine: the last line of that. Kubernetes mixes standard error into both.
+                          enum:
+                          - stdout
+                          - lastLine
+                          type: string
                       type: object
+                      x-kubernetes-validations:
+                      - message: a job needs exactly one of container and jobSpec
+                        rule: has(self.container) != has(self.jobSpec)
                     name:
                       description: "Unique in this Execution: lower-case letters, digits and hyphens."
                       maxLength: 63
@@ -656,7 +666,6 @@ spec:
                           description: >-
                             Runs a Kubernetes Job. The termination message of its container is the step's
                             output.
-                          maxProperties: 1
                           minProperties: 1
                           properties:
                             container:
@@ -669,7 +678,18 @@ spec:
                                 restartPolicy to Never.
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
+                            output:
+                              description: |-
+                                Where the step's output comes from, if not from the termination message. stdout: all that the first container
+                                has printed, up to 32 KiB. lastLine: the last line of that. Kubernetes mixes standard error into both.
+                              enum:
+                              - stdout
+                              - lastLine
+                              type: string
                           type: object
+                          x-kubernetes-validations:
+                          - message: a job needs exactly one of container and jobSpec
+                            rule: has(self.container) != has(self.jobSpec)
                         policy:
                           description: >-
                             The name of a StepPolicy of this namespace, which the call or the Job is made
@@ -1077,7 +1097,6 @@ spec:
                       description: >-
                         Runs a Kubernetes Job. The termination message of its container is the step's
                         output.
-                      maxProperties: 1
                       minProperties: 1
                       properties:
                         container:
@@ -1090,7 +1109,18 @@ spec:
                             restartPolicy to Never.
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
+                        output:
+                          description: |-
+                            Where the step's output comes from, if not from the termination message. stdout: all that the first container
+                            has printed, up to 32 KiB. lastLine: the last line of that. Kubernetes mixes standard error into both.
+                          enum:
+                          - stdout
+                          - lastLine
+                          type: string
                       type: object
+                      x-kubernetes-validations:
+                      - message: a job needs exactly one of container and jobSpec
+                        rule: has(self.container) != has(self.jobSpec)
                     name:
                       description: "Unique in this Execution: lower-case letters, digits and hyphens."
                       maxLength: 63
@@ -1374,7 +1404,6 @@ spec:
                           description: >-
                             Runs a Kubernetes Job. The termination message of its container is the step's
                             output.
-                          maxProperties: 1
                           minProperties: 1
                           properties:
                             container:
@@ -1387,7 +1416,18 @@ spec:
                                 restartPolicy to Never.
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
+                            output:
+                              description: |-
+                                Where the step's output comes from, if not from the termination message. stdout: all that the first container
+                                has printed, up to 32 KiB. lastLine: the last line of that. Kubernetes mixes standard error into both.
+                              enum:
+                              - stdout
+                              - lastLine
+                              type: string
                           type: object
+                          x-kubernetes-validations:
+                          - message: a job needs exactly one of container and jobSpec
+                            rule: has(self.container) != has(self.jobSpec)
                         policy:
                           description: >-
                             The name of a StepPolicy of this namespace, which the call or the Job is made
@@ -1533,6 +1573,46 @@ spec:
                     pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$
                     x-kubernetes-int-or-string: true
                 type: object
+              workspace:
+                description: A volume that all of its Jobs mount. Cannot be edited.
+                properties:
+                  accessModes:
+                    description: "Jobs that run at once on several nodes need ReadWriteMany. Default: ReadWriteOnce."
+                    items:
+                      description: How many nodes or pods may mount a volume at once.
+                      enum:
+                      - ReadWriteOnce
+                      - ReadWriteMany
+                      - ReadWriteOncePod
+                      type: string
+                    maxItems: 3
+                    type: array
+                  fsGroup:
+                    description: >-
+                      The group that owns the files, as in a pod's securityContext. It lets
+                      containers that are not root write.
+                    format: int64
+                    maximum: 2147483647.0
+                    minimum: 0.0
+                    type: integer
+                  mountPath:
+                    description: "Where each container sees it. Default: /workspace."
+                    maxLength: 255
+                    pattern: ^/[^:]+$
+                    type: string
+                  size:
+                    description: How much it holds, such as 1Gi.
+                    maxLength: 20
+                    pattern: ^[0-9]+(\.[0-9]+)?(Ki|Mi|Gi|Ti|k|M|G|T)$
+                    type: string
+                  storageClassName:
+                    description: "Default: the cluster's default class."
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    type: string
+                required:
+                - size
+                type: object
             type: object
             x-kubernetes-validations:
             - message: an Execution needs exactly one of steps and template
@@ -1547,6 +1627,8 @@ spec:
               rule: "has(self.output) ? has(oldSelf.output) && self.output == oldSelf.output : !has(oldSelf.output)"
             - message: "concurrency cannot be edited: create a new Execution"
               rule: "has(self.concurrency) ? has(oldSelf.concurrency) && self.concurrency == oldSelf.concurrency : !has(oldSelf.concurrency)"
+            - message: "workspace cannot be edited: create a new Execution"
+              rule: "has(self.workspace) ? has(oldSelf.workspace) && self.workspace == oldSelf.workspace : !has(oldSelf.workspace)"
             - message: "cancel cannot be unset: create a new Execution"
               rule: "!has(oldSelf.cancel) || !oldSelf.cancel || (has(self.cancel) && self.cancel)"
           status:
@@ -1770,6 +1852,7 @@ spec:
                 - Forbidden
                 - JobFailed
                 - InvalidJob
+                - WorkspaceLost
                 - DeadlineExceeded
                 - TooManyItems
                 - TooManyPages
@@ -1782,6 +1865,7 @@ spec:
                 - ResponseTooLarge
                 - OutputTooLarge
                 - InvalidSpec
+                - InvalidParams
                 - SpecTooLarge
                 - Undecodable
                 - WhenFalse
@@ -1938,6 +2022,7 @@ spec:
                           - Forbidden
                           - JobFailed
                           - InvalidJob
+                          - WorkspaceLost
                           - DeadlineExceeded
                           - TooManyItems
                           - TooManyPages
@@ -1950,6 +2035,7 @@ spec:
                           - ResponseTooLarge
                           - OutputTooLarge
                           - InvalidSpec
+                          - InvalidParams
                           - SpecTooLarge
                           - Undecodable
                           - WhenFalse
@@ -2103,6 +2189,7 @@ spec:
                           - Forbidden
                           - JobFailed
                           - InvalidJob
+                          - WorkspaceLost
                           - DeadlineExceeded
                           - TooManyItems
                           - TooManyPages
@@ -2115,6 +2202,7 @@ spec:
                           - ResponseTooLarge
                           - OutputTooLarge
                           - InvalidSpec
+                          - InvalidParams
                           - SpecTooLarge
                           - Undecodable
                           - WhenFalse
@@ -2270,6 +2358,7 @@ spec:
                       - Forbidden
                       - JobFailed
                       - InvalidJob
+                      - WorkspaceLost
                       - DeadlineExceeded
                       - TooManyItems
                       - TooManyPages
@@ -2282,6 +2371,7 @@ spec:
                       - ResponseTooLarge
                       - OutputTooLarge
                       - InvalidSpec
+                      - InvalidParams
                       - SpecTooLarge
                       - Undecodable
                       - WhenFalse
@@ -2419,6 +2509,7 @@ spec:
                           - Forbidden
                           - JobFailed
                           - InvalidJob
+                          - WorkspaceLost
                           - DeadlineExceeded
                           - TooManyItems
                           - TooManyPages
@@ -2431,6 +2522,7 @@ spec:
                           - ResponseTooLarge
                           - OutputTooLarge
                           - InvalidSpec
+                          - InvalidParams
                           - SpecTooLarge
                           - Undecodable
                           - WhenFalse
@@ -2584,6 +2676,7 @@ spec:
                           - Forbidden
                           - JobFailed
                           - InvalidJob
+                          - WorkspaceLost
                           - DeadlineExceeded
                           - TooManyItems
                           - TooManyPages
@@ -2596,6 +2689,7 @@ spec:
                           - ResponseTooLarge
                           - OutputTooLarge
                           - InvalidSpec
+                          - InvalidParams
                           - SpecTooLarge
                           - Undecodable
                           - WhenFalse
@@ -2751,6 +2845,7 @@ spec:
                       - Forbidden
                       - JobFailed
                       - InvalidJob
+                      - WorkspaceLost
                       - DeadlineExceeded
                       - TooManyItems
                       - TooManyPages
@@ -2763,6 +2858,7 @@ spec:
                       - ResponseTooLarge
                       - OutputTooLarge
                       - InvalidSpec
+                      - InvalidParams
                       - SpecTooLarge
                       - Undecodable
                       - WhenFalse
@@ -2812,6 +2908,11 @@ spec:
                   - phase
                   type: object
                 type: array
+              workspace:
+                description: >-
+                  The name of the workspace's PersistentVolumeClaim, from its first Job until it
+                  is deleted after a success.
+                type: string
             type: object
         required:
         - spec
@@ -3125,7 +3226,6 @@ spec:
                       description: >-
                         Runs a Kubernetes Job. The termination message of its container is the step's
                         output.
-                      maxProperties: 1
                       minProperties: 1
                       properties:
                         container:
@@ -3138,7 +3238,18 @@ spec:
                             restartPolicy to Never.
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
+                        output:
+                          description: |-
+                            Where the step's output comes from, if not from the termination message. stdout: all that the first container
+                            has printed, up to 32 KiB. lastLine: the last line of that. Kubernetes mixes standard error into both.
+                          enum:
+                          - stdout
+                          - lastLine
+                          type: string
                       type: object
+                      x-kubernetes-validations:
+                      - message: a job needs exactly one of container and jobSpec
+                        rule: has(self.container) != has(self.jobSpec)
                     name:
                       description: "Unique in this Execution: lower-case letters, digits and hyphens."
                       maxLength: 63
@@ -3422,7 +3533,6 @@ spec:
                           description: >-
                             Runs a Kubernetes Job. The termination message of its container is the step's
                             output.
-                          maxProperties: 1
                           minProperties: 1
                           properties:
                             container:
@@ -3435,7 +3545,18 @@ spec:
                                 restartPolicy to Never.
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
+                            output:
+                              description: |-
+                                Where the step's output comes from, if not from the termination message. stdout: all that the first container
+                                has printed, up to 32 KiB. lastLine: the last line of that. Kubernetes mixes standard error into both.
+                              enum:
+                              - stdout
+                              - lastLine
+                              type: string
                           type: object
+                          x-kubernetes-validations:
+                          - message: a job needs exactly one of container and jobSpec
+                            rule: has(self.container) != has(self.jobSpec)
                         policy:
                           description: >-
                             The name of a StepPolicy of this namespace, which the call or the Job is made
@@ -3582,6 +3703,12 @@ spec:
                 type: string
               params:
                 description: Defaults for the params that an Execution does not set.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              paramsSchema:
+                description: |-
+                  A JSON Schema that each Execution's params must fit, together with the defaults. Otherwise it fails as
+                  InvalidParams before any step runs.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               schedule:
@@ -3818,7 +3945,6 @@ spec:
                       description: >-
                         Runs a Kubernetes Job. The termination message of its container is the step's
                         output.
-                      maxProperties: 1
                       minProperties: 1
                       properties:
                         container:
@@ -3831,7 +3957,18 @@ spec:
                             restartPolicy to Never.
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
+                        output:
+                          description: |-
+                            Where the step's output comes from, if not from the termination message. stdout: all that the first container
+                            has printed, up to 32 KiB. lastLine: the last line of that. Kubernetes mixes standard error into both.
+                          enum:
+                          - stdout
+                          - lastLine
+                          type: string
                       type: object
+                      x-kubernetes-validations:
+                      - message: a job needs exactly one of container and jobSpec
+                        rule: has(self.container) != has(self.jobSpec)
                     name:
                       description: "Unique in this Execution: lower-case letters, digits and hyphens."
                       maxLength: 63
@@ -4115,7 +4252,6 @@ spec:
                           description: >-
                             Runs a Kubernetes Job. The termination message of its container is the step's
                             output.
-                          maxProperties: 1
                           minProperties: 1
                           properties:
                             container:
@@ -4128,7 +4264,18 @@ spec:
                                 restartPolicy to Never.
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
+                            output:
+                              description: |-
+                                Where the step's output comes from, if not from the termination message. stdout: all that the first container
+                                has printed, up to 32 KiB. lastLine: the last line of that. Kubernetes mixes standard error into both.
+                              enum:
+                              - stdout
+                              - lastLine
+                              type: string
                           type: object
+                          x-kubernetes-validations:
+                          - message: a job needs exactly one of container and jobSpec
+                            rule: has(self.container) != has(self.jobSpec)
                         policy:
                           description: >-
                             The name of a StepPolicy of this namespace, which the call or the Job is made
@@ -4255,6 +4402,46 @@ spec:
                     minimum: 0.0
                     pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$
                     x-kubernetes-int-or-string: true
+                type: object
+              workspace:
+                description: A volume for each Execution, which all of its Jobs mount.
+                properties:
+                  accessModes:
+                    description: "Jobs that run at once on several nodes need ReadWriteMany. Default: ReadWriteOnce."
+                    items:
+                      description: How many nodes or pods may mount a volume at once.
+                      enum:
+                      - ReadWriteOnce
+                      - ReadWriteMany
+                      - ReadWriteOncePod
+                      type: string
+                    maxItems: 3
+                    type: array
+                  fsGroup:
+                    description: >-
+                      The group that owns the files, as in a pod's securityContext. It lets
+                      containers that are not root write.
+                    format: int64
+                    maximum: 2147483647.0
+                    minimum: 0.0
+                    type: integer
+                  mountPath:
+                    description: "Where each container sees it. Default: /workspace."
+                    maxLength: 255
+                    pattern: ^/[^:]+$
+                    type: string
+                  size:
+                    description: How much it holds, such as 1Gi.
+                    maxLength: 20
+                    pattern: ^[0-9]+(\.[0-9]+)?(Ki|Mi|Gi|Ti|k|M|G|T)$
+                    type: string
+                  storageClassName:
+                    description: "Default: the cluster's default class."
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    type: string
+                required:
+                - size
                 type: object
             required:
             - steps

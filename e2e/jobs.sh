@@ -155,3 +155,62 @@ a_quota_blocks_a_job_or_its_pod_until_it_is_raised() {
     kubectl --namespace tight delete quota none >/dev/null
   done
 }
+
+# The command line, from the operator's own image and with the administrator's rights.
+redrive() {
+  kind get kubeconfig --internal --name "$cluster" >"$state/internal"
+  docker run --rm --network kind --user "$(id -u)" --volume "$state/internal:/kubeconfig:ro" "$image" --kubeconfig /kubeconfig "$@"
+}
+
+a_printed_result_is_the_output_and_a_failure_shows_its_last_lines() {
+  create shop prints "{steps: [
+    {name: a, job: {output: stdout, container: $(container 'printf "{\n\"rows\": 3}"')}},
+    {name: b, job: {output: lastLine, container: $(container 'seq 50000; printf "%030000dx\n\n" 0')}},
+    {name: c, job: {output: stdout, container: $(container 'seq 50000')}}]}"
+  run_job complains "$(container 'seq 1000; echo no such table; exit 4')"
+  reaches shop execution/prints phase Succeeded
+  expect "the output" 3 "$(status shop execution/prints 'steps[0].output.rows')"
+  expect "the length of the last line" 30001 "$(status shop execution/prints 'steps[1].output' | wc -c)"
+  [[ $(status shop execution/prints 'steps[2].omitted') == *"over 32 KiB"* ]] || fail "a long log was taken for a result"
+  reaches shop execution/complains phase Failed
+  says complains '999 | 1000 | no such table'
+}
+
+logs_are_followed_through_attempts_and_each_line_comes_once() {
+  run_job talks "$(container 'for n in 1 2 3 4; do echo line $n; sleep 0.7; done; printf end; exit 1')" 'retry: {attempts: 2}'
+  local expected
+  expected=$(printf '[a] %s\n' 'line '{1..4} end && printf '[a #2] %s\n' 'line '{1..4} end)
+  expect "the followed log" "$expected" "$(redrive logs talks --namespace shop --follow)"
+  expect "the finished log" "$expected" "$(redrive logs talks --namespace shop --step a)"
+}
+
+has_no_volume() {
+  [[ -z $(kubectl get persistentvolumeclaims,persistentvolumes --all-namespaces --output name) ]]
+}
+
+# Its pods run as root, since not every storage class lets others write.
+a_workspace_keeps_its_files_through_a_retry_and_is_deleted_afterwards() {
+  local name shell="image: '$busybox', command: [sh, -c], env: [{name: FILE, value: '\${{ params.file }}'}]"
+  kubectl create namespace files >/dev/null
+  for name in first abandoned; do
+    create files "$name" "{params: {file: missing}, workspace: {size: 10Mi}, steps: [
+      {name: write, job: {container: {$shell, args: ['echo kept >/workspace/note']}}},
+      {name: read, needs: [write], job: {output: stdout, container: {$shell, args: ['cat /workspace/\$FILE']}}}]}"
+  done
+  reaches files execution/first phase Failed
+  reaches files execution/abandoned phase Failed
+  create files second '{resumeFrom: {name: first}, params: {file: note}, finally: [{name: hold, event: {type: go}}]}'
+  reaches files execution/second 'steps[1].output' kept
+
+  kubectl --namespace files delete executions first abandoned >/dev/null
+  kubectl --namespace files wait --for delete persistentvolumeclaims --selector redrive.dev/execution=abandoned --timeout 60s >/dev/null
+  local claim=(kubectl --namespace files get persistentvolumeclaims --output 'jsonpath={.items[*].status.phase}{..deletionTimestamp}')
+  expect "the claim of the retry, without its source" Bound "$("${claim[@]}")"
+  kubectl --namespace files patch execution/second --type merge --patch '{"spec": {"events": [{"id": "1", "type": "go"}]}}' >/dev/null
+  eventually has_no_volume
+  expect "the log, without the volume" "[read] kept" "$(redrive logs second --namespace files --step read)"
+
+  create files classless "{workspace: {size: 10Mi, storageClassName: none}, steps: [{name: a, job: {container: {image: '$busybox'}}}]}"
+  reaches files execution/classless reason Unschedulable
+  kubectl delete namespace files --wait=false >/dev/null
+}

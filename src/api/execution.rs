@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::{
     Backoff, BackoffConfig, Concurrency, Duration, Event, ExecutionStatus, ExecutionTemplateSpec, GiveUp, OnFailure,
-    Override, Phase, ResumeFrom, Step, StepList, is_unset, marks, schema,
+    Override, Phase, ResumeFrom, Step, StepList, Workspace, is_unset, marks, schema,
 };
 
 /// The steps to run, and how long to keep trying when they are blocked.
@@ -60,6 +60,10 @@ use super::{
         "rule": "has(self.serviceAccountName) ? has(oldSelf.serviceAccountName) \
             && self.serviceAccountName == oldSelf.serviceAccountName : !has(oldSelf.serviceAccountName)",
         "message": "serviceAccountName cannot be edited: create a new Execution",
+    },
+    {
+        "rule": "has(self.workspace) ? has(oldSelf.workspace) && self.workspace == oldSelf.workspace : !has(oldSelf.workspace)",
+        "message": "workspace cannot be edited: create a new Execution",
     },
     {
         "rule": "!has(oldSelf.cancel) || !oldSelf.cancel || (has(self.cancel) && self.cancel)",
@@ -126,6 +130,9 @@ pub struct ExecutionSpec {
     /// Lets only so many Executions with the same key run at a time. Cannot be edited.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub concurrency: Option<Concurrency>,
+    /// A volume that all of its Jobs mount. Cannot be edited.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workspace: Option<Workspace>,
     /// This long after its creation, running steps are stopped, `finally` runs, and the Execution fails.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "Duration::positive_schema")]

@@ -56,6 +56,9 @@ pub struct ExecutionStatus {
     /// The retry that has ended this Execution in order to take its place.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub superseded_by: Option<String>,
+    /// The name of the workspace's PersistentVolumeClaim, from its first Job until it is deleted after a success.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workspace: Option<String>,
     /// The ExecutionTemplate as it was when this Execution started.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "schema::any_object")]
@@ -120,6 +123,7 @@ words! {
         Forbidden,
         JobFailed,
         InvalidJob,
+        WorkspaceLost,
         KindMissing,
         ObjectMissing,
         InvalidResource,
@@ -135,6 +139,7 @@ words! {
         ResponseTooLarge,
         OutputTooLarge,
         InvalidSpec,
+        InvalidParams,
         SpecTooLarge,
         Undecodable,
         WhenFalse,

@@ -44,6 +44,10 @@ pub const EXECUTION_UID: &str = "redrive.dev/execution-uid";
 pub const EXECUTION: &str = "redrive.dev/execution";
 pub const STEP: &str = "redrive.dev/step";
 
+/// The annotations of a Job's pods that say which item they work on, if any, and which attempt they are.
+pub const ITEM: &str = "redrive.dev/item";
+pub const ATTEMPT: &str = "redrive.dev/attempt";
+
 const MAX_BYTES: usize = 63;
 
 /// Whether an object may have this name. Only such text goes into the path of a request to the API server.

@@ -29,6 +29,7 @@ mod step_key;
 mod step_status;
 mod template;
 pub(crate) mod text;
+mod workspace;
 
 pub use auth::{Auth, BasicAuth, CredentialsIn, OAuth2, Tls};
 pub use budget::{Backoff, Budget, GiveUp};
@@ -54,10 +55,11 @@ pub(crate) use repair::NoSuchWork;
 pub use repair::{OnFailure, Origin, Override, ResumeFrom, ResumedFrom};
 pub use resource::{ResourceRef, ResourceStep};
 pub(crate) use step::StepBody;
-pub use step::{EventStep, ForEach, JobStep, Step};
+pub use step::{EventStep, ForEach, JobOutput, JobStep, Step};
 pub(crate) use step_key::{StepKey, StepList};
 pub use step_status::{Call, Items, JobStatus, Omitted, Page, StepPhase, StepStatus};
 pub use template::{ConcurrencyPolicy, ExecutionTemplate, ExecutionTemplateSpec, ExecutionTemplateStatus, Schedule};
+pub use workspace::{AccessMode, Workspace};
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;

@@ -236,7 +236,10 @@ pub struct ForEach {
 /// One Job for each attempt. It has exactly one of container and jobSpec; any string in them may hold `${{ CEL }}`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("minProperties" = 1, "maxProperties" = 1))]
+#[schemars(extend(
+    "minProperties" = 1,
+    "x-kubernetes-validations" = schema::rule("has(self.container) != has(self.jobSpec)", "a job needs exactly one of container and jobSpec"),
+))]
 #[non_exhaustive]
 pub struct JobStep {
     /// A container, as in a pod. Its name may be left out.
@@ -247,6 +250,20 @@ pub struct JobStep {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "schema::any_object")]
     pub job_spec: Option<Map<String, Value>>,
+    /// Where the step's output comes from, if not from the termination message. stdout: all that the first container
+    /// has printed, up to 32 KiB. lastLine: the last line of that. Kubernetes mixes standard error into both.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output: Option<JobOutput>,
+}
+
+/// Which part of a container's log is its Job's result.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[allow(missing_docs, reason = "described on the field, which is what kubectl explain shows")]
+#[non_exhaustive]
+pub enum JobOutput {
+    Stdout,
+    LastLine,
 }
 
 impl JobStep {

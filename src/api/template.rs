@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    Backoff, Concurrency, Duration, Execution, ExecutionSpec, GiveUp, OnFailure, Step, Ttl, is_unset, marks, schema,
-    words,
+    Backoff, Concurrency, Duration, Execution, ExecutionSpec, GiveUp, OnFailure, Step, Ttl, Workspace, is_unset, marks,
+    schema, words,
 };
 
 /// What each Execution that names this template does. An Execution's own values win.
@@ -37,6 +37,11 @@ pub struct ExecutionTemplateSpec {
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     #[schemars(schema_with = "schema::any_object")]
     pub params: Map<String, Value>,
+    /// A JSON Schema that each Execution's params must fit, together with the defaults. Otherwise it fails as
+    /// InvalidParams before any step runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::any_object")]
+    pub params_schema: Option<Map<String, Value>>,
     /// What to do. Steps run side by side, unless one `needs` another.
     #[schemars(length(min = 1, max = 200))]
     pub steps: Vec<Step>,
@@ -61,6 +66,9 @@ pub struct ExecutionTemplateSpec {
     /// Lets only so many Executions with the same key run at a time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub concurrency: Option<Concurrency>,
+    /// A volume for each Execution, which all of its Jobs mount.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workspace: Option<Workspace>,
     /// This long after an Execution's creation, its running steps are stopped, and it fails.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "Duration::positive_schema")]

@@ -6,6 +6,7 @@ use super::{
     access::{ClusterError, InvalidName},
     action::Obstacle,
     input::InputError,
+    logs::LogsError,
     retry::RetryError,
     run::ParamError,
     skip::SkipError,
@@ -27,6 +28,8 @@ pub enum CliError {
     Retry(#[from] RetryError),
     #[error(transparent)]
     Skip(#[from] SkipError),
+    #[error(transparent)]
+    Logs(#[from] LogsError),
     #[error(transparent)]
     Append(AppendError),
     #[error(transparent)]

@@ -7,6 +7,7 @@ mod bulk;
 mod error;
 mod input;
 mod listing;
+mod logs;
 mod manifest;
 mod operator;
 mod output;
@@ -45,6 +46,8 @@ enum Command {
     Stuck(stuck::StuckArgs),
     /// Show what holds up an Execution or a PackReconcile, and what to type
     Why(why::WhyArgs),
+    /// Print the logs of an Execution's Jobs
+    Logs(logs::LogsArgs),
     /// Start an Execution from a file or a template
     Run(run::RunArgs),
     /// Append an event to an Execution
@@ -91,6 +94,7 @@ fn dispatch(Cli { access, command }: Cli) -> Result<ExitCode, CliError> {
     match command {
         Command::Stuck(args) => block_on(stuck::run(args, access)),
         Command::Why(args) => block_on(why::run(args, access)),
+        Command::Logs(args) => block_on(logs::run(args, access)),
         Command::Run(args) => block_on(run::run(args, access)),
         Command::Send(args) => block_on(send::run(args, access)),
         Command::Wake(args) => block_on(bulk::run(BulkAction::Wake, args, access)),

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     api::{Execution, ExecutionTemplate, marks, text},
-    engine::{checks, json},
+    engine::{checks, json, params},
     view::WorkKind,
 };
 
@@ -36,7 +36,7 @@ pub struct RunArgs {
     /// The Execution's name [default: the file's, or the template's with a random ending]
     #[arg(long, value_parser = access::parse_name)]
     name: Option<String>,
-    /// Set a param: NAME=TEXT, or NAME:=JSON. If its default is no string, the text is read as JSON; repeatable
+    /// Set a param: NAME=TEXT, or NAME:=JSON. If its type or default is no string, the text is read as JSON; repeatable
     #[arg(short, long = "param", value_name = "NAME=VALUE")]
     params: Vec<String>,
     /// Show its steps until it ends. Exits with 0 if it succeeds, 1 if it does not, and 3 if it is tombstoned
@@ -75,6 +75,13 @@ pub async fn run(args: RunArgs, outer: ClusterFlags) -> Result<ExitCode, CliErro
     };
     for (name, value) in params {
         object["spec"]["params"][name] = param_value(name, value, [&object["spec"], &shared])?;
+    }
+    // A retry also has its source's params, which only the operator looks up.
+    if object["spec"]["resumeFrom"].is_null() {
+        let mut preview = Execution::from_template("", object["spec"]["template"].as_str().unwrap_or_default());
+        preview.spec.params = object["spec"]["params"].as_object().cloned().unwrap_or_default();
+        preview.status.get_or_insert_default().template = serde_json::from_value(shared)?;
+        params::check(&preview).map_err(|cause| ParamError::Refused(cause.message))?;
     }
     checks::in_manifest(&object).iter().for_each(|mistake| output::warn(&mistake.fault));
 
@@ -125,6 +132,9 @@ pub enum ParamError {
     NotJson { name: String, error: serde_json::Error },
     #[error("-p {name}: write JSON like its default, {default}")]
     WrongType { name: String, default: String },
+    /// This holds what the operator would say.
+    #[error("{0}")]
+    Refused(String),
 }
 
 /// The value of a `-p` argument as it was typed: after `=`, or after `:=`.
@@ -141,7 +151,8 @@ pub fn split_param(param: &str) -> Result<(&str, ParamValue<'_>), ParamError> {
     parts.filter(|(name, _)| !name.is_empty()).ok_or_else(|| ParamError::Malformed(param.to_owned()))
 }
 
-/// Converts a typed value to JSON, guided by the param's default. `specs` are the Execution's and its template's, and
+/// Converts a typed value to JSON, guided by the param's type in `paramsSchema`, or else by its default.
+/// `specs` are the Execution's and its template's, and
 /// the first to have the param gives its type.
 pub fn param_value(name: &str, given: ParamValue, specs: [&Value; 2]) -> Result<Value, ParamError> {
     let defaults: Map<_, _> = specs
@@ -158,6 +169,12 @@ pub fn param_value(name: &str, given: ParamValue, specs: [&Value; 2]) -> Result<
         let meant = text::did_you_mean(name, defaults.keys().map(String::as_str));
         let hint = if meant.is_empty() { "; if it is meant, give it a default in spec.params" } else { &meant };
         return Err(ParamError::Unknown { name: name.to_owned(), hint: hint.to_owned() });
+    }
+    let mut declared = specs.iter().map(|spec| &spec["paramsSchema"]["properties"][name]["type"]);
+    if let (ParamValue::Text(text), Some(types)) = (&given, declared.find(|types| !types.is_null())) {
+        // What is no JSON stays text, so that the schema can say what it expects.
+        let takes_text = types == "string" || types.as_array().is_some_and(|types| types.contains(&json!("string")));
+        return Ok(json::parse(text.as_bytes()).ok().filter(|_| !takes_text).unwrap_or_else(|| (*text).into()));
     }
     match (given, defaults.get(name)) {
         (ParamValue::Text(text), None | Some(Value::String(_) | Value::Null)) => Ok(text.into()),

@@ -13,6 +13,7 @@ mod errors;
 pub mod expr;
 pub mod json;
 mod outcome;
+pub mod params;
 mod plan;
 pub mod resume;
 mod retry;

@@ -14,6 +14,7 @@ mod healing;
 mod index;
 mod kind;
 mod lease;
+mod pod_log;
 mod poll_queue;
 mod reconciler;
 mod reconciliation;
@@ -37,6 +38,7 @@ pub use self::{
     index::{IndexGuard, WatchIndex},
     kind::Kind,
     lease::{Lease, LeaseError},
+    pod_log::{LogError, PodLog},
     poll_queue::PollQueue,
     reconciler::{ControllerState, Reconciler},
     reconciliation::Reconciliation,

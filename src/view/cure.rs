@@ -19,6 +19,10 @@ pub enum Cure {
     Dependency,
     /// The same work would fail again. It needs other steps or other params.
     Definition,
+    /// Its params do not fit the schema of its template.
+    Params,
+    /// The files that its earlier Jobs wrote are gone.
+    Workspace,
     /// The Execution is too large to run, and a retry would inherit that.
     SmallerSpec,
     /// The spec must be edited before anything can read it.
@@ -59,6 +63,8 @@ impl Cure {
             InvalidImageName | InvalidJob | InvalidRequest | ExpressionFailed | InvalidSpec | TooManyItems
             | TooManyPages | ResponseTooLarge | OutputTooLarge => Self::Definition,
             InvalidResource => Self::Definition,
+            InvalidParams => Self::Params,
+            WorkspaceLost => Self::Workspace,
             SpecTooLarge => Self::SmallerSpec,
             Undecodable => Self::Edit,
             UndoFailed => Self::Undo,

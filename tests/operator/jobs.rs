@@ -1,5 +1,8 @@
 //! What the API server says to a step's Job. No pod runs here: `e2e/jobs.sh` has the rest.
 
+mod logs;
+mod workspace;
+
 use k8s_openapi::api::{batch::v1::Job, core::v1::Pod};
 use kube::Resource;
 use redrive::api::{ExecutionStatus, Phase, Reason};
@@ -118,20 +121,36 @@ async fn only_our_own_jobs_and_pods_are_watched() {
     assert_eq!(proxy.count(|request| is_theirs(request) && !request.contains("labelSelector=redrive.dev")), 0);
 }
 
+/// The Job of a step, once it exists.
+async fn job_of(world: &World, execution: &str, step: usize) -> Job {
+    let name = |status: &ExecutionStatus| status.steps.get(step)?.job.clone().filter(|job| job.created_at.is_some());
+    let status = world.history.first(execution, |status| name(status).is_some()).await;
+    world.api().get(&name(&status).unwrap().name).await.unwrap()
+}
+
+/// Plays the Job controller. The pod has the name of its Job.
+async fn add_pod(world: &World, job: &Job) {
+    let mut pod = json!(job.spec.as_ref().unwrap().template);
+    pod["metadata"]["name"] = json!(job.metadata.name);
+    pod["metadata"]["ownerReferences"] = json!([job.controller_owner_ref(&())]);
+    _ = world.kubectl(&["create", "serviceaccount", "default"]).await;
+    world.api::<Pod>().create(&Default::default(), &serde_json::from_value(pod).unwrap()).await.unwrap();
+}
+
+/// Plays the kubelet.
+async fn show_pod(world: &World, name: &str, phase: &str, state: serde_json::Value) {
+    let container =
+        json!({"name": "main", "image": "i", "imageID": "", "ready": false, "restartCount": 0, "state": state});
+    let status = json!({"status": {"phase": phase, "containerStatuses": [container]}}).to_string();
+    world.kubectl(&["patch", "pod", name, "--subresource=status", "--patch", &status]).await.unwrap();
+}
+
 /// Plays the Job controller and the kubelet: the Job completes, with a pod that has left this message, if there is one.
 async fn complete(world: &World, job: &Job, message: Option<&str>) {
     let name = job.metadata.name.as_deref().unwrap();
     if let Some(message) = message {
-        let mut pod = json!(job.spec.as_ref().unwrap().template);
-        pod["metadata"]["name"] = name.into();
-        pod["metadata"]["ownerReferences"] = json!([job.controller_owner_ref(&())]);
-        _ = world.kubectl(&["create", "serviceaccount", "default"]).await;
-        world.api::<Pod>().create(&Default::default(), &serde_json::from_value(pod).unwrap()).await.unwrap();
-        let state = json!({"terminated": {"exitCode": 0, "message": message}});
-        let container =
-            json!({"name": "main", "image": "i", "imageID": "", "ready": false, "restartCount": 0, "state": state});
-        let status = json!({"status": {"phase": "Succeeded", "containerStatuses": [container]}}).to_string();
-        world.kubectl(&["patch", "pod", name, "--subresource=status", "--patch", &status]).await.unwrap();
+        add_pod(world, job).await;
+        show_pod(world, name, "Succeeded", json!({"terminated": {"exitCode": 0, "message": message}})).await;
     }
     let conditions = ["SuccessCriteriaMet", "Complete"].map(|type_| json!({"type": type_, "status": "True"}));
     let time = job.metadata.creation_timestamp.as_ref();

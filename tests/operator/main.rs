@@ -27,6 +27,7 @@ mod limits;
 mod memory;
 mod metrics;
 mod packs;
+mod params;
 mod policies;
 mod releases;
 mod resources;

@@ -28,7 +28,8 @@ subjects:
 - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
 - {apiGroups: [""], resources: [events], verbs: [list]}
-- {apiGroups: [""], resources: [secrets, resourcequotas], verbs: [get]}
+- {apiGroups: [""], resources: [secrets, resourcequotas, pods/log], verbs: [get]}
+- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, create, patch, delete]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update, delete]}
 {{- if .Values.rbac.resourceSteps }}

@@ -18,7 +18,7 @@ use crate::{
     engine::{
         InvalidSpec, Plan,
         checks::{self, Gravity, Mistake},
-        sizes,
+        params, sizes,
     },
 };
 
@@ -218,6 +218,7 @@ fn compile(kind: &str, object: Value, is_whole: bool) -> Result<Vec<InvalidSpec>
         "ExecutionTemplate" => {
             let spec = decode::<ExecutionTemplate>(object)?.spec;
             let mut faults = of_steps(sizes::stored_bytes(&spec), (&spec.steps, &spec.finally), (&spec).into());
+            faults.extend(params::check_template(&spec).err());
             faults.extend(
                 spec.schedule.as_ref().and_then(|schedule| ScheduleClock::new(schedule, Timestamp::now()).err()),
             );

@@ -4,7 +4,7 @@
 //!
 //! 1. The retry claims the source, by a write that holds only if the source is still as it was checked.
 //! 2. The source sees the claim, and ends if it has not. The retry waits for that, so the two never run together.
-//! 3. The retry copies the source's events and labels into itself.
+//! 3. The retry copies the source's events and labels into itself, and becomes the owner of its workspace.
 //! 4. Its first status holds what it inherits. From then on it needs the source no more.
 
 use std::{collections::HashSet, sync::Arc};
@@ -141,7 +141,11 @@ impl ExecutionContext {
                 _ => Ok(Takeover::Outdated),
             };
         }
-        Ok(if source.has_ended() { Takeover::Ready(taken.into()) } else { waiting_for(name) })
+        if !source.has_ended() {
+            return Ok(waiting_for(name));
+        }
+        super::jobs::claim::take_over(current, &taken).await?;
+        Ok(Takeover::Ready(taken.into()))
     }
 
     /// Whether an Execution's `ttl` must wait, because callbacks to it still go to a retry that has not ended.

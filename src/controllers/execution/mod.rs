@@ -48,7 +48,7 @@ use super::policy::PolicyRegistry;
 use crate::{
     api::{BackoffConfig, CommonStatus, Execution, ExecutionStatus, Phase, Reason},
     connect::EgressGuard,
-    engine::{Callbacks, Decision},
+    engine::{Callbacks, Decision, steps::job::workspace},
     limits::FairQueue,
     runs::{RunIndex, TemplateCopy},
     runtime::{
@@ -133,6 +133,7 @@ async fn reconcile(execution: Arc<Stored<Execution>>, ctx: Arc<ExecutionContext>
             return Ok(Action::requeue(keys::ASK_AGAIN_AFTER.into()));
         };
         let mut decision = ctx.decide(&current, &mut state, &snapshot).await;
+        let workspace_timer = jobs::claim::delete_after_success(&current, &mut decision.status).await;
         let mendable = state.record_healing(&current, &snapshot, &mut decision);
 
         if let Err(error) = children::cancel_abandoned(&current, &snapshot.execution, &decision.status).await {
@@ -154,7 +155,7 @@ async fn reconcile(execution: Arc<Stored<Execution>>, ctx: Arc<ExecutionContext>
         // A new trigger would take a millisecond or two to come round, so a call that is nearly done is waited for.
         steps_left -= 1;
         if steps_left == 0 || !state.calls.ends_at_once(&current).await {
-            return current.requeue(timer);
+            return current.requeue(timer.into_iter().chain(workspace_timer).min());
         }
         current.read_clock();
     }
@@ -250,6 +251,7 @@ impl Kind for Execution {
         self.has_ended()
             && self.expires_at().is_none()
             && !jobs::has_job_with_ttl(self)
+            && workspace::to_delete(self).is_none()
             && self.common_status().is_some_and(|status| !status.has_new_spec(&self.metadata))
     }
 }

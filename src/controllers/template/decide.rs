@@ -14,7 +14,7 @@ use crate::{
     engine::{
         InvalidSpec, Plan,
         checks::{self, Gravity, KnownParams},
-        sizes,
+        params, sizes,
     },
     runs::RunSummary,
 };
@@ -47,7 +47,9 @@ pub struct ValidTemplate {
 pub fn check(spec: &ExecutionTemplateSpec, now: Timestamp) -> Result<ValidTemplate, InvalidSpec> {
     sizes::check_bytes(sizes::stored_bytes(spec))?;
     let sections = (spec.steps.as_slice(), spec.finally.as_slice());
-    let mistakes = checks::in_plan(&Plan::of_template(spec)?, sections, KnownParams::Defaults(&spec.params));
+    let present = params::always_present(&spec.params, spec.params_schema.as_ref());
+    let mistakes = checks::in_plan(&Plan::of_template(spec)?, sections, KnownParams::Defaults(&present));
+    params::check_template(spec)?;
     let clock = spec.schedule.as_ref().map(|schedule| ScheduleClock::new(schedule, now)).transpose()?;
     Ok(ValidTemplate {
         note: checks::summary(&mistakes).map(|summary| text::message(&summary)),

@@ -19,7 +19,7 @@ use self::{
     expression::{AbsentField, ExprChecker},
     fields::FieldSyntax,
 };
-use super::{Expr, InvalidSpec, Plan, expr::Template};
+use super::{Expr, InvalidSpec, Plan, expr::Template, params::always_present};
 use crate::api::{Step, text};
 
 /// The reason of the Kubernetes Event by which the operator warns of mistakes.
@@ -64,7 +64,7 @@ pub enum KnownParams<'a> {
 pub fn in_manifest(object: &Value) -> Vec<Mistake> {
     let spec = &object["spec"];
     let none = Map::new();
-    let params = spec["params"].as_object().unwrap_or(&none);
+    let params = &always_present(spec["params"].as_object().unwrap_or(&none), spec["paramsSchema"].as_object());
     let params = match object["kind"].as_str() {
         Some("ExecutionTemplate") => KnownParams::Defaults(params),
         Some("Execution") if spec["template"].is_null() && spec["resumeFrom"].is_null() => KnownParams::All(params),

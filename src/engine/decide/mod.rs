@@ -124,11 +124,14 @@ fn check_spec<'p>(
     if is_new && let Some(cause) = halt::spec_too_large(execution) {
         return Err(cause);
     }
-    let plan = plan.map_err(|invalid| Cause::invalid_spec(execution, invalid));
-    if let (Ok(_), Some(KeyDenial::Refused(cause))) = (&plan, &observed.key_denial) {
+    let plan = plan.map_err(|invalid| Cause::invalid_spec(execution, invalid))?;
+    if is_new {
+        super::params::check(execution)?;
+    }
+    if let Some(KeyDenial::Refused(cause)) = &observed.key_denial {
         return Err(cause.clone());
     }
-    plan
+    Ok(plan)
 }
 
 impl<'a> Decider<'a> {

@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use super::{Handover, KeyDenial, attempt::StepEditor, graph::Graph, halt::SPEC_REFUSED, overrides};
 use crate::{
     api::{Execution, ExecutionStatus, GaveUp, Health, Phase, Reason, StepPhase, StepStatus, marks},
-    engine::Cause,
+    engine::{Cause, steps::job::workspace},
 };
 
 /// Fills in every field of `status` that is derived from its steps, and writes the tombstone if the budget has run out.
@@ -34,6 +34,7 @@ pub fn summarise(status: &mut ExecutionStatus, graph: &Graph, gave_up: Option<Ga
         phase = Phase::Tombstoned;
     }
     status.outcome = graph.outcome();
+    status.workspace = workspace::recorded_name(graph.execution(), graph.steps());
     status.step = about.map(|step| step.name.clone());
     status.superseded_by = graph.execution().superseded_by().map(str::to_owned);
     status.ignored_overrides = overrides::ignored(graph.execution(), graph.steps().into(), has_ended);

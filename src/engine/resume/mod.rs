@@ -14,7 +14,7 @@ use kube::ResourceExt;
 
 pub use self::spec::{template_name, whole_spec};
 use self::steps::Inheritance;
-use super::{Cause, InvalidSpec, Plan, decide::check_carried_items, sizes};
+use super::{Cause, InvalidSpec, Plan, decide::check_carried_items, params, sizes, steps::job::workspace};
 use crate::api::{
     Event, Execution, ExecutionTemplateSpec, Phase, Reason, ResumedFrom, StepPhase, StepStatus, marks, text,
 };
@@ -47,6 +47,7 @@ pub fn take_over(
     }
 
     let plan = Plan::of(&taken).map_err(|invalid| Cause::invalid_spec(&taken, &invalid))?;
+    params::check(&taken)?;
     let repeated = find_repeated(&taken, repeat).map_err(|invalid| Cause::invalid_spec(&taken, &invalid))?;
     if !successor.has_claimed(source) {
         check_overrides(&taken).map_err(|invalid| Cause::invalid_spec(&taken, &invalid))?;
@@ -60,6 +61,7 @@ pub fn take_over(
     status.steps = steps;
     status.resumed_from = Some(Box::new(ResumedFrom { uid, spec: Arc::new(inherited), origins, not_undone }));
     check_carried_items(&plan, &taken)?;
+    workspace::inherit(&mut taken, source)?;
     sizes::check_bytes(sizes::spec_bytes(&taken))
         .map_err(|error| Cause::new(Reason::SpecTooLarge, error.to_string()))?;
     Ok(taken)

@@ -56,7 +56,7 @@ fn overlay(below: ExecutionSpec, above: &ExecutionSpec) -> ExecutionSpec {
     #[rustfmt::skip]
     let ExecutionSpec {
         steps, template, finally, on_failure, output, concurrency, deadline, ttl, backoff, give_up,
-        service_account_name,
+        service_account_name, workspace,
         params: _, resume_from: _, overrides: _, suspend: _, cancel: _, events: _,
     } = above;
     ExecutionSpec {
@@ -67,6 +67,7 @@ fn overlay(below: ExecutionSpec, above: &ExecutionSpec) -> ExecutionSpec {
         on_failure: on_failure.or(below.on_failure),
         output: output.clone().or(below.output),
         concurrency: concurrency.clone().or(below.concurrency),
+        workspace: workspace.clone().or(below.workspace),
         deadline: deadline.or(below.deadline),
         ttl: Ttl { succeeded: ttl.succeeded.or(below.ttl.succeeded), failed: ttl.failed.or(below.ttl.failed) },
         backoff: Backoff {

@@ -137,6 +137,14 @@ impl Adviser<'_> {
             }
             Cure::Dependency => vec![self.wake(), skip()],
             Cure::Definition => vec![self.corrected_retry(execution), skip()],
+            Cure::Workspace => {
+                let jobs = execution.sections().0.iter().filter(|step| step.job.is_some());
+                let from = Vec::from_iter(jobs.flat_map(|step| ["--from", step.name.as_str()]));
+                vec![
+                    self.redrive("To run its Jobs again, in an empty workspace:", "retry", &from),
+                    self.redrive("Or restore the claim under the same name, and then:", "wake", &[]),
+                ]
+            }
             Cure::Undo => {
                 let by_hand = self.redrive("Or undo it by hand, and then:", "skip", &["--step", &step.name]);
                 vec![self.wake(), by_hand]
@@ -146,6 +154,7 @@ impl Adviser<'_> {
             Cure::None
             | Cure::Key
             | Cure::Template
+            | Cure::Params
             | Cure::SmallerSpec
             | Cure::Edit
             | Cure::Source
@@ -178,6 +187,12 @@ impl Adviser<'_> {
                 && let Some(parent) = execution.parent_name() =>
             {
                 vec![self.look_at("A retry or a wake of its parent resumes it. To see where that stands:", parent)]
+            }
+            // A retry whose params were refused has not claimed its source.
+            Cure::Params => {
+                let name = execution.awaited_source().unwrap_or(&self.name);
+                let command = self.commands.redrive(&["retry", name, "-p", "NAME=VALUE"], Some(&self.namespace));
+                vec![Advice { text: "Correct the params:".to_owned(), command: Some(command) }]
             }
             Cure::SmallerSpec => {
                 vec![self.redrive("To run it again from the start, without its events:", "rerun", &[])]
@@ -229,8 +244,7 @@ pub fn for_execution(execution: &Execution, commands: &CommandBuilder) -> Vec<Ad
     let mut all: Vec<Advice> = Vec::new();
     for (key, step) in with_cause.take(MAX_ADVISED_STEPS) {
         let failed_job = step.job.as_ref().filter(|_| step.reason == Some(Reason::JobFailed));
-        let logs = failed_job
-            .map(|job| adviser.kubectl("Read its logs:", &["logs", "-l", &pods_of(&job.name), "--tail", "100"]));
+        let logs = failed_job.map(|_| adviser.redrive("Read its logs:", "logs", &["--step", &step.name]));
         let cure = step.reason.filter(|_| is_held(step)).map_or(Cure::None, Cure::of);
         for advice in logs.into_iter().chain(adviser.held_step(execution, key, step, cure)) {
             if !all.contains(&advice) {

@@ -30,7 +30,7 @@ fn offered(phase: &str, reason: &str) -> Vec<String> {
             (status["steps"], status["undo"]) = (json!([{"name": "a", "phase": "Succeeded"}]), own("a.undo"));
         }
         "SourceMissing" | "SourceNotResumable" | "AlreadyResumed" | "AwaitingSource" => {}
-        "TemplateMissing" | "InvalidSpec" | "SpecTooLarge" | "Undecodable" => {}
+        "TemplateMissing" | "InvalidSpec" | "InvalidParams" | "SpecTooLarge" | "Undecodable" => {}
         _ => (status["step"], status["steps"]) = ("a".into(), own("a")),
     }
     let advice = for_execution(&serde_json::from_value(object).unwrap(), &CommandBuilder::default());
@@ -63,6 +63,8 @@ fn every_reason_has_its_commands() {
         ("Failed", own, &["retry run", "retry run --skip a"]),
         ("Failed", "FinallyFailed", &["retry run", "retry run --skip a"]),
         ("Failed", "InvalidSpec", &["retry run"]),
+        ("Failed", "InvalidParams", &["retry run -p 'NAME=VALUE'"]),
+        ("Blocked", "WorkspaceLost", &["retry run", "wake run"]),
         ("Failed", "SpecTooLarge", &["rerun run"]),
         ("Failed", "SourceMissing", &["kubectl get executions"]),
         ("Failed", "SourceNotResumable AlreadyResumed", &["why source"]),
@@ -101,7 +103,7 @@ fn a_pod_is_described_while_it_does_not_run_and_its_logs_are_read_once_it_has_fa
     assert_eq!(offered("Blocked", "Unschedulable", live), format!("kubectl describe 'jobs,pods' {pods} -n ns"));
     for phase in ["Failed", "Blocked"] {
         let ended = json!({"name": "j", "createdAt": at, "endedAt": at});
-        assert_eq!(offered(phase, "JobFailed", ended), format!("kubectl logs {pods} --tail 100 -n ns"));
+        assert_eq!(offered(phase, "JobFailed", ended), "redrive logs run --step a -n ns");
     }
 }
 

@@ -19,7 +19,7 @@ use crate::{
 /// Makes requests about the Jobs of one Execution.
 #[derive(Clone)]
 pub struct JobApi {
-    client: Client,
+    pub client: Client,
     pub namespace: String,
     /// The UID of the Execution.
     pub owner: String,
@@ -39,27 +39,22 @@ impl JobApi {
     }
 
     /// The manifest goes out as JSON, so that fields newer than our types arrive, and misspelt ones are refused.
+    pub async fn post<K: Resource<DynamicType = ()>>(&self, manifest: &Value) -> kube::Result<()> {
+        let path =
+            format!("{}?fieldValidation=Strict&fieldManager={FIELD_MANAGER}", K::url_path(&(), Some(&self.namespace)));
+        let request = http::Request::post(path).header(http::header::CONTENT_TYPE, "application/json");
+        let request = request.body(manifest.to_string().into_bytes()).map_err(kube::Error::HttpError)?;
+        self.client.request_text(request).await.map(drop)
+    }
+
     pub async fn create(&self, manifest: Value) -> Outcome {
         let name = manifest["metadata"]["name"].as_str().unwrap_or_default();
-        let path = format!(
-            "{}?fieldValidation=Strict&fieldManager={FIELD_MANAGER}",
-            Job::url_path(&(), Some(&self.namespace))
-        );
-        let request = http::Request::post(path).header(http::header::CONTENT_TYPE, "application/json");
-        let created = match request.body(manifest.to_string().into_bytes()) {
-            Ok(request) => self.client.request_text(request).await,
-            Err(error) => Err(kube::Error::HttpError(error)),
-        };
-        let Err(error) = created else { return Outcome::Created };
-        let code = if let kube::Error::Api(status) = &error { status.code } else { 0 };
-        let message = client::describe(&error);
-        match code {
-            403 => Outcome::NotSent(Cause::new(Reason::Forbidden, message)),
-            _ if is_from_admission_control(&message) => Outcome::NotSent(Cause::new(Reason::Forbidden, message)),
-            400 | 413 | 422 => Outcome::PermanentError(Cause::new(Reason::InvalidJob, message)),
-            409 if self.job(name).await.is_ok_and(|job| job.is_some()) => Outcome::Created,
-            _ => Outcome::NotSent(Cause::new(Reason::CallFailed, format!("cannot create Job {name}: {message}"))),
+        let Err(error) = self.post::<Job>(&manifest).await else { return Outcome::Created };
+        let is_taken = matches!(&error, kube::Error::Api(status) if status.code == 409);
+        if is_taken && self.job(name).await.is_ok_and(|job| job.is_some()) {
+            return Outcome::Created;
         }
+        refusal(&error, &format!("Job {name}"), "")
     }
 
     /// The Job of this name, if it is this Execution's.
@@ -96,5 +91,18 @@ impl JobApi {
             Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
             other => other.map(drop),
         }
+    }
+}
+
+/// What it means for an attempt that `object` could not be created. `prefix` comes before the API server's own words.
+pub fn refusal(error: &kube::Error, object: &str, prefix: &str) -> Outcome {
+    let code = if let kube::Error::Api(status) = error { status.code } else { 0 };
+    let message = client::describe(error);
+    let cause = |reason| Cause::new(reason, format!("{prefix}{message}"));
+    match code {
+        403 => Outcome::NotSent(cause(Reason::Forbidden)),
+        _ if is_from_admission_control(&message) => Outcome::NotSent(cause(Reason::Forbidden)),
+        400 | 413 | 422 => Outcome::PermanentError(cause(Reason::InvalidJob)),
+        _ => Outcome::NotSent(Cause::new(Reason::CallFailed, format!("cannot create {object}: {message}"))),
     }
 }

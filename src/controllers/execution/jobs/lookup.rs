@@ -2,7 +2,8 @@
 //! Events can be slow, and a reconcile holds a turn that other objects are waiting for.
 //!
 //! The watches may lag behind the cluster and behind each other. So a Job does not count as gone, or as having ended
-//! without a pod, until the API server has confirmed it. And only Events say why a pod does not start.
+//! without a pod, until the API server has confirmed it. Only Events say why a pod does not start, and only its log what
+//! it has printed.
 
 use std::{
     collections::HashMap,
@@ -14,10 +15,13 @@ use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use super::{REQUESTS_AT_ONCE, api::JobApi};
+use super::{REQUESTS_AT_ONCE, api::JobApi, log};
 use crate::{
-    api::{Execution, JobStatus, StepKey, StepStatus},
-    engine::{JobFacts, JobObservation, PodFacts},
+    api::{Execution, JobOutput, JobStatus, StepKey, StepStatus},
+    engine::{
+        JobFacts, JobObservation, PodFacts,
+        steps::job::{JobState, PrintedResult},
+    },
     runtime::{self, Reconciliation, client},
 };
 
@@ -28,6 +32,8 @@ pub struct KnownJob {
     pub pods: Vec<Arc<PodFacts>>,
     /// The newest warning about the Job or its pod.
     warning: Option<String>,
+    /// The result of a Job with `job.output`.
+    printed: Option<PrintedResult>,
 }
 
 /// The lookups of one Execution.
@@ -54,6 +60,9 @@ impl KnownJob {
         if let Some(warning) = self.warning.as_ref().filter(|_| observation.unexplained_uid.is_some()) {
             observation.add_warning(warning);
         }
+        if let Some(printed) = &self.printed {
+            observation.state = JobState::Succeeded(printed.output());
+        }
         observation
     }
 
@@ -68,12 +77,25 @@ impl KnownJob {
         lacks_result || has_ended && (self.pods.is_empty() || self.pods.iter().any(|pod| !pod.has_ended()))
     }
 
-    async fn look_up(mut self, api: &JobApi, stored: &JobStatus, wants_warning: bool) -> kube::Result<Self> {
+    async fn look_up(
+        mut self,
+        api: &JobApi,
+        stored: &JobStatus,
+        wants_warning: bool,
+        output: Option<JobOutput>,
+    ) -> kube::Result<Self> {
         if self.lacks_job(stored) {
             self.job = api.job(&stored.name).await?.map(Arc::new);
         }
         if self.lacks_last_pod() {
             self.pods = api.pods(&stored.name).await?.into_iter().map(Arc::new).collect();
+        }
+        if let Some(source) = output
+            && let Some(job) = self.job.as_ref().filter(|job| job.has_succeeded())
+            && let Some(pod) =
+                self.pods.iter().filter(|pod| pod.has_succeeded()).max_by_key(|pod| (pod.created_at, &pod.name))
+        {
+            self.printed = Some(log::read_result(api, &job.name, &pod.name, &job.container, source).await?);
         }
         if let Some(uid) = self.observation(runtime::now()).unexplained_uid.filter(|_| wants_warning) {
             self.warning = api.warning(&uid).await;
@@ -97,7 +119,9 @@ impl JobLookups {
         // A cause that status shows already is refreshed only by a poll.
         let wants_warning = current.poll_turn || !step.is_held_by_pod();
         let lacks_warning = wants_warning && cached.observation(current.now).unexplained_uid.is_some();
-        if !(cached.lacks_job(&stored) || cached.lacks_last_pod() || lacks_warning) {
+        let output = current.object.step(key.step).job.as_ref().and_then(|job| job.output);
+        let lacks_log = output.is_some() && cached.job.as_ref().is_some_and(|job| job.has_succeeded());
+        if !(cached.lacks_job(&stored) || cached.lacks_last_pod() || lacks_warning || lacks_log) {
             return Some(Some(cached));
         }
         let based_on = (stored, cached);
@@ -115,7 +139,7 @@ impl JobLookups {
             let waker = current.waker.clone();
             async move {
                 let _permit = limit.acquire().await;
-                let known = cached.look_up(&api, &stored, wants_warning).await;
+                let known = cached.look_up(&api, &stored, wants_warning, output).await;
                 let warn = |error: &_| tracing::warn!(error = client::describe(error), "cannot read a Job");
                 _ = result.set(known.inspect_err(warn).ok());
                 waker.wake();

@@ -5,6 +5,8 @@
 //! is asked in a task, in `lookup`.
 
 mod api;
+pub mod claim;
+mod log;
 mod lookup;
 mod watch;
 
@@ -26,7 +28,7 @@ use super::admission::CallPermits;
 use crate::{
     api::{BackoffConfig, Duration, Execution, ExecutionStatus, JobStep, StepKey, StepStatus},
     controllers::policy::PolicyPermit,
-    engine::{JobFacts, JobObservation, Observation, Outcome, PodFacts, StepEvent},
+    engine::{JobFacts, JobObservation, Observation, Outcome, PodFacts, StepEvent, steps::job::workspace},
     limits::BulkheadPermit,
     runtime::{IndexGuard, Reconciliation, client},
     telemetry::Span,
@@ -123,7 +125,15 @@ impl TrackedJobs {
         span.set("k8s.job.name", name.to_owned());
         self.hold_permits(cache, key, name, permits);
         let api = JobApi::of(current);
-        async move { api.create(manifest).await }
+        let claim = workspace::claim(&current.object);
+        async move {
+            if let Some(claim) = claim
+                && let Err(outcome) = claim::provide(&api, claim).await
+            {
+                return outcome;
+            }
+            api.create(manifest).await
+        }
     }
 
     /// Takes over the permits that a Job or a child holds until it has ended.

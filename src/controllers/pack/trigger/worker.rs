@@ -18,7 +18,7 @@ use crate::{
         Indexer, PackError,
         catalog::{CatalogClient, PendingPack, StartedRun, TriggerFilter},
     },
-    engine::{InvalidSpec, Plan},
+    engine::{InvalidSpec, Plan, params},
     runs::{PackVersion, RunIndex, RunStarter, RunSummary, TemplateCopy, UnrecordedStart},
 };
 
@@ -169,7 +169,10 @@ impl TriggerWorker {
             return Some(PackError::new(PackReason::TemplateMissing, message));
         };
         self.checked.take_if(|(checked, _)| !Arc::ptr_eq(checked, &template));
-        let compile = || Plan::of_template(&template.decode()).err();
+        let compile = || {
+            let spec = template.decode();
+            Plan::of_template(&spec).and_then(|_| params::check_template(&spec)).err()
+        };
         let check = || (template.clone(), tokio::task::block_in_place(compile));
         let invalid = self.checked.get_or_insert_with(check).1.as_ref()?;
         Some(PackError::new(PackReason::TemplateInvalid, format!("ExecutionTemplate {name:?}: {invalid}")))

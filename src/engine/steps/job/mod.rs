@@ -5,6 +5,7 @@ mod observation;
 mod result;
 #[cfg(test)]
 mod tests;
+pub mod workspace;
 
 use std::sync::LazyLock;
 
@@ -14,9 +15,10 @@ use serde_json::{Value, json};
 
 use self::manifest::{Expansion, ManifestTemplate, SchemaNode};
 pub use self::observation::{JobFacts, JobObservation, JobState, PodFacts, STOPPING};
+pub use self::result::PrintedResult;
 use super::{AttemptId, Effect, Observation, StepKind, TrackedState, TrackedStatus, TrackedStep};
 use crate::{
-    api::{Duration, Execution, JobStep, Reason, marks},
+    api::{Duration, JobStep, Reason, marks},
     engine::{
         Cause, ErrorCode, InvalidSpec,
         expr::{Expr, Scope},
@@ -49,7 +51,7 @@ impl TrackedStep for JobTemplate {
 
     fn object(&self, scope: &Scope, attempt: &AttemptId) -> Result<(String, Effect), Cause> {
         let (name, step) = (attempt.object_name(), &attempt.execution.step(attempt.key.step).name);
-        let manifest = self.manifest(scope, &name, attempt.execution, step)?;
+        let manifest = self.manifest(scope, &name, attempt, step)?;
         Ok((name, Effect::Job(manifest)))
     }
 
@@ -112,7 +114,8 @@ impl JobTemplate {
         Ok(Self { path, manifest, is_container: step.container.is_some() })
     }
 
-    fn manifest(&self, scope: &Scope, name: &str, owner: &Execution, step: &str) -> Result<Value, Cause> {
+    fn manifest(&self, scope: &Scope, name: &str, attempt: &AttemptId, step: &str) -> Result<Value, Cause> {
+        let owner = attempt.execution;
         let mut spec = self.manifest.fill(scope)?;
         if self.is_container {
             or_default(&mut spec["name"], json!("main"));
@@ -127,6 +130,16 @@ impl JobTemplate {
         let pod = &mut spec["template"]["spec"];
         if let Some(account) = owner.service_account_name().filter(|_| pod["serviceAccount"].is_null()) {
             or_default(&mut pod["serviceAccountName"], json!(account));
+        }
+        for container in containers(&mut spec["template"]["spec"]) {
+            // The kubelet then reports the end of the log of a container that fails, with no request of ours.
+            or_default(&mut container["terminationMessagePolicy"], json!("FallbackToLogsOnError"));
+        }
+        workspace::mount(&mut spec["template"]["spec"], owner);
+        let annotations = &mut spec["template"]["metadata"]["annotations"];
+        annotations[marks::ATTEMPT] = attempt.serial.to_string().into();
+        if let Some(index) = attempt.key.item {
+            annotations[marks::ITEM] = index.to_string().into();
         }
         let labels = [
             (marks::EXECUTION_UID, owner.uid().unwrap_or_default()),
@@ -150,6 +163,13 @@ impl JobTemplate {
         }
         Ok(json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}))
     }
+}
+
+/// The containers and init containers of a pod's spec.
+fn containers(pod: &mut Value) -> impl Iterator<Item = &mut Value> {
+    let fields = pod.as_object_mut().into_iter().flatten();
+    let lists = fields.filter(|(name, _)| matches!(name.as_str(), "containers" | "initContainers"));
+    lists.filter_map(|(_, list)| list.as_array_mut()).flatten()
 }
 
 fn or_default(field: &mut Value, default: Value) {

@@ -23,6 +23,9 @@ const BETWEEN_PODS: Duration = Duration::from_secs(660);
 /// How long pods that were told to stop are waited for. Those on a lost node never go.
 pub const STOPPING: Duration = Duration::from_secs(300);
 
+/// A message holds 512 bytes, and the names of the step, the Job and the container come first.
+const LAST_LINES_BYTES: usize = 280;
+
 /// The few facts of a Job that the operator keeps in memory.
 #[derive(Clone, Debug, PartialEq)]
 pub struct JobFacts {
@@ -30,6 +33,8 @@ pub struct JobFacts {
     pub uid: String,
     /// The UID of the object that controls it.
     pub owner: String,
+    /// The name of its first container. An admission webhook may put others before that one in a pod.
+    pub container: String,
     created_at: Timestamp,
     is_suspended: bool,
     /// With Kubernetes' words if it failed, unless they only count its failed pods.
@@ -49,7 +54,7 @@ pub struct PodFacts {
     pub uid: String,
     /// The name of the Job that controls it.
     pub job: String,
-    created_at: Timestamp,
+    pub created_at: Timestamp,
     /// When a container last exited, if one has.
     exited_at: Option<Timestamp>,
     has_crashed: bool,
@@ -105,10 +110,12 @@ impl JobFacts {
             Err(it.message.clone().or(it.reason.clone()).filter(|_| !is_a_count))
         });
         let owner = job.owner_references().iter().find(|owner| owner.controller == Some(true));
+        let first = job.spec.as_ref().and_then(|spec| spec.template.spec.as_ref()?.containers.first());
         Self {
             name: job.name_any(),
             uid: job.uid().unwrap_or_default(),
             owner: owner.map(|owner| owner.uid.clone()).unwrap_or_default(),
+            container: first.map(|container| container.name.clone()).unwrap_or_default(),
             created_at: job.creation_timestamp().map(|time| time.0).unwrap_or_default(),
             is_suspended: job.spec.as_ref().is_some_and(|spec| spec.suspend == Some(true)),
             end: holding("Complete").map(|_| Ok(())).or(failed),
@@ -146,7 +153,10 @@ impl PodFacts {
         });
         let stage = match status.phase.as_deref() {
             Some("Succeeded") => {
-                let text = states().find_map(|state| state.terminated.as_ref()?.message.clone()).unwrap_or_default();
+                // A sidecar that was stopped by a signal has the end of its log as its message, which is no result.
+                let ends = states().filter_map(|state| state.terminated.as_ref());
+                let text =
+                    ends.filter(|end| end.exit_code == 0).find_map(|end| end.message.clone()).unwrap_or_default();
                 let debuggers = status.ephemeral_container_statuses.as_ref().map_or(0, Vec::len);
                 PodStage::Succeeded(TerminationMessage::new(text, containers.len() + debuggers))
             }
@@ -203,15 +213,28 @@ impl PodFacts {
     }
 }
 
-/// How a container last failed: its exit code, a reason such as OOMKilled, and its termination message.
+/// How a container last failed: its exit code, a reason such as OOMKilled, and its termination message or else the end of its log.
 fn exit(container: &ContainerStatus) -> Option<String> {
     let mut states = container.state.iter().chain(&container.last_state);
     let end = states.find_map(|state| state.terminated.as_ref()).filter(|end| end.exit_code != 0)?;
     let reason = end.reason.as_ref().filter(|reason| *reason != "Error").map(|reason| format!(" ({reason})"));
-    let message = end.message.as_ref().map(|message| format!(": {}", message.trim()));
+    let message = end.message.as_ref().map(|message| format!(": {}", last_lines(message)));
     let reason = reason.unwrap_or_default();
     let message = message.unwrap_or_default();
     Some(format!("container {:?} exited with code {}{reason}{message}", container.name, end.exit_code))
+}
+
+/// The end of `message` as one line, since a program says last why it fails.
+fn last_lines(message: &str) -> String {
+    let lines = Vec::from_iter(message.lines().map(str::trim).filter(|line| !line.is_empty()));
+    let mut kept = text::excerpt(lines.last().unwrap_or(&""), LAST_LINES_BYTES);
+    for line in lines.iter().rev().skip(1) {
+        if kept.len() + line.len() > LAST_LINES_BYTES {
+            return format!("… | {kept}");
+        }
+        kept = format!("{line} | {kept}");
+    }
+    kept
 }
 
 /// The kubelet flaps between two words for a failed pull. Here they are one.

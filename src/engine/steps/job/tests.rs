@@ -18,7 +18,7 @@ fn a_container_becomes_an_owned_job_that_kubernetes_does_not_retry() {
     );
     assert_eq!(
         job["spec"]["template"]["spec"],
-        json!({"containers": [{"name": "main", "image": "i"}], "restartPolicy": "Never"})
+        json!({"containers": [{"name": "main", "image": "i", "terminationMessagePolicy": "FallbackToLogsOnError"}], "restartPolicy": "Never"})
     );
     assert_eq!(job["spec"]["template"]["metadata"]["labels"], job["metadata"]["labels"]);
 }
@@ -35,6 +35,7 @@ fn a_value_takes_the_type_of_its_place_and_is_safe_from_expansion() {
     let spec = &job.unwrap()["spec"];
     let expected = json!({
         "name": "c", "image": "i:3", "args": ["$$(X)", "2"], "workingDir": "$(X) ${{ 1 }}",
+        "terminationMessagePolicy": "FallbackToLogsOnError",
         "startupProbe": {"exec": {"command": ["$$(X)", "2"]}},
         "env": [{"name": "A", "value": "3"}, {"name": "T", "value": "$(A) $$$$(X) $${{ 1 }}"}],
     });
@@ -209,4 +210,83 @@ fn a_job_is_created_with_its_ttl_set_aside() {
         (None, &json!("0"))
     );
     assert_eq!(job(json!(-1))["spec"][JobStep::TTL], -1);
+}
+
+#[test]
+fn a_failure_shows_the_last_lines_of_the_log_and_a_stopped_sidecar_gives_no_result() {
+    let log = format!("{}Traceback:\\n  line 3\\nKeyError: 'id'\\n", "working\\n".repeat(200));
+    let failed = pod("Failed", 0, &format!("{{terminated: {{exitCode: 1, message: \"{log}\"}}}}"));
+    let mut run = Simulation::start("steps: [{name: a, retry: {attempts: 1}, job: {container: {image: i}}}]");
+    run.show("a", state("{type: Failed, status: 'True'}", &failed, 0));
+    let message = &run.status().standing.message;
+    assert!(message.contains("code 1: … | working") && message.ends_with("line 3 | KeyError: 'id'"), "{message}");
+
+    let sidecar = "initContainerStatuses: [{name: proxy, state: {terminated: {exitCode: 143, message: listening}}}]";
+    assert_eq!(read_result(&format!("{{phase: Succeeded, {sidecar}}}")).unwrap(), "[null]");
+}
+
+#[test]
+fn a_printed_result_is_whole_or_it_is_none() {
+    use crate::api::JobOutput::{LastLine, Stdout};
+    let output = |source, log: &[u8]| {
+        let mut result = PrintedResult::new(source);
+        let pieces = log.split_inclusive(|byte| *byte == b'\n').flat_map(|line| line.chunks(1000).enumerate());
+        pieces.for_each(|(at, piece)| result.push(piece, at == 0));
+        let output = result.output();
+        output.omitted.map_or(Ok(output.value), |omitted| Err(omitted.message))
+    };
+    let long = "x".repeat(40_000);
+    assert_eq!(output(Stdout, b"{\n \"a\": 1\n}\n"), Ok(json!({"a": 1})));
+    assert_eq!(output(Stdout, b"1.10\n"), Ok(json!("1.10")));
+    assert_eq!(output(LastLine, b""), Ok(Value::Null));
+    assert_eq!(output(LastLine, format!("{long}\n[1]\r\n\n").as_bytes()), Ok(json!([1])));
+    assert_eq!(output(LastLine, format!("a\n{}", &long[..30_000]).as_bytes()), Ok(json!(long[..30_000])));
+    assert!(output(Stdout, "line\n".repeat(6_000).as_bytes()).unwrap_err().contains("lastLine"));
+    assert!(output(LastLine, long.as_bytes()).unwrap_err().contains("over 32 KiB"));
+    assert!(output(Stdout, b"caf\xe9").unwrap_err().contains("not UTF-8"));
+}
+
+#[test]
+fn every_container_mounts_the_workspace_unless_it_does_so_itself() {
+    let mut run = Simulation::start(
+        "{workspace: {size: 1Gi, mountPath: /w, fsGroup: 7}, steps: [{name: a, job: {jobSpec: {template: {spec: {
+            volumes: [{name: tmp}], initContainers: [{image: i, volumeMounts: [{name: tmp, mountPath: /tmp}]}],
+            containers: [{image: i, volumeMounts: [{name: redrive-workspace, mountPath: /in, readOnly: true}]}]}}}}}]}",
+    );
+    let pod = run.launched.remove(0)["spec"]["template"]["spec"].take();
+    assert_eq!(
+        pod["volumes"][1]["persistentVolumeClaim"]["claimName"].as_str().unwrap(),
+        run.status().workspace.as_ref().unwrap()
+    );
+    assert_eq!(pod["initContainers"][0]["volumeMounts"][1], json!({"name": "redrive-workspace", "mountPath": "/w"}));
+    assert_eq!(
+        (pod["containers"][0]["volumeMounts"].as_array().unwrap().len(), &pod["securityContext"]["fsGroup"]),
+        (1, &json!(7))
+    );
+}
+
+#[test]
+fn a_retry_never_goes_on_in_an_empty_workspace_unless_it_repeats_every_job() {
+    let ended = |last: JobState| {
+        let job = "job: {container: {image: i}}";
+        let mut run = Simulation::start(&format!(
+            "{{workspace: {{size: 1Gi}}, steps: [{{name: a, {job}}}, {{name: b, needs: [a], {job}}}]}}"
+        ));
+        run.show("a", JobState::Succeeded(Value::Null.into()));
+        run.show("b", last);
+        run
+    };
+    let retry = |source: &Simulation, repeat: &[&str]| {
+        let mut successor = source.successor("");
+        successor.spec.resume_from.as_mut().unwrap().repeat = repeat.iter().map(|step| (*step).to_owned()).collect();
+        let taken =
+            crate::engine::resume::take_over(&successor, &source.execution, None).map_err(|cause| cause.message)?;
+        let claim = workspace::claim(&taken).unwrap();
+        Ok::<_, String>((Some(claim.name) == source.status().workspace, claim.manifest.is_some()))
+    };
+    let (failed, succeeded) = (ended(JobState::Failed(String::new())), ended(JobState::Succeeded(Value::Null.into())));
+    let (same_claim, new_claim) = (Ok((true, false)), Ok((false, true)));
+    assert_eq!((retry(&failed, &[]), retry(&failed, &["b"])), (same_claim.clone(), same_claim));
+    assert_eq!((retry(&failed, &["a"]), retry(&succeeded, &["a"])), (new_claim.clone(), new_claim));
+    assert!(retry(&succeeded, &["b"]).unwrap_err().contains("(--from a)"));
 }
