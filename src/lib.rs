@@ -29,7 +29,6 @@ mod server;
 
 mod view;
 
-#[cfg(test)]
 mod simulate;
 
 mod controllers;

@@ -44,6 +44,8 @@ pub enum CliError {
     DataNotJson(serde_json::Error),
     #[error("there is no object to check; folders within a folder are not read")]
     NothingToValidate,
+    #[error("no case has {0:?} in its name")]
+    NoSuchCase(String),
     #[error("a PackReconcile has no steps to draw")]
     NoStepsToDraw,
     #[error("this version of redrive cannot read {0}")]

@@ -24,6 +24,10 @@ pub enum InputError {
     NotYaml { path: PathBuf, problem: String },
     #[error("{path}:{line}: this is not a Kubernetes object: it has no kind")]
     NoKind { path: PathBuf, line: u64 },
+    #[error("{0} is for `redrive test`, and kubectl would refuse it; keep tests in a folder of their own")]
+    NotManifestButTest(PathBuf),
+    #[error("{0} holds no test; in a folder, only the files named *.test.yaml are read, and no folders within it")]
+    NoTests(PathBuf),
     #[error(
         "{path} must hold one Execution, and holds {count}; apply it with kubectl, and start a template with --template"
     )]

@@ -16,6 +16,7 @@ mod run;
 mod send;
 mod skip;
 mod stuck;
+mod test;
 mod throttling;
 mod validate;
 mod watch;
@@ -68,6 +69,8 @@ enum Command {
     Cancel(bulk::BulkArgs),
     /// Check manifests, with no cluster
     Validate(validate::ValidateArgs),
+    /// Run workflows against scripted results on a simulated clock, with no cluster
+    Test(test::TestArgs),
     /// Run the operator against the cluster that kubectl would use
     Operator(Box<crate::operator::OperatorConfig>),
     /// Print the CustomResourceDefinitions as YAML
@@ -105,6 +108,7 @@ fn dispatch(Cli { access, command }: Cli) -> Result<ExitCode, CliError> {
         Command::Resume(args) => block_on(bulk::run(BulkAction::Resume, args, access)),
         Command::Cancel(args) => block_on(bulk::run(BulkAction::Cancel, args, access)),
         Command::Validate(args) => validate::run(&args),
+        Command::Test(args) => test::run(&args),
         Command::Operator(_) if access != ClusterFlags::default() => Err(CliError::ClusterFlagsForOperator),
         Command::Operator(config) => {
             operator::run(*config).map(|()| ExitCode::SUCCESS).map_err(|error| CliError::Operator(error.into()))

@@ -1,12 +1,17 @@
 //! `redrive validate`: checks manifests as the API server and the operator would, without needing either.
 
-use std::{fs, path::PathBuf, process::ExitCode};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
 use console::style;
 use serde::Serialize;
 
 use super::{
     error::CliError,
+    input::InputError,
     manifest::{self, Finding, FindingSeverity},
     output::{self, OutputFlags},
 };
@@ -42,8 +47,14 @@ struct FindingInFile {
 
 pub fn run(args: &ValidateArgs) -> Result<ExitCode, CliError> {
     let mut report = ValidationReport::default();
-    for path in args.paths.iter().flat_map(files) {
-        let documents = manifest::read(&path).inspect_err(output::error);
+    for path in args.paths.iter().flat_map(|path| files(path)) {
+        let documents = manifest::read(&path);
+        if let Err(test @ InputError::NotManifestButTest(_)) = &documents {
+            output::warn(test);
+            report.skipped += 1;
+            continue;
+        }
+        let documents = documents.inspect_err(output::error);
         for document in documents.map_err(|error| report.unreadable.push(error.to_string())).unwrap_or_default() {
             *if document.is_ours() { &mut report.checked } else { &mut report.skipped } += 1;
             let file = path.display().to_string();
@@ -81,8 +92,8 @@ pub fn run(args: &ValidateArgs) -> Result<ExitCode, CliError> {
 }
 
 /// The path itself, or for a folder the files that `kubectl apply -f` would take from it.
-fn files(path: &PathBuf) -> Vec<PathBuf> {
-    let Ok(entries) = fs::read_dir(path) else { return vec![path.clone()] };
+pub fn files(path: &Path) -> Vec<PathBuf> {
+    let Ok(entries) = fs::read_dir(path) else { return vec![path.to_owned()] };
     let is_manifest = |path: &PathBuf| {
         path.extension().is_some_and(|ending| ["yaml", "yml", "json"].iter().any(|known| ending == *known))
     };

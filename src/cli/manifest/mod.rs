@@ -62,11 +62,14 @@ impl fmt::Display for Finding {
 
 /// The objects of a file. A `List` is replaced by its items.
 pub fn read(path: &Path) -> Result<Vec<Manifest>, InputError> {
-    let text = input::read(path)?;
-    let values = parse::<Value>(&text, path)?;
-    let lines = parse::<Spanned<FieldLines>>(&text, path)?;
+    let documents = read_documents(path)?;
+    let is_test =
+        |it: &Manifest| it.value["kind"].is_null() && it.value["file"].is_string() && it.value["cases"].is_array();
+    if !documents.is_empty() && documents.iter().all(is_test) {
+        return Err(InputError::NotManifestButTest(path.into()));
+    }
     let mut manifests = Vec::new();
-    for (mut value, lines) in values.into_iter().zip(lines) {
+    for Manifest { mut value, lines } in documents {
         match value["kind"].as_str() {
             Some("List") => {
                 let items = value["items"].as_array_mut().map(std::mem::take).unwrap_or_default();
@@ -78,6 +81,14 @@ pub fn read(path: &Path) -> Result<Vec<Manifest>, InputError> {
         }
     }
     Ok(manifests)
+}
+
+/// The documents of a file, whether or not they are Kubernetes objects.
+pub fn read_documents(path: &Path) -> Result<Vec<Manifest>, InputError> {
+    let text = input::read(path)?;
+    let values = parse::<Value>(&text, path)?;
+    let lines = parse::<Spanned<FieldLines>>(&text, path)?;
+    Ok(values.into_iter().zip(lines).map(|(value, lines)| Manifest { value, lines }).collect())
 }
 
 /// Parses YAML as kubectl does, so `0644` is octal. The size of the text bounds everything but what aliases repeat.
@@ -130,6 +141,29 @@ impl Manifest {
         let mut findings = Vec::from_iter(faults.into_iter().map(|fault| self.finding(FindingSeverity::Error, fault)));
         findings.sort_by_key(|finding| finding.line);
         findings
+    }
+
+    /// Decodes the document. One of our objects is read as the API server would store it.
+    pub fn decode<T: DeserializeOwned>(&self) -> Result<T, Finding> {
+        let mut value = self.value.clone();
+        if let Some((_, schema)) = SCHEMAS.iter().find(|(kind, _)| Some(kind.as_str()) == self.kind()) {
+            value["status"] = Value::Null;
+            schema::drop_declared_nulls(&mut value, schema);
+        }
+        decode(value).map_err(|fault| {
+            let path = if fault.path == "." { "the document" } else { fault.path.as_str() };
+            self.error(InvalidSpec::new(path, fault.problem.as_str()))
+        })
+    }
+
+    pub fn error(&self, fault: InvalidSpec) -> Finding {
+        self.finding(FindingSeverity::Error, fault)
+    }
+
+    /// For a fault whose path begins inside the field `within`.
+    pub fn error_within(&self, within: &str, fault: InvalidSpec) -> Finding {
+        let whole = InvalidSpec::new(&format!("{within}.{}", fault.path), fault.problem);
+        Finding { field: fault.path, ..self.error(whole) }
     }
 
     fn finding(&self, severity: FindingSeverity, InvalidSpec { path, problem }: InvalidSpec) -> Finding {

@@ -67,6 +67,20 @@ pub fn drop_nulls(value: &mut Value) {
     }
 }
 
+/// Like [`drop_nulls`], but keeps those in a value of free form, such as a request's body, as the API server does.
+pub fn drop_declared_nulls(value: &mut Value, schema: &Value) {
+    match value {
+        Value::Object(fields) if schema["properties"].is_object() || schema["additionalProperties"].is_object() => {
+            fields.retain(|_, field| !field.is_null());
+            for (name, field) in fields {
+                drop_declared_nulls(field, schema["properties"].get(name).unwrap_or(&schema["additionalProperties"]));
+            }
+        }
+        Value::Array(items) => items.iter_mut().for_each(|item| drop_declared_nulls(item, &schema["items"])),
+        _ => {}
+    }
+}
+
 /// Walks a value and its schema together, collecting problems. It keeps the patterns that it has compiled.
 #[derive(Default)]
 struct SchemaChecker {

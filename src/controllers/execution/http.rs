@@ -14,14 +14,12 @@ use crate::{
     api::{Duration, Reason},
     connect::{EgressGuard, LeaseGuard, http::HttpClient, tls},
     controllers::policy::PolicyAccess,
-    engine::{Answer, Cause, HttpRequest, HttpResponse, Outcome, UnbuiltRequest},
+    engine::{Answer, Cause, HttpRequest, HttpResponse, Outcome, UnbuiltRequest, steps::http::DEFAULT_TIMEOUT},
     limits::{FairQueue, MemoryBudget, Reservation},
     runtime::{Cluster, Secret},
     telemetry::Span,
 };
 
-/// For a call whose step and policy declare no timeout.
-pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 const BUILDS: usize = 8;
 const BUILDS_PER_NAMESPACE: usize = 2;
 

@@ -13,14 +13,13 @@ use tower::BoxError;
 use super::{
     accounts::AccountTokens,
     download::{self, CallDeadline, DownloadError},
-    http::DEFAULT_TIMEOUT,
 };
 use crate::{
     api::{Duration, Reason},
     connect::{LeaseGuard, root_cause},
     engine::{
         Answer, Cause, Outcome,
-        steps::resource::{ResourceAction, ResourceAnswer, ResourceOperation, ResourceRequest},
+        steps::{http::DEFAULT_TIMEOUT, resource::{ResourceAction, ResourceAnswer, ResourceOperation, ResourceRequest}},
     },
     limits::MemoryBudget,
     runtime::{Cluster, client},

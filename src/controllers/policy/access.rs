@@ -14,6 +14,7 @@ use url::Url;
 use crate::{
     api::{Auth, StepPolicySpec, Tls},
     connect::{EgressDenied, http::HttpClient},
+    engine::steps::http::is_among_hosts,
 };
 
 /// A token is renewed when a fifth of its life is left, but no earlier than this before it ends.
@@ -80,12 +81,8 @@ impl PolicyAccess {
         })
     }
 
-    /// Whether `hosts` is empty or has the host of `url`. An entry without a port stands for every port.
     pub fn allows(&self, url: &Url) -> bool {
-        let host = url.host_str().unwrap_or_default();
-        let with_port = format!("{host}:{}", url.port_or_known_default().unwrap_or_default());
-        let is_match = |entry: &String| entry.eq_ignore_ascii_case(host) || entry.eq_ignore_ascii_case(&with_port);
-        self.hosts.is_empty() || self.hosts.iter().any(is_match)
+        is_among_hosts(url, &self.hosts)
     }
 
     /// The client for these certificates. Once they change, the connections that were made with the old ones go too.

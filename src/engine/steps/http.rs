@@ -19,7 +19,7 @@ pub use self::{
     mask::{MASK, SecretMask},
     pages::PageUrls,
     redirect::Redirect,
-    request::{HttpRequest, UnbuiltRequest},
+    request::{HttpRequest, UnbuiltRequest, is_among_hosts},
     response::HttpResponse,
 };
 use self::{
@@ -28,7 +28,7 @@ use self::{
 };
 use super::{Answer, AnswerContext, AttemptId, CallStep, Effect, StepKind};
 use crate::{
-    api::HttpStep,
+    api::{Duration, HttpStep},
     engine::{
         Cause, InvalidSpec,
         expr::{Expr, Scope},
@@ -36,6 +36,8 @@ use crate::{
     },
 };
 
+/// For a call whose step and policy declare no timeout.
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 const LARGE_OUTPUT_ADVICE: &str = "use http.output to keep only what later steps need";
 
 /// An `http` step, compiled.

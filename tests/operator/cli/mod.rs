@@ -7,6 +7,7 @@ mod run;
 mod skip;
 mod stuck;
 mod terminal;
+mod test;
 mod validate;
 mod why;
 

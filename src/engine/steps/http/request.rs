@@ -102,6 +102,14 @@ impl HttpRequest {
     }
 }
 
+/// Whether a policy's `hosts` is empty or has the host of `url`. An entry without a port stands for every port.
+pub fn is_among_hosts(url: &Url, hosts: &[String]) -> bool {
+    let host = url.host_str().unwrap_or_default();
+    let with_port = format!("{host}:{}", url.port_or_known_default().unwrap_or_default());
+    let is_match = |entry: &String| entry.eq_ignore_ascii_case(host) || entry.eq_ignore_ascii_case(&with_port);
+    hosts.is_empty() || hosts.iter().any(is_match)
+}
+
 /// A URL without the user, the password and the query, where tokens live.
 pub fn without_credentials(url: &Url) -> String {
     format!("{}{}", url.origin().ascii_serialization(), url.path())

@@ -1,4 +1,4 @@
-//! Runs `decide` against an Execution in memory, on a given clock, for the tests of the pure core.
+//! Runs `decide` against an Execution in memory, one reconcile at a time, for the unit tests of the pure core.
 
 use std::{collections::HashMap, sync::Arc, thread};
 
