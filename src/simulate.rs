@@ -25,7 +25,7 @@ pub use self::{
 use crate::engine::InvalidSpec;
 
 /// Runs one case, and returns all that is wrong with it. It has passed if there is nothing.
-pub fn run_case(workflows: &Workflows, case: &TestCase) -> Vec<InvalidSpec> {
+pub fn run_case(workflows: &Workflows, case: &TestCase, max_reconciles: usize) -> Vec<InvalidSpec> {
     let root = match workflows.root(case) {
         Ok(root) => root,
         Err(fault) => return vec![fault],
@@ -34,7 +34,7 @@ pub fn run_case(workflows: &Workflows, case: &TestCase) -> Vec<InvalidSpec> {
     if !faults.is_empty() {
         return faults;
     }
-    match run::CaseRun::play(workflows, case, root) {
+    match run::CaseRun::play(workflows, case, root, max_reconciles) {
         Ok(run) => [expect::differences(&case.expect, &run), run.scripts.unused()].concat(),
         Err(fault) => vec![fault],
     }

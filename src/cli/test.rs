@@ -34,6 +34,9 @@ pub struct TestArgs {
     /// Run only the cases that have this text in their names
     #[arg(long, value_name = "TEXT")]
     case: Option<String>,
+    /// Fail a case that is still busy after this many reconciles
+    #[arg(long, value_name = "COUNT", default_value_t = 50_000)]
+    max_reconciles: usize,
     #[command(flatten)]
     output: OutputFlags,
 }
@@ -151,7 +154,9 @@ impl TestReport {
         let wanted = args.case.as_deref().unwrap_or_default();
         for (position, case) in loaded.suite.cases.iter().enumerate().filter(|(_, case)| case.name.contains(wanted)) {
             let locate = |fault: InvalidSpec| loaded.document.error_within(&format!("cases[{position}]"), fault);
-            let findings = Vec::from_iter(simulate::run_case(&loaded.workflows, case).into_iter().map(locate));
+            let findings = Vec::from_iter(
+                simulate::run_case(&loaded.workflows, case, args.max_reconciles).into_iter().map(locate),
+            );
             *if findings.is_empty() { &mut self.passed } else { &mut self.failed } += 1;
             let case = CaseReport { file: path.display().to_string(), name: case.name.clone(), findings };
             if !args.output.is_json() {

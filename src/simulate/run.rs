@@ -28,8 +28,6 @@ use crate::{
 
 /// 2030-01-01T00:00:00Z.
 const DEFAULT_START: Timestamp = Timestamp::constant(1_893_456_000, 0);
-/// A case that takes more reconciles than this is taken to go on for ever.
-const MAX_RECONCILES: usize = 50_000;
 
 /// One case, under way or over.
 pub struct CaseRun<'a> {
@@ -85,7 +83,12 @@ pub struct CallRecord {
 
 impl<'a> CaseRun<'a> {
     /// Runs until `root` has ended, or nothing more can happen.
-    pub fn play(workflows: &'a Workflows, case: &'a TestCase, root: Execution) -> Result<Self, InvalidSpec> {
+    pub fn play(
+        workflows: &'a Workflows,
+        case: &'a TestCase,
+        root: Execution,
+        max_reconciles: usize,
+    ) -> Result<Self, InvalidSpec> {
         let now = case.start_at.unwrap_or(DEFAULT_START);
         let mut run = Self {
             workflows,
@@ -106,7 +109,7 @@ impl<'a> CaseRun<'a> {
         }
         let root = run.created(root);
         run.start(root, WorkPath::default(), None, Handover::default())?;
-        for _ in 0..MAX_RECONCILES {
+        for _ in 0..=max_reconciles {
             let next = if run.root().has_ended() { None } else { run.agenda.pop_first() };
             let Some(((at, _), occasion)) = next else { return Ok(run) };
             run.now = at;
@@ -117,8 +120,8 @@ impl<'a> CaseRun<'a> {
             }
         }
         let problem = format!(
-            "the run has not ended after {MAX_RECONCILES} reconciles and {}: {}; have its script end the wait, give it \
-             a deadline, or give it less to do",
+            "the run has not ended after {max_reconciles} reconciles and {}: {}; have its script end the wait, give it \
+             a deadline, or raise --max-reconciles",
             run.elapsed(run.now),
             describe(run.root()),
         );

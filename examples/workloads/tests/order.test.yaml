@@ -20,7 +20,8 @@ cases:
     params: {order: "1043"}
     events:
       - {id: e1, type: order.placed, data: {amount: 120}}
-      - {id: e3, prev: e2, type: payment.settled, data: {amount: 120}}
+      - {id: e3, prev: e2, type: payment.authorised}
+      - {id: e4, prev: e3, type: payment.settled, data: {amount: 120}}
     expect: {phase: Tombstoned, reason: ChainGap, calls: []}
 
   - name: a payment of another amount fails the order

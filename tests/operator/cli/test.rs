@@ -30,7 +30,10 @@ fn run_case(specs: &[&str], case: &str) -> Ran {
         |(at, spec): (usize, &&str)| format!("---\n{TEMPLATE}\nmetadata: {{name: t{at}}}\nspec: {{{spec}}}\n");
     let manifests = String::from_iter(specs.iter().enumerate().map(template));
     let test = format!("file: a.yaml\ncases:\n  - {{name: one, {case}}}\n");
-    redrive(folder_with(&[("a.yaml", &manifests), ("a.test.yaml", &test)]).path(), &["test", "."])
+    redrive(
+        folder_with(&[("a.yaml", &manifests), ("a.test.yaml", &test)]).path(),
+        &["test", ".", "--max-reconciles", "1000"],
+    )
 }
 
 #[track_caller]
@@ -164,7 +167,7 @@ fn a_run_that_never_ends_says_what_it_waits_for() {
     assert_fails(
         &[poll],
         "steps: {a: [{}]}, expect: {phase: Succeeded}",
-        "the run has not ended after 50000 reconciles",
+        "the run has not ended after 1000 reconciles",
     );
 }
 
