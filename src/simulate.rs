@@ -10,6 +10,7 @@ mod answers;
 mod case;
 mod expect;
 mod path;
+mod resource;
 mod run;
 mod script;
 #[cfg(test)]

@@ -21,8 +21,20 @@ use crate::{
 };
 
 /// What `expect.requests` can check, of all kinds of steps together.
-pub const REQUEST_FIELDS: &[&str] =
-    &["method", "url", "headers", "body", "bodyIncludes", "image", "command", "args", "env", "template", "params"];
+pub const REQUEST_FIELDS: &[&str] = &[
+    "method",
+    "url",
+    "headers",
+    "body",
+    "bodyIncludes",
+    "name",
+    "image",
+    "command",
+    "args",
+    "env",
+    "template",
+    "params",
+];
 
 /// A Job or a child whose result is scripted.
 pub struct ScriptedObject<'a> {
@@ -101,12 +113,9 @@ pub fn send(
     scripts: &mut Scripts,
 ) -> Result<(Duration, Outcome), InvalidSpec> {
     let (result, field) = scripts.take(path, "http")?;
-    let (to, timeout) = (request.describe(), timeout.unwrap_or(DEFAULT_TIMEOUT));
-    if result.timeout || result.after >= timeout {
-        return Ok((timeout, Outcome::TimedOut(format!("{to} was not answered in {timeout}"))));
-    }
-    if result.unreachable {
-        return Ok((result.after, Outcome::Unreachable(format!("{to}: connection refused"))));
+    let to = request.describe();
+    if let Some(end) = unanswered(result, &to, timeout) {
+        return Ok(end);
     }
     let (mut headers, mut texts) = (HeaderMap::new(), Map::new());
     for (name, value) in &result.headers {
@@ -135,6 +144,15 @@ pub fn send(
     response.pages = request.first_page.take().map(|first| Box::new(PageUrls { first: *first, current: request.url }));
     response.mask = request.mask;
     Ok((result.after, Outcome::Answered(Answer::Http(response))))
+}
+
+/// When and how a call ends, if its result is that no answer comes.
+pub fn unanswered(result: &ScriptedResult, to: &str, timeout: Option<Duration>) -> Option<(Duration, Outcome)> {
+    let timeout = timeout.unwrap_or(DEFAULT_TIMEOUT);
+    if result.timeout || result.after >= timeout {
+        return Some((timeout, Outcome::TimedOut(format!("{to} was not answered in {timeout}"))));
+    }
+    result.unreachable.then(|| (result.after, Outcome::Unreachable(format!("{to}: connection refused"))))
 }
 
 /// A string is sent as it is, and any other value as JSON.

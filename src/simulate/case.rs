@@ -155,6 +155,7 @@ pub fn check_script(path: &WorkPath, results: &[ScriptedResult], kind: &str) -> 
     let fault = |problem: String| Err(InvalidSpec::new(&format!("steps.{path}"), problem));
     let fields: &[&str] = match kind {
         "http" => &["status", "headers", "body", "timeout", "unreachable"],
+        "resource" => &["status", "body", "timeout", "unreachable"],
         "job" | "run" => &["output", "fail", "timeout"],
         "event" => return fault("an event step has no script; list what arrives under events".to_owned()),
         _ => return fault(format!("a {kind} step cannot be scripted")),

@@ -16,6 +16,7 @@ use super::{
     answers::{self, ScriptedObject},
     case::TimedEvent,
     path::WorkPath,
+    resource,
     script::Scripts,
 };
 use crate::{
@@ -373,6 +374,13 @@ impl<'a> CaseRun<'a> {
             Effect::HttpWithSecrets(request) => {
                 let request = answers::build(*request, &mut self.scripts);
                 send(self, request)?
+            }
+            Effect::Resource(request) => {
+                self.calls.push(record(resource::describe(&request), true));
+                let mut bodies =
+                    self.calls.iter().rev().filter(|call| call.path == path).map(|call| &call.request["body"]);
+                let applied = bodies.find(|body| body.is_object());
+                resource::send(*request, applied, timeout, &path, &mut self.scripts)?
             }
             Effect::Job(manifest) => {
                 self.calls.push(record(answers::describe_job(&manifest), true));

@@ -39,7 +39,7 @@ impl<'a> Scripts<'a> {
     /// The next result of a step or an item of this kind, and the field of the case that it is written in.
     pub fn take(&mut self, path: &WorkPath, kind: &str) -> Result<(&'a ScriptedResult, String), InvalidSpec> {
         let Some((name, results)) = self.script(path) else {
-            let example = if kind == "http" { "status: 200" } else { "output: done" };
+            let example = if matches!(kind, "job" | "run") { "output: done" } else { "status: 200" };
             let problem = format!("the {kind} step {path} is run, and has no script; add \"{path}\": [{{{example}}}]");
             return Err(InvalidSpec::new("steps", problem));
         };

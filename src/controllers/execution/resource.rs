@@ -19,7 +19,10 @@ use crate::{
     connect::{LeaseGuard, root_cause},
     engine::{
         Answer, Cause, Outcome,
-        steps::{http::DEFAULT_TIMEOUT, resource::{ResourceAction, ResourceAnswer, ResourceOperation, ResourceRequest}},
+        steps::{
+            http::DEFAULT_TIMEOUT,
+            resource::{ResourceAction, ResourceAnswer, ResourceOperation, ResourceRequest},
+        },
     },
     limits::MemoryBudget,
     runtime::{Cluster, client},

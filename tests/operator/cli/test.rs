@@ -181,6 +181,19 @@ fn a_call_takes_its_time_up_to_its_timeout() {
 }
 
 #[test]
+fn a_resource_step_sees_its_script_on_top_of_what_it_has_applied() {
+    let apply = "steps: [{name: a, resource: {apply: {apiVersion: x.dev/v1, kind: Db, metadata: {name: db}, spec: {size: 2}}, \
+        until: object.status.ready, output: object.spec.size}}]";
+    let case = "steps: {a: [{}, {body: {status: {ready: true}}}]}, expect: {phase: Succeeded, steps: {a: {output: 2}}, \
+        requests: {a: [{method: apply, bodyIncludes: {spec: {size: 2}}}, {method: get, name: db}]}}";
+    assert_passes(&[apply], case);
+    assert_passes(&[apply], "steps: {a: [{status: 403}]}, expect: {phase: Tombstoned, reason: Forbidden}");
+    let step = |action| format!("steps: [{{name: a, resource: {{{action}: {{apiVersion: v1, kind: Pod, name: p}}}}}}]");
+    assert_passes(&[&step("get")], "steps: {a: [{status: 404}]}, expect: {phase: Failed, reason: ObjectMissing}");
+    assert_passes(&[&step("delete")], "steps: {a: [{}]}, expect: {phase: Succeeded}");
+}
+
+#[test]
 fn children_get_events_queue_for_their_key_and_are_cancelled_with_their_parent() {
     let parent = "steps: [{name: each, forEach: {items: '[1, 2]'}, run: {template: t1}}]";
     let sleeper = "concurrency: {key: one}, steps: [{name: nap, sleep: 1h}]";
