@@ -165,8 +165,8 @@ spec:
                   `execution.outcome`. Cannot be edited.
                 items:
                   description: >-
-                    One thing to do. It has exactly one of http, job, run, event, sleep and
-                    sleepUntil.
+                    One thing to do. It has exactly one of http, job, run, resource, event, sleep
+                    and sleepUntil.
                   properties:
                     continueOnError:
                       description: If this step fails, the Execution goes on, and the steps that need it start.
@@ -411,6 +411,70 @@ spec:
                       maxLength: 253
                       minLength: 1
                       type: string
+                    resource:
+                      description: Applies, reads or deletes a Kubernetes object, as spec.serviceAccountName.
+                      properties:
+                        apply:
+                          description: >-
+                            A manifest, for server-side apply. Its strings may hold `${{ CEL }}`, except
+                            for apiVersion and kind.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        delete:
+                          description: The object to delete, if it exists.
+                          properties:
+                            apiVersion:
+                              description: Such as apps/v1.
+                              type: string
+                            kind:
+                              description: Such as Deployment.
+                              type: string
+                            name:
+                              description: May hold `${{ CEL }}`.
+                              type: string
+                            namespace:
+                              description: "Default: the Execution's. May hold `${{ CEL }}`."
+                              type: string
+                          required:
+                          - apiVersion
+                          - kind
+                          - name
+                          type: object
+                        fieldManager:
+                          description: "With apply: who manages the fields. Default: a name made of the template's and the step's. May hold `${{ CEL }}`."
+                          type: string
+                        get:
+                          description: The object to read.
+                          properties:
+                            apiVersion:
+                              description: Such as apps/v1.
+                              type: string
+                            kind:
+                              description: Such as Deployment.
+                              type: string
+                            name:
+                              description: May hold `${{ CEL }}`.
+                              type: string
+                            namespace:
+                              description: "Default: the Execution's. May hold `${{ CEL }}`."
+                              type: string
+                          required:
+                          - apiVersion
+                          - kind
+                          - name
+                          type: object
+                        output:
+                          description: "CEL on `object` that gives the step's output. Default: the whole object, or null after a delete."
+                          type: string
+                        owned:
+                          description: "With apply: the object is deleted with the Execution."
+                          type: boolean
+                        until:
+                          description: >-
+                            CEL on `object`, which is read again at each poll until this is true. A deleted
+                            object is null once it is gone.
+                          type: string
+                      type: object
                     retry:
                       description: |-
                         Tries again after a timeout, a connection error, 408, 425, 429, 5xx or a failed Job. Default: its policy's,
@@ -697,6 +761,70 @@ spec:
                           maxLength: 253
                           minLength: 1
                           type: string
+                        resource:
+                          description: Applies, reads or deletes a Kubernetes object, as spec.serviceAccountName.
+                          properties:
+                            apply:
+                              description: >-
+                                A manifest, for server-side apply. Its strings may hold `${{ CEL }}`, except
+                                for apiVersion and kind.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            delete:
+                              description: The object to delete, if it exists.
+                              properties:
+                                apiVersion:
+                                  description: Such as apps/v1.
+                                  type: string
+                                kind:
+                                  description: Such as Deployment.
+                                  type: string
+                                name:
+                                  description: May hold `${{ CEL }}`.
+                                  type: string
+                                namespace:
+                                  description: "Default: the Execution's. May hold `${{ CEL }}`."
+                                  type: string
+                              required:
+                              - apiVersion
+                              - kind
+                              - name
+                              type: object
+                            fieldManager:
+                              description: "With apply: who manages the fields. Default: a name made of the template's and the step's. May hold `${{ CEL }}`."
+                              type: string
+                            get:
+                              description: The object to read.
+                              properties:
+                                apiVersion:
+                                  description: Such as apps/v1.
+                                  type: string
+                                kind:
+                                  description: Such as Deployment.
+                                  type: string
+                                name:
+                                  description: May hold `${{ CEL }}`.
+                                  type: string
+                                namespace:
+                                  description: "Default: the Execution's. May hold `${{ CEL }}`."
+                                  type: string
+                              required:
+                              - apiVersion
+                              - kind
+                              - name
+                              type: object
+                            output:
+                              description: "CEL on `object` that gives the step's output. Default: the whole object, or null after a delete."
+                              type: string
+                            owned:
+                              description: "With apply: the object is deleted with the Execution."
+                              type: boolean
+                            until:
+                              description: >-
+                                CEL on `object`, which is read again at each poll until this is true. A deleted
+                                object is null once it is gone.
+                              type: string
+                          type: object
                         retry:
                           description: |-
                             Tries again after a timeout, a connection error, 408, 425, 429, 5xx or a failed Job. Default: its policy's,
@@ -783,8 +911,10 @@ spec:
                           type: string
                       type: object
                       x-kubernetes-validations:
-                      - message: a step needs exactly one of http, job, run, event, sleep and sleepUntil
-                        rule: "[has(self.http), has(self.job), has(self.run), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
+                      - message: >-
+                          a step needs exactly one of http, job, run, resource, event, sleep and
+                          sleepUntil
+                        rule: "[has(self.http), has(self.job), has(self.run), has(self.resource), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
                     when:
                       description: >-
                         CEL. If it is false the step is skipped, and so is each step that needs it and
@@ -794,8 +924,10 @@ spec:
                   - name
                   type: object
                   x-kubernetes-validations:
-                  - message: a step needs exactly one of http, job, run, event, sleep and sleepUntil
-                    rule: "[has(self.http), has(self.job), has(self.run), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
+                  - message: >-
+                      a step needs exactly one of http, job, run, resource, event, sleep and
+                      sleepUntil
+                    rule: "[has(self.http), has(self.job), has(self.run), has(self.resource), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
                 maxItems: 200
                 type: array
                 x-kubernetes-validations:
@@ -897,14 +1029,21 @@ spec:
                 required:
                 - name
                 type: object
+              serviceAccountName:
+                description: |-
+                  The service account of this namespace that resource steps act as, and that Jobs run under unless they name
+                  another. Default: default. Cannot be edited.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                type: string
               steps:
                 description: >-
                   What to do. Steps run side by side, unless one `needs` another. Cannot be
                   edited.
                 items:
                   description: >-
-                    One thing to do. It has exactly one of http, job, run, event, sleep and
-                    sleepUntil.
+                    One thing to do. It has exactly one of http, job, run, resource, event, sleep
+                    and sleepUntil.
                   properties:
                     continueOnError:
                       description: If this step fails, the Execution goes on, and the steps that need it start.
@@ -1149,6 +1288,70 @@ spec:
                       maxLength: 253
                       minLength: 1
                       type: string
+                    resource:
+                      description: Applies, reads or deletes a Kubernetes object, as spec.serviceAccountName.
+                      properties:
+                        apply:
+                          description: >-
+                            A manifest, for server-side apply. Its strings may hold `${{ CEL }}`, except
+                            for apiVersion and kind.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        delete:
+                          description: The object to delete, if it exists.
+                          properties:
+                            apiVersion:
+                              description: Such as apps/v1.
+                              type: string
+                            kind:
+                              description: Such as Deployment.
+                              type: string
+                            name:
+                              description: May hold `${{ CEL }}`.
+                              type: string
+                            namespace:
+                              description: "Default: the Execution's. May hold `${{ CEL }}`."
+                              type: string
+                          required:
+                          - apiVersion
+                          - kind
+                          - name
+                          type: object
+                        fieldManager:
+                          description: "With apply: who manages the fields. Default: a name made of the template's and the step's. May hold `${{ CEL }}`."
+                          type: string
+                        get:
+                          description: The object to read.
+                          properties:
+                            apiVersion:
+                              description: Such as apps/v1.
+                              type: string
+                            kind:
+                              description: Such as Deployment.
+                              type: string
+                            name:
+                              description: May hold `${{ CEL }}`.
+                              type: string
+                            namespace:
+                              description: "Default: the Execution's. May hold `${{ CEL }}`."
+                              type: string
+                          required:
+                          - apiVersion
+                          - kind
+                          - name
+                          type: object
+                        output:
+                          description: "CEL on `object` that gives the step's output. Default: the whole object, or null after a delete."
+                          type: string
+                        owned:
+                          description: "With apply: the object is deleted with the Execution."
+                          type: boolean
+                        until:
+                          description: >-
+                            CEL on `object`, which is read again at each poll until this is true. A deleted
+                            object is null once it is gone.
+                          type: string
+                      type: object
                     retry:
                       description: |-
                         Tries again after a timeout, a connection error, 408, 425, 429, 5xx or a failed Job. Default: its policy's,
@@ -1435,6 +1638,70 @@ spec:
                           maxLength: 253
                           minLength: 1
                           type: string
+                        resource:
+                          description: Applies, reads or deletes a Kubernetes object, as spec.serviceAccountName.
+                          properties:
+                            apply:
+                              description: >-
+                                A manifest, for server-side apply. Its strings may hold `${{ CEL }}`, except
+                                for apiVersion and kind.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            delete:
+                              description: The object to delete, if it exists.
+                              properties:
+                                apiVersion:
+                                  description: Such as apps/v1.
+                                  type: string
+                                kind:
+                                  description: Such as Deployment.
+                                  type: string
+                                name:
+                                  description: May hold `${{ CEL }}`.
+                                  type: string
+                                namespace:
+                                  description: "Default: the Execution's. May hold `${{ CEL }}`."
+                                  type: string
+                              required:
+                              - apiVersion
+                              - kind
+                              - name
+                              type: object
+                            fieldManager:
+                              description: "With apply: who manages the fields. Default: a name made of the template's and the step's. May hold `${{ CEL }}`."
+                              type: string
+                            get:
+                              description: The object to read.
+                              properties:
+                                apiVersion:
+                                  description: Such as apps/v1.
+                                  type: string
+                                kind:
+                                  description: Such as Deployment.
+                                  type: string
+                                name:
+                                  description: May hold `${{ CEL }}`.
+                                  type: string
+                                namespace:
+                                  description: "Default: the Execution's. May hold `${{ CEL }}`."
+                                  type: string
+                              required:
+                              - apiVersion
+                              - kind
+                              - name
+                              type: object
+                            output:
+                              description: "CEL on `object` that gives the step's output. Default: the whole object, or null after a delete."
+                              type: string
+                            owned:
+                              description: "With apply: the object is deleted with the Execution."
+                              type: boolean
+                            until:
+                              description: >-
+                                CEL on `object`, which is read again at each poll until this is true. A deleted
+                                object is null once it is gone.
+                              type: string
+                          type: object
                         retry:
                           description: |-
                             Tries again after a timeout, a connection error, 408, 425, 429, 5xx or a failed Job. Default: its policy's,
@@ -1521,8 +1788,10 @@ spec:
                           type: string
                       type: object
                       x-kubernetes-validations:
-                      - message: a step needs exactly one of http, job, run, event, sleep and sleepUntil
-                        rule: "[has(self.http), has(self.job), has(self.run), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
+                      - message: >-
+                          a step needs exactly one of http, job, run, resource, event, sleep and
+                          sleepUntil
+                        rule: "[has(self.http), has(self.job), has(self.run), has(self.resource), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
                     when:
                       description: >-
                         CEL. If it is false the step is skipped, and so is each step that needs it and
@@ -1532,8 +1801,10 @@ spec:
                   - name
                   type: object
                   x-kubernetes-validations:
-                  - message: a step needs exactly one of http, job, run, event, sleep and sleepUntil
-                    rule: "[has(self.http), has(self.job), has(self.run), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
+                  - message: >-
+                      a step needs exactly one of http, job, run, resource, event, sleep and
+                      sleepUntil
+                    rule: "[has(self.http), has(self.job), has(self.run), has(self.resource), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
                 maxItems: 200
                 minItems: 1
                 type: array
@@ -1627,6 +1898,8 @@ spec:
               rule: "has(self.output) ? has(oldSelf.output) && self.output == oldSelf.output : !has(oldSelf.output)"
             - message: "concurrency cannot be edited: create a new Execution"
               rule: "has(self.concurrency) ? has(oldSelf.concurrency) && self.concurrency == oldSelf.concurrency : !has(oldSelf.concurrency)"
+            - message: "serviceAccountName cannot be edited: create a new Execution"
+              rule: "has(self.serviceAccountName) ? has(oldSelf.serviceAccountName) && self.serviceAccountName == oldSelf.serviceAccountName : !has(oldSelf.serviceAccountName)"
             - message: "workspace cannot be edited: create a new Execution"
               rule: "has(self.workspace) ? has(oldSelf.workspace) && self.workspace == oldSelf.workspace : !has(oldSelf.workspace)"
             - message: "cancel cannot be unset: create a new Execution"
@@ -1853,6 +2126,9 @@ spec:
                 - JobFailed
                 - InvalidJob
                 - WorkspaceLost
+                - KindMissing
+                - ObjectMissing
+                - InvalidResource
                 - DeadlineExceeded
                 - TooManyItems
                 - TooManyPages
@@ -2023,6 +2299,9 @@ spec:
                           - JobFailed
                           - InvalidJob
                           - WorkspaceLost
+                          - KindMissing
+                          - ObjectMissing
+                          - InvalidResource
                           - DeadlineExceeded
                           - TooManyItems
                           - TooManyPages
@@ -2190,6 +2469,9 @@ spec:
                           - JobFailed
                           - InvalidJob
                           - WorkspaceLost
+                          - KindMissing
+                          - ObjectMissing
+                          - InvalidResource
                           - DeadlineExceeded
                           - TooManyItems
                           - TooManyPages
@@ -2260,6 +2542,11 @@ spec:
                       type: string
                     name:
                       description: The step's name; for an item, followed by its index in brackets.
+                      type: string
+                    objectUid:
+                      description: >-
+                        The UID of the object that a resource step has applied or deleted. While it
+                        waits for `until`, it only reads.
                       type: string
                     omitted:
                       description: The parts of the output that were not kept. A step that reads one fails.
@@ -2359,6 +2646,9 @@ spec:
                       - JobFailed
                       - InvalidJob
                       - WorkspaceLost
+                      - KindMissing
+                      - ObjectMissing
+                      - InvalidResource
                       - DeadlineExceeded
                       - TooManyItems
                       - TooManyPages
@@ -2510,6 +2800,9 @@ spec:
                           - JobFailed
                           - InvalidJob
                           - WorkspaceLost
+                          - KindMissing
+                          - ObjectMissing
+                          - InvalidResource
                           - DeadlineExceeded
                           - TooManyItems
                           - TooManyPages
@@ -2677,6 +2970,9 @@ spec:
                           - JobFailed
                           - InvalidJob
                           - WorkspaceLost
+                          - KindMissing
+                          - ObjectMissing
+                          - InvalidResource
                           - DeadlineExceeded
                           - TooManyItems
                           - TooManyPages
@@ -2747,6 +3043,11 @@ spec:
                       type: string
                     name:
                       description: The step's name; for an item, followed by its index in brackets.
+                      type: string
+                    objectUid:
+                      description: >-
+                        The UID of the object that a resource step has applied or deleted. While it
+                        waits for `until`, it only reads.
                       type: string
                     omitted:
                       description: The parts of the output that were not kept. A step that reads one fails.
@@ -2846,6 +3147,9 @@ spec:
                       - JobFailed
                       - InvalidJob
                       - WorkspaceLost
+                      - KindMissing
+                      - ObjectMissing
+                      - InvalidResource
                       - DeadlineExceeded
                       - TooManyItems
                       - TooManyPages
@@ -3032,8 +3336,8 @@ spec:
                   cancelled.
                 items:
                   description: >-
-                    One thing to do. It has exactly one of http, job, run, event, sleep and
-                    sleepUntil.
+                    One thing to do. It has exactly one of http, job, run, resource, event, sleep
+                    and sleepUntil.
                   properties:
                     continueOnError:
                       description: If this step fails, the Execution goes on, and the steps that need it start.
@@ -3278,6 +3582,70 @@ spec:
                       maxLength: 253
                       minLength: 1
                       type: string
+                    resource:
+                      description: Applies, reads or deletes a Kubernetes object, as spec.serviceAccountName.
+                      properties:
+                        apply:
+                          description: >-
+                            A manifest, for server-side apply. Its strings may hold `${{ CEL }}`, except
+                            for apiVersion and kind.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        delete:
+                          description: The object to delete, if it exists.
+                          properties:
+                            apiVersion:
+                              description: Such as apps/v1.
+                              type: string
+                            kind:
+                              description: Such as Deployment.
+                              type: string
+                            name:
+                              description: May hold `${{ CEL }}`.
+                              type: string
+                            namespace:
+                              description: "Default: the Execution's. May hold `${{ CEL }}`."
+                              type: string
+                          required:
+                          - apiVersion
+                          - kind
+                          - name
+                          type: object
+                        fieldManager:
+                          description: "With apply: who manages the fields. Default: a name made of the template's and the step's. May hold `${{ CEL }}`."
+                          type: string
+                        get:
+                          description: The object to read.
+                          properties:
+                            apiVersion:
+                              description: Such as apps/v1.
+                              type: string
+                            kind:
+                              description: Such as Deployment.
+                              type: string
+                            name:
+                              description: May hold `${{ CEL }}`.
+                              type: string
+                            namespace:
+                              description: "Default: the Execution's. May hold `${{ CEL }}`."
+                              type: string
+                          required:
+                          - apiVersion
+                          - kind
+                          - name
+                          type: object
+                        output:
+                          description: "CEL on `object` that gives the step's output. Default: the whole object, or null after a delete."
+                          type: string
+                        owned:
+                          description: "With apply: the object is deleted with the Execution."
+                          type: boolean
+                        until:
+                          description: >-
+                            CEL on `object`, which is read again at each poll until this is true. A deleted
+                            object is null once it is gone.
+                          type: string
+                      type: object
                     retry:
                       description: |-
                         Tries again after a timeout, a connection error, 408, 425, 429, 5xx or a failed Job. Default: its policy's,
@@ -3564,6 +3932,70 @@ spec:
                           maxLength: 253
                           minLength: 1
                           type: string
+                        resource:
+                          description: Applies, reads or deletes a Kubernetes object, as spec.serviceAccountName.
+                          properties:
+                            apply:
+                              description: >-
+                                A manifest, for server-side apply. Its strings may hold `${{ CEL }}`, except
+                                for apiVersion and kind.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            delete:
+                              description: The object to delete, if it exists.
+                              properties:
+                                apiVersion:
+                                  description: Such as apps/v1.
+                                  type: string
+                                kind:
+                                  description: Such as Deployment.
+                                  type: string
+                                name:
+                                  description: May hold `${{ CEL }}`.
+                                  type: string
+                                namespace:
+                                  description: "Default: the Execution's. May hold `${{ CEL }}`."
+                                  type: string
+                              required:
+                              - apiVersion
+                              - kind
+                              - name
+                              type: object
+                            fieldManager:
+                              description: "With apply: who manages the fields. Default: a name made of the template's and the step's. May hold `${{ CEL }}`."
+                              type: string
+                            get:
+                              description: The object to read.
+                              properties:
+                                apiVersion:
+                                  description: Such as apps/v1.
+                                  type: string
+                                kind:
+                                  description: Such as Deployment.
+                                  type: string
+                                name:
+                                  description: May hold `${{ CEL }}`.
+                                  type: string
+                                namespace:
+                                  description: "Default: the Execution's. May hold `${{ CEL }}`."
+                                  type: string
+                              required:
+                              - apiVersion
+                              - kind
+                              - name
+                              type: object
+                            output:
+                              description: "CEL on `object` that gives the step's output. Default: the whole object, or null after a delete."
+                              type: string
+                            owned:
+                              description: "With apply: the object is deleted with the Execution."
+                              type: boolean
+                            until:
+                              description: >-
+                                CEL on `object`, which is read again at each poll until this is true. A deleted
+                                object is null once it is gone.
+                              type: string
+                          type: object
                         retry:
                           description: |-
                             Tries again after a timeout, a connection error, 408, 425, 429, 5xx or a failed Job. Default: its policy's,
@@ -3650,8 +4082,10 @@ spec:
                           type: string
                       type: object
                       x-kubernetes-validations:
-                      - message: a step needs exactly one of http, job, run, event, sleep and sleepUntil
-                        rule: "[has(self.http), has(self.job), has(self.run), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
+                      - message: >-
+                          a step needs exactly one of http, job, run, resource, event, sleep and
+                          sleepUntil
+                        rule: "[has(self.http), has(self.job), has(self.run), has(self.resource), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
                     when:
                       description: >-
                         CEL. If it is false the step is skipped, and so is each step that needs it and
@@ -3661,8 +4095,10 @@ spec:
                   - name
                   type: object
                   x-kubernetes-validations:
-                  - message: a step needs exactly one of http, job, run, event, sleep and sleepUntil
-                    rule: "[has(self.http), has(self.job), has(self.run), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
+                  - message: >-
+                      a step needs exactly one of http, job, run, resource, event, sleep and
+                      sleepUntil
+                    rule: "[has(self.http), has(self.job), has(self.run), has(self.resource), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
                 maxItems: 200
                 type: array
               giveUp:
@@ -3747,12 +4183,19 @@ spec:
                 required:
                 - cron
                 type: object
+              serviceAccountName:
+                description: |-
+                  The service account of this namespace that resource steps act as, and that Jobs run under unless they name
+                  another. Default: default.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                type: string
               steps:
                 description: What to do. Steps run side by side, unless one `needs` another.
                 items:
                   description: >-
-                    One thing to do. It has exactly one of http, job, run, event, sleep and
-                    sleepUntil.
+                    One thing to do. It has exactly one of http, job, run, resource, event, sleep
+                    and sleepUntil.
                   properties:
                     continueOnError:
                       description: If this step fails, the Execution goes on, and the steps that need it start.
@@ -3997,6 +4440,70 @@ spec:
                       maxLength: 253
                       minLength: 1
                       type: string
+                    resource:
+                      description: Applies, reads or deletes a Kubernetes object, as spec.serviceAccountName.
+                      properties:
+                        apply:
+                          description: >-
+                            A manifest, for server-side apply. Its strings may hold `${{ CEL }}`, except
+                            for apiVersion and kind.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        delete:
+                          description: The object to delete, if it exists.
+                          properties:
+                            apiVersion:
+                              description: Such as apps/v1.
+                              type: string
+                            kind:
+                              description: Such as Deployment.
+                              type: string
+                            name:
+                              description: May hold `${{ CEL }}`.
+                              type: string
+                            namespace:
+                              description: "Default: the Execution's. May hold `${{ CEL }}`."
+                              type: string
+                          required:
+                          - apiVersion
+                          - kind
+                          - name
+                          type: object
+                        fieldManager:
+                          description: "With apply: who manages the fields. Default: a name made of the template's and the step's. May hold `${{ CEL }}`."
+                          type: string
+                        get:
+                          description: The object to read.
+                          properties:
+                            apiVersion:
+                              description: Such as apps/v1.
+                              type: string
+                            kind:
+                              description: Such as Deployment.
+                              type: string
+                            name:
+                              description: May hold `${{ CEL }}`.
+                              type: string
+                            namespace:
+                              description: "Default: the Execution's. May hold `${{ CEL }}`."
+                              type: string
+                          required:
+                          - apiVersion
+                          - kind
+                          - name
+                          type: object
+                        output:
+                          description: "CEL on `object` that gives the step's output. Default: the whole object, or null after a delete."
+                          type: string
+                        owned:
+                          description: "With apply: the object is deleted with the Execution."
+                          type: boolean
+                        until:
+                          description: >-
+                            CEL on `object`, which is read again at each poll until this is true. A deleted
+                            object is null once it is gone.
+                          type: string
+                      type: object
                     retry:
                       description: |-
                         Tries again after a timeout, a connection error, 408, 425, 429, 5xx or a failed Job. Default: its policy's,
@@ -4283,6 +4790,70 @@ spec:
                           maxLength: 253
                           minLength: 1
                           type: string
+                        resource:
+                          description: Applies, reads or deletes a Kubernetes object, as spec.serviceAccountName.
+                          properties:
+                            apply:
+                              description: >-
+                                A manifest, for server-side apply. Its strings may hold `${{ CEL }}`, except
+                                for apiVersion and kind.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            delete:
+                              description: The object to delete, if it exists.
+                              properties:
+                                apiVersion:
+                                  description: Such as apps/v1.
+                                  type: string
+                                kind:
+                                  description: Such as Deployment.
+                                  type: string
+                                name:
+                                  description: May hold `${{ CEL }}`.
+                                  type: string
+                                namespace:
+                                  description: "Default: the Execution's. May hold `${{ CEL }}`."
+                                  type: string
+                              required:
+                              - apiVersion
+                              - kind
+                              - name
+                              type: object
+                            fieldManager:
+                              description: "With apply: who manages the fields. Default: a name made of the template's and the step's. May hold `${{ CEL }}`."
+                              type: string
+                            get:
+                              description: The object to read.
+                              properties:
+                                apiVersion:
+                                  description: Such as apps/v1.
+                                  type: string
+                                kind:
+                                  description: Such as Deployment.
+                                  type: string
+                                name:
+                                  description: May hold `${{ CEL }}`.
+                                  type: string
+                                namespace:
+                                  description: "Default: the Execution's. May hold `${{ CEL }}`."
+                                  type: string
+                              required:
+                              - apiVersion
+                              - kind
+                              - name
+                              type: object
+                            output:
+                              description: "CEL on `object` that gives the step's output. Default: the whole object, or null after a delete."
+                              type: string
+                            owned:
+                              description: "With apply: the object is deleted with the Execution."
+                              type: boolean
+                            until:
+                              description: >-
+                                CEL on `object`, which is read again at each poll until this is true. A deleted
+                                object is null once it is gone.
+                              type: string
+                          type: object
                         retry:
                           description: |-
                             Tries again after a timeout, a connection error, 408, 425, 429, 5xx or a failed Job. Default: its policy's,
@@ -4369,8 +4940,10 @@ spec:
                           type: string
                       type: object
                       x-kubernetes-validations:
-                      - message: a step needs exactly one of http, job, run, event, sleep and sleepUntil
-                        rule: "[has(self.http), has(self.job), has(self.run), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
+                      - message: >-
+                          a step needs exactly one of http, job, run, resource, event, sleep and
+                          sleepUntil
+                        rule: "[has(self.http), has(self.job), has(self.run), has(self.resource), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
                     when:
                       description: >-
                         CEL. If it is false the step is skipped, and so is each step that needs it and
@@ -4380,8 +4953,10 @@ spec:
                   - name
                   type: object
                   x-kubernetes-validations:
-                  - message: a step needs exactly one of http, job, run, event, sleep and sleepUntil
-                    rule: "[has(self.http), has(self.job), has(self.run), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
+                  - message: >-
+                      a step needs exactly one of http, job, run, resource, event, sleep and
+                      sleepUntil
+                    rule: "[has(self.http), has(self.job), has(self.run), has(self.resource), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
                 maxItems: 200
                 minItems: 1
                 type: array
