@@ -105,6 +105,7 @@ words! {
         ChainGap,
         UntilFalse,
         CallFailed,
+        QueryFailed,
         TimedOut,
         RetriesExhausted,
         CircuitOpen,

@@ -23,6 +23,7 @@ pub(crate) mod quantity;
 mod repair;
 mod resource;
 mod schema;
+mod sql;
 mod step;
 mod step_format;
 mod step_key;
@@ -54,6 +55,7 @@ pub use policy::{
 pub(crate) use repair::NoSuchWork;
 pub use repair::{OnFailure, Origin, Override, ResumeFrom, ResumedFrom};
 pub use resource::{ResourceRef, ResourceStep};
+pub use sql::{SqlDatabase, SqlStep};
 pub(crate) use step::StepBody;
 pub use step::{EventStep, ForEach, JobOutput, JobStep, Step};
 pub(crate) use step_key::{StepKey, StepList};

@@ -21,6 +21,11 @@ pub fn any_objects(generator: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "array", "items": any_object(generator)})
 }
 
+/// A list of any JSON values.
+pub fn any_values(generator: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "array", "items": any(generator)})
+}
+
 /// The pattern of most objects' names.
 pub const NAME: &str = r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$";
 

@@ -5,14 +5,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    Duration, HttpStep, ResourceStep, Retry, RunStep, schema,
+    Duration, HttpStep, ResourceStep, Retry, RunStep, SqlStep, schema,
     step_format::{RetryFormat, StepFormat},
 };
 
 /// An undo has the name of its step, followed by this.
 pub(super) const UNDO_SUFFIX: &str = ".undo";
 
-/// One thing to do. It has exactly one of http, job, run, resource, event, sleep and sleepUntil.
+/// One thing to do. It has exactly one of http, sql, job, run, resource, event, sleep and sleepUntil.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", from = "StepFormat", into = "StepFormat")]
 #[schemars(!from, !into, extend("x-kubernetes-validations" = StepBody::exactly_one_rule()), transform = add_undo_schema)]
@@ -50,7 +50,7 @@ pub struct Step {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "Duration::positive_template_schema")]
     pub timeout: Option<Duration>,
-    /// Tries again after a timeout, a connection error, 408, 425, 429, 5xx or a failed Job. Default: its policy's,
+    /// Tries again after a timeout, a connection error, 408, 425, 429, 5xx, a deadlock or a failed Job. Default: its policy's,
     /// or one attempt.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<RetryFormat>")]
@@ -62,6 +62,9 @@ pub struct Step {
     /// Makes an HTTP call.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub http: Option<HttpStep>,
+    /// Runs a SQL statement in PostgreSQL or ClickHouse.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sql: Option<SqlStep>,
     /// Runs a Kubernetes Job. The termination message of its container is the step's output.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub job: Option<JobStep>,
@@ -120,6 +123,7 @@ fn add_undo_schema(step: &mut Schema) {
 #[derive(Clone, Copy)]
 pub(crate) enum StepBody<'a> {
     Http(&'a HttpStep),
+    Sql(&'a SqlStep),
     Job(&'a JobStep),
     Run(&'a RunStep),
     Resource(&'a ResourceStep),
@@ -130,12 +134,13 @@ pub(crate) enum StepBody<'a> {
 }
 
 impl StepBody<'_> {
-    const FIELDS: [&'static str; 7] = ["http", "job", "run", "resource", "event", "sleep", "sleepUntil"];
+    const FIELDS: [&'static str; 8] = ["http", "sql", "job", "run", "resource", "event", "sleep", "sleepUntil"];
 
     /// The name of the field. It is also the `type` label of the step's metrics.
     pub fn field(self) -> &'static str {
         match self {
             Self::Http(_) => "http",
+            Self::Sql(_) => "sql",
             Self::Job(_) => "job",
             Self::Run(_) => "run",
             Self::Resource(_) => "resource",
@@ -163,12 +168,13 @@ impl Step {
         // Every field is named here, and the list has a fixed length, so that the compiler asks for a new kind.
         #[rustfmt::skip]
         let Self {
-            http, job, run, resource, event, sleep, sleep_template, sleep_until,
+            http, sql, job, run, resource, event, sleep, sleep_template, sleep_until,
             name: _, needs: _, when: _, fail_if: _, continue_on_error: _, for_each: _, deadline: _, timeout: _,
             retry: _, policy: _, needs_any: _, deadline_template: _, timeout_template: _, retry_if: _, undo: _,
         } = self;
         let bodies: [_; StepBody::FIELDS.len()] = [
             http.as_ref().map(StepBody::Http),
+            sql.as_ref().map(StepBody::Sql),
             job.as_ref().map(StepBody::Job),
             run.as_ref().map(StepBody::Run),
             resource.as_ref().map(StepBody::Resource),
@@ -208,6 +214,7 @@ impl Step {
                 | StepBody::Run(_)
                 | StepBody::Resource(_)
                 | StepBody::Event(_)
+                | StepBody::Sql(_)
                 | StepBody::Sleep(_)
                 | StepBody::SleepTemplate(_)
                 | StepBody::SleepUntil(_),

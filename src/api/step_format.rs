@@ -9,7 +9,8 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 
 use super::{
-    Duration, EventStep, ForEach, HttpStep, JobStep, ResourceStep, Retry, RunStep, Step, is_unset, step::UNDO_SUFFIX,
+    Duration, EventStep, ForEach, HttpStep, JobStep, ResourceStep, Retry, RunStep, SqlStep, Step, is_unset,
+    step::UNDO_SUFFIX,
 };
 
 /// A [`Step`] with the fields that a manifest has.
@@ -42,6 +43,8 @@ pub(super) struct StepFormat {
     #[serde(skip_serializing_if = "Option::is_none")]
     http: Option<HttpStep>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    sql: Option<SqlStep>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     job: Option<JobStep>,
     #[serde(skip_serializing_if = "Option::is_none")]
     run: Option<RunStep>,
@@ -57,7 +60,8 @@ pub(super) struct StepFormat {
     undo: Option<Box<StepFormat>>,
 }
 
-/// Tries again after a timeout, a connection error, 408, 425, 429, 5xx, a response with Retry-After, or a failed Job.
+/// Tries again after a timeout, a connection error, 408, 425, 429, 5xx, a response with Retry-After, a deadlock, or
+/// a failed Job.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub(super) struct RetryFormat {
     #[serde(flatten)]
@@ -125,6 +129,7 @@ impl From<StepFormat> for Step {
             for_each: written.for_each,
             policy: written.policy,
             http: written.http,
+            sql: written.sql,
             job: written.job,
             run: written.run,
             resource: written.resource,
@@ -155,6 +160,7 @@ impl From<Step> for StepFormat {
             for_each: step.for_each,
             policy: step.policy,
             http: step.http,
+            sql: step.sql,
             job: step.job,
             run: step.run,
             resource: step.resource,

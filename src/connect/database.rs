@@ -25,5 +25,5 @@ pub enum DatabaseConnectError {
     #[error("sslmode must be disable, allow, prefer, require, verify-ca or verify-full")]
     BadSslMode,
     #[error("cannot connect to PostgreSQL at {host}:{port}: {problem}")]
-    PostgresUnreachable { host: String, port: u16, problem: String },
+    PostgresUnreachable { host: String, port: u16, problem: String, is_login_refused: bool },
 }

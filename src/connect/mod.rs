@@ -8,6 +8,8 @@ mod database;
 mod guard;
 pub mod http;
 mod leader_only;
+mod metered;
+mod pool;
 pub mod postgres;
 mod proxy;
 mod redact;
@@ -20,6 +22,8 @@ use std::{error::Error, iter};
 pub use database::{DatabaseAddress, DatabaseConnectError};
 pub use guard::{EgressDenied, EgressGuard};
 pub use leader_only::LeaseGuard;
+pub use metered::AnswerMeter;
+pub use pool::{CONNECTIONS_PER_DATABASE, ConnectionPool, PoolSlot};
 pub use proxy::{EgressProxy, ProxyUrl};
 pub use redact::Redactor;
 

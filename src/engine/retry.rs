@@ -12,6 +12,8 @@ use crate::api::{Duration, Reason, Retry};
 pub enum ErrorCode {
     Timeout,
     Connection,
+    /// A statement has lost to another transaction.
+    Conflict,
     BulkheadFull,
     JobFailed,
     ChildFailed,
@@ -21,7 +23,8 @@ pub enum ErrorCode {
 impl ErrorCode {
     /// Reads the word that status keeps.
     pub fn parse(word: &str) -> Option<Self> {
-        let named = [Self::Timeout, Self::Connection, Self::BulkheadFull, Self::JobFailed, Self::ChildFailed];
+        let named =
+            [Self::Timeout, Self::Connection, Self::Conflict, Self::BulkheadFull, Self::JobFailed, Self::ChildFailed];
         named.into_iter().find(|code| code.to_string() == word).or_else(|| word.parse().ok().map(Self::Status))
     }
 
@@ -32,7 +35,7 @@ impl ErrorCode {
             Self::BulkheadFull => Reason::BulkheadFull,
             Self::JobFailed => Reason::JobFailed,
             Self::ChildFailed => Reason::ChildFailed,
-            Self::Connection | Self::Status(_) => Reason::CallFailed,
+            Self::Connection | Self::Conflict | Self::Status(_) => Reason::CallFailed,
         }
     }
 
@@ -47,6 +50,7 @@ impl fmt::Display for ErrorCode {
         match self {
             Self::Timeout => f.write_str("timeout"),
             Self::Connection => f.write_str("connection"),
+            Self::Conflict => f.write_str("conflict"),
             Self::BulkheadFull => f.write_str("bulkhead_full"),
             Self::JobFailed => f.write_str("job_failed"),
             Self::ChildFailed => f.write_str("child_failed"),

@@ -14,7 +14,10 @@ use kube::{Api, Client};
 use parking_lot::Mutex;
 
 use super::client;
-use crate::api::SecretVersions;
+use crate::{
+    api::SecretVersions,
+    connect::{DatabaseAddress, EgressGuard},
+};
 
 /// One request for a Secret.
 type SecretRead = BoxFuture<'static, Result<Secret, SecretError>>;
@@ -97,6 +100,12 @@ impl Secret {
             Ok(None) => Err(SecretError::Absent(name)),
             Err(error) => Err(SecretError::Unreadable(name, client::describe(&error))),
         }
+    }
+
+    /// The database that this Secret names. Some operators of databases call its key `uri`.
+    pub fn database_address<'a>(&'a self, guard: &'a EgressGuard) -> Result<DatabaseAddress<'a>, SecretError> {
+        let key = if self.data.contains_key("uri") && !self.data.contains_key("url") { "uri" } else { "url" };
+        Ok(DatabaseAddress { url: self.text(key)?, authority: self.optional_text("ca.crt")?, guard })
     }
 
     pub fn optional_text(&self, key: &str) -> Result<Option<&str>, SecretError> {

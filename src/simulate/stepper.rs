@@ -14,7 +14,7 @@ use crate::engine::{
     Admission, Answer, Cause, Deciding, Effect, Handover, HttpRequest, HttpResponse, InFlightCall, InvalidSpec,
     JobObservation, Memo, Observation, Observed, Outcome, Plan, PolicyView, ResponseBody, STACK_BYTES, StepEvent,
     decide, resume,
-    steps::{job::JobState, resource::ResourceRequest},
+    steps::{job::JobState, resource::ResourceRequest, sql::SqlStatement},
 };
 
 /// The same cases at each run. `PROPTEST_RNG_SEED` picks others.
@@ -90,6 +90,8 @@ pub struct Simulation {
     pub sent: Vec<(String, HttpRequest)>,
     /// Every request of a `resource` step.
     pub resource_requests: Vec<ResourceRequest>,
+    /// Every statement of a `sql` step.
+    pub statements: Vec<SqlStatement>,
     /// Every Job that was asked for.
     pub launched: Vec<Value>,
     jobs: HashMap<StepKey, JobObservation>,
@@ -159,6 +161,7 @@ impl Simulation {
             sent: Vec::new(),
             resource_requests: Vec::new(),
             launched: Vec::new(),
+            statements: Vec::new(),
             jobs: HashMap::new(),
             writes: 0,
             reconciles: 0,
@@ -266,6 +269,7 @@ impl Simulation {
                 }
                 Effect::Resource(request) => self.resource_requests.push(*request),
                 Effect::Job(manifest) => self.launched.push(manifest),
+                Effect::Sql(statement) => self.statements.push(*statement),
                 Effect::Child(child) => self.launched.push(json!(child)),
             }
         }

@@ -23,6 +23,8 @@ pub enum Cure {
     Params,
     /// The files that its earlier Jobs wrote are gone.
     Workspace,
+    /// A database has rejected a statement. The fault may be in either.
+    Query,
     /// The Execution is too large to run, and a retry would inherit that.
     SmallerSpec,
     /// The spec must be edited before anything can read it.
@@ -50,6 +52,7 @@ impl Cure {
             CircuitOpen => Self::Breaker,
             TemplateMissing => Self::Template,
             SecretMissing => Self::Secret,
+            QueryFailed => Self::Query,
             UntilFalse | CallFailed | TimedOut | RetriesExhausted | BulkheadFull | Interrupted | EgressDenied
             | FailIfTrue | DeadlineExceeded | FinallyFailed | JobFailed | Forbidden => Self::Dependency,
             KindMissing | ObjectMissing => Self::Dependency,
@@ -91,7 +94,7 @@ impl Cure {
 
     /// Whether `redrive wake` is worth offering: the cause may be mended in a way that the operator cannot see at once.
     pub fn is_waking_of_use(self) -> bool {
-        matches!(self, Self::Secret | Self::Dependency | Self::Undo)
+        matches!(self, Self::Secret | Self::Dependency | Self::Query | Self::Undo)
     }
 
     /// Whether a retry of work that has failed for this reason can succeed.

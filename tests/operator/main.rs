@@ -34,6 +34,7 @@ mod resources;
 mod retries;
 mod schema;
 mod secrets;
+mod sql;
 mod templates;
 mod traces;
 mod trouble;

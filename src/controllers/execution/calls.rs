@@ -151,6 +151,7 @@ impl InFlightCalls {
 
 fn end_span(span: Span, outcome: &Outcome) {
     match outcome {
+        Outcome::Answered(Answer::Sql(answer)) => super::sql::describe_answer(answer, &span),
         Outcome::Answered(Answer::Http(response)) => super::http::describe_response(response, &span),
         Outcome::Answered(Answer::Resource(answer)) => super::resource::describe_answer(answer, &span),
         Outcome::Created | Outcome::NeverStarted => {}

@@ -75,6 +75,10 @@ impl ExecutionContext {
                 let call = self.http.clone().send(*request, terms(), &span);
                 state.calls.start(current, key, call, permits, timeouts(), span);
             }
+            Effect::Sql(statement) => {
+                let call = self.sql.clone().send(*statement, current.namespace().to_owned(), timeout, &span);
+                state.calls.start(current, key, call, permits, timeouts(), span);
+            }
             Effect::HttpWithSecrets(request) => {
                 let call = self.http.clone().build_and_send(*request, terms(), &span);
                 state.calls.start(current, key, call, permits, timeouts(), span);

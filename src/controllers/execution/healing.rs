@@ -51,6 +51,8 @@ fn mendable(
             Some(Reason::SecretMissing) => {
                 let headers = execution.step(key.step).http.iter().flat_map(|http| http.secret_headers.values());
                 mendable.named_secrets.extend(headers.map(|secret| secret.name.clone()));
+                let of_database = execution.step(key.step).sql.as_ref().and_then(|sql| sql.secret_name());
+                mendable.named_secrets.extend(of_database.map(str::to_owned));
             }
             // When a quota refuses a Job's pod, Kubernetes itself keeps trying.
             Some(Reason::Forbidden) if execution.step(key.step).job.is_some() && !step.is_held_by_pod() => {

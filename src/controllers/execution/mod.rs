@@ -23,6 +23,7 @@ mod outcomes;
 mod plan_cache;
 mod report;
 mod resource;
+mod sql;
 mod warnings;
 
 use std::sync::Arc;
@@ -43,6 +44,7 @@ use self::{
     plan_cache::PlanCache,
     report::StepMetrics,
     resource::ResourceSender,
+    sql::SqlSender,
 };
 use super::policy::PolicyRegistry;
 use crate::{
@@ -68,6 +70,7 @@ const HANDOVERS: usize = 8;
 pub struct ExecutionContext {
     reconciler: Reconciler<Execution, ExecutionState>,
     shared: SharedState,
+    sql: Arc<SqlSender>,
     http: Arc<HttpSender>,
     resources: Arc<ResourceSender>,
     call_queues: CallQueues,
@@ -172,6 +175,7 @@ impl ExecutionContext {
         Arc::new(Self {
             reconciler: Reconciler::new(cluster.clone(), metrics.of_kind("Execution"), default_backoff),
             shared,
+            sql: Arc::new(SqlSender::new(egress_guard.clone(), cluster)),
             http: Arc::new(HttpSender::new(egress_guard, cluster)),
             resources: Arc::new(ResourceSender::new(cluster)),
             call_queues: CallQueues::default(),

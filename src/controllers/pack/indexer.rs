@@ -17,7 +17,7 @@ use super::{
 use crate::{
     api::{PackReconcile, Source, Tally},
     connect::{
-        DatabaseAddress, EgressGuard,
+        EgressGuard,
         s3::{AmbientCredentials, BucketClient, BucketClientBuilder},
     },
     limits::{FairQueue, MemoryBudget},
@@ -132,11 +132,6 @@ impl Indexer {
         let spec = &object.spec;
         let namespace = object.namespace().unwrap_or_default();
         let secret = Secret::read(&self.client, &namespace, &spec.catalog.table().secret_ref.name).await?;
-        let url = secret
-            .optional_text("uri")?
-            .filter(|_| secret.text("url").is_err())
-            .map_or_else(|| secret.text("url"), Ok)?;
-        let address = DatabaseAddress { url, authority: secret.optional_text("ca.crt")?, guard: &self.guard };
-        catalog::open(&spec.catalog, &spec.source.bucket, &address).await
+        catalog::open(&spec.catalog, &spec.source.bucket, &secret.database_address(&self.guard)?).await
     }
 }

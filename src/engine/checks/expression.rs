@@ -162,6 +162,7 @@ impl<'c, 'a> ExprChecker<'c, 'a> {
             ("steps", _) => Shape::Steps,
             ("execution", _) => Shape::Execution,
             ("response", _) => Shape::Response,
+            ("result", _) => Shape::SqlResult,
             ("event", _) => Shape::Event,
             ("index", _) => Shape::Int,
             ("output", _) if self.field != "undo.failIf" => Shape::output_of(self.step),

@@ -6,20 +6,21 @@ use serde_json::Value;
 use crate::api::text;
 
 /// The fields of a step, or of its `undo`, that are a bare expression which gives true or false.
-const CONDITIONS: [&str; 7] =
-    ["when", "failIf", "retry.if", "http.successIf", "http.until", "event.match", "resource.until"];
+const CONDITIONS: [&str; 8] =
+    ["when", "failIf", "retry.if", "http.successIf", "http.until", "sql.until", "event.match", "resource.until"];
 /// The other bare expressions.
-const VALUES: [&str; 7] = [
+const VALUES: [&str; 8] = [
     "output",
     "forEach.items",
     "forEach.parallelismFrom",
     "http.output",
     "http.pages.next",
+    "sql.output",
     "event.output",
     "resource.output",
 ];
 /// Those in which any string, however deep, may hold `${{ }}`.
-const TEMPLATES: [&str; 19] = [
+const TEMPLATES: [&str; 20] = [
     "concurrency.key",
     "run",
     "timeout",
@@ -27,6 +28,7 @@ const TEMPLATES: [&str; 19] = [
     "sleep",
     "sleepUntil",
     "job",
+    "sql.args",
     "event.type",
     "http.url",
     "http.query",

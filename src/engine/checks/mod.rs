@@ -138,7 +138,8 @@ impl<'a> SpecReview<'a> {
     }
 
     fn text(&mut self, path: &str, syntax: FieldSyntax, source: &str) {
-        if let Some(problem) = braces::misuse(source, syntax) {
+        // An expression in a query is refused when its step is compiled.
+        if let Some(problem) = braces::misuse(source, syntax).filter(|_| !path.ends_with(".sql.query")) {
             self.add(path, Gravity::Likely, || problem);
         }
     }

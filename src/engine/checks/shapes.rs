@@ -29,6 +29,9 @@ pub enum Shape<'a> {
     /// The default output of an `http` step.
     KeptResponse,
     Headers,
+    SqlResult,
+    /// The default output of a `sql` step, which has `code` if the step has failed.
+    KeptSqlResult,
     Event,
 }
 
@@ -40,6 +43,8 @@ impl<'a> Shape<'a> {
             Self::Execution => ("execution", &["name", "namespace", "uid", "createdAt", "scheduledAt", "outcome"]),
             Self::Response => ("response", &["status", "headers", "body", "text", "links"]),
             Self::KeptResponse => ("the output of this http step", &["status", "headers", "body"]),
+            Self::SqlResult => ("the result of a statement", &["rows", "rowCount"]),
+            Self::KeptSqlResult => ("the output of this sql step", &["rows", "rowCount", "code"]),
             Self::Event => ("an event", &["id", "type", "source", "prev", "data"]),
             Self::List(_) => ("a list", &[]),
             Self::Text | Self::Word(..) => ("a string", &[]),
@@ -54,6 +59,8 @@ impl<'a> Shape<'a> {
             (Self::Step(step), "output") if step["forEach"].is_object() => Self::List(Box::new(Self::output_of(step))),
             (Self::Step(step), "output") => Self::output_of(step),
             (Self::Execution, "outcome") => Self::Word("execution.outcome", OUTCOMES),
+            (Self::SqlResult | Self::KeptSqlResult, "rows") => Self::List(Box::new(Self::Unknown)),
+            (Self::SqlResult | Self::KeptSqlResult, _) => Self::Unknown,
             (_, "phase") => Self::Word("the phase of a step that has ended", STEP_PHASES),
             (_, "reason") => Self::Word("a step's reason", Reason::WORDS),
             (_, "status" | "attempts") => Self::Int,
@@ -68,6 +75,8 @@ impl<'a> Shape<'a> {
         let is_default = |kind: &str| step[kind].is_object() && step[kind]["output"].is_null();
         if is_default("http") && step["http"]["pages"].is_null() {
             Self::KeptResponse
+        } else if is_default("sql") {
+            Self::KeptSqlResult
         } else if is_default("event") {
             Self::Event
         } else {
@@ -88,6 +97,7 @@ impl<'a> Shape<'a> {
             (Self::Response | Self::KeptResponse, "json" | "data" | "content") => "use body".to_owned(),
             (Self::KeptResponse, "text" | "links") => format!("keep response.{name} with http.output"),
             (Self::Response | Self::KeptResponse, _) => format!("a field of the body is body.{name}"),
+            (Self::SqlResult | Self::KeptSqlResult, _) => format!("a column of the first row is rows[0].{name}"),
             (Self::Event, "payload" | "body") => "use data".to_owned(),
             (Self::Event, _) => format!("a field of its data is data.{name}"),
             (Self::Step(_), "status" | "state" | "outcome" | "conclusion") => "use phase".to_owned(),

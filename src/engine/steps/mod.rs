@@ -5,7 +5,7 @@
 //! | family | kinds | what the kind supplies |
 //! | --- | --- | --- |
 //! | [`WaitStep`] | `sleep`, `event` | whether the wait is over, and when to look again |
-//! | [`CallStep`] | `http`, `resource` | the request, and the meaning of its answer |
+//! | [`CallStep`] | `http`, `sql`, `resource` | the request, and the meaning of its answer |
 //! | [`TrackedStep`] | `job`, `run` | the object to create, the meaning of its state, and how long it may take to stop |
 //!
 //! Retries, policies, timeouts, `forEach` and crash recovery are written once, in `decide`, against these traits.
@@ -18,6 +18,7 @@ pub mod job;
 pub mod resource;
 pub mod run;
 mod sleep;
+pub mod sql;
 mod tracked;
 mod wait;
 
@@ -37,6 +38,7 @@ use self::{
     resource::{ResourceAnswer, ResourceCall, ResourceRequest},
     run::{ChildFacts, ChildTemplate},
     sleep::{Sleep, SleepUntil},
+    sql::{SqlAnswer, SqlCall, SqlStatement},
 };
 use super::{DurationTemplate, InvalidSpec, expr::Expr, sizes};
 use crate::api::{Execution, Page, Step, StepBody, StepKey, marks};
@@ -73,6 +75,8 @@ pub enum Effect {
     Http(Box<HttpRequest>),
     /// Reads the Secrets that this request needs, builds it and sends it.
     HttpWithSecrets(Box<UnbuiltRequest>),
+    /// Runs this statement.
+    Sql(Box<SqlStatement>),
     /// Creates the Job with this manifest.
     Job(Value),
     /// Creates this child Execution.
@@ -86,6 +90,7 @@ pub enum Effect {
 pub enum Answer {
     Http(HttpResponse),
     Resource(ResourceAnswer),
+    Sql(SqlAnswer),
 }
 
 /// What the cluster shows of a [`TrackedStep`]'s object. There is one variant for each kind of object.
@@ -134,6 +139,7 @@ impl Family {
         let path = &format!("{path}.{}", body.field());
         Ok(match body {
             StepBody::Http(http) => Self::Call(Box::new(HttpCall::compile(http, path)?)),
+            StepBody::Sql(sql) => Self::Call(Box::new(SqlCall::compile(sql, path)?)),
             StepBody::Job(job) => Self::Tracked(Box::new(JobTemplate::compile(job, path)?)),
             StepBody::Run(run) => Self::Tracked(Box::new(ChildTemplate::compile(run, path)?)),
             StepBody::Resource(resource) => Self::Call(Box::new(ResourceCall::compile(resource, path)?)),
@@ -170,6 +176,7 @@ impl Effect {
     pub fn bytes(&self) -> usize {
         match self {
             Self::Http(request) => request.bytes(),
+            Self::Sql(statement) => statement.bytes(),
             // It reserves its own memory, once it has been built.
             Self::HttpWithSecrets(_) => 0,
             Self::Child(child) => sizes::parsed_bytes(json!(child.spec.params).to_string().as_bytes()),
@@ -185,6 +192,7 @@ impl Answer {
         match self {
             Self::Http(response) => response.body.parsed_bytes(),
             Self::Resource(answer) => answer.parsed_bytes(),
+            Self::Sql(answer) => answer.parsed_bytes(),
         }
     }
 
@@ -193,6 +201,7 @@ impl Answer {
         match self {
             Self::Http(response) => Some(response.status),
             Self::Resource(answer) => Some(answer.status),
+            Self::Sql(_) => None,
         }
     }
 
@@ -201,6 +210,7 @@ impl Answer {
         match self {
             Self::Http(response) => response.was_refused,
             Self::Resource(answer) => answer.was_refused(),
+            Self::Sql(answer) => answer.was_refused(),
         }
     }
 
@@ -209,6 +219,7 @@ impl Answer {
         match self {
             Self::Http(response) => response.is_healthy(),
             Self::Resource(answer) => answer.is_healthy(),
+            Self::Sql(answer) => answer.is_healthy(),
         }
     }
 }

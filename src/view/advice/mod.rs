@@ -145,6 +145,7 @@ impl Adviser<'_> {
                     self.redrive("Or restore the claim under the same name, and then:", "wake", &[]),
                 ]
             }
+            Cure::Query => vec![self.wake(), self.corrected_retry(execution), skip()],
             Cure::Undo => {
                 let by_hand = self.redrive("Or undo it by hand, and then:", "skip", &["--step", &step.name]);
                 vec![self.wake(), by_hand]

@@ -57,6 +57,8 @@ fn every_reason_has_its_commands() {
         ("Blocked", outside, &["wake run", "skip run --step a"]),
         ("Blocked", own, &["retry run", "skip run --step a"]),
         ("Blocked", "InvalidImageName", &["retry run", "skip run --step a"]),
+        ("Blocked", "QueryFailed", &["wake run", "retry run", "skip run --step a"]),
+        ("Failed", "QueryFailed", &["retry run", "retry run --skip a"]),
         ("Blocked", "UndoFailed", &["wake run", "skip run --step a.undo"]),
         ("Blocked", "Undecodable", &["kubectl edit execution run"]),
         ("Failed", outside, &["retry run", "retry run --skip a"]),

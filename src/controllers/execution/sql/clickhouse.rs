@@ -1,0 +1,172 @@
+//! Runs a statement in ClickHouse.
+//!
+//! There is no transaction, so a statement that was sent may have had its effect, or a part of it. Only `exactlyOnce`
+//! changes a setting, because a read-only user may change none.
+
+use clickhouse::{Client, error::Error};
+use hyper_util::client::legacy;
+use serde::Deserialize;
+use serde_json::{Value, value::RawValue};
+
+use super::{RESULT_ROWS, ResultWriter, SqlAttempt, SqlStop};
+use crate::{
+    api::text,
+    connect::{self, EgressDenied, Redactor},
+    engine::steps::sql::{SqlFault, SqlRows},
+};
+
+/// The codes of an unknown user, a wrong or missing password, and an address that the user may not come from.
+const LOGIN_REFUSED: [u32; 5] = [192, 193, 194, 195, 516];
+/// Too many queries or parts, network errors, and a replica or a Keeper that is not ready.
+const UNAVAILABLE: [u32; 12] = [202, 203, 209, 210, 225, 236, 242, 252, 285, 286, 319, 999];
+/// Errors that come before the statement runs: in its syntax, its names and its rights, or because the server is full.
+const BEFORE_RUNNING: [u32; 10] = [16, 46, 47, 60, 62, 81, 115, 164, 202, 497];
+const TIMEOUT_EXCEEDED: u32 = 159;
+const DEADLOCK_AVOIDED: u32 = 473;
+
+/// A client, with the connection that it keeps alive.
+pub struct ClickHouseSession {
+    client: Client,
+    redactor: Redactor,
+}
+
+/// An answer in the format `JSONCompact`.
+#[derive(Deserialize)]
+struct CompactAnswer<'a> {
+    meta: Vec<CompactColumn>,
+    #[serde(borrow)]
+    data: Vec<Vec<&'a RawValue>>,
+    /// An error that came after the first rows.
+    exception: Option<String>,
+}
+
+/// One column of a [`CompactAnswer`].
+#[derive(Deserialize)]
+struct CompactColumn {
+    name: String,
+    #[serde(rename = "type")]
+    type_: String,
+}
+
+pub(super) async fn run(attempt: &mut SqlAttempt<'_>) -> Result<SqlRows, SqlStop> {
+    let slot = attempt.sender.clickhouse.slot(attempt.namespace, &attempt.address).await;
+    attempt.has_slot = true;
+    let session = match slot.take() {
+        Some(session) => session,
+        None => {
+            let (client, redactor) = connect::clickhouse::client(&attempt.address)?;
+            ClickHouseSession { client, redactor }
+        }
+    };
+    let result = session.execute(attempt).await;
+    slot.keep(session);
+    result
+}
+
+impl ClickHouseSession {
+    async fn execute(&self, attempt: &mut SqlAttempt<'_>) -> Result<SqlRows, SqlStop> {
+        let statement = attempt.statement;
+        let mut query = self.client.query_raw(&statement.text);
+        if let Some(once) = &statement.once {
+            query = query
+                .with_setting("insert_deduplication_token", once.key.as_str())
+                .with_setting("insert_deduplicate", "1")
+                .with_setting("async_insert", "0");
+        }
+        attempt.begin_to_act()?;
+        let mut cursor = query.fetch_bytes("JSONCompact").map_err(|error| self.failure(&error, attempt))?;
+        let mut body = Vec::new();
+        while let Some(chunk) = cursor.next().await.map_err(|error| self.failure(&error, attempt))? {
+            attempt.make_room(body.len() + chunk.len()).await?;
+            body.extend_from_slice(&chunk);
+        }
+        let json = self.result(&body)?;
+        attempt.make_room(json.len()).await?;
+        Ok(attempt.rows(json, false))
+    }
+
+    fn result(&self, body: &[u8]) -> Result<String, SqlStop> {
+        if body.trim_ascii().is_empty() {
+            return Ok(ResultWriter::new(&[])?.finish(None));
+        }
+        let unusable = || SqlStop::rejected("ClickHouse's answer is not a table in JSON; leave out FORMAT".to_owned());
+        let Ok(answer) = serde_json::from_slice::<CompactAnswer>(body) else {
+            // A server that fails after its first rows appends the error to them.
+            let text = String::from_utf8_lossy(body);
+            return Err(text.rfind("Code: ").map_or_else(unusable, |start| self.exception(&text[start..])));
+        };
+        if let Some(exception) = &answer.exception {
+            return Err(self.exception(exception));
+        }
+        if answer.data.len() > RESULT_ROWS {
+            return Err(SqlStop::too_large());
+        }
+        let mut writer = ResultWriter::new(&Vec::from_iter(answer.meta.iter().map(|column| column.name.as_str())))?;
+        for row in &answer.data {
+            if row.len() != answer.meta.len() {
+                return Err(unusable());
+            }
+            for (value, column) in row.iter().zip(&answer.meta) {
+                writer.push(&exact(value.get(), &column.type_).ok_or_else(unusable)?)?;
+            }
+        }
+        Ok(writer.finish(Some(answer.data.len() as u64)))
+    }
+
+    fn failure(&self, error: &Error, attempt: &mut SqlAttempt<'_>) -> SqlStop {
+        if let Some(denied) = EgressDenied::behind(error) {
+            return SqlStop::Denied(denied.clone());
+        }
+        let Error::BadResponse(body) = error else {
+            let mut of_client = connect::causes(error).filter_map(|cause| cause.downcast_ref::<legacy::Error>());
+            attempt.may_have_acted = !of_client.any(legacy::Error::is_connect);
+            let words = self.redactor.text(connect::root_cause(error));
+            return SqlStop::unavailable(format!("the connection to ClickHouse failed: {words}"));
+        };
+        // Some versions wrap the error in the format that was asked for.
+        let wrapped: Value = serde_json::from_str(body).unwrap_or_default();
+        let exception = wrapped["exception"].as_str().unwrap_or(body.as_str());
+        attempt.may_have_acted = !code_of(exception).is_some_and(|code| BEFORE_RUNNING.contains(&code));
+        self.exception(exception)
+    }
+
+    fn exception(&self, exception: &str) -> SqlStop {
+        let message = format!("ClickHouse answered {}", text::excerpt(&self.redactor.text(exception.to_owned()), 300));
+        // An answer with no code comes from a proxy.
+        let Some(code) = code_of(exception) else { return SqlStop::unavailable(message) };
+        let fault = match code {
+            _ if LOGIN_REFUSED.contains(&code) => return SqlStop::BadSecret(message),
+            _ if UNAVAILABLE.contains(&code) => SqlFault::Unavailable,
+            TIMEOUT_EXCEEDED => SqlFault::TimedOut,
+            DEADLOCK_AVOIDED => SqlFault::Conflict,
+            _ => SqlFault::Rejected,
+        };
+        SqlStop::Failed { fault, code: Some(code.to_string()), message }
+    }
+}
+
+fn code_of(exception: &str) -> Option<u32> {
+    exception.split_once("Code: ")?.1.split(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok()
+}
+
+/// The JSON of a value in a result. Whether the server quotes wide integers and decimals depends on its version and its
+/// settings. Here an integer is always a number, and a decimal is always text, which nothing rounds.
+fn exact(json: &str, type_: &str) -> Option<String> {
+    let inside = |wrapper: &str| type_.strip_prefix(wrapper)?.strip_suffix(')');
+    if let Some(inner) = inside("Nullable(").or_else(|| inside("LowCardinality(")) {
+        return exact(json, inner);
+    }
+    if let Some(element) = inside("Array(") {
+        let items: Vec<&RawValue> = serde_json::from_str(json).ok()?;
+        let items = items.iter().map(|item| exact(item.get(), element)).collect::<Option<Vec<_>>>()?;
+        return Some(format!("[{}]", items.join(",")));
+    }
+    let bits = type_.trim_start_matches('U').strip_prefix("Int");
+    Some(if bits.is_some_and(|bits| bits.parse::<u16>().is_ok()) {
+        json.trim_matches('"').to_owned()
+    } else if type_.contains("Decimal(") && json != "null" && !json.starts_with('"') {
+        Value::from(json).to_string()
+    } else {
+        json.to_owned()
+    })
+}
