@@ -32,6 +32,7 @@ SETTLED = (
     check.the_catalog_ends_equal_to_the_bucket,
     check.each_pack_has_one_run,
     check_repairs.a_source_has_one_successor_and_they_never_overlap,
+    check_composition.an_exactly_once_statement_takes_effect_once,
 )
 
 

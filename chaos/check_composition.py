@@ -1,4 +1,4 @@
-"""The guarantees of children and of concurrency keys, as rules on a record."""
+"""The guarantees of children, of concurrency keys and of exactlyOnce, as rules on a record."""
 
 from collections import Counter
 
@@ -38,4 +38,17 @@ def a_key_never_has_more_holders_than_its_max(record: Record) -> Breaches:
             yield f"{sorted(holders)} ran at the same time"
 
 
-RULES = [a_child_is_created_once, a_key_never_has_more_holders_than_its_max]
+def an_exactly_once_statement_takes_effect_once(record: Record) -> Breaches:
+    """Each item inserts one row and has its id as its output. So the rows must be just those that the outputs name."""
+    for last, versions in objects(record, "Execution"):
+        if label(last) == "booked" and status(versions[-1]).get("phase") == "Succeeded":
+            rows = sorted(int(row) for row, uid in record.bookings if uid == last["metadata"]["uid"])
+            if rows != (outputs := sorted(status(versions[-1])["steps"][0]["output"])):
+                yield f"{name(last)} has the rows {rows}, and the outputs {outputs}"
+
+
+RULES = [
+    a_child_is_created_once,
+    a_key_never_has_more_holders_than_its_max,
+    an_exactly_once_statement_takes_effect_once,
+]

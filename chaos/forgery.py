@@ -96,5 +96,7 @@ def inert_rules(record: Record) -> list[str]:
         ),
         (check_composition.a_key_never_has_more_holders_than_its_max, replace(record, history=never_ended)),
     ]
+    once, twice = check_composition.an_exactly_once_statement_takes_effect_once, [["0", first("booked")[0]]]
+    forgeries += [(once, replace(record, bookings=rows)) for rows in (record.bookings + twice, record.bookings[1:])]
     untried = {*check.RULES, *check_repairs.RULES, *check_composition.RULES} - {rule for rule, _ in forgeries}
     return [rule.__name__ for rule in (*untried, *(rule for rule, forged in forgeries if not any(rule(forged))))]

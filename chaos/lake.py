@@ -58,6 +58,7 @@ class Lake:
 
     async def prepare(self, service: Service, urls: dict[str, str]) -> None:
         await s3("PUT", "")
+        await sql("postgres", "CREATE TABLE bookings (id serial, execution text)")
         await self.cluster.secret("s3", {"AWS_ACCESS_KEY_ID": "redrive", "AWS_SECRET_ACCESS_KEY": server("s3_secret")})
         for name in CATALOGS:
             await self.cluster.secret(name, {"url": urls[name]})
@@ -94,6 +95,7 @@ class Lake:
                 await asyncio.sleep(1.5)
 
     async def read(self, record: Record) -> None:
+        record.bookings = await sql("postgres", "SELECT id, execution FROM bookings")
         record.bucket, after = {}, ""
         while page := ElementTree.fromstring(await s3("GET", f"?list-type=2&start-after={after}")).findall(
             "{*}Contents"

@@ -49,3 +49,5 @@ class Record:
     # At the end: each key's ETag, and by PackReconcile each key's ETag, state and number of entries.
     bucket: dict[str, str] = field(default_factory=dict)
     catalogs: dict[str, dict[str, tuple[str, str, int]]] = field(default_factory=dict)
+    # At the end: the id of each row that a `sql` step has inserted, and the UID of its Execution.
+    bookings: list[list[str]] = field(default_factory=list)

@@ -19,6 +19,18 @@ KEY: Json = {"X-Key": {"name": "service", "key": "token"}}
 RETRY: Json = {"retry": {"attempts": 5, "initialDelay": "100ms"}}
 ENDLESS: Json = {"giveUp": {"maxNoops": 0, "maxStall": 0}}
 RUN_CHILD: Json = {"template": "child", "params": {"index": "${{ index }}"}}
+# It is slow, so that faults meet it under way, and patient, since the database has outages.
+BOOK: Json = {
+    "timeout": "5s",
+    "retry": {"attempts": 2, "initialDelay": "100ms", "exhausted": "Block"},
+    "sql": {
+        "postgres": {"secretRef": {"name": "postgres"}},
+        "query": "INSERT INTO bookings (execution) VALUES ($1) RETURNING id, pg_sleep(0.2)",
+        "args": ["${{ execution.uid }}"],
+        "exactlyOnce": True,
+        "output": "result.rows[0].id",
+    },
+}
 MENDED: Json = {"params": {"status": 200}}
 
 
@@ -61,6 +73,7 @@ def mix(service: Service) -> dict[str, Json]:
             "finally": [step("c")],
         },
         "parent": {"steps": [{"name": "a", "forEach": {"items": f"lists.range({CHILDREN})"}, "run": RUN_CHILD}]},
+        "booked": {"steps": [BOOK | {"name": "a", "forEach": {"items": "lists.range(8)", "parallelism": 2}}]} | ENDLESS,
         "keyed": {"concurrency": {"key": "k", "max": HOLDERS}, "steps": [step("a"), step("b", needs="a")]},
         "evented": {"steps": [*events, step("a", needs="e2")], "giveUp": {"maxNoops": 2}},
         "stuck": {"steps": [step("a", until=until)], "giveUp": {"maxNoops": 4}},
