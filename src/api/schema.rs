@@ -58,5 +58,7 @@ fn simplify(schema: &mut JSONSchemaProps) {
     schema.properties.iter_mut().flat_map(|fields| fields.values_mut()).for_each(simplify);
     if let Some(JSONSchemaPropsOrArray::Schema(item)) = &mut schema.items {
         simplify(item);
+        // A list of any values may hold null. Unless the schema says so, each rule that reads the list fails on it.
+        item.nullable = item.type_.is_none().then_some(true);
     }
 }

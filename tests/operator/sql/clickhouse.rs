@@ -38,7 +38,7 @@ async fn an_insert_that_is_sent_again_is_deduplicated_or_else_refused() {
     books.start("run", json!({"params": {"n": 1}, "steps": [with(insert, "failIf: params.n == 1")]})).await;
     let first = json!(books.end_of("run").await)["steps"][0].take();
     if !has_tokens {
-        assert_failed(&first, "QueryFailed", "insert_deduplication_token");
+        assert_failed(&first, "QueryFailed", "exactlyOnce needs ClickHouse 22.2");
         assert_eq!(books.sql("SELECT count() FROM TBL").await, ["0"]);
         return;
     }

@@ -21,6 +21,7 @@ const LOGIN_REFUSED: [u32; 5] = [192, 193, 194, 195, 516];
 const UNAVAILABLE: [u32; 12] = [202, 203, 209, 210, 225, 236, 242, 252, 285, 286, 319, 999];
 /// Errors that come before the statement runs: in its syntax, its names and its rights, or because the server is full.
 const BEFORE_RUNNING: [u32; 10] = [16, 46, 47, 60, 62, 81, 115, 164, 202, 497];
+const UNKNOWN_SETTING: u32 = 115;
 const TIMEOUT_EXCEEDED: u32 = 159;
 const DEADLOCK_AVOIDED: u32 = 473;
 
@@ -127,6 +128,9 @@ impl ClickHouseSession {
         let wrapped: Value = serde_json::from_str(body).unwrap_or_default();
         let exception = wrapped["exception"].as_str().unwrap_or(body.as_str());
         attempt.may_have_acted = !code_of(exception).is_some_and(|code| BEFORE_RUNNING.contains(&code));
+        if attempt.statement.once.is_some() && code_of(exception) == Some(UNKNOWN_SETTING) {
+            return self.exception(&format!("{exception}; exactlyOnce needs ClickHouse 22.2 or later"));
+        }
         self.exception(exception)
     }
 
