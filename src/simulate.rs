@@ -13,6 +13,7 @@ mod path;
 mod resource;
 mod run;
 mod script;
+mod sql;
 #[cfg(test)]
 mod stepper;
 mod workflows;

@@ -34,6 +34,7 @@ pub const REQUEST_FIELDS: &[&str] = &[
     "env",
     "template",
     "params",
+    "query",
 ];
 
 /// A Job or a child whose result is scripted.

@@ -47,7 +47,7 @@ pub struct TestCase {
 
 /// What comes of one call, Job or child. Which fields it may have depends on the kind of its step.
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a result, such as {status: 200}")]
+#[serde(deny_unknown_fields, rename_all = "camelCase", expecting = "a result, such as {status: 200}")]
 pub struct ScriptedResult {
     /// How long it takes.
     #[serde(default)]
@@ -64,7 +64,10 @@ pub struct ScriptedResult {
     #[serde(default, deserialize_with = "even_null")]
     pub body: Option<Value>,
     pub output: Option<Value>,
-    /// The message with which a Job or a child fails.
+    #[serde(default)]
+    pub rows: Vec<Map<String, Value>>,
+    pub row_count: Option<usize>,
+    /// The message with which a Job, a child or a statement fails.
     pub fail: Option<String>,
 }
 
@@ -156,6 +159,7 @@ pub fn check_script(path: &WorkPath, results: &[ScriptedResult], kind: &str) -> 
     let fields: &[&str] = match kind {
         "http" => &["status", "headers", "body", "timeout", "unreachable"],
         "resource" => &["status", "body", "timeout", "unreachable"],
+        "sql" => &["rows", "rowCount", "fail", "timeout", "unreachable"],
         "job" | "run" => &["output", "fail", "timeout"],
         "event" => return fault("an event step has no script; list what arrives under events".to_owned()),
         _ => return fault(format!("a {kind} step cannot be scripted")),
@@ -178,6 +182,8 @@ impl ScriptedResult {
             ("headers", !self.headers.is_empty()),
             ("body", self.body.is_some()),
             ("output", self.output.is_some()),
+            ("rows", !self.rows.is_empty()),
+            ("rowCount", self.row_count.is_some()),
         ];
         let given = Vec::from_iter(given.into_iter().filter(|(_, is_given)| *is_given).map(|(field, _)| field));
         if let Some(field) = given.iter().find(|field| !fields.contains(field)) {

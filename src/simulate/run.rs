@@ -18,6 +18,7 @@ use super::{
     path::WorkPath,
     resource,
     script::Scripts,
+    sql,
 };
 use crate::{
     api::{BackoffConfig, ConcurrencyStatus, Duration, Event, Execution, ExecutionStatus, KeyPolicy, Reason, StepKey},
@@ -382,6 +383,13 @@ impl<'a> CaseRun<'a> {
                 let applied = bodies.find(|body| body.is_object());
                 resource::send(*request, applied, timeout, &path, &mut self.scripts)?
             }
+            Effect::Sql(statement) => match self.scripts.secret(&statement.secret) {
+                Ok(_) => {
+                    self.calls.push(record(json!({"query": statement.text, "args": statement.args}), true));
+                    sql::run(timeout, &path, &mut self.scripts)?
+                }
+                Err(cause) => (Duration::default(), Outcome::NotSent(cause)),
+            },
             Effect::Job(manifest) => {
                 self.calls.push(record(answers::describe_job(&manifest), true));
                 let name = manifest["metadata"]["name"].as_str().unwrap_or_default().to_owned();

@@ -39,7 +39,11 @@ impl<'a> Scripts<'a> {
     /// The next result of a step or an item of this kind, and the field of the case that it is written in.
     pub fn take(&mut self, path: &WorkPath, kind: &str) -> Result<(&'a ScriptedResult, String), InvalidSpec> {
         let Some((name, results)) = self.script(path) else {
-            let example = if matches!(kind, "job" | "run") { "output: done" } else { "status: 200" };
+            let example = match kind {
+                "job" | "run" => "output: done",
+                "sql" => "rows: []",
+                _ => "status: 200",
+            };
             let problem = format!("the {kind} step {path} is run, and has no script; add \"{path}\": [{{{example}}}]");
             return Err(InvalidSpec::new("steps", problem));
         };

@@ -194,6 +194,16 @@ fn a_resource_step_sees_its_script_on_top_of_what_it_has_applied() {
 }
 
 #[test]
+fn a_sql_step_gets_its_scripted_rows_or_its_failure() {
+    let spec = "steps: [{name: a, retry: {attempts: 2}, sql: {postgres: {secretRef: {name: db}}, query: 'SELECT $1', args: [7]}}]";
+    let case = "steps: {a: [{unreachable: true}, {rows: [{id: 7}]}]}, expect: {phase: Succeeded, \
+        steps: {a: {output: {rows: [{id: 7}], rowCount: 1}}}, requests: {a: [{args: [7]}, {query: 'SELECT $1'}]}}";
+    assert_passes(&[spec], case);
+    assert_passes(&[spec], "steps: {a: [{fail: no table}]}, expect: {phase: Failed, reason: QueryFailed, calls: [a]}");
+    assert_passes(&[spec], "secrets: {db: null}, expect: {phase: Tombstoned, reason: SecretMissing}");
+}
+
+#[test]
 fn children_get_events_queue_for_their_key_and_are_cancelled_with_their_parent() {
     let parent = "steps: [{name: each, forEach: {items: '[1, 2]'}, run: {template: t1}}]";
     let sleeper = "concurrency: {key: one}, steps: [{name: nap, sleep: 1h}]";

@@ -10,7 +10,7 @@ use std::{collections::HashSet, sync::Arc};
 use bytes::Bytes;
 use futures::FutureExt;
 
-use super::{download::CallDeadline, http::DEFAULT_TIMEOUT};
+use super::download::CallDeadline;
 use crate::{
     api::{Duration, Reason},
     connect::{
@@ -20,7 +20,10 @@ use crate::{
     engine::{
         Answer, Cause, Outcome,
         sizes::KIB,
-        steps::sql::{SqlAnswer, SqlDialect, SqlFailure, SqlFault, SqlRows, SqlStatement},
+        steps::{
+            http::DEFAULT_TIMEOUT,
+            sql::{SqlAnswer, SqlDialect, SqlFailure, SqlFault, SqlRows, SqlStatement},
+        },
     },
     limits::{MemoryBudget, Reservation},
     runtime::{Cluster, Secret, SecretError},
