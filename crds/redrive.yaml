@@ -165,8 +165,8 @@ spec:
                   `execution.outcome`. Cannot be edited.
                 items:
                   description: >-
-                    One thing to do. It has exactly one of http, job, run, resource, event, sleep
-                    and sleepUntil.
+                    One thing to do. It has exactly one of http, sql, job, run, resource, event,
+                    sleep and sleepUntil.
                   properties:
                     continueOnError:
                       description: If this step fails, the Execution goes on, and the steps that need it start.
@@ -477,7 +477,7 @@ spec:
                       type: object
                     retry:
                       description: |-
-                        Tries again after a timeout, a connection error, 408, 425, 429, 5xx or a failed Job. Default: its policy's,
+                        Tries again after a timeout, a connection error, 408, 425, 429, 5xx, a deadlock or a failed Job. Default: its policy's,
                         or one attempt.
                       properties:
                         attempts:
@@ -548,6 +548,72 @@ spec:
                         the wait at once. May hold `${{ CEL }}`.
                       minLength: 1
                       type: string
+                    sql:
+                      description: Runs a SQL statement in PostgreSQL or ClickHouse.
+                      properties:
+                        args:
+                          description: The values of $1, $2 and so on. Any string in them may hold `${{ CEL }}`.
+                          items:
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          type: array
+                        clickhouse:
+                          description: Runs the statement in ClickHouse.
+                          properties:
+                            secretRef:
+                              description: A Secret with the key url (or uri), and optionally ca.crt.
+                              properties:
+                                name:
+                                  description: The Secret's name.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                          required:
+                          - secretRef
+                          type: object
+                        exactlyOnce:
+                          description: |-
+                            In PostgreSQL, records the step in the table redrive_steps in the same transaction, so that no crash or retry
+                            repeats the statement. In ClickHouse, gives an INSERT a deduplication token.
+                          type: boolean
+                        output:
+                          description: "CEL on `result` that gives the step's output. Default: the whole result, which has rows and rowCount."
+                          type: string
+                        postgres:
+                          description: Runs the statement in PostgreSQL, in a transaction of its own.
+                          properties:
+                            secretRef:
+                              description: A Secret with the key url (or uri), and optionally ca.crt.
+                              properties:
+                                name:
+                                  description: The Secret's name.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                          required:
+                          - secretRef
+                          type: object
+                        query:
+                          description: >-
+                            One statement, with $1, $2 and so on where the values of args belong. It cannot
+                            hold an expression.
+                          minLength: 1
+                          type: string
+                        until:
+                          description: CEL on `result`. The statement is run again at each poll until this is true.
+                          type: string
+                      required:
+                      - query
+                      type: object
+                      x-kubernetes-validations:
+                      - message: a sql step needs exactly one of postgres and clickhouse
+                        rule: has(self.postgres) != has(self.clickhouse)
                     timeout:
                       description: |-
                         Bounds one attempt (default: its policy's; failing that, 60s for a call), or the wait for an event.
@@ -827,7 +893,7 @@ spec:
                           type: object
                         retry:
                           description: |-
-                            Tries again after a timeout, a connection error, 408, 425, 429, 5xx or a failed Job. Default: its policy's,
+                            Tries again after a timeout, a connection error, 408, 425, 429, 5xx, a deadlock or a failed Job. Default: its policy's,
                             or one attempt.
                           properties:
                             attempts:
@@ -898,6 +964,72 @@ spec:
                             the wait at once. May hold `${{ CEL }}`.
                           minLength: 1
                           type: string
+                        sql:
+                          description: Runs a SQL statement in PostgreSQL or ClickHouse.
+                          properties:
+                            args:
+                              description: The values of $1, $2 and so on. Any string in them may hold `${{ CEL }}`.
+                              items:
+                                nullable: true
+                                x-kubernetes-preserve-unknown-fields: true
+                              type: array
+                            clickhouse:
+                              description: Runs the statement in ClickHouse.
+                              properties:
+                                secretRef:
+                                  description: A Secret with the key url (or uri), and optionally ca.crt.
+                                  properties:
+                                    name:
+                                      description: The Secret's name.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - name
+                                  type: object
+                              required:
+                              - secretRef
+                              type: object
+                            exactlyOnce:
+                              description: |-
+                                In PostgreSQL, records the step in the table redrive_steps in the same transaction, so that no crash or retry
+                                repeats the statement. In ClickHouse, gives an INSERT a deduplication token.
+                              type: boolean
+                            output:
+                              description: "CEL on `result` that gives the step's output. Default: the whole result, which has rows and rowCount."
+                              type: string
+                            postgres:
+                              description: Runs the statement in PostgreSQL, in a transaction of its own.
+                              properties:
+                                secretRef:
+                                  description: A Secret with the key url (or uri), and optionally ca.crt.
+                                  properties:
+                                    name:
+                                      description: The Secret's name.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - name
+                                  type: object
+                              required:
+                              - secretRef
+                              type: object
+                            query:
+                              description: >-
+                                One statement, with $1, $2 and so on where the values of args belong. It cannot
+                                hold an expression.
+                              minLength: 1
+                              type: string
+                            until:
+                              description: CEL on `result`. The statement is run again at each poll until this is true.
+                              type: string
+                          required:
+                          - query
+                          type: object
+                          x-kubernetes-validations:
+                          - message: a sql step needs exactly one of postgres and clickhouse
+                            rule: has(self.postgres) != has(self.clickhouse)
                         timeout:
                           description: |-
                             Bounds one attempt (default: its policy's; failing that, 60s for a call), or the wait for an event.
@@ -912,9 +1044,9 @@ spec:
                       type: object
                       x-kubernetes-validations:
                       - message: >-
-                          a step needs exactly one of http, job, run, resource, event, sleep and
+                          a step needs exactly one of http, sql, job, run, resource, event, sleep and
                           sleepUntil
-                        rule: "[has(self.http), has(self.job), has(self.run), has(self.resource), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
+                        rule: "[has(self.http), has(self.sql), has(self.job), has(self.run), has(self.resource), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
                     when:
                       description: >-
                         CEL. If it is false the step is skipped, and so is each step that needs it and
@@ -925,9 +1057,9 @@ spec:
                   type: object
                   x-kubernetes-validations:
                   - message: >-
-                      a step needs exactly one of http, job, run, resource, event, sleep and
+                      a step needs exactly one of http, sql, job, run, resource, event, sleep and
                       sleepUntil
-                    rule: "[has(self.http), has(self.job), has(self.run), has(self.resource), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
+                    rule: "[has(self.http), has(self.sql), has(self.job), has(self.run), has(self.resource), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
                 maxItems: 200
                 type: array
                 x-kubernetes-validations:
@@ -1042,8 +1174,8 @@ spec:
                   edited.
                 items:
                   description: >-
-                    One thing to do. It has exactly one of http, job, run, resource, event, sleep
-                    and sleepUntil.
+                    One thing to do. It has exactly one of http, sql, job, run, resource, event,
+                    sleep and sleepUntil.
                   properties:
                     continueOnError:
                       description: If this step fails, the Execution goes on, and the steps that need it start.
@@ -1354,7 +1486,7 @@ spec:
                       type: object
                     retry:
                       description: |-
-                        Tries again after a timeout, a connection error, 408, 425, 429, 5xx or a failed Job. Default: its policy's,
+                        Tries again after a timeout, a connection error, 408, 425, 429, 5xx, a deadlock or a failed Job. Default: its policy's,
                         or one attempt.
                       properties:
                         attempts:
@@ -1425,6 +1557,72 @@ spec:
                         the wait at once. May hold `${{ CEL }}`.
                       minLength: 1
                       type: string
+                    sql:
+                      description: Runs a SQL statement in PostgreSQL or ClickHouse.
+                      properties:
+                        args:
+                          description: The values of $1, $2 and so on. Any string in them may hold `${{ CEL }}`.
+                          items:
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          type: array
+                        clickhouse:
+                          description: Runs the statement in ClickHouse.
+                          properties:
+                            secretRef:
+                              description: A Secret with the key url (or uri), and optionally ca.crt.
+                              properties:
+                                name:
+                                  description: The Secret's name.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                          required:
+                          - secretRef
+                          type: object
+                        exactlyOnce:
+                          description: |-
+                            In PostgreSQL, records the step in the table redrive_steps in the same transaction, so that no crash or retry
+                            repeats the statement. In ClickHouse, gives an INSERT a deduplication token.
+                          type: boolean
+                        output:
+                          description: "CEL on `result` that gives the step's output. Default: the whole result, which has rows and rowCount."
+                          type: string
+                        postgres:
+                          description: Runs the statement in PostgreSQL, in a transaction of its own.
+                          properties:
+                            secretRef:
+                              description: A Secret with the key url (or uri), and optionally ca.crt.
+                              properties:
+                                name:
+                                  description: The Secret's name.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                          required:
+                          - secretRef
+                          type: object
+                        query:
+                          description: >-
+                            One statement, with $1, $2 and so on where the values of args belong. It cannot
+                            hold an expression.
+                          minLength: 1
+                          type: string
+                        until:
+                          description: CEL on `result`. The statement is run again at each poll until this is true.
+                          type: string
+                      required:
+                      - query
+                      type: object
+                      x-kubernetes-validations:
+                      - message: a sql step needs exactly one of postgres and clickhouse
+                        rule: has(self.postgres) != has(self.clickhouse)
                     timeout:
                       description: |-
                         Bounds one attempt (default: its policy's; failing that, 60s for a call), or the wait for an event.
@@ -1704,7 +1902,7 @@ spec:
                           type: object
                         retry:
                           description: |-
-                            Tries again after a timeout, a connection error, 408, 425, 429, 5xx or a failed Job. Default: its policy's,
+                            Tries again after a timeout, a connection error, 408, 425, 429, 5xx, a deadlock or a failed Job. Default: its policy's,
                             or one attempt.
                           properties:
                             attempts:
@@ -1775,6 +1973,72 @@ spec:
                             the wait at once. May hold `${{ CEL }}`.
                           minLength: 1
                           type: string
+                        sql:
+                          description: Runs a SQL statement in PostgreSQL or ClickHouse.
+                          properties:
+                            args:
+                              description: The values of $1, $2 and so on. Any string in them may hold `${{ CEL }}`.
+                              items:
+                                nullable: true
+                                x-kubernetes-preserve-unknown-fields: true
+                              type: array
+                            clickhouse:
+                              description: Runs the statement in ClickHouse.
+                              properties:
+                                secretRef:
+                                  description: A Secret with the key url (or uri), and optionally ca.crt.
+                                  properties:
+                                    name:
+                                      description: The Secret's name.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - name
+                                  type: object
+                              required:
+                              - secretRef
+                              type: object
+                            exactlyOnce:
+                              description: |-
+                                In PostgreSQL, records the step in the table redrive_steps in the same transaction, so that no crash or retry
+                                repeats the statement. In ClickHouse, gives an INSERT a deduplication token.
+                              type: boolean
+                            output:
+                              description: "CEL on `result` that gives the step's output. Default: the whole result, which has rows and rowCount."
+                              type: string
+                            postgres:
+                              description: Runs the statement in PostgreSQL, in a transaction of its own.
+                              properties:
+                                secretRef:
+                                  description: A Secret with the key url (or uri), and optionally ca.crt.
+                                  properties:
+                                    name:
+                                      description: The Secret's name.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - name
+                                  type: object
+                              required:
+                              - secretRef
+                              type: object
+                            query:
+                              description: >-
+                                One statement, with $1, $2 and so on where the values of args belong. It cannot
+                                hold an expression.
+                              minLength: 1
+                              type: string
+                            until:
+                              description: CEL on `result`. The statement is run again at each poll until this is true.
+                              type: string
+                          required:
+                          - query
+                          type: object
+                          x-kubernetes-validations:
+                          - message: a sql step needs exactly one of postgres and clickhouse
+                            rule: has(self.postgres) != has(self.clickhouse)
                         timeout:
                           description: |-
                             Bounds one attempt (default: its policy's; failing that, 60s for a call), or the wait for an event.
@@ -1789,9 +2053,9 @@ spec:
                       type: object
                       x-kubernetes-validations:
                       - message: >-
-                          a step needs exactly one of http, job, run, resource, event, sleep and
+                          a step needs exactly one of http, sql, job, run, resource, event, sleep and
                           sleepUntil
-                        rule: "[has(self.http), has(self.job), has(self.run), has(self.resource), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
+                        rule: "[has(self.http), has(self.sql), has(self.job), has(self.run), has(self.resource), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
                     when:
                       description: >-
                         CEL. If it is false the step is skipped, and so is each step that needs it and
@@ -1802,9 +2066,9 @@ spec:
                   type: object
                   x-kubernetes-validations:
                   - message: >-
-                      a step needs exactly one of http, job, run, resource, event, sleep and
+                      a step needs exactly one of http, sql, job, run, resource, event, sleep and
                       sleepUntil
-                    rule: "[has(self.http), has(self.job), has(self.run), has(self.resource), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
+                    rule: "[has(self.http), has(self.sql), has(self.job), has(self.run), has(self.resource), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
                 maxItems: 200
                 minItems: 1
                 type: array
@@ -2107,6 +2371,7 @@ spec:
                 - ChainGap
                 - UntilFalse
                 - CallFailed
+                - QueryFailed
                 - TimedOut
                 - RetriesExhausted
                 - CircuitOpen
@@ -2280,6 +2545,7 @@ spec:
                           - ChainGap
                           - UntilFalse
                           - CallFailed
+                          - QueryFailed
                           - TimedOut
                           - RetriesExhausted
                           - CircuitOpen
@@ -2450,6 +2716,7 @@ spec:
                           - ChainGap
                           - UntilFalse
                           - CallFailed
+                          - QueryFailed
                           - TimedOut
                           - RetriesExhausted
                           - CircuitOpen
@@ -2627,6 +2894,7 @@ spec:
                       - ChainGap
                       - UntilFalse
                       - CallFailed
+                      - QueryFailed
                       - TimedOut
                       - RetriesExhausted
                       - CircuitOpen
@@ -2781,6 +3049,7 @@ spec:
                           - ChainGap
                           - UntilFalse
                           - CallFailed
+                          - QueryFailed
                           - TimedOut
                           - RetriesExhausted
                           - CircuitOpen
@@ -2951,6 +3220,7 @@ spec:
                           - ChainGap
                           - UntilFalse
                           - CallFailed
+                          - QueryFailed
                           - TimedOut
                           - RetriesExhausted
                           - CircuitOpen
@@ -3128,6 +3398,7 @@ spec:
                       - ChainGap
                       - UntilFalse
                       - CallFailed
+                      - QueryFailed
                       - TimedOut
                       - RetriesExhausted
                       - CircuitOpen
@@ -3336,8 +3607,8 @@ spec:
                   cancelled.
                 items:
                   description: >-
-                    One thing to do. It has exactly one of http, job, run, resource, event, sleep
-                    and sleepUntil.
+                    One thing to do. It has exactly one of http, sql, job, run, resource, event,
+                    sleep and sleepUntil.
                   properties:
                     continueOnError:
                       description: If this step fails, the Execution goes on, and the steps that need it start.
@@ -3648,7 +3919,7 @@ spec:
                       type: object
                     retry:
                       description: |-
-                        Tries again after a timeout, a connection error, 408, 425, 429, 5xx or a failed Job. Default: its policy's,
+                        Tries again after a timeout, a connection error, 408, 425, 429, 5xx, a deadlock or a failed Job. Default: its policy's,
                         or one attempt.
                       properties:
                         attempts:
@@ -3719,6 +3990,72 @@ spec:
                         the wait at once. May hold `${{ CEL }}`.
                       minLength: 1
                       type: string
+                    sql:
+                      description: Runs a SQL statement in PostgreSQL or ClickHouse.
+                      properties:
+                        args:
+                          description: The values of $1, $2 and so on. Any string in them may hold `${{ CEL }}`.
+                          items:
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          type: array
+                        clickhouse:
+                          description: Runs the statement in ClickHouse.
+                          properties:
+                            secretRef:
+                              description: A Secret with the key url (or uri), and optionally ca.crt.
+                              properties:
+                                name:
+                                  description: The Secret's name.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                          required:
+                          - secretRef
+                          type: object
+                        exactlyOnce:
+                          description: |-
+                            In PostgreSQL, records the step in the table redrive_steps in the same transaction, so that no crash or retry
+                            repeats the statement. In ClickHouse, gives an INSERT a deduplication token.
+                          type: boolean
+                        output:
+                          description: "CEL on `result` that gives the step's output. Default: the whole result, which has rows and rowCount."
+                          type: string
+                        postgres:
+                          description: Runs the statement in PostgreSQL, in a transaction of its own.
+                          properties:
+                            secretRef:
+                              description: A Secret with the key url (or uri), and optionally ca.crt.
+                              properties:
+                                name:
+                                  description: The Secret's name.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                          required:
+                          - secretRef
+                          type: object
+                        query:
+                          description: >-
+                            One statement, with $1, $2 and so on where the values of args belong. It cannot
+                            hold an expression.
+                          minLength: 1
+                          type: string
+                        until:
+                          description: CEL on `result`. The statement is run again at each poll until this is true.
+                          type: string
+                      required:
+                      - query
+                      type: object
+                      x-kubernetes-validations:
+                      - message: a sql step needs exactly one of postgres and clickhouse
+                        rule: has(self.postgres) != has(self.clickhouse)
                     timeout:
                       description: |-
                         Bounds one attempt (default: its policy's; failing that, 60s for a call), or the wait for an event.
@@ -3998,7 +4335,7 @@ spec:
                           type: object
                         retry:
                           description: |-
-                            Tries again after a timeout, a connection error, 408, 425, 429, 5xx or a failed Job. Default: its policy's,
+                            Tries again after a timeout, a connection error, 408, 425, 429, 5xx, a deadlock or a failed Job. Default: its policy's,
                             or one attempt.
                           properties:
                             attempts:
@@ -4069,6 +4406,72 @@ spec:
                             the wait at once. May hold `${{ CEL }}`.
                           minLength: 1
                           type: string
+                        sql:
+                          description: Runs a SQL statement in PostgreSQL or ClickHouse.
+                          properties:
+                            args:
+                              description: The values of $1, $2 and so on. Any string in them may hold `${{ CEL }}`.
+                              items:
+                                nullable: true
+                                x-kubernetes-preserve-unknown-fields: true
+                              type: array
+                            clickhouse:
+                              description: Runs the statement in ClickHouse.
+                              properties:
+                                secretRef:
+                                  description: A Secret with the key url (or uri), and optionally ca.crt.
+                                  properties:
+                                    name:
+                                      description: The Secret's name.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - name
+                                  type: object
+                              required:
+                              - secretRef
+                              type: object
+                            exactlyOnce:
+                              description: |-
+                                In PostgreSQL, records the step in the table redrive_steps in the same transaction, so that no crash or retry
+                                repeats the statement. In ClickHouse, gives an INSERT a deduplication token.
+                              type: boolean
+                            output:
+                              description: "CEL on `result` that gives the step's output. Default: the whole result, which has rows and rowCount."
+                              type: string
+                            postgres:
+                              description: Runs the statement in PostgreSQL, in a transaction of its own.
+                              properties:
+                                secretRef:
+                                  description: A Secret with the key url (or uri), and optionally ca.crt.
+                                  properties:
+                                    name:
+                                      description: The Secret's name.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - name
+                                  type: object
+                              required:
+                              - secretRef
+                              type: object
+                            query:
+                              description: >-
+                                One statement, with $1, $2 and so on where the values of args belong. It cannot
+                                hold an expression.
+                              minLength: 1
+                              type: string
+                            until:
+                              description: CEL on `result`. The statement is run again at each poll until this is true.
+                              type: string
+                          required:
+                          - query
+                          type: object
+                          x-kubernetes-validations:
+                          - message: a sql step needs exactly one of postgres and clickhouse
+                            rule: has(self.postgres) != has(self.clickhouse)
                         timeout:
                           description: |-
                             Bounds one attempt (default: its policy's; failing that, 60s for a call), or the wait for an event.
@@ -4083,9 +4486,9 @@ spec:
                       type: object
                       x-kubernetes-validations:
                       - message: >-
-                          a step needs exactly one of http, job, run, resource, event, sleep and
+                          a step needs exactly one of http, sql, job, run, resource, event, sleep and
                           sleepUntil
-                        rule: "[has(self.http), has(self.job), has(self.run), has(self.resource), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
+                        rule: "[has(self.http), has(self.sql), has(self.job), has(self.run), has(self.resource), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
                     when:
                       description: >-
                         CEL. If it is false the step is skipped, and so is each step that needs it and
@@ -4096,9 +4499,9 @@ spec:
                   type: object
                   x-kubernetes-validations:
                   - message: >-
-                      a step needs exactly one of http, job, run, resource, event, sleep and
+                      a step needs exactly one of http, sql, job, run, resource, event, sleep and
                       sleepUntil
-                    rule: "[has(self.http), has(self.job), has(self.run), has(self.resource), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
+                    rule: "[has(self.http), has(self.sql), has(self.job), has(self.run), has(self.resource), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
                 maxItems: 200
                 type: array
               giveUp:
@@ -4194,8 +4597,8 @@ spec:
                 description: What to do. Steps run side by side, unless one `needs` another.
                 items:
                   description: >-
-                    One thing to do. It has exactly one of http, job, run, resource, event, sleep
-                    and sleepUntil.
+                    One thing to do. It has exactly one of http, sql, job, run, resource, event,
+                    sleep and sleepUntil.
                   properties:
                     continueOnError:
                       description: If this step fails, the Execution goes on, and the steps that need it start.
@@ -4506,7 +4909,7 @@ spec:
                       type: object
                     retry:
                       description: |-
-                        Tries again after a timeout, a connection error, 408, 425, 429, 5xx or a failed Job. Default: its policy's,
+                        Tries again after a timeout, a connection error, 408, 425, 429, 5xx, a deadlock or a failed Job. Default: its policy's,
                         or one attempt.
                       properties:
                         attempts:
@@ -4577,6 +4980,72 @@ spec:
                         the wait at once. May hold `${{ CEL }}`.
                       minLength: 1
                       type: string
+                    sql:
+                      description: Runs a SQL statement in PostgreSQL or ClickHouse.
+                      properties:
+                        args:
+                          description: The values of $1, $2 and so on. Any string in them may hold `${{ CEL }}`.
+                          items:
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          type: array
+                        clickhouse:
+                          description: Runs the statement in ClickHouse.
+                          properties:
+                            secretRef:
+                              description: A Secret with the key url (or uri), and optionally ca.crt.
+                              properties:
+                                name:
+                                  description: The Secret's name.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                          required:
+                          - secretRef
+                          type: object
+                        exactlyOnce:
+                          description: |-
+                            In PostgreSQL, records the step in the table redrive_steps in the same transaction, so that no crash or retry
+                            repeats the statement. In ClickHouse, gives an INSERT a deduplication token.
+                          type: boolean
+                        output:
+                          description: "CEL on `result` that gives the step's output. Default: the whole result, which has rows and rowCount."
+                          type: string
+                        postgres:
+                          description: Runs the statement in PostgreSQL, in a transaction of its own.
+                          properties:
+                            secretRef:
+                              description: A Secret with the key url (or uri), and optionally ca.crt.
+                              properties:
+                                name:
+                                  description: The Secret's name.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                          required:
+                          - secretRef
+                          type: object
+                        query:
+                          description: >-
+                            One statement, with $1, $2 and so on where the values of args belong. It cannot
+                            hold an expression.
+                          minLength: 1
+                          type: string
+                        until:
+                          description: CEL on `result`. The statement is run again at each poll until this is true.
+                          type: string
+                      required:
+                      - query
+                      type: object
+                      x-kubernetes-validations:
+                      - message: a sql step needs exactly one of postgres and clickhouse
+                        rule: has(self.postgres) != has(self.clickhouse)
                     timeout:
                       description: |-
                         Bounds one attempt (default: its policy's; failing that, 60s for a call), or the wait for an event.
@@ -4856,7 +5325,7 @@ spec:
                           type: object
                         retry:
                           description: |-
-                            Tries again after a timeout, a connection error, 408, 425, 429, 5xx or a failed Job. Default: its policy's,
+                            Tries again after a timeout, a connection error, 408, 425, 429, 5xx, a deadlock or a failed Job. Default: its policy's,
                             or one attempt.
                           properties:
                             attempts:
@@ -4927,6 +5396,72 @@ spec:
                             the wait at once. May hold `${{ CEL }}`.
                           minLength: 1
                           type: string
+                        sql:
+                          description: Runs a SQL statement in PostgreSQL or ClickHouse.
+                          properties:
+                            args:
+                              description: The values of $1, $2 and so on. Any string in them may hold `${{ CEL }}`.
+                              items:
+                                nullable: true
+                                x-kubernetes-preserve-unknown-fields: true
+                              type: array
+                            clickhouse:
+                              description: Runs the statement in ClickHouse.
+                              properties:
+                                secretRef:
+                                  description: A Secret with the key url (or uri), and optionally ca.crt.
+                                  properties:
+                                    name:
+                                      description: The Secret's name.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - name
+                                  type: object
+                              required:
+                              - secretRef
+                              type: object
+                            exactlyOnce:
+                              description: |-
+                                In PostgreSQL, records the step in the table redrive_steps in the same transaction, so that no crash or retry
+                                repeats the statement. In ClickHouse, gives an INSERT a deduplication token.
+                              type: boolean
+                            output:
+                              description: "CEL on `result` that gives the step's output. Default: the whole result, which has rows and rowCount."
+                              type: string
+                            postgres:
+                              description: Runs the statement in PostgreSQL, in a transaction of its own.
+                              properties:
+                                secretRef:
+                                  description: A Secret with the key url (or uri), and optionally ca.crt.
+                                  properties:
+                                    name:
+                                      description: The Secret's name.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - name
+                                  type: object
+                              required:
+                              - secretRef
+                              type: object
+                            query:
+                              description: >-
+                                One statement, with $1, $2 and so on where the values of args belong. It cannot
+                                hold an expression.
+                              minLength: 1
+                              type: string
+                            until:
+                              description: CEL on `result`. The statement is run again at each poll until this is true.
+                              type: string
+                          required:
+                          - query
+                          type: object
+                          x-kubernetes-validations:
+                          - message: a sql step needs exactly one of postgres and clickhouse
+                            rule: has(self.postgres) != has(self.clickhouse)
                         timeout:
                           description: |-
                             Bounds one attempt (default: its policy's; failing that, 60s for a call), or the wait for an event.
@@ -4941,9 +5476,9 @@ spec:
                       type: object
                       x-kubernetes-validations:
                       - message: >-
-                          a step needs exactly one of http, job, run, resource, event, sleep and
+                          a step needs exactly one of http, sql, job, run, resource, event, sleep and
                           sleepUntil
-                        rule: "[has(self.http), has(self.job), has(self.run), has(self.resource), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
+                        rule: "[has(self.http), has(self.sql), has(self.job), has(self.run), has(self.resource), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
                     when:
                       description: >-
                         CEL. If it is false the step is skipped, and so is each step that needs it and
@@ -4954,9 +5489,9 @@ spec:
                   type: object
                   x-kubernetes-validations:
                   - message: >-
-                      a step needs exactly one of http, job, run, resource, event, sleep and
+                      a step needs exactly one of http, sql, job, run, resource, event, sleep and
                       sleepUntil
-                    rule: "[has(self.http), has(self.job), has(self.run), has(self.resource), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
+                    rule: "[has(self.http), has(self.sql), has(self.job), has(self.run), has(self.resource), has(self.event), has(self.sleep), has(self.sleepUntil)].exists_one(kind, kind)"
                 maxItems: 200
                 minItems: 1
                 type: array
