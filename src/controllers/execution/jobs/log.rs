@@ -49,7 +49,23 @@ pub async fn read_result(
 }
 
 async fn read(pods: &Api<Pod>, pod: &str, container: &str, source: JobOutput) -> Result<PrintedResult, LogError> {
-    let tail_lines = (source == JobOutput::LastLine).then_some(TAIL_LINES);
+    if source == JobOutput::LastLine {
+        let result = read_lines(pods, pod, container, source, Some(TAIL_LINES)).await?;
+        // If they are all empty, the line that counts is further back.
+        if !result.is_blank() {
+            return Ok(result);
+        }
+    }
+    read_lines(pods, pod, container, source, None).await
+}
+
+async fn read_lines(
+    pods: &Api<Pod>,
+    pod: &str,
+    container: &str,
+    source: JobOutput,
+    tail_lines: Option<i64>,
+) -> Result<PrintedResult, LogError> {
     let params = LogParams { container: Some(container.to_owned()), tail_lines, ..LogParams::default() };
     let mut log = PodLog::open(pods, pod, params).await?;
     let mut result = PrintedResult::new(source);

@@ -79,6 +79,10 @@ impl PrintedResult {
         self.source == JobOutput::Stdout && self.is_too_long()
     }
 
+    pub fn is_blank(&self) -> bool {
+        self.bytes.trim_ascii().is_empty()
+    }
+
     fn is_too_long(&self) -> bool {
         self.bytes.len() > sizes::OUTPUT_BYTES
     }

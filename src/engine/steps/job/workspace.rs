@@ -66,7 +66,8 @@ pub fn inherit(taken: &mut Execution, source: &Execution) -> Result<(), Cause> {
     if taken.workspace().is_none() || source.workspace().is_none() {
         return Ok(());
     }
-    if !has_succeeded(source) {
+    // A source without a claim may have inherited Jobs from a run that succeeded, whose files are gone as well.
+    if !has_succeeded(source) && stored_name(source).is_some() {
         // One that repeats every Job on purpose starts afresh, which is also the way on from a claim that was lost.
         let repeat = taken.spec.resume_from.as_ref().map_or(&[][..], |from| &from.repeat);
         let is_afresh = job_steps(source).any(|step| has_written(step) && repeat.contains(&step.name))
@@ -79,7 +80,7 @@ pub fn inherit(taken: &mut Execution, source: &Execution) -> Result<(), Cause> {
         return Ok(());
     }
     let message = format!(
-        "the workspace of Execution {:?} was deleted when it succeeded, with the files of step {:?}; run that step \
+        "the workspace of Execution {:?} was deleted when the run succeeded, with the files of step {:?}; run that step \
          again too, with resumeFrom.repeat (--from {})",
         source.name_any(),
         writer.name,

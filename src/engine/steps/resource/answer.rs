@@ -123,6 +123,11 @@ impl ResourceCall {
         if self.action == ResourceAction::Delete && (object["kind"] == "Status" || is_replaced) {
             return self.judge_object(Value::Null, operation, scope);
         }
+        if self.action == ResourceAction::Apply && is_replaced {
+            let message =
+                format!("{} was replaced by another object of that name before until was true", operation.target);
+            return Err(Cause::new(Reason::ObjectMissing, message));
+        }
         // The apply has succeeded, but what it has written is about to vanish.
         if operation.action == ResourceAction::Apply && object["metadata"]["deletionTimestamp"].is_string() {
             let message = format!("{} is being deleted; it is applied again at each poll", operation.target);

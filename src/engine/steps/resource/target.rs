@@ -92,14 +92,14 @@ struct SegmentTemplate {
 impl SegmentTemplate {
     fn compile(source: &str, path: String) -> Result<Self, InvalidSpec> {
         if !source.contains("${{") {
-            check_segment(source).map_err(|problem| InvalidSpec::new(&path, problem))?;
+            check_segment(source, &path).map_err(|problem| InvalidSpec::new(&path, problem))?;
         }
         Ok(Self { template: Template::compile(source, &path)?, path })
     }
 
     fn fill(&self, scope: &Scope) -> Result<String, Cause> {
         let checked = match self.template.json(scope)? {
-            Value::String(text) => check_segment(&text).map(|()| text),
+            Value::String(text) => check_segment(&text, &self.path).map(|()| text),
             Value::Number(number) => Ok(number.to_string()),
             other => Err(format!("the value must be a string, but is {}", text::excerpt(&other.to_string(), 64))),
         };
@@ -109,7 +109,13 @@ impl SegmentTemplate {
 
 /// Kubernetes' rule for all names. An empty one would address every object of its kind. The stricter rules of most kinds
 /// are left to the API server, apart from white space, with which a delete would quietly find nothing.
-fn check_segment(name: &str) -> Result<(), String> {
+fn check_segment(name: &str, path: &str) -> Result<(), String> {
+    if path.ends_with(".namespace") && (!crate::api::marks::is_name(name) || name.contains('.') || name.len() > 63) {
+        return Err(format!(
+            "{:?} is not a name; a namespace has lower-case letters, digits and hyphens",
+            text::excerpt(name, 64)
+        ));
+    }
     let is_refused = |c: char| matches!(c, '/' | '%') || c.is_control();
     if matches!(name, "" | "." | "..") || name.len() > NAME_BYTES || name.contains(is_refused) || name.trim() != name {
         let rule = "a name has 1 to 253 characters, no / or %, and no space around it";

@@ -75,10 +75,16 @@ fn a_value_stays_one_segment_of_the_path() {
             assert_eq!((run.step("a").reason, run.resource_requests.len()), (Some(Reason::InvalidResource), 0));
             assert!(run.step("a").message.starts_with(&format!("spec.steps[0].resource.delete.{field}: ")));
         }
-        let path = start(json!("a?dryRun=All#b")).resource_requests[0].locate(&[listed("ks/scale"), listed("ks")]);
-        let path = path.unwrap().replace("a%3FdryRun%3DAll%23b", "VALUE");
-        let expected = if field == "name" { "/ks/VALUE" } else { "VALUE/ks/n" };
-        assert_eq!(path, format!("/apis/g.io/v1/namespaces/{expected}?propagationPolicy=Background"));
+        let run = start(json!("a?dryRun=All#b"));
+        if field == "namespace" {
+            assert_eq!(
+                (run.step("a").reason, start(json!("Prod")).resource_requests.len()),
+                (Some(Reason::InvalidResource), 0)
+            );
+            continue;
+        }
+        let path = run.resource_requests[0].locate(&[listed("ks/scale"), listed("ks")]).unwrap();
+        assert_eq!(path, "/apis/g.io/v1/namespaces//ks/a%3FdryRun%3DAll%23b?propagationPolicy=Background");
     }
 }
 
@@ -132,6 +138,15 @@ fn a_delete_leaves_alone_the_object_that_takes_the_name() {
     run.poll();
     reply(&mut run, 200, object("new", false));
     assert_eq!((run.phase(), actions(&run)), (Phase::Succeeded, vec![ResourceAction::Delete, ResourceAction::Get]));
+}
+
+#[test]
+fn an_apply_does_not_succeed_on_the_object_that_takes_the_name() {
+    let mut run = start("", "{apply: {apiVersion: v1, kind: ConfigMap, metadata: {name: a}}, until: object.ready}");
+    reply(&mut run, 200, object("old", false));
+    run.poll();
+    reply(&mut run, 200, object("new", true));
+    assert_eq!((run.phase(), run.status().reason), (Phase::Failed, Some(Reason::ObjectMissing)));
 }
 
 #[test]
