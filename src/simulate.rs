@@ -37,7 +37,7 @@ pub fn run_case(workflows: &Workflows, case: &TestCase, max_reconciles: usize) -
         return faults;
     }
     match run::CaseRun::play(workflows, case, root, max_reconciles) {
-        Ok(run) => [expect::differences(&case.expect, &run), run.scripts.unused()].concat(),
+        Ok(run) => [expect::differences(&case.expect, &run), run.scripts.unused(), run.too_late()].concat(),
         Err(fault) => vec![fault],
     }
 }

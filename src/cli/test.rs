@@ -132,11 +132,15 @@ fn add_manifests(workflows: &mut Workflows, path: &Path) -> Result<(), InputErro
         }
         match manifest.kind() {
             Some("Execution") => workflows.add_execution(manifest.decode().map_err(invalid)?),
-            Some("ExecutionTemplate") => workflows.add_template(manifest.decode().map_err(invalid)?),
+            Some("ExecutionTemplate") => {
+                let added = workflows.add_template(manifest.decode().map_err(invalid)?);
+                added.map_err(|fault| invalid(manifest.error(fault)))?;
+            }
             Some("StepPolicy") => {
                 let object: StepPolicy = manifest.decode().map_err(invalid)?;
                 let retry_if = policy::check(&object.spec).map_err(|fault| invalid(manifest.error(fault)))?;
-                workflows.add_policy(object.name_any(), object.spec, retry_if);
+                let added = workflows.add_policy(object.name_any(), object.spec, retry_if);
+                added.map_err(|fault| invalid(manifest.error(fault)))?;
             }
             _ => {}
         }

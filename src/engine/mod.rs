@@ -12,6 +12,7 @@ mod durations;
 mod errors;
 pub mod expr;
 pub mod json;
+pub mod mentions;
 mod outcome;
 pub mod params;
 mod plan;

@@ -93,14 +93,18 @@ pub struct TimedEvent {
 #[serde(deny_unknown_fields, expecting = "an object with phase")]
 pub struct Expectation {
     pub phase: Phase,
+    #[serde(default, deserialize_with = "not_null")]
     pub reason: Option<Reason>,
     /// A part of the message.
+    #[serde(default, deserialize_with = "not_null")]
     pub message: Option<String>,
     #[serde(default, deserialize_with = "even_null")]
     pub output: Option<Value>,
+    #[serde(default, deserialize_with = "not_null")]
     pub elapsed: Option<Duration>,
     #[serde(default)]
     pub steps: BTreeMap<WorkPath, ExpectedStep>,
+    #[serde(default, deserialize_with = "not_null")]
     pub calls: Option<Vec<WorkPath>>,
     #[serde(default)]
     pub requests: BTreeMap<WorkPath, Vec<Map<String, Value>>>,
@@ -110,12 +114,24 @@ pub struct Expectation {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object, such as {phase: Failed}")]
 pub struct ExpectedStep {
+    #[serde(default, deserialize_with = "not_null")]
     pub phase: Option<StepPhase>,
+    #[serde(default, deserialize_with = "not_null")]
     pub reason: Option<Reason>,
+    #[serde(default, deserialize_with = "not_null")]
     pub message: Option<String>,
+    #[serde(default, deserialize_with = "not_null")]
     pub attempts: Option<u32>,
     #[serde(default, deserialize_with = "even_null")]
     pub output: Option<Value>,
+}
+
+/// Refuses a field that is null, since it looks like a check and would be none.
+fn not_null<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
+    match Option::<T>::deserialize(deserializer)? {
+        None => Err(serde::de::Error::custom("this is empty and would check nothing; give it a value or leave it out")),
+        given => Ok(given),
+    }
 }
 
 /// Tells a field that is null from one that is left out.

@@ -84,8 +84,8 @@ impl Comparison {
 
     fn execution(&mut self, expected: &Expectation, run: &CaseRun) {
         let status = run.root().status.clone().unwrap_or_default();
-        if status.phase != Some(expected.phase) {
-            let is_at_rest = run.root().has_ended() || status.phase == Some(Phase::Tombstoned);
+        let is_at_rest = run.root().has_ended() || status.phase == Some(Phase::Tombstoned);
+        if !is_at_rest || status.phase != Some(expected.phase) {
             let never = if is_at_rest { "" } else { "the run never ends: " };
             self.report(
                 "expect.phase",

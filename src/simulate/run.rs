@@ -134,6 +134,18 @@ impl<'a> CaseRun<'a> {
         &self.executions[0].execution
     }
 
+    /// The events and the cancel that were still to come when the run ended.
+    pub fn too_late(&self) -> Vec<InvalidSpec> {
+        let fields = self.agenda.values().filter_map(|occasion| match occasion {
+            Occasion::Reconcile(_) => None,
+            Occasion::Arrival(position, _) => Some(format!("events[{position}]")),
+            Occasion::Cancel => Some("cancelAt".to_owned()),
+        });
+        let problem =
+            format!("the run ended before this, after {}; make it earlier or remove it", self.elapsed(self.now));
+        fields.map(|field| InvalidSpec::new(&field, problem.as_str())).collect()
+    }
+
     /// The latest child of the `run` step or item at this path.
     pub fn execution_at(&self, path: &WorkPath) -> Option<&Execution> {
         self.executions.iter().rfind(|it| it.path == *path).map(|it| &it.execution)
@@ -223,6 +235,10 @@ impl<'a> CaseRun<'a> {
             let problem = format!("{} has no child at {}; have the event arrive later", event.to, event.at);
             return Err(InvalidSpec::new(&format!("events[{position}].to"), problem));
         };
+        if self.executions[id].execution.has_ended() {
+            let problem = format!("the child of {} ended before this; make it earlier or remove it", event.to);
+            return Err(InvalidSpec::new(&format!("events[{position}]"), problem));
+        }
         let event = Event {
             id: event.id.clone().unwrap_or_else(|| format!("event-{position}")),
             type_: event.type_.clone(),
@@ -404,6 +420,11 @@ impl<'a> CaseRun<'a> {
                 let request = json!({"template": child.spec.template, "params": child.spec.params});
                 self.calls.push(record(request, is_scripted));
                 if is_scripted {
+                    // A scripted child does not need its template, so that may be missing.
+                    if let Ok(loaded) = workflows.with_template(Execution::clone(&child)) {
+                        engine::params::check(&loaded)
+                            .map_err(|cause| InvalidSpec::new(&format!("steps.{path}"), cause.message))?;
+                    }
                     let (result, _) = self.scripts.take(&path, "run")?;
                     let object = ScriptedObject { name: child.name_any(), is_child: true, result, created_at: now };
                     self.executions[id].objects.insert(key, object);

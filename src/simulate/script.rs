@@ -17,13 +17,14 @@ pub struct Scripts<'a> {
     case: &'a TestCase,
     /// How many results each step or item has had. Items go through a script apart, so their order does not matter.
     taken: BTreeMap<WorkPath, usize>,
-    used_scripts: BTreeSet<&'a WorkPath>,
+    /// How many results of each script were used, by the step or item that came furthest.
+    used_scripts: BTreeMap<&'a WorkPath, usize>,
     used_secrets: BTreeSet<String>,
 }
 
 impl<'a> Scripts<'a> {
     pub fn new(case: &'a TestCase) -> Self {
-        Self { case, taken: BTreeMap::new(), used_scripts: BTreeSet::new(), used_secrets: BTreeSet::new() }
+        Self { case, taken: BTreeMap::new(), used_scripts: BTreeMap::new(), used_secrets: BTreeSet::new() }
     }
 
     /// Of the scripts that name this step or item, the one with the most indexes.
@@ -48,10 +49,11 @@ impl<'a> Scripts<'a> {
             return Err(InvalidSpec::new("steps", problem));
         };
         check_script(name, results, kind)?;
-        self.used_scripts.insert(name);
         let taken = self.taken.entry(path.clone()).or_default();
         let at = (*taken).min(results.len() - 1);
         *taken += 1;
+        let used = self.used_scripts.entry(name).or_default();
+        *used = (*used).max(at + 1);
         Ok((&results[at], format!("steps.{name}[{at}]")))
     }
 
@@ -72,8 +74,16 @@ impl<'a> Scripts<'a> {
 
     /// What the case has and the run has not used. Such a case does not test what its author believes.
     pub fn unused(&self) -> Vec<InvalidSpec> {
-        let scripts = self.case.steps.keys().filter(|name| !self.used_scripts.contains(*name)).map(|name| {
-            InvalidSpec::new(&format!("steps.{name}"), "this script was never used; remove it if that is right")
+        let scripts = self.case.steps.iter().filter_map(|(name, results)| match self.used_scripts.get(name).copied() {
+            None => Some(InvalidSpec::new(
+                &format!("steps.{name}"),
+                "this script was never used; remove it if that is right",
+            )),
+            Some(used) if used < results.len() => {
+                let problem = "the script was not used from this result on; shorten it if that is right";
+                Some(InvalidSpec::new(&format!("steps.{name}[{used}]"), problem))
+            }
+            Some(_) => None,
         });
         let secrets = self.case.secrets.keys().filter(|name| !self.used_secrets.contains(*name));
         let secrets = secrets.map(|name| InvalidSpec::new(&format!("secrets.{name}"), "no step has read this Secret"));

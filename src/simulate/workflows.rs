@@ -6,8 +6,8 @@ use kube::ResourceExt;
 
 use super::{TestCase, path::WorkPath};
 use crate::{
-    api::{Execution, ExecutionTemplate, ExecutionTemplateSpec, StepPolicySpec, text},
-    engine::{Expr, InvalidSpec, PolicyView},
+    api::{Execution, ExecutionTemplate, ExecutionTemplateSpec, Reason, StepPolicySpec, text},
+    engine::{Expr, InvalidSpec, PolicyView, mentions::is_param_read},
 };
 
 /// The workflows and the policies that a test's files hold.
@@ -24,17 +24,30 @@ impl Workflows {
         self.first.get_or_insert(execution);
     }
 
-    pub fn add_template(&mut self, template: ExecutionTemplate) {
+    pub fn add_template(&mut self, template: ExecutionTemplate) -> Result<(), InvalidSpec> {
         let name = template.name_any();
+        if self.templates.contains_key(&name) {
+            return Err(duplicate("ExecutionTemplate", &name));
+        }
         self.add_execution(Execution::from_template(&name, &name));
         self.templates.insert(name, Arc::new(template.spec));
+        Ok(())
     }
 
     /// `retry_if` is the policy's `retry.if`, compiled.
-    pub fn add_policy(&mut self, name: String, spec: StepPolicySpec, retry_if: Option<Expr>) {
+    pub fn add_policy(
+        &mut self,
+        name: String,
+        spec: StepPolicySpec,
+        retry_if: Option<Expr>,
+    ) -> Result<(), InvalidSpec> {
+        if self.policies.contains_key(&name) {
+            return Err(duplicate("StepPolicy", &name));
+        }
         let retry_if = retry_if.map(Arc::new);
         let view = PolicyView { timeout: spec.timeout, retry: spec.retry, retry_if, is_circuit_open: false };
         self.policies.insert(name, (spec, view));
+        Ok(())
     }
 
     pub(super) fn policy(&self, name: &str) -> Result<&(StepPolicySpec, PolicyView), String> {
@@ -58,12 +71,20 @@ impl Workflows {
         let fault = |problem: String| InvalidSpec::new("template", problem);
         let named = case.template.as_ref().map(|name| Execution::from_template(name, name));
         let root = named.or_else(|| self.first.clone());
-        let mut root = root.ok_or_else(|| fault("the file has no Execution and no ExecutionTemplate".to_owned()))?;
+        let root = root.ok_or_else(|| fault("the file has no Execution and no ExecutionTemplate".to_owned()))?;
         if root.spec.resume_from.is_some() {
             return Err(fault("an Execution with resumeFrom cannot run without its source".to_owned()));
         }
+        let mut root = self.with_template(root).map_err(fault)?;
+        // A case may show that the schema refuses a param that it does not know.
+        let expects_refusal = case.expect.reason == Some(Reason::InvalidParams);
+        if let Some(name) = case.params.keys().find(|name| !expects_refusal && !knows_param(&root, name)) {
+            let meant = text::did_you_mean(name, root.params().keys().map(String::as_str));
+            let problem = format!("the workflow neither declares nor reads this param{meant}");
+            return Err(InvalidSpec::new(&format!("params.{name}"), problem));
+        }
         root.spec.params.extend(case.params.clone());
-        self.with_template(root).map_err(fault)
+        Ok(root)
     }
 
     /// The kind of the step at `path`. It is `None` if that is known only once an expression has named a template.
@@ -84,6 +105,17 @@ impl Workflows {
         }
         Ok(None)
     }
+}
+
+/// Whether the manifest gives this param a value, lists it in its schema, or reads it.
+fn knows_param(execution: &Execution, name: &str) -> bool {
+    let schema = execution.template().and_then(|template| template.params_schema.as_ref());
+    let is_in_schema = schema.and_then(|schema| schema.get("properties")?.get(name)).is_some();
+    is_in_schema || execution.params().contains_key(name) || is_param_read(execution, name)
+}
+
+fn duplicate(kind: &str, name: &str) -> InvalidSpec {
+    InvalidSpec::new("metadata.name", format!("the test's files have the {kind} {name:?} twice; keep one of them"))
 }
 
 fn missing<'a>(kind: &str, name: &str, known: impl Iterator<Item = &'a String>) -> String {

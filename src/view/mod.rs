@@ -8,7 +8,6 @@ mod commands;
 mod cure;
 mod explanation;
 mod graph;
-mod mentions;
 mod outdated;
 mod stuck;
 mod summary;
@@ -25,3 +24,4 @@ pub use self::{
     summary::{ObjectSummary, WorkKind},
     text::{clean, elapsed},
 };
+use crate::engine::mentions;

@@ -158,6 +158,41 @@ fn a_mistake_in_a_case_is_named() {
 }
 
 #[test]
+fn a_case_that_does_not_test_what_it_says_fails() {
+    for (fields, words) in [
+        ("steps: {call: [{}, {status: 402}]}", "steps.call[1]: the script was not used from this result on"),
+        ("steps: {call: [{}]}, events: [{type: x, at: 1h}]", "events[0]: the run ended before this"),
+        ("steps: {call: [{}]}, cancelAt: 1h", "cancelAt: the run ended before this"),
+        ("steps: {call: [{}]}, params: {ordr: 7}", "params.ordr: the workflow neither declares nor reads"),
+    ] {
+        assert_fails(&[CALL], &format!("{fields}, expect: {{phase: Succeeded}}"), words);
+    }
+    for field in ["calls: null", "reason: null", "steps: {call: {attempts: null}}"] {
+        let case = format!("steps: {{call: [{{}}]}}, expect: {{phase: Succeeded, {field}}}");
+        assert_fails(&[CALL], &case, "would check nothing");
+    }
+    let job = "steps: [{name: a, job: {container: {image: x}}}]";
+    assert_fails(&[job], "steps: {a: [{timeout: true}]}, expect: {phase: Running}", "the run never ends");
+
+    let parent = "steps: [{name: a, run: {template: t1, params: {size: big}}}, {name: b, sleep: 2h}]";
+    let child = "paramsSchema: {properties: {size: {type: integer}}}, steps: [{name: nap, sleep: 1s}]";
+    let scripted = "steps: {a: [{output: 1}]}, expect: {phase: Succeeded}";
+    assert_fails(&[parent, child], scripted, "steps.a: the params do not fit");
+    assert_fails(&[parent], &format!("params: {{ordr: 7}}, {scripted}"), "neither declares nor reads");
+    let late = "events: [{type: x, to: a, at: 1h}], expect: {phase: Succeeded}";
+    assert_fails(&[parent, "steps: [{name: nap, sleep: 1s}]"], late, "the child of a ended before this");
+
+    let template = format!("{TEMPLATE}\nmetadata: {{name: a}}\nspec: {{{CALL}}}");
+    let policy = "apiVersion: redrive.dev/v1alpha1\nkind: StepPolicy\nmetadata: {name: a}\nspec: {timeout: 1s}";
+    let test = "file: a.yaml\ninclude: [b.yaml]\ncases: [{name: one, expect: {phase: Succeeded}}]";
+    for manifest in [template.as_str(), policy] {
+        let folder = folder_with(&[("a.yaml", manifest), ("b.yaml", manifest), ("a.test.yaml", test)]);
+        let ran = redrive(folder.path(), &["test", "."]);
+        assert!(ran.code == 1 && ran.stderr.contains("twice; keep one of them"), "{}{}", ran.stdout, ran.stderr);
+    }
+}
+
+#[test]
 fn a_run_that_never_ends_says_what_it_waits_for() {
     let job = "steps: [{name: a, job: {container: {image: x}}}]";
     let case = "steps: {a: [{timeout: true}]}, expect: {phase: Succeeded}";

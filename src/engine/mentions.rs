@@ -36,12 +36,22 @@ pub fn event_data_read(execution: &Execution, step: usize) -> Vec<String> {
 
 /// Whether a step reads this param: by its name, or by using `params` as a whole.
 pub fn reads_param(step: &Step, name: &str) -> bool {
+    mentions_param(&json!(step).to_string(), name)
+}
+
+/// Whether anything in an Execution or in its template reads this param.
+pub fn is_param_read(execution: &Execution, name: &str) -> bool {
+    let text = json!([execution.spec, execution.template()]).to_string();
+    // A field that is named params sets them, and reads none.
+    mentions_param(&text.replace(r#""params":"#, ""), name)
+}
+
+fn mentions_param(text: &str, name: &str) -> bool {
     static PARAMS: LazyLock<Regex> = LazyLock::new(|| {
         // The text is JSON, so a double quote has a backslash before it.
         Regex::new(r#"params\b(?:\.\??(\w+)|\[\??\\?["']([^"'\\]*))?"#).expect("the pattern is valid")
     });
-    let text = json!(step).to_string();
-    PARAMS.captures_iter(&text).any(|found| found.get(1).or(found.get(2)).is_none_or(|read| read.as_str() == name))
+    PARAMS.captures_iter(text).any(|found| found.get(1).or(found.get(2)).is_none_or(|read| read.as_str() == name))
 }
 
 #[cfg(test)]
