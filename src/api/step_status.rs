@@ -139,6 +139,9 @@ pub struct Page {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "schema::any")]
     pub next: Option<Value>,
+    /// What the step's message will say of a page that has been read, such as that its method was changed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
 }
 
 /// A call whose result is not known yet. It is stored before it is made.

@@ -3,7 +3,7 @@
 
 use aho_corasick::{AhoCorasick, MatchKind};
 
-use crate::engine::steps::http::MASK;
+use crate::engine::json::MASK;
 
 /// Replaces each of a set of secret values with `***`.
 pub struct Redactor(Option<AhoCorasick>);

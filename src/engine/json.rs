@@ -13,6 +13,11 @@ use super::sizes;
 
 /// The only key of the object that stands for a large integer.
 pub const LARGE_INTEGER_KEY: &str = "redrive.dev/integer";
+/// The only key of the object that stands for a part of an output that held a Secret. Its value is that part with the
+/// Secret masked, for people to look at. The mark goes wherever the data goes, so no expression takes the mask for data.
+const MASKED_KEY: &str = "redrive.dev/masked";
+/// What a Secret's value is replaced with.
+pub const MASK: &str = "***";
 /// A whole number with fewer digits than this always fits.
 pub(super) const LARGE_INTEGER_DIGITS: usize = 19;
 
@@ -26,6 +31,12 @@ pub fn parse(json: &[u8]) -> serde_json::Result<Value> {
 pub fn from_text(text: &str) -> Value {
     let parsed = (!is_number_that_would_change(text)).then(|| parse(text.as_bytes()).ok());
     parsed.flatten().unwrap_or_else(|| text.into())
+}
+
+/// What is wrong with text that begins as a JSON object or list, but breaks off or goes wrong inside it.
+pub(super) fn damage(text: &str) -> Option<serde_json::Error> {
+    let values = serde_json::Deserializer::from_str(text).into_iter::<Value>();
+    text.trim_start().starts_with(['{', '[']).then_some(values)?.next()?.err()
 }
 
 /// A value as JSON text, to be sent or shown.
@@ -52,6 +63,16 @@ pub(super) fn large_integer(digits: &str) -> Value {
 pub fn as_large_integer(value: &Value) -> Option<&str> {
     let fields = value.as_object().filter(|fields| fields.len() == 1)?;
     fields.get(LARGE_INTEGER_KEY)?.as_str().filter(|digits| is_large_integer(digits))
+}
+
+/// Marks a string, or an object with some of its keys, as masked.
+pub(super) fn masked(shown: Value) -> Value {
+    Value::from_iter([(MASKED_KEY, shown)])
+}
+
+/// What is left of the part that `value` stands for, if that is masked.
+pub(super) fn as_masked(value: &Value) -> Option<&Value> {
+    value.as_object().filter(|fields| fields.len() == 1)?.get(MASKED_KEY)
 }
 
 pub(super) fn is_large_integer(text: &str) -> bool {

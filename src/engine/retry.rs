@@ -1,6 +1,6 @@
 //! Which failures are tried again, and how long after.
 
-use std::{fmt, num::IntErrorKind};
+use std::fmt;
 
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
@@ -78,11 +78,12 @@ pub(super) fn delay(retry: &Retry, failures: u32, seed: &str) -> Duration {
     Duration::from_millis((std::time::Duration::from(full).as_millis() as f64 * share).ceil().max(1.0) as u64)
 }
 
-/// The moment that a `Retry-After` header names, in seconds or as a date. Anything else is ignored.
+/// The moment that a `Retry-After` header names, in seconds or as a date. Of a repeated header, it is the latest.
 pub(super) fn retry_after(header: &str, now: Timestamp) -> Option<Timestamp> {
-    match header.trim().parse::<u64>() {
-        Ok(seconds) => Some(Duration::from_secs(seconds).after(now)),
-        Err(error) if *error.kind() == IntErrorKind::PosOverflow => Some(Duration::from_secs(u64::MAX).after(now)),
-        Err(_) => httpdate::parse_http_date(header.trim()).ok()?.try_into().ok(),
-    }
+    // Repeated headers are joined with commas, and a date has a comma of its own.
+    let dates = header.split_inclusive("GMT").map(|date| httpdate::parse_http_date(date.trim_matches([',', ' '])));
+    let dates = dates.filter_map(|date| date.ok()?.try_into().ok());
+    let seconds = header.split(',').map(str::trim).filter(|text| text.starts_with(|c: char| c.is_ascii_digit()));
+    let seconds = seconds.filter_map(|text| text.parse::<f64>().ok());
+    seconds.map(|seconds| Duration::from_secs(seconds.ceil() as u64).after(now)).chain(dates).max()
 }

@@ -123,7 +123,7 @@ pub fn check_bytes(spec_bytes: usize) -> Result<(), InvalidSpec> {
 }
 
 /// Why a step's output cannot be stored.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum OutputError {
     #[error("the output takes {} KiB, and the limit is {} KiB", bytes.div_ceil(KIB), OUTPUT_BYTES / KIB)]
     TooLarge { bytes: usize },

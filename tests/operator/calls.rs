@@ -44,6 +44,11 @@ async fn call(world: &World, http: Value) -> StepStatus {
     step(world, json!({"http": http})).await
 }
 
+/// How status holds a string in which a Secret was masked.
+fn masked(shown: &str) -> Value {
+    json!({"redrive.dev/masked": shown})
+}
+
 #[track_caller]
 fn assert_failed(step: &StepStatus, reason: Reason, words: &str) {
     assert!(
@@ -215,7 +220,7 @@ async fn a_secret_is_waited_for_and_its_value_goes_nowhere_but_to_its_endpoint()
     let (echoed, far) = (&endpoint.at("/echo")[0], &elsewhere.all()[0]);
     assert_eq!((echoed.header("x-key"), echoed.body.as_str()), (Some("Key hunter\"2"), "b"));
     assert_eq!((far.header("x-key"), far.method.as_str(), far.body.as_str()), (None, "GET", ""));
-    assert_eq!(status.steps[0].output.as_ref().unwrap()["body"], json!({"got": "Key ***"}));
+    assert_eq!(status.steps[0].output.as_ref().unwrap()["body"], json!({"got": masked("Key ***")}));
     assert!(status.steps[2].message.contains("answered 401"));
     assert!(!format!("{:?}{}", world.history.of("run"), operator.log()).contains("hunter"));
 }

@@ -53,7 +53,7 @@ async fn an_execution_at_each_limit_succeeds_and_one_past_it_says_which() {
             let step = json!({"name": "a", "http": {"url": format!("{}/0", endpoint.url), "body": body}});
             json!({"params": {"p": "x".repeat(256 * KIB - 64 + 65 * past)}, "steps": [step]})
         }),
-        (Reason::ResponseTooLarge, &|past| json!({"steps": [fetch(0, 4096 * KIB + past, "response.status")]})),
+        (Reason::ResponseTooLarge, &|past| json!({"steps": [fetch(0, 4096 * KIB + past, "size(response.body)")]})),
         (Reason::OutputTooLarge, &|past| json!({"steps": [fetch(0, 32 * KIB - 2 + past, "response.body")]})),
         (Reason::OutputTooLarge, &|past| {
             let whole = (0..8).map(|name| fetch(name, 32 * KIB - 2, "response.body"));

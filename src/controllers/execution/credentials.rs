@@ -128,7 +128,7 @@ impl<'a> PolicyCredentials<'a> {
 }
 
 impl<'a> Login<'a> {
-    /// A user name or a client's id is not masked. It is an ordinary part of many responses.
+    /// A client's id is not masked, nor is a user name in a result. They are an ordinary part of many responses.
     async fn read(
         sender: &HttpSender,
         auth: &'a Auth,
@@ -149,6 +149,8 @@ impl<'a> Login<'a> {
         }
         // Some services take their key as the user name, with no password or a dummy such as `X`.
         mask.add(if password.len() <= 1 { username } else { password });
+        // Others take it with a fixed password, such as `api_token`, and nothing tells such a key from a name.
+        mask.add_word(username);
         Ok(Some(Self::Basic(basic_authorization(format!("{username}:{password}").as_bytes()))))
     }
 }

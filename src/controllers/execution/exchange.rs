@@ -141,6 +141,7 @@ impl<'a> Exchange<'a> {
                     Ok(bytes) => ResponseBody::new(bytes, content_type),
                     // The status still says what came of the call, and the body may be of no interest to anyone.
                     Err(DownloadError::Undecodable(problem)) => ResponseBody::undecodable(problem),
+                    Err(DownloadError::TooLarge) => ResponseBody::past_limit(),
                     Err(error) => return Err(error.into()),
                 };
             // Only a 302 leaves any doubt that the request was passed over.

@@ -26,7 +26,7 @@ use crate::{
     api::{CredentialsIn, OAuth2},
     connect::http::{ConnectionChoice, HttpClient, met_stale_connection},
     controllers::policy::{Fingerprint, Token, TokenError},
-    engine::{ErrorCode, SecretMask},
+    engine::{ErrorCode, ResponseBody, SecretMask},
 };
 
 /// A token goes into a header, and no server takes one anywhere near this long.
@@ -166,14 +166,16 @@ impl TokenRequest<'_> {
         endpoint: &str,
     ) -> Result<oauth2::HttpResponse, TokenError> {
         let status = response.status();
+        let content_type = response.headers().get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
+        let body = ResponseBody::new(response.body().clone(), content_type);
         if status.is_success() && response.body().len() <= ANSWER_BYTES {
             // Without its headers, so that a careless Content-Type does no harm.
-            return Ok(http::Response::new(response.body().to_vec()));
+            return Ok(http::Response::new(body.lossy_text().into_owned().into_bytes()));
         }
         if status.is_success() {
             return Err(TokenError::Unusable(format!("{endpoint} answered with more than 64 KiB")));
         }
-        let said = mask.excerpt(String::from_utf8_lossy(response.body()).trim(), 160);
+        let said = mask.excerpt(body.lossy_text().trim(), 160);
         let answered = format!("{endpoint} answered {}", status.as_u16());
         let retry_after = response.headers().get(header::RETRY_AFTER).cloned();
         Err(match status.as_u16() {

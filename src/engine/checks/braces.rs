@@ -16,6 +16,11 @@ pub fn misuse(mut source: &str, syntax: FieldSyntax) -> Option<String> {
         FieldSyntax::Plain => source
             .contains("${{")
             .then(|| "this field cannot hold an expression, so the ${{ }} is plain text".to_owned()),
+        FieldSyntax::Key => source.contains("${{").then(|| {
+            "a key cannot hold an expression, so the ${{ }} is plain text; \
+            build the whole body with one expression, or put the parameter in the url"
+                .to_owned()
+        }),
         FieldSyntax::Template => {
             let mut follows_expression = false;
             while let Some((text, _, rest)) = Template::split_first(source) {

@@ -2,7 +2,7 @@
 
 use cel::common::ast::operators::{
     ADD, CONDITIONAL, EQUALS, GREATER, GREATER_EQUALS, IN, INDEX, LESS, LESS_EQUALS, LOGICAL_AND, LOGICAL_OR,
-    NOT_EQUALS,
+    NOT_EQUALS, SUBSTRACT,
 };
 use serde_json::Value;
 
@@ -185,11 +185,17 @@ impl<'c, 'a> ExprChecker<'c, 'a> {
             (Shape::Steps, _) => return Shape::Step(self.review.by_name.get(name).copied().unwrap_or(&Value::Null)),
             (Shape::Params(params), _) => match (params.get(name), self.review.params) {
                 (Some(Value::Object(inner)), KnownParams::All(_)) => return Shape::Params(inner),
+                (Some(Value::String(_) | Value::Array(_)), _) => return Shape::SizedParam,
                 (Some(_), _) => return Shape::Unknown,
                 (None, KnownParams::All(_)) if self.is_sure_to_be_evaluated() => Gravity::Certain,
                 (None, KnownParams::All(_)) => Gravity::Likely,
                 (None, _) => Gravity::NoDefault,
             },
+            (Shape::SizedParam, _) if name == "length" => {
+                let gravity = if self.branches == 0 { Gravity::Certain } else { Gravity::Likely };
+                self.report(gravity, || "a string or a list has no field \"length\"; use size(x)".to_owned());
+                return Shape::Unknown;
+            }
             (Shape::Headers, _) => {
                 if name.chars().any(|c| c.is_ascii_uppercase()) {
                     let gravity = if self.review.tested.contains(name) { Gravity::Likely } else { Gravity::Certain };
@@ -252,8 +258,27 @@ impl<'c, 'a> ExprChecker<'c, 'a> {
                 format!("{:?} is not a {name}; write it like {example}", text::excerpt(written, 64))
             });
         }
+        if let [_, Syntax::Text(second), ..] = args {
+            self.second_argument(&name, second);
+        }
         self.visit_all(args);
         Shape::Unknown
+    }
+
+    /// Checks a pattern or a layout that is written out.
+    fn second_argument(&mut self, function: &str, written: &str) {
+        let shown = || text::excerpt(written, 64);
+        if let Some(problem) = Expr::pattern_problem(function, written) {
+            self.report(Gravity::Certain, || format!("{:?} is not a regular expression: {problem}", shown()));
+        }
+        if function == "format" && !written.contains('%') {
+            self.report(Gravity::Certain, || {
+                format!(
+                    "{:?} is not a layout; write one like '%Y-%m-%d' for a timestamp, or a list for a string",
+                    shown()
+                )
+            });
+        }
     }
 
     fn operator(&mut self, name: &str, args: &[Syntax<'c>]) -> Shape<'a> {
@@ -264,14 +289,23 @@ impl<'c, 'a> ExprChecker<'c, 'a> {
         }
         let shapes = self.visit_all(args);
         let ([left, right], [left_shape, right_shape]) = (args, shapes.as_slice()) else { return Shape::Unknown };
-        let mixes_types = shapes.contains(&Shape::Int) && shapes.iter().any(Shape::is_text);
+        let is_text = |item: &Syntax| matches!(item, Syntax::Text(_));
+        let mixes_types = match (name, right) {
+            (IN, Syntax::List(items)) => *left_shape == Shape::Int && !items.is_empty() && items.iter().all(is_text),
+            _ => shapes.contains(&Shape::Int) && shapes.iter().any(Shape::is_text),
+        };
         match (name, left, right) {
             (ADD, ..) if mixes_types => {
                 self.report(Gravity::Certain, || {
                     "a string and a number cannot be added; write string(number)".to_owned()
                 });
             }
-            (EQUALS | NOT_EQUALS | LESS | LESS_EQUALS | GREATER | GREATER_EQUALS, ..) if mixes_types => {
+            (SUBSTRACT, Syntax::Field { name, .. }, _) if left_shape.is_text() => {
+                self.report(Gravity::Certain, || {
+                    format!("this subtracts from a string; write a name with a hyphen in brackets, like ['{name}-…']")
+                });
+            }
+            (IN | EQUALS | NOT_EQUALS | LESS | LESS_EQUALS | GREATER | GREATER_EQUALS, ..) if mixes_types => {
                 // Beside another comparison, it may only be needless.
                 self.report(if self.branches == 0 { Gravity::Certain } else { Gravity::Likely }, || {
                     "this compares a number with a string; leave out the quotes, or use int(text)".to_owned()

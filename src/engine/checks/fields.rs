@@ -49,6 +49,8 @@ pub enum FieldSyntax {
     Bare,
     Template,
     Plain,
+    /// The key of an object, which is plain text wherever it stands.
+    Key,
 }
 
 /// Takes a string's path, how it is read, and the string.
@@ -96,6 +98,7 @@ fn visit_value(value: &Value, path: &mut String, visitor: &mut StringVisitor) {
         Value::Object(fields) => {
             for (name, field) in fields {
                 path.extend([".", &text::excerpt(name, 64)]);
+                visitor(path, FieldSyntax::Key, name);
                 visit_value(field, path, visitor);
                 path.truncate(length);
             }

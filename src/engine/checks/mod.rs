@@ -7,6 +7,7 @@ mod braces;
 mod expression;
 mod fields;
 mod functions;
+mod literals;
 mod shapes;
 #[cfg(test)]
 mod tests;
@@ -71,6 +72,7 @@ pub fn in_manifest(object: &Value) -> Vec<Mistake> {
         _ => KnownParams::Unknown,
     };
     let mut review = SpecReview::new(spec, params, MAX_MISTAKES);
+    review.numbers(spec, &spec["params"]);
     fields::visit(spec, &mut |path, syntax, mut source| {
         review.text(path, syntax, source);
         if syntax == FieldSyntax::Bare {
@@ -88,6 +90,9 @@ pub fn in_manifest(object: &Value) -> Vec<Mistake> {
 pub fn in_plan(plan: &Plan, (steps, finally): (&[Step], &[Step]), params: KnownParams) -> Vec<Mistake> {
     let spec = json!({"steps": steps, "finally": finally});
     let mut review = SpecReview::new(&spec, params, MAX_MISTAKES_IN_PLAN);
+    if let KnownParams::All(params) | KnownParams::Defaults(params) = params {
+        review.numbers(&spec, &params.clone().into());
+    }
     plan.expressions().for_each(|expr| review.expression(expr));
     fields::visit(&spec, &mut |path, syntax, source| review.text(path, syntax, source));
     review.finish()
@@ -141,6 +146,24 @@ impl<'a> SpecReview<'a> {
         // An expression in a query is refused when its step is compiled.
         if let Some(problem) = braces::misuse(source, syntax).filter(|_| !path.ends_with(".sql.query")) {
             self.add(path, Gravity::Likely, || problem);
+        }
+        if syntax == FieldSyntax::Template
+            && fields::split(path).1.trim_start_matches("undo.") == "http.url"
+            && literals::lacks_scheme(source)
+        {
+            self.add(path, Gravity::Certain, || "a URL must begin with http:// or https://".to_owned());
+        }
+    }
+
+    fn numbers(&mut self, spec: &Value, params: &Value) {
+        for (mut path, value) in fields::steps(spec).chain([("spec.params".to_owned(), params)]) {
+            literals::visit_rounded_numbers(value, &mut path, &mut |path, gravity| {
+                self.add(path, gravity, || {
+                    "Kubernetes rounds a number of 2^63 or more; write it in quotes, \
+                    or as {\"redrive.dev/integer\": \"DIGITS\"} to send it as a number"
+                        .to_owned()
+                });
+            });
         }
     }
 

@@ -21,6 +21,8 @@ pub enum Shape<'a> {
     List(Box<Self>),
     /// `params`, or an object inside it.
     Params(&'a Map<String, Value>),
+    /// A param that is a string or a list. Little is made of that, since an expression may be written for several types.
+    SizedParam,
     Steps,
     /// `steps.NAME`, with the step as it was written. It is null if that is not known.
     Step(&'a Value),

@@ -79,6 +79,13 @@ fn each_ordinary_mistake_is_found_once_with_its_cure() {
         ("response.status == '200' || response.status == 200", Likely, "leave out the quotes"),
         ("'got ' + response.status", Certain, "string(number)"),
         ("duration('2d')", Certain, "48h"),
+        ("duration('1h 30m')", Certain, "is not a duration"),
+        ("response.headers.content-type", Certain, "like ['content-…']"),
+        ("response.status in ['200']", Certain, "leave out the quotes"),
+        ("params.name.matches('(')", Certain, "is not a regular expression"),
+        ("regex.replace(params.name, '(?=a)', '')", Certain, "is not a regular expression"),
+        ("timestamp(0).format('2006-01-02')", Certain, "%Y-%m-%d"),
+        ("params.name.length", Certain, "use size(x)"),
         ("timestamp('2030-01-31')", Certain, "T09:00:00Z"),
         ("params.nmae", Certain, r#"did you mean "name"?"#),
         ("params.user.emial", Certain, r#"did you mean "email"?"#),
@@ -103,6 +110,7 @@ fn what_works_is_left_alone() {
         "execution.outcome == 'Failed' && steps.call.phase in ['Skipped'] && steps.call.reason != ''",
         "response.body.map(response, response.code) + response.body.map(json, json.size())",
         "response.body.sortBy(params, params.other).map(event, event.x)",
+        "[response.status in [200, '200'], response.status - 1, 'a'.find('^(a|[b-z]{2,9})+$'), 'a'.find(''), timestamp(0).format('%F')]",
         "params.?user.optMap(execution, execution.email)",
         "[math.greatest(1, 2, 3), math.least([1]), matches('a', 'b'), type(1) == int, duration('1h'), 1 < 2]",
         "type(timestamp(0)) == google.protobuf.Timestamp && response.body.exists_one(x, !x) && -response.status < 0",
@@ -143,6 +151,25 @@ fn braces_of_other_tools_are_pointed_out_and_those_of_json_or_a_shell_are_not() 
     }
     let found = mistakes("steps: [{name: a, policy: '${{ 1 }}', http: {url: 'http://h'}}]");
     assert!(found[0].1.starts_with("spec.steps[0].policy: this field cannot hold an expression"));
+}
+
+#[test]
+fn a_value_that_cannot_work_as_it_is_written_is_pointed_out() {
+    let in_call = |params, http| mistakes(&format!("{{params: {params}, steps: [{{name: a, http: {{{http}}}}}]}}"));
+    for (params, http, gravity, start) in [
+        ("{id: 18446744073709551615}", "url: 'http://h'", Certain, "spec.params.id: Kubernetes rounds"),
+        ("{ids: [-1.8e19]}", "url: 'http://h'", Likely, "spec.params.ids[0]: Kubernetes rounds"),
+        ("{}", "url: 'http://h', body: [9223372036854775808]", Certain, "spec.steps[0].http.body[0]: Kubernetes"),
+        ("{}", "url: 'http://h', query: {'f[${{ 1 }}]': 1}", Likely, "spec.steps[0].http.query.f[${{ 1 }}]: a key"),
+        ("{}", "url: 'http://h', body: [{'${{ 1 }}': {}}]", Likely, "spec.steps[0].http.body[0].${{ 1 }}: a key"),
+        ("{}", "url: 'api.example.com/${{ 1 }}'", Certain, "spec.steps[0].http.url: a URL must begin"),
+    ] {
+        let found = in_call(params, http);
+        assert!(matches!(&found[..], [(own, text)] if *own == gravity && text.starts_with(start)), "{found:?}");
+    }
+    for http in ["url: '${{ 1 }}/a'", "url: 'http${{ 1 }}://h'", "url: 'HTTPS://${{ 1 }}'"] {
+        assert_eq!(in_call("{id: 9223372036854775807}", http), []);
+    }
 }
 
 #[test]

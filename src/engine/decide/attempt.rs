@@ -172,7 +172,7 @@ impl<'a> StepEditor<'a> {
     }
 
     /// A page has been read. If there is a next one, it is due at once, with attempts of its own.
-    pub fn page_read(&mut self, next: Option<Value>) {
+    pub fn page_read(&mut self, next: Option<Value>, note: Option<&str>) {
         let done = self.step.page.as_ref().map_or(0, |page| page.done).saturating_add(1);
         if next.is_some() {
             self.step.attempts = 0;
@@ -182,7 +182,7 @@ impl<'a> StepEditor<'a> {
             Attempt::Scheduled { at: self.now, is_retry_after: false }.store(self.step);
             self.show(StepPhase::Waiting, None);
         }
-        self.step.page = Some(Box::new(Page { done, next }));
+        self.step.page = Some(Box::new(Page { done, next, note: note.map(text::message) }));
     }
 
     /// Sets or clears the time of the next call, or of the end of a wait. A call that is owed stays owed.

@@ -277,7 +277,11 @@ impl Graph<'_> {
     /// Keeps status small: drops the items of which nothing more need be known, and all but the first messages.
     pub fn trim_items(&mut self, step: usize) {
         let Some(items) = &mut self.steps[step].for_each else { return };
+        let noted = super::items::first_with_note(items).map(|item| item.index);
         items.items.retain(|item| {
+            if Some(item.index) == noted {
+                return true;
+            }
             let has_events = item.event_id.is_some() || !item.earlier_event_ids.is_empty();
             item.phase != StepPhase::Succeeded || has_events || item.inherited || item.is_overridden()
         });

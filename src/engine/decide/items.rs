@@ -113,6 +113,14 @@ impl Graph<'_> {
         let failure = describe_items(items, StepPhase::Failed).flatten();
         let is_complete = items.succeeded == items.total;
         let has_more = items.started < items.total || items.items.iter().any(|item| item.phase == StepPhase::Pending);
+        let note = first_with_note(items).filter(|_| is_complete).map(|item| {
+            format!(
+                "item {} of {}, and perhaps later ones: {}",
+                item.index.unwrap_or_default(),
+                items.total,
+                item.message
+            )
+        });
         self.trim_items(step);
 
         let key = StepKey::from(step);
@@ -121,7 +129,10 @@ impl Graph<'_> {
         }
         match (open, failure, self.overdue(step).or(halt.cloned())) {
             (Some((phase, cause)), ..) => self.edit(key).show(phase, cause),
-            _ if is_complete => self.end(key, StepPhase::Succeeded, None),
+            _ if is_complete => {
+                self.end(key, StepPhase::Succeeded, None);
+                note.into_iter().for_each(|note| self.edit(key).remark(&note));
+            }
             (.., None) if has_more => self.edit(key).show(StepPhase::Waiting, None),
             (_, Some(failure), _) => self.end(key, StepPhase::Failed, Some(failure)),
             (.., Some(halt)) => self.end_early(key, halt),
@@ -129,6 +140,12 @@ impl Graph<'_> {
             (.., None) => self.end(key, StepPhase::Failed, Some(super::overrides::withdrawn())),
         }
     }
+}
+
+/// The first item that has succeeded with something to say. It stays in status, so that its step can say so too.
+pub fn first_with_note(items: &Items) -> Option<&StepStatus> {
+    let has_run = |item: &&StepStatus| item.phase == StepPhase::Succeeded && !item.inherited && !item.is_overridden();
+    items.items.iter().filter(has_run).find(|item| !item.message.is_empty())
 }
 
 /// If any items are in this phase, returns the cause of the first, with the indexes of the others in its message.

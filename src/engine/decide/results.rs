@@ -36,7 +36,8 @@ impl Graph<'_> {
     }
 
     /// Adds a page's output to those of the pages before it, and goes on to the next page or ends the step.
-    pub fn record_page(&mut self, key: StepKey, page: Output, next: Option<Value>) -> Result<(), Cause> {
+    pub fn record_page(&mut self, key: StepKey, mut page: Output, next: Option<Value>) -> Result<(), Cause> {
+        let note = self[key].page.as_ref().and_then(|earlier| earlier.note.clone()).or(page.note.take());
         let so_far =
             if self[key].page.is_some() { self.output_of(key) } else { Output::from(Value::Array(Vec::new())) };
         let output = match (so_far, page) {
@@ -55,11 +56,11 @@ impl Graph<'_> {
             }
         };
         if next.is_none() {
-            self.edit(key).page_read(None);
-            return self.finish(key, output);
+            self.edit(key).page_read(None, None);
+            return self.finish(key, Output { note, ..output });
         }
         self.keep_output(key, output)?;
-        self.edit(key).page_read(next);
+        self.edit(key).page_read(next, note.as_deref());
         self.note_progress();
         Ok(())
     }

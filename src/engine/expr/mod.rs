@@ -1,5 +1,6 @@
 //! CEL expressions: checked when they are compiled, and metered while they run.
 
+mod derived;
 mod equality;
 mod library;
 mod meter;
@@ -142,7 +143,13 @@ impl Expr {
     /// Whether a conversion such as `duration` fails on this text.
     pub fn cannot_convert(conversion: &str, text: &str) -> bool {
         let args = vec![CowVal::owned(CelString::from(text.to_owned()))];
-        ENV.find_overload(conversion, &args).is_some_and(|convert| convert(args).is_err())
+        (conversion == "duration" && !library::is_whole_duration(text))
+            || ENV.find_overload(conversion, &args).is_some_and(|convert| convert(args).is_err())
+    }
+
+    /// What is wrong with the regular expression in a call of this function, if it takes one.
+    pub fn pattern_problem(function: &str, pattern: &str) -> Option<String> {
+        patterns::NAMES.contains(&function).then(|| patterns::syntax_problem(pattern))?
     }
 
     /// A fault of the field that holds this expression.

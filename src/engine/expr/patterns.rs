@@ -71,6 +71,12 @@ pub fn call(meter: &WorkMeter, args: &[CowVal]) -> Result<Box<dyn Val>, Executio
     run().map_err(|problem| ExecutionError::function_error(name, problem))
 }
 
+/// Why `pattern` does not parse. It is not compiled, since that is costly, so every other pattern is merely too large.
+pub fn syntax_problem(pattern: &str) -> Option<String> {
+    let error = |pattern| RegexBuilder::new(pattern).size_limit(0).build().err();
+    error(pattern).filter(|own| Some(own) != error("a").as_ref()).map(|error| error.to_string())
+}
+
 fn owned(text: &str) -> Box<dyn Val> {
     Box::new(CelString::from(text.to_owned()))
 }

@@ -7,7 +7,7 @@ use cel::common::{
 };
 use serde_json::{Map, Value};
 
-use super::{ENV, number::LargeInteger};
+use super::{ENV, number::LargeInteger, unreadable::PartialMap};
 use crate::engine::json;
 
 /// A value that JSON has no form for.
@@ -32,6 +32,8 @@ pub fn to_json(value: &dyn Val) -> Result<Value, NotJson> {
         optional.option().map_or(Ok(Value::Null), to_json)
     } else if let Some(LargeInteger(digits)) = value.downcast_ref() {
         Ok(json::large_integer(digits))
+    } else if let Some(partial) = value.downcast_ref::<PartialMap>() {
+        partial.used(Ok(Value::Null))
     } else {
         scalar_to_json(value)
     }

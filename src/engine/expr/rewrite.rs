@@ -141,6 +141,7 @@ impl Instrumenter {
             ("range" | "decode", [IdedExpr { expr: Expr::Ident(namespace), .. }, source]) if namespace != "base64" => {
                 wrap(source, meter::BUILD, 0)
             }
+            ("duration", [text]) => replace_with_call(text, library::WHOLE_DURATION, None),
             (getter, [time]) if getter.starts_with("get") => replace_with_call(time, library::UTC, None),
             _ => {}
         }

@@ -84,6 +84,22 @@ impl<'a> Syntax<'a> {
         }
     }
 
+    /// Whether a field is selected from `variable.name`.
+    pub fn reads_inside(&self, variable: &str, name: &str) -> bool {
+        let any = |parts: &[Self]| parts.iter().any(|part| part.reads_inside(variable, name));
+        match self {
+            Self::Field { of, .. } => match &**of {
+                Self::Field { of, name: own, .. } if matches!(**of, Self::Variable(root) if root == variable) => {
+                    *own == name
+                }
+                of => of.reads_inside(variable, name),
+            },
+            Self::Call { args: parts, .. } | Self::List(parts) | Self::Other(parts) => any(parts),
+            Self::Loop { over, variable: bound, body } => any(over) || (*bound != variable && any(body)),
+            Self::Text(_) | Self::Int | Self::Bool | Self::Variable(_) => false,
+        }
+    }
+
     fn all(nodes: impl IntoIterator<Item = &'a IdedExpr>) -> Vec<Self> {
         nodes.into_iter().map(Self::of).collect()
     }
@@ -94,7 +110,9 @@ impl<'a> Syntax<'a> {
         let mut args = Self::all(call.target.as_deref().into_iter().chain(&call.args));
         let field = |mut args: Vec<Self>, name, access| Self::Field { of: Box::new(args.remove(0)), name, access };
         match (name, args.as_mut_slice()) {
-            (meter::WEIGH | meter::PAIR | meter::RANGE | meter::BUILD | library::UTC, _) => args.remove(0),
+            (meter::WEIGH | meter::PAIR | meter::RANGE | meter::BUILD | library::UTC | library::WHOLE_DURATION, _) => {
+                args.remove(0)
+            }
             (meter::PATTERN, &mut [Self::Text(name), ..]) => {
                 Self::Call { name, is_method: None, args: args.split_off(1) }
             }

@@ -11,7 +11,7 @@ use serde_json::{Number, Value};
 
 use super::{
     number::{from_digits, from_number},
-    unreadable::Unreadable,
+    unreadable::{PartialMap, Unreadable},
 };
 use crate::engine::json;
 
@@ -56,6 +56,11 @@ impl ObjectBuilder {
             Some(value) => self.with(name, value),
             None => self.string(name, text.to_owned()),
         }
+    }
+
+    /// Whether this field is an object or a list.
+    pub fn has_parts(&self, name: &str) -> bool {
+        self.0.get(&CelMapKey::from(name.to_owned())).is_some_and(|field| field.as_indexer().is_some())
     }
 
     pub fn string(self, name: &str, text: String) -> Self {
@@ -114,6 +119,12 @@ fn with_unreadable(value: &Value, parts: &[&UnreadablePart], depth: usize) -> Bo
 fn from_json(value: &Value) -> Box<dyn Val> {
     if let Some(digits) = json::as_large_integer(value) {
         return from_digits(digits);
+    }
+    if let Some(shown) = json::as_masked(value) {
+        let Value::Object(fields) = shown else { return Box::new(Unreadable::masked()) };
+        let mut fields = fields.clone();
+        fields.retain(|key, _| !key.contains(json::MASK));
+        return Box::new(PartialMap(Arc::new(CelMap::from(from_object(&fields)))));
     }
     match value {
         Value::Null => Box::new(CelNull),

@@ -1,6 +1,7 @@
 //! The `http` step. `request` builds what it sends, and `response` says what the answer means.
 
 mod body;
+mod echo;
 mod escape;
 mod mask;
 mod pages;
@@ -16,7 +17,7 @@ use sha2::{Digest, Sha256};
 
 pub use self::{
     body::ResponseBody,
-    mask::{MASK, SecretMask},
+    mask::SecretMask,
     pages::PageUrls,
     redirect::Redirect,
     request::{HttpRequest, UnbuiltRequest, is_among_hosts},
@@ -95,6 +96,7 @@ impl CallStep for HttpCall {
         let id = RequestId {
             idempotency_key: hex::encode(&Sha256::digest(format!("{}/{round}", attempt.key_id))[..16]),
             page: attempt.page.and_then(|page| Some(page.next.as_ref()?.as_str()?.to_owned())),
+            pages_done: attempt.page.map_or(0, |page| page.done),
         };
         Ok(if self.request.secrets.is_empty() {
             Effect::Http(Box::new(self.request.build(&scope, &id)?))
@@ -110,7 +112,7 @@ impl CallStep for HttpCall {
 
     fn failure_output(&self, answer: &Answer) -> Output {
         let Answer::Http(response) = answer else { return Output::default() };
-        response.whole()
+        response.kept_on_failure(self.output.is_some())
     }
 
     fn is_polled(&self) -> bool {

@@ -38,7 +38,7 @@ async fn callers_share_one_token_which_is_stored_nowhere_and_follows_its_secret(
     oauth2_policy(&world, &endpoint, json!({"scopes": ["read", "write"], "parameters": {"audience": "crm"}})).await;
     let operator = world.operator(&[]).await;
     for step in join_all([&endpoint.url; 20].map(|url| get(&world, url))).await {
-        assert_eq!(step.output, Some(json!("Bearer ***")), "{}", step.message);
+        assert_eq!(step.output, Some(masked("Bearer ***")), "{}", step.message);
     }
     assert_eq!(authorizations(&endpoint, "/"), ["Bearer token-0"; 20]);
     assert_eq!(authorizations(&endpoint, "/token"), [CLIENT]);
@@ -133,6 +133,29 @@ async fn work_that_is_stuck_on_a_refused_login_resumes_when_the_clients_secret_c
     world.change_secret("client", json!({"clientSecret": "rotated"})).await;
     world.reaches("run", Phase::Succeeded).await;
     assert_eq!(endpoint.at("/").len(), 1);
+}
+
+#[tokio::test]
+async fn a_token_is_read_after_a_byte_order_mark() {
+    let world = World::new().await;
+    let endpoint = Endpoint::start(async |_| "\u{feff}{\"access_token\": \"abcdef\"}".into_response()).await;
+    oauth2_policy(&world, &endpoint, json!({})).await;
+    let _operator = world.operator(&[]).await;
+    assert_eq!(get(&world, &endpoint.url).await.phase, StepPhase::Succeeded);
+    assert_eq!(authorizations(&endpoint, "/"), ["Bearer abcdef"]);
+}
+
+#[tokio::test]
+async fn a_key_that_is_sent_as_the_user_name_is_masked_in_a_failure() {
+    let world = World::new().await;
+    let endpoint = Endpoint::start(async |_| reply(403, json!("key k3yOfTheTracker is revoked"))).await;
+    world.secret("login", json!({"username": "k3yOfTheTracker", "password": "api_token"})).await;
+    let policy = json!({"auth": {"basic": {"secretRef": {"name": "login"}}}, "hosts": [endpoint.host()]});
+    world.try_policy("p", &policy.to_string()).await.unwrap();
+    let _operator = world.operator(&[]).await;
+    let step = get(&world, &endpoint.url).await;
+    assert_failed(&step, Reason::CallFailed, "key *** is revoked");
+    assert_eq!(step.output.unwrap()["body"], masked("key *** is revoked"));
 }
 
 #[tokio::test]

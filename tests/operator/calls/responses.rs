@@ -188,3 +188,14 @@ async fn a_large_answer_fails_only_a_step_that_reads_it() {
     assert_eq!(then("steps.a.output.status == 200").await.phase, StepPhase::Succeeded);
     assert_failed(&then("steps.a.output.body.id == 7").await, Reason::ExpressionFailed, "use http.output");
 }
+
+#[tokio::test]
+async fn the_status_of_an_answer_past_the_limit_still_counts() {
+    let world = World::new().await;
+    let answer = async |request: Received| reply([503, 201][request.earlier], json!("x".repeat(5 * MIB)));
+    let endpoint = Endpoint::start(answer).await;
+    let _operator = world.operator(&[]).await;
+    let step = step(&world, json!({"retry": {}, "http": {"url": endpoint.url, "body": "b"}})).await;
+    assert_eq!((step.phase, step.attempts), (StepPhase::Succeeded, 2), "{}", step.message);
+    assert!(step.omitted[0].message.contains("larger than 4 MiB"));
+}

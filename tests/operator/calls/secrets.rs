@@ -124,6 +124,32 @@ async fn masking_changes_nothing_that_the_steps_own_expressions_read() {
         "output": "response.body",
     });
     let step = call(&world, http).await;
-    assert_eq!(step.output, Some(json!({"id": "a1b", "count": 1, "ok": true, "echo": "***"})));
+    assert_eq!(step.output, Some(json!({"id": "a1b", "count": 1, "ok": true, "echo": masked("***")})));
     assert!(step.message.contains("stored as ***"), "{}", step.message);
+}
+
+#[tokio::test]
+async fn an_echo_of_one_field_of_a_secret_is_stored_nowhere_and_is_never_sent_on_as_a_mask() {
+    let world = World::new().await;
+    let endpoint = Endpoint::start(async |request| reply(400, json!({"got": yaml(&request.body), "id": 7}))).await;
+    world.secret("api", json!({"login": json!({"token": TOKEN}).to_string()})).await;
+    let operator = world.operator(&[]).await;
+    let secrets = json!({"login": {"name": "api", "key": "login"}});
+    let login = json!({"url": endpoint.url, "secrets": secrets, "body": "${{ json.decode(secrets.login) }}"});
+    let reader = |name, field| {
+        let url = format!("{}/${{{{ steps.a.output.body.{field} }}}}", endpoint.url);
+        json!({"name": name, "needs": ["stored"], "continueOnError": true, "http": {"url": url}})
+    };
+    // The sleep makes the output pass through the API server.
+    let steps = json!([
+        {"name": "a", "continueOnError": true, "http": login},
+        {"name": "stored", "needs": ["a"], "sleep": "50ms"},
+        reader("plain", "id"),
+        reader("secret", "got.token"),
+    ]);
+    let status = run(&world, json!({"steps": steps})).await;
+    assert_failed(&status.steps[3], Reason::ExpressionFailed, "held a Secret's value");
+    assert_eq!(Vec::from_iter(endpoint.all().into_iter().map(|request| request.path)), ["/", "/7"]);
+    let events = world.kubectl(&["get", "events", "-o=json"]).await.unwrap();
+    assert!(!format!("{status:?}{events}{}", operator.log()).contains(TOKEN));
 }

@@ -13,6 +13,7 @@ mod parking;
 mod policies;
 mod properties;
 mod repair_properties;
+mod responses;
 mod results;
 mod retry_after;
 mod specs;

@@ -178,3 +178,14 @@ proptest! {
         prop_assert!(matches!(run.phase(), Phase::Tombstoned | Phase::Succeeded), "{:?}", run.status());
     }
 }
+
+#[test]
+fn any_retry_after_makes_a_refusal_retryable_and_a_repeated_one_counts_at_its_latest() {
+    let dates = "Thu, 01 Jan 1970 00:01:00 GMT, Thu, 01 Jan 1970 00:02:00 GMT";
+    for (header, seconds) in [("7.5", 8), ("5, 9", 9), (dates, 120), ("soon", 1), ("inf", 1)] {
+        let mut run =
+            Simulation::start("steps: [{name: a, retry: {initialDelay: 1s, jitter: false}, http: {url: 'http://h'}}]");
+        run.answer(&asking_for(403, header));
+        assert_eq!(run.timer, Some(seconds), "{header}");
+    }
+}

@@ -24,6 +24,7 @@ use cel::{
     extensions,
 };
 
+pub use self::time::is_whole_duration;
 use super::number::{self, LargeInteger};
 
 /// `<` and its relatives, each with the function that stands in for it. The crate's own do not know large integers.
@@ -35,6 +36,8 @@ pub const ORDERINGS: [(&str, &str); 4] = [
 ];
 /// `@utc(value)` moves a timestamp to UTC. The crate's `getHours` would use the offset that it was written with.
 pub const UTC: &str = "@utc";
+/// `@whole(value)` checks the argument of `duration`. The crate would read `1h 30m` as far as it can, and drop the rest.
+pub const WHOLE_DURATION: &str = "@whole";
 
 /// The arguments of a call. A method's receiver is the first.
 type Args<'b, 'v> = Vec<CowVal<'b, 'v>>;
@@ -87,6 +90,7 @@ pub fn environment() -> Env {
         ("@>", vec![DYN_TYPE, DYN_TYPE], |args| compare(args, Ordering::is_gt)),
         ("@>=", vec![DYN_TYPE, DYN_TYPE], |args| compare(args, Ordering::is_ge)),
         (UTC, vec![DYN_TYPE], time::to_utc),
+        (WHOLE_DURATION, vec![DYN_TYPE], time::check_duration),
     ];
     let clash = "no two functions have the same name and types";
     for (id, (name, receiver, args, function)) in methods.into_iter().enumerate() {

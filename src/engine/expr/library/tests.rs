@@ -87,6 +87,18 @@ fn an_argument_that_makes_no_sense_is_an_error_that_says_why() {
 }
 
 #[test]
+fn a_duration_is_read_whole_or_refused() {
+    let read = |text: &str| eval("duration(duration(params))", &json!(text)).map_err(|error| error.to_string());
+    for text in ["1h30m", "1.5h", "90min", "5.4e3s", "1h30m\n", "1h1800000ms"] {
+        assert_eq!(read(text), Ok(json!("5400s")), "{text}");
+    }
+    assert_eq!([read("0"), read("-1s")], [Ok(json!("0s")), Ok(json!("-1s"))]);
+    for text in ["1h 30m", "1h30", "1hxyz", "1month", "1min30s", "1h2d", ""] {
+        assert!(read(text).is_err_and(|error| error.contains("is not a duration")), "{text}");
+    }
+}
+
+#[test]
 fn the_functions_are_metered() {
     let params = json!({"list": (0..20_000).collect::<Vec<_>>(), "text": "a".repeat(400_000)});
     assert_eq!(eval("params.list.distinct().size()", &params).unwrap(), 20_000);

@@ -1,4 +1,6 @@
-//! Functions of timestamps.
+//! Functions of timestamps and durations.
+
+use std::sync::LazyLock;
 
 use cel::{
     ExecutionError,
@@ -12,11 +14,32 @@ use jiff::{
     fmt::{strtime, temporal::DateTimeParser},
     tz::TimeZone,
 };
+use regex_lite::Regex;
 
 use super::{Args, Called, arg};
+use crate::api::text;
 
 /// One directive can be padded to 255 characters, so this keeps the result small.
 const MAX_LAYOUT_BYTES: usize = 128;
+const MAX_DURATION_BYTES: usize = 128;
+
+/// Whether `duration` would drop nothing of this text that matters. The last unit may be spelled out, as in `5min`.
+pub fn is_whole_duration(text: &str) -> bool {
+    static FORM: LazyLock<Regex> = LazyLock::new(|| {
+        let number = r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?";
+        let (unit, word) = ("ns|us|ms|s|m|h", "(sec|second|min|minute|hr|hour)s?");
+        Regex::new(&format!(r"^[-+]?(0|({number}({unit}))*{number}({unit}|{word}))\s*$")).expect("it is valid")
+    });
+    text.len() <= MAX_DURATION_BYTES && FORM.is_match(text)
+}
+
+pub fn check_duration<'b, 'v>(mut args: Args<'b, 'v>) -> Called<'b, 'v> {
+    if let Some(written) = args[0].downcast_ref::<CelString>().filter(|written| !is_whole_duration(written)) {
+        let problem = format!("{:?} is not a duration; write it like 90s or 1h30m", text::excerpt(written, 64));
+        return Err(ExecutionError::function_error("duration", problem));
+    }
+    Ok(args.remove(0))
+}
 
 pub fn to_utc<'b, 'v>(mut args: Args<'b, 'v>) -> Called<'b, 'v> {
     let utc = args[0].downcast_ref::<CelTimestamp>().map(|time| time.inner().to_utc().fixed_offset());

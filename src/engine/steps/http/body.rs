@@ -10,7 +10,7 @@ use encoding_rs::{Encoding, UTF_8};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::{LARGE_OUTPUT_ADVICE, SecretMask};
+use super::{LARGE_OUTPUT_ADVICE, SecretMask, escape::BodyFormat};
 use crate::engine::{
     expr::{ObjectBuilder, Template},
     json,
@@ -28,12 +28,22 @@ pub struct ResponseBody {
     bytes: Bytes,
     charset: &'static Encoding,
     parsed_bytes: usize,
-    /// Why it could not be decompressed, if so. There are then no bytes.
-    undecodable: Option<Box<str>>,
+    /// Whether its `Content-Type` says that it is JSON.
+    claims_json: bool,
+    /// Why it could not be downloaded, if so. There are then no bytes.
+    lost: Option<Box<BodyError>>,
+}
+
+/// What a step's expressions need of the body.
+#[derive(Clone, Copy, Default)]
+pub(super) struct BodyUse {
+    pub text: bool,
+    /// Whether they could go wrong without a word on a body that has no fields, as `.?` does.
+    pub fields: bool,
 }
 
 /// Why a body cannot be had as a value.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub(super) enum BodyError {
     #[error("the body is not {0} text; have the endpoint send text, and name its charset in Content-Type")]
     NotText(&'static str),
@@ -41,6 +51,12 @@ pub(super) enum BodyError {
     Undecodable(Box<str>),
     #[error("{0}; {LARGE_OUTPUT_ADVICE}")]
     TooLarge(OutputError),
+    #[error("the response is larger than {} MiB; ask for less, or have the endpoint return a reference", sizes::RESPONSE_BYTES >> 20)]
+    PastLimit,
+    #[error("the body is damaged JSON: {0}; response.text has it as it came")]
+    Damaged(String),
+    #[error("this page is not a JSON object or list, so it is not known whether the listing is complete")]
+    NoFields,
 }
 
 impl fmt::Debug for ResponseBody {
@@ -61,12 +77,27 @@ impl ResponseBody {
         let copies = if matches!(text, Cow::Owned(_)) { 3 * bytes.len() + text.len() } else { text.len() };
         let parsed_bytes = sizes::parsed_bytes(text.as_bytes()) + copies;
         drop(text);
-        Self { bytes, charset, parsed_bytes, undecodable: None }
+        let claims_json = BodyFormat::of(content_type.unwrap_or_default().as_bytes()) == BodyFormat::Json;
+        Self { bytes, charset, parsed_bytes, claims_json, lost: None }
     }
 
     /// A body that could not be decompressed. Whatever reads it fails with `problem`.
     pub fn undecodable(problem: String) -> Self {
-        Self { undecodable: Some(problem.into()), ..Self::new(Bytes::new(), None) }
+        Self { lost: Some(Box::new(BodyError::Undecodable(problem.into()))), ..Self::new(Bytes::new(), None) }
+    }
+
+    /// A body that was not read to its end, because it is larger than a response may be.
+    pub fn past_limit() -> Self {
+        Self { lost: Some(Box::new(BodyError::PastLimit)), ..Self::new(Bytes::new(), None) }
+    }
+
+    pub(super) fn is_past_limit(&self) -> bool {
+        matches!(self.lost.as_deref(), Some(BodyError::PastLimit))
+    }
+
+    /// The text, with a replacement character for any bytes that are not text.
+    pub fn lossy_text(&self) -> Cow<'_, str> {
+        self.charset.decode(&self.bytes).0
     }
 
     /// About how much memory the body takes while it is parsed.
@@ -76,20 +107,34 @@ impl ResponseBody {
 
     /// A byte order mark is dropped, and overrides the charset.
     fn text(&self) -> Result<Cow<'_, str>, BodyError> {
-        if let Some(problem) = &self.undecodable {
-            return Err(BodyError::Undecodable(problem.clone()));
+        if let Some(error) = self.lost.as_deref() {
+            return Err(error.clone());
         }
         let (text, charset, is_malformed) = self.charset.decode(&self.bytes);
         if is_malformed { Err(BodyError::NotText(charset.name())) } else { Ok(text) }
     }
 
-    /// Adds the field `body` to what expressions read, and `text` too if it is wanted.
-    pub(super) fn add_to(&self, response: ObjectBuilder, with_text: bool) -> ObjectBuilder {
-        match self.text() {
-            Ok(text) if with_text => response.parsed("body", &text).string("text", text.into_owned()),
-            Ok(text) => response.parsed("body", &text),
-            Err(error) => response.unreadable("body", &error.to_string()).unreadable("text", &error.to_string()),
+    /// Adds the field `body` to what expressions read, and `text` too if it is wanted. Also returns whether the body is
+    /// garbled: it is text, but not the JSON that it should be.
+    pub(super) fn add_to(&self, response: ObjectBuilder, wanted: BodyUse) -> (ObjectBuilder, bool) {
+        let text = match self.text() {
+            Ok(text) => text,
+            Err(error) => {
+                return (response.unreadable("body", &error.to_string()).unreadable("text", &error.to_string()), false);
+            }
+        };
+        let mut response = response.parsed("body", &text);
+        let lacks_fields = || (wanted.fields && !text.trim().is_empty()).then_some(BodyError::NoFields);
+        let fault = if response.has_parts("body") { None } else { self.damage(&text).or_else(lacks_fields) };
+        if let Some(fault) = &fault {
+            response = response.unreadable("body", &fault.to_string());
         }
+        (if wanted.text { response.string("text", text.into_owned()) } else { response }, fault.is_some())
+    }
+
+    /// Many servers label anything as JSON, even `OK` or several lines of JSON. Those stay text.
+    fn damage(&self, text: &str) -> Option<BodyError> {
+        self.claims_json.then(|| json::damage(text))?.map(|error| BodyError::Damaged(error.to_string()))
     }
 
     /// The whole body, unless it is plain without parsing it that it could not be stored. It is not masked.
@@ -98,13 +143,14 @@ impl ResponseBody {
         if text.bytes().filter(|byte| !byte.is_ascii_whitespace()).count() > STORABLE_BYTES {
             return Err(BodyError::TooLarge(OutputError::TooLarge { bytes: text.len() }));
         }
-        Ok(json::from_text(&text))
+        let value = json::from_text(&text);
+        value.is_string().then(|| self.damage(&text)).flatten().map_or(Ok(value), Err)
     }
 
     /// The start of the body after a colon, to end a message with. It is empty if the body is.
     pub(super) fn excerpt(&self, mask: &SecretMask) -> String {
         let whole = self.storable().map(Template::spell).unwrap_or_else(|_| {
-            let text = self.charset.decode(&self.bytes).0;
+            let text = self.lossy_text();
             // In JSON text a Secret may be escaped in any way, and so would not be recognised.
             if !mask.is_empty() && serde_json::from_str::<IgnoredAny>(&text).is_ok() {
                 return format!("{} KiB of JSON", text.len().div_ceil(sizes::KIB));
@@ -167,7 +213,9 @@ mod tests {
             for content_type in ["application/json", "application/json; charset=latin1"] {
                 let text = format!("[{}]", vec![item; 10_000].join(","));
                 let body = body(&text, content_type);
-                let convert = || drop(body.add_to(ObjectBuilder::new(&json!({})), true).build());
+                let convert = || {
+                    drop(body.add_to(ObjectBuilder::new(&json!({})), BodyUse { text: true, fields: false }).0.build())
+                };
                 let for_expressions = allocation_counter::measure(convert).bytes_max;
                 let as_json = allocation_counter::measure(|| drop(serde_json::from_str::<Value>(&text))).bytes_max;
                 let most = for_expressions.max(as_json) as usize;

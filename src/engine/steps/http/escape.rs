@@ -53,8 +53,8 @@ impl BodyFormat {
         let content_type = String::from_utf8_lossy(content_type).to_ascii_lowercase();
         match content_type.split(';').next().unwrap_or_default().trim() {
             "application/x-www-form-urlencoded" => Self::Form,
-            // This includes application/vnd.api+json and application/x-ndjson.
-            essence if essence.ends_with("json") => Self::Json,
+            // This includes application/vnd.api+json, application/jsonl and application/x-amz-json-1.1.
+            essence if essence.contains("json") => Self::Json,
             _ => Self::Other,
         }
     }

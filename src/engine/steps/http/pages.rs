@@ -3,10 +3,12 @@
 //! What is stored is the page's path and query. A server often repeats a key from the first request in those. Such a
 //! part is stored as [`SAME`], and is taken from the first page's URL again when the request is built.
 
+use std::collections::HashSet;
+
 use serde_json::{Map, Value};
 use url::Url;
 
-use super::{SecretMask, escape, request::without_credentials};
+use super::{HttpResponse, SecretMask, escape, request::without_credentials};
 use crate::{
     api::{Pages, Reason},
     engine::{Cause, Expr, InvalidSpec, Scope},
@@ -16,6 +18,8 @@ use crate::{
 const SAME: &str = "<same>";
 /// Few servers take a longer URL.
 const PLACE_BYTES: usize = 8 << 10;
+const STARTS_AGAIN: &str = "the map has a null or empty value, and the others have not changed, so the listing would \
+    start again; move the parameters that stay the same to http.query";
 
 /// `http.pages`, compiled.
 #[derive(Debug)]
@@ -44,14 +48,16 @@ impl Paging {
         &self,
         scope: &Scope,
         urls: &PageUrls,
-        mask: &SecretMask,
+        response: &HttpResponse,
         pages_read: u32,
     ) -> Result<Option<String>, Cause> {
+        let mask = &response.mask;
         let fail = |reason, problem: String| Cause::new(reason, self.next.invalid(problem).to_string());
-        let next = match scope.json(&self.next).map_err(|error| super::response::masked(error, mask))? {
+        let next = match scope.json(&self.next).map_err(|error| response.cause_of(error))? {
             Value::Null => return Ok(None),
             Value::String(text) if text.is_empty() => return Ok(None),
-            Value::Object(fields) if fields.values().all(|value| value.is_null() || value == "") => return Ok(None),
+            Value::Object(fields) if fields.values().all(is_blank) => return Ok(None),
+            Value::Object(fields) if only_drops(&fields, &urls.current) => Err(STARTS_AGAIN.to_owned()),
             Value::String(text) => same_origin_url(&text, urls, mask),
             Value::Object(fields) => with_fields(&urls.first, fields),
             _ => {
@@ -61,7 +67,10 @@ impl Paging {
         };
         let next = next.map_err(|problem| fail(Reason::InvalidRequest, problem))?;
         if pages_read >= self.max {
-            let problem = format!("there are more than {} pages; raise pages.max, or ask for less", self.max);
+            let is_same = next == urls.current;
+            let advice =
+                if is_same { "it gives the page that was just read" } else { "raise pages.max, or ask for less" };
+            let problem = format!("there are more than {} pages; {advice}", self.max);
             return Err(fail(Reason::TooManyPages, problem));
         }
         let place = place_of(&next, self.has_secrets.then_some(&urls.first));
@@ -77,15 +86,37 @@ impl Paging {
     }
 }
 
+/// What follows the name of a call in messages, to say which page is meant. It is empty for the first.
+pub fn label(pages_done: u32) -> String {
+    if pages_done == 0 { String::new() } else { format!(" (page {})", pages_done.saturating_add(1)) }
+}
+
+fn is_blank(value: &Value) -> bool {
+    value.is_null() || value == ""
+}
+
+/// Whether these parameters take something from the current page's, such as its cursor, and bring nothing new.
+fn only_drops(fields: &Map<String, Value>, current: &Url) -> bool {
+    let mut given = fields.clone();
+    given.retain(|_, value| !is_blank(value));
+    let current: HashSet<_> = current.query_pairs().collect();
+    given.len() < fields.len()
+        && escape::form(given)
+            .is_ok_and(|given| form_urlencoded::parse(given.as_bytes()).all(|pair| current.contains(&pair)))
+}
+
 fn same_origin_url(text: &str, urls: &PageUrls, mask: &SecretMask) -> Result<Url, String> {
+    // `abc123` and the base64 `ab/c=` would be valid relative URLs, but are surely cursors.
+    let is_url =
+        ["/", "./", "../"].iter().any(|start| text.starts_with(start)) || text.contains('?') || text.contains("://");
+    if !is_url {
+        let advice = "to send it as a query parameter, write {'cursor': …}, or begin a relative path with ./";
+        return Err(format!("the result is not a URL; {advice}"));
+    }
     let next = urls.current.join(text).map_err(|error| format!("the result is not a URL: {error}"))?;
     if next.origin() != urls.first.origin() {
         let shown = mask.excerpt(&without_credentials(&next), 160);
         return Err(format!("{shown} has another scheme, host or port than http.url, and so is not called"));
-    }
-    // `abc123` would be a valid relative URL, but is surely a cursor.
-    if !text.contains(['/', '?']) {
-        return Err("the result is not a URL; to send it as a query parameter, write {'cursor': …}".to_owned());
     }
     Ok(next)
 }

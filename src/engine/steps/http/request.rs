@@ -3,7 +3,11 @@
 //! Most requests are built while the engine decides. One whose expressions read `secrets` is built by the controller
 //! instead, just before it is sent, since the engine never sees a Secret.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+};
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, header};
@@ -25,6 +29,10 @@ use crate::{
 };
 
 const FORM_TYPE: &str = "application/x-www-form-urlencoded";
+const NOT_A_FORM: &str = "a form is sent as application/x-www-form-urlencoded, but Content-Type names another type; \
+    leave that header out, or write the body that it promises in http.body";
+/// Each string of a response is searched for each secret value, so there must not be many.
+const SECRET_VALUES: usize = 256;
 /// The variable that holds the values of `http.secrets`.
 pub(super) const SECRETS: &str = "secrets";
 
@@ -54,6 +62,7 @@ pub struct RequestId {
     pub idempotency_key: String,
     /// Where the page is, unless it is the first.
     pub page: Option<String>,
+    pub pages_done: u32,
 }
 
 /// A call, complete but for its `secretHeaders` and its policy's credentials.
@@ -73,6 +82,8 @@ pub struct HttpRequest {
     pub may_resend: bool,
     /// The URL of the first page, if the step has pages.
     pub first_page: Option<Box<Url>>,
+    /// How many pages were read before this one.
+    pub pages_done: u32,
 }
 
 /// A request that can be built once the values of its `http.secrets` are known.
@@ -98,7 +109,7 @@ impl HttpRequest {
     /// The call as messages name it.
     pub fn describe(&self) -> String {
         let place = self.secret_url.clone().unwrap_or_else(|| without_credentials(&self.url));
-        format!("{} {}", self.method, text::excerpt(&place, 160))
+        format!("{} {}{}", self.method, text::excerpt(&place, 160), pages::label(self.pages_done))
     }
 }
 
@@ -128,22 +139,49 @@ impl UnbuiltRequest {
     /// No error holds a value, nor anything that an expression has made of one.
     pub fn build(self, values: BTreeMap<String, String>) -> Result<HttpRequest, Cause> {
         let Self { template, mut scope, id } = self;
-        let mut mask = SecretMask::default();
-        values.values().for_each(|value| mask.add(value));
+        let mut secret = BTreeSet::new();
+        for value in values.values() {
+            // A server that is sent a document may well echo one field of it.
+            let document = json::parse(value.as_bytes()).ok().filter(|json| json.is_object() || json.is_array());
+            document.into_iter().for_each(|document| collect_scalars(document, &mut secret));
+            secret.insert(value.clone());
+        }
         scope.bind(SECRETS, &values.into_iter().collect());
         // What is made of a Secret, such as a signature or its base64, is as secret as the value itself.
         for expr in template.exprs().filter(|expr| reads_secrets(expr)) {
-            let Ok(made) = scope.json(expr) else {
+            scope.made_of(expr, SECRETS).into_iter().for_each(|made| collect_scalars(made, &mut secret));
+            if scope.json(expr).is_err() {
                 let problem = "an expression that reads secrets failed, and its error could give a value away; \
                     to see the error, try it with a param in place of the Secret";
                 return Err(Cause::new(Reason::ExpressionFailed, expr.invalid(problem.to_owned()).to_string()));
-            };
-            made.as_str().into_iter().for_each(|made| mask.add(made));
+            }
         }
+        if secret.len() > SECRET_VALUES {
+            let problem = format!(
+                "they and what is made of them hold more than {SECRET_VALUES} strings and numbers, which is too many \
+                to mask; put only what this call needs under the Secret's key"
+            );
+            return Err(template.invalid("secrets", problem));
+        }
+        let mut mask = SecretMask::default();
+        secret.iter().for_each(|value| mask.add(value));
         match template.build(&scope, &id) {
             Ok(request) => Ok(HttpRequest { mask, ..request }),
             Err(cause) => Err(Cause::new(cause.reason, mask.shown(&cause.message))),
         }
+    }
+}
+
+/// Adds each string and each number in `value`.
+fn collect_scalars(value: Value, found: &mut BTreeSet<String>) {
+    let is_large_integer = json::as_large_integer(&value).is_some();
+    match value {
+        Value::Null | Value::Bool(_) => {}
+        Value::Array(items) => items.into_iter().for_each(|item| collect_scalars(item, found)),
+        Value::Object(fields) if !is_large_integer => {
+            fields.into_values().for_each(|field| collect_scalars(field, found))
+        }
+        scalar => drop(found.insert(Template::spell(scalar))),
     }
 }
 
@@ -194,7 +232,16 @@ impl RequestTemplate {
             has_pages: step.pages.is_some(),
         };
         template.check_secret_names()?;
+        let content_type = template.headers.iter().rfind(|(name, _)| name == header::CONTENT_TYPE);
+        let format = content_type.and_then(|(_, value)| Some(BodyFormat::of(value.literal()?.as_bytes())));
+        if template.mislabels_form(format) {
+            return Err(InvalidSpec::new(&format!("{path}.form"), NOT_A_FORM));
+        }
         Ok(template)
+    }
+
+    fn mislabels_form(&self, content_type: Option<BodyFormat>) -> bool {
+        self.is_form && content_type.is_some_and(|format| format != BodyFormat::Form)
     }
 
     /// This is not left until the call, where the error of an expression that reads `secrets` cannot be shown.
@@ -237,6 +284,7 @@ impl RequestTemplate {
             follows_redirects: self.follows_redirects,
             may_resend: self.may_resend,
             first_page,
+            pages_done: id.pages_done,
         };
         if request.bytes() > sizes::REQUEST_BYTES {
             let problem = "with the URL and the headers it takes more than 1 MiB; pass large data by reference";
@@ -262,6 +310,9 @@ impl RequestTemplate {
     fn body(&self, body: &JsonTemplate, scope: &Scope, headers: &mut HeaderMap) -> Result<String, Cause> {
         const TEXT_TYPE: &str = "text/plain; charset=utf-8";
         let format = headers.get(header::CONTENT_TYPE).map(|value| BodyFormat::of(value.as_bytes()));
+        if self.mislabels_form(format) {
+            return Err(self.invalid("form", NOT_A_FORM));
+        }
         let format = format.unwrap_or(BodyFormat::Other);
         let (content_type, text) = match body {
             JsonTemplate::String(text) if !text.is_one_expr() => {

@@ -1,16 +1,19 @@
 //! What a response means for its `http` step.
 
-use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{HttpCall, PageUrls, SecretMask, body::ResponseBody, pages};
+use super::{
+    HttpCall, PageUrls, SecretMask,
+    body::{BodyUse, ResponseBody},
+    pages,
+};
 use crate::{
     api::Reason,
     engine::{
         Cause, ErrorCode,
         expr::{EvalError, Expr, ObjectBuilder, Scope},
+        json::{self, MASK},
         outcome::{Output, RetryableFailure, Verdict},
-        retry,
         steps::AnswerContext,
     },
 };
@@ -65,41 +68,60 @@ impl HttpResponse {
         json!({"status": self.status, "headers": self.headers})
     }
 
-    /// The `Retry-After` header, if it can be read.
+    /// The `Retry-After` header. Even one that cannot be parsed says that it is worth coming back.
     fn retry_after(&self) -> Option<String> {
-        let header = self.headers["retry-after"].as_str()?;
-        retry::retry_after(header, Timestamp::UNIX_EPOCH).map(|_| header.to_owned())
+        self.headers["retry-after"].as_str().map(str::to_owned)
     }
 
     /// The whole response, which is the step's output unless `http.output` selects a part.
-    pub(super) fn whole(&self) -> Output {
+    fn whole(&self, mask: impl Fn(&mut Value) -> bool) -> Output {
         let mut whole = self.head();
-        self.output(match self.body.storable() {
-            Ok(body) => {
+        let mut was_masked = mask(&mut whole["headers"]);
+        let output = match self.body.storable() {
+            Ok(mut body) => {
+                was_masked |= mask(&mut body);
                 whole["body"] = body;
                 whole.into()
             }
             Err(error) => Output::without_field(whole, "body", error.to_string()),
-        })
+        };
+        Output { note: self.note(was_masked), ..output }
     }
 
-    /// Masks an output, and notes what its reader should know of it.
-    fn output(&self, mut output: Output) -> Output {
-        let was_masked = self.mask.stored(&mut output.value);
-        let masked = was_masked.then(|| "the output held the value of a Secret, which is stored as ***".to_owned());
-        output.note = self.redirect_note.iter().cloned().chain(masked).reduce(|first, other| first + "; " + &other);
-        output
+    /// The output of a step that has failed on this response. If the server saw no failure, the response may hold just
+    /// what `http.output` was written to keep out of status, such as the token of a login.
+    pub(super) fn kept_on_failure(&self, selects_output: bool) -> Output {
+        if selects_output && self.status < 400 {
+            let why = "the step has http.output and failed on a status below 400, so only that status is kept";
+            return Output::without_field(json!({"status": self.status}), "body", why.to_owned());
+        }
+        let mut response = self.clone();
+        response.headers.get_mut("set-cookie").into_iter().for_each(|cookie| *cookie = json::masked(MASK.into()));
+        response.whole(|part| self.mask.stored_failure(part))
+    }
+
+    /// What the reader of an output should know of it.
+    fn note(&self, was_masked: bool) -> Option<String> {
+        let masked = "the output held the value of a Secret, which is stored as ***; no step can read that part";
+        let notes = self.redirect_note.iter().cloned().chain(was_masked.then(|| masked.to_owned()));
+        notes.reduce(|first, other| first + "; " + &other)
     }
 
     /// `text` and `links` are there only for expressions that name them. They cost memory, and `output: response` is to
-    /// give the same as no `output` at all.
-    fn bind(&self, scope: &mut Scope, exprs: &[&Expr]) {
+    /// give the same as no `output` at all. Returns whether the body is garbled.
+    fn bind(&self, scope: &mut Scope, exprs: &[&Expr]) -> bool {
         let is_read = |field| exprs.iter().any(|expr| expr.fields_of("response").contains(&field));
         let mut head = self.head();
         if is_read("links") {
             head["links"] = pages::links(self.headers["link"].as_str().unwrap_or_default()).into();
         }
-        scope.share("response", self.body.add_to(ObjectBuilder::new(&head), is_read("text")).build());
+        // A page without fields, such as a notice of maintenance, would look like the last one.
+        let is_page = self.pages.is_some() && self.status < 400;
+        let fields = is_page && exprs.iter().any(|expr| expr.syntax().reads_inside("response", "body"));
+        let (response, is_garbled) =
+            self.body.add_to(ObjectBuilder::new(&head), BodyUse { text: is_read("text"), fields });
+        scope.share("response", response.build());
+        is_garbled
     }
 
     /// A message about this response. `why` follows its status.
@@ -108,22 +130,34 @@ impl HttpResponse {
         format!("{} answered {}{redirected}{why}{}", self.to, self.status, self.body.excerpt(&self.mask))
     }
 
-    /// Says why a condition does not hold. A response of an unexpected shape, such as a proxy's error page, simply does
-    /// not meet it. It is an error if the expression takes too much work, or needs data that was left out.
-    fn unmet(&self, scope: &Scope, condition: &Expr, field: &str) -> Result<Option<String>, Cause> {
-        match scope.holds(condition) {
-            Ok(holds) => Ok((!holds).then(|| format!(", and {field} is false"))),
-            Err(error) if error.exhausted || (error.unreadable && self.status < 400) => Err(masked(error, &self.mask)),
-            Err(error) => {
-                Ok(Some(format!(", and {field} cannot be evaluated ({})", masked(error, &self.mask).message)))
-            }
-        }
+    /// The cause for an expression that has failed on this response. Its error may quote any part of that.
+    pub(super) fn cause_of(&self, error: EvalError) -> Cause {
+        let is_past_limit = error.unreadable && self.body.is_past_limit();
+        let cause = Cause::from(error.map_problem(|problem| self.mask.shown(problem)));
+        Cause::new(if is_past_limit { Reason::ResponseTooLarge } else { cause.reason }, cause.message)
     }
 }
 
-/// An error may quote any part of the response.
-pub(super) fn masked(error: EvalError, mask: &SecretMask) -> Cause {
-    error.map_problem(|problem| mask.shown(problem)).into()
+/// A response, and the scope in which expressions read it.
+struct BoundResponse<'a> {
+    response: &'a HttpResponse,
+    scope: Scope,
+    is_garbled: bool,
+}
+
+impl BoundResponse<'_> {
+    /// Says why a condition does not hold. A response of an unexpected shape, such as a proxy's error page, simply does
+    /// not meet it. It is an error if the expression takes too much work, or needs data that was left out.
+    fn unmet(&self, condition: &Expr, field: &str) -> Result<Option<String>, Cause> {
+        let Self { response, scope, is_garbled } = self;
+        match scope.holds(condition) {
+            Ok(holds) => Ok((!holds).then(|| format!(", and {field} is false"))),
+            Err(error) if error.exhausted || (error.unreadable && response.status < 400 && !is_garbled) => {
+                Err(response.cause_of(error))
+            }
+            Err(error) => Ok(Some(format!(", and {field} cannot be evaluated ({})", response.cause_of(error).message))),
+        }
+    }
 }
 
 impl HttpCall {
@@ -136,43 +170,48 @@ impl HttpCall {
         let is_2xx = (200..300).contains(&response.status);
         let may_fail = self.success_if.is_some() || !is_2xx;
         let exprs = Vec::from_iter(self.response_exprs().chain(context.retry_if.filter(|_| may_fail)));
-        if !exprs.is_empty() {
-            response.bind(&mut scope, &exprs);
-        }
+        let is_garbled = !exprs.is_empty() && response.bind(&mut scope, &exprs);
+        let bound = BoundResponse { response, scope, is_garbled };
         let failure = match (&response.failure, &self.success_if) {
-            (Some(message), _) => Some(message.clone()),
-            (None, Some(success_if)) => {
-                response.unmet(&scope, success_if, "successIf")?.map(|why| response.message(&why))
+            // A redirect that was refused will be refused again, so neither a poll nor a retry would help.
+            (Some(message), _) if (300..400).contains(&response.status) => {
+                return Ok(Verdict::Failed(Cause::new(Reason::CallFailed, message)));
             }
+            (Some(message), _) => Some(message.clone()),
+            (None, Some(success_if)) => bound.unmet(success_if, "successIf")?.map(|why| response.message(&why)),
             (None, None) => (!is_2xx).then(|| response.message("")),
         };
         if let Some(message) = failure {
-            return self.call_failed(response, Cause::new(Reason::CallFailed, message), &scope, context);
+            return self.call_failed(&bound, Cause::new(Reason::CallFailed, message), context);
         }
         if let Some(until) = &self.until
-            && let Some(why) = response.unmet(&scope, until, "until")?
+            && let Some(why) = bound.unmet(until, "until")?
         {
             let cause = Cause::new(Reason::UntilFalse, response.message(&why));
             return Ok(Verdict::Blocked { cause, retry_after: response.retry_after() });
         }
+        let on_page = |cause: Cause| Cause::new(cause.reason, cause.message + &pages::label(context.pages_done));
+        self.call_succeeded(&bound, context).map_err(on_page)
+    }
+
+    fn call_succeeded(&self, bound: &BoundResponse, context: &AnswerContext) -> Result<Verdict, Cause> {
+        let BoundResponse { response, scope, .. } = bound;
         let output = match &self.output {
-            Some(output) => response.output(scope.json(output).map_err(|error| masked(error, &response.mask))?.into()),
-            None => response.whole(),
+            Some(output) => {
+                let mut value = scope.json(output).map_err(|error| response.cause_of(error))?;
+                Output { note: response.note(response.mask.stored(&mut value)), ..value.into() }
+            }
+            None => response.whole(|part| response.mask.stored(part)),
         };
         let Some((paging, urls)) = self.paging.as_ref().zip(response.pages.as_deref()) else {
             return Ok(Verdict::Done(output));
         };
-        let next = paging.next_place(&scope, urls, &response.mask, context.pages_done.saturating_add(1))?;
+        let next = paging.next_place(scope, urls, response, context.pages_done.saturating_add(1))?;
         Ok(Verdict::Page { output, next: next.map(Value::from) })
     }
 
-    fn call_failed(
-        &self,
-        response: &HttpResponse,
-        cause: Cause,
-        scope: &Scope,
-        context: &AnswerContext,
-    ) -> Result<Verdict, Cause> {
+    fn call_failed(&self, bound: &BoundResponse, cause: Cause, context: &AnswerContext) -> Result<Verdict, Cause> {
+        let response = bound.response;
         let retry_after = response.retry_after();
         let by_status = ErrorCode::of_status(response.status).is_some();
         if self.until.is_some() && !by_status {
@@ -182,7 +221,7 @@ impl HttpCall {
         let is_still_running = response.status == 409 && (context.is_repeat || response.was_resent);
         if !(by_status || is_still_running || retry_after.is_some()) {
             let Some(retry_if) = context.retry_if else { return Ok(Verdict::Failed(cause)) };
-            if let Some(why) = response.unmet(scope, retry_if, "retry.if")? {
+            if let Some(why) = bound.unmet(retry_if, "retry.if")? {
                 return Ok(Verdict::Failed(Cause::new(cause.reason, cause.message + &why)));
             }
         }

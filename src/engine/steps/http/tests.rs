@@ -12,13 +12,17 @@ const FORM: &str = "headers: {Content-Type: application/x-www-form-urlencoded}";
 
 /// Each of the step's `secrets` has the value `hunter22`.
 fn request(step: &str, params: Value) -> Result<HttpRequest, Cause> {
+    request_with_secret(step, params, "hunter22")
+}
+
+fn request_with_secret(step: &str, params: Value, secret: &str) -> Result<HttpRequest, Cause> {
     let step: HttpStep = serde_saphyr::from_str(step).unwrap();
     on_operator_stack(|| {
         let mut scope = Scope::new();
         scope.bind("params", &params);
         let template = HttpCall::compile(&step, "http").unwrap().request;
-        let id = RequestId { idempotency_key: "key".to_owned(), page: None };
-        let values = step.secrets.keys().map(|name| (name.clone(), "hunter22".to_owned())).collect();
+        let id = RequestId { idempotency_key: "key".to_owned(), page: None, pages_done: 0 };
+        let values = step.secrets.keys().map(|name| (name.clone(), secret.to_owned())).collect();
         UnbuiltRequest { template, scope, id }.build(values)
     })
 }
@@ -138,6 +142,55 @@ fn what_an_expression_makes_of_a_secret_is_masked_and_is_in_no_error() {
     assert_eq!((built.mask.shown("HUNTER22"), built.body.unwrap()), ("***".to_owned(), Bytes::from("HUNTER22")));
     let error = request(&step("params[secrets.a.upperAscii()]"), json!({})).unwrap_err().message;
     assert!(error.starts_with("http.body: an expression that reads secrets failed") && !error.contains("HUNTER"));
+}
+
+fn mask_of(expr: &str, secret: &str) -> Result<SecretMask, Cause> {
+    let step = json!({"url": "http://host", "body": format!("${{{{ {expr} }}}}"), "secrets": {"a": {"name": "s", "key": "k"}}});
+    request_with_secret(&step.to_string(), json!({"user": "public-name"}), secret).map(|request| request.mask)
+}
+
+#[test]
+fn each_part_of_an_object_that_is_made_of_a_secret_is_masked_and_what_stands_beside_it_is_not() {
+    for expr in [
+        "{'token': secrets.a.upperAscii(), 'kind': 'enabled', 'user': params.user}",
+        "[secrets.a].map(secret, {'deep': [secret.upperAscii()]})",
+        "{secrets.a.upperAscii(): 'enabled'}",
+        "params.merge({'token': secrets.a.upperAscii()})",
+        "json.encode([secrets.a.upperAscii(), params.user])",
+        "[secrets.a != '' ? 'enabled' : 'off', true ? secrets.a.upperAscii() : secrets.a[9]]",
+    ] {
+        let shown = mask_of(expr, "hunter22").unwrap().shown("HUNTER22 enabled public-name");
+        assert_eq!(shown, "*** enabled public-name", "{expr}");
+    }
+}
+
+#[test]
+fn each_field_of_a_secret_that_is_json_is_masked_up_to_a_limit() {
+    let secret = r#"{"token": "tok-123", "more": [{"pin": 471100}, 18446744073709551617]}"#;
+    for expr in ["secrets.a", "json.decode(secrets.a)", "base64.encode('u:' + json.decode(secrets.a).token)"] {
+        let shown = mask_of(expr, secret).unwrap().shown("token tok-123 471100 18446744073709551617");
+        assert_eq!(shown, "token *** *** ***", "{expr}");
+    }
+    let refusal = mask_of("secrets.a", &json!(Vec::from_iter(0..300)).to_string()).unwrap_err();
+    assert!(refusal.message.starts_with("http.secrets: they and what is made of them hold more than 256"));
+}
+
+#[test]
+fn a_value_is_escaped_under_each_type_of_json() {
+    for content_type in ["application/x-amz-json-1.1", "application/jsonl", "application/json-seq", "text/json"] {
+        let fields = format!("headers: {{Content-Type: {content_type}}}\nbody: '[\"${{{{ params }}}}\"]'");
+        assert_eq!(body(&fields, json!("a\", \"b")), r#"["a\", \"b"]"#, "{content_type}");
+    }
+}
+
+#[test]
+fn a_form_is_not_sent_under_another_type() {
+    let step =
+        |content_type| format!("{{url: 'http://host', form: {{a: b}}, headers: {{content-type: '{content_type}'}}}}");
+    assert!(fault(&step("multipart/form-data")).starts_with("http.form: a form is sent as"));
+    let computed = |content_type| request(&step("${{ params }}"), json!(content_type));
+    assert!(computed("application/json").unwrap_err().message.contains("leave that header out"));
+    assert_eq!(computed("application/x-www-form-urlencoded; charset=utf-8").unwrap().body.unwrap(), "a=b");
 }
 
 #[test]
