@@ -75,7 +75,7 @@ fn a_value_stays_one_segment_of_the_path() {
             assert_eq!((run.step("a").reason, run.resource_requests.len()), (Some(Reason::InvalidResource), 0));
             assert!(run.step("a").message.starts_with(&format!("spec.steps[0].resource.delete.{field}: ")));
         }
-        let run = start(json!("a?dryRun=All#b"));
+        let mut run = start(json!("a?dryRun=All#b"));
         if field == "namespace" {
             assert_eq!(
                 (run.step("a").reason, start(json!("Prod")).resource_requests.len()),
