@@ -41,7 +41,7 @@ fn offered(phase: &str, reason: &str) -> Vec<String> {
 #[test]
 fn every_reason_has_its_commands() {
     let outside = "CallFailed TimedOut BulkheadFull Interrupted EgressDenied FailIfTrue DeadlineExceeded JobFailed";
-    let own = "InvalidJob InvalidRequest ExpressionFailed TooManyItems TooManyPages ResponseTooLarge OutputTooLarge";
+    let own = "InvalidJob InvalidResource InvalidRequest ExpressionFailed TooManyItems TooManyPages ResponseTooLarge OutputTooLarge";
     let of_pods = "ImagePullBackOff ErrImageNeverPull CreateContainerConfigError CreateContainerError CrashLoopBackOff \
         Unschedulable PodPending";
     let table: &[(&str, &str, &[&str])] = &[
@@ -51,7 +51,11 @@ fn every_reason_has_its_commands() {
         ("Blocked", "PolicyMissing TemplateMissing", &["-"]),
         ("Blocked", "CircuitOpen", &["kubectl get steppolicy p"]),
         ("Blocked", "SecretMissing", &["wake run"]),
-        ("Blocked", "UntilFalse RetriesExhausted Forbidden", &["wake run", "skip run --step a"]),
+        (
+            "Blocked",
+            "UntilFalse RetriesExhausted Forbidden KindMissing ObjectMissing",
+            &["wake run", "skip run --step a"],
+        ),
         // These have no Job here. The next test gives them one.
         ("Blocked", of_pods, &["wake run", "skip run --step a"]),
         ("Blocked", outside, &["wake run", "skip run --step a"]),

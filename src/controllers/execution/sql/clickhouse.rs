@@ -127,7 +127,8 @@ impl ClickHouseSession {
         // Some versions wrap the error in the format that was asked for.
         let wrapped: Value = serde_json::from_str(body).unwrap_or_default();
         let exception = wrapped["exception"].as_str().unwrap_or(body.as_str());
-        attempt.may_have_acted = !code_of(exception).is_some_and(|code| BEFORE_RUNNING.contains(&code));
+        attempt.may_have_acted =
+            is_remote(exception) || !code_of(exception).is_some_and(|code| BEFORE_RUNNING.contains(&code));
         if attempt.statement.once.is_some() && code_of(exception) == Some(UNKNOWN_SETTING) {
             return self.exception(&format!("{exception}; exactlyOnce needs ClickHouse 22.2 or later"));
         }
@@ -139,7 +140,7 @@ impl ClickHouseSession {
         // An answer with no code comes from a proxy.
         let Some(code) = code_of(exception) else { return SqlStop::unavailable(message) };
         let fault = match code {
-            _ if LOGIN_REFUSED.contains(&code) => return SqlStop::BadSecret(message),
+            _ if LOGIN_REFUSED.contains(&code) && !is_remote(exception) => return SqlStop::BadSecret(message),
             _ if UNAVAILABLE.contains(&code) => SqlFault::Unavailable,
             TIMEOUT_EXCEEDED => SqlFault::TimedOut,
             DEADLOCK_AVOIDED => SqlFault::Conflict,
@@ -147,6 +148,11 @@ impl ClickHouseSession {
         };
         SqlStop::Failed { fault, code: Some(code.to_string()), message }
     }
+}
+
+/// Whether the error comes from another shard or from a view, and so perhaps after a part has been written.
+fn is_remote(exception: &str) -> bool {
+    exception.contains("Received from") || exception.contains("while pushing to view")
 }
 
 fn code_of(exception: &str) -> Option<u32> {

@@ -22,6 +22,11 @@ use crate::{
 const CREATE_TABLE: &str = "SELECT pg_advisory_xact_lock(hashtext('redrive_steps'));
     CREATE TABLE IF NOT EXISTS redrive_steps (
         key text PRIMARY KEY, step text NOT NULL, result json, created_at timestamptz NOT NULL DEFAULT now())";
+/// A commit that is reported before it is on disk could be lost together with its key, after the step has succeeded.
+const COMMIT_DURABLY: &str =
+    "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'";
+/// The states with which a commit has certainly rolled back: bad data, a deferred constraint or trigger, and a conflict.
+const ROLLED_BACK: [&str; 5] = ["22", "23", "P0", "40001", "40P01"];
 /// Takes back what a statement may have left in its session. `DISCARD ALL` would also drop the client's own statements.
 const RESET: &str = "CLOSE ALL; SET SESSION AUTHORIZATION DEFAULT; RESET ROLE; RESET ALL; UNLISTEN *;
     SELECT pg_advisory_unlock_all(); DISCARD TEMP; DISCARD SEQUENCES";
@@ -94,15 +99,18 @@ async fn transact(client: &Client, attempt: &mut SqlAttempt<'_>) -> Result<SqlRo
     let json = execute(client, attempt).await?;
     if let Some(once) = &statement.once {
         let store = "UPDATE redrive_steps SET result = $2::json WHERE key = $1";
-        client.execute_typed(store, &[(&once.key, Type::TEXT), (&json, Type::TEXT)]).await?;
+        if client.execute_typed(store, &[(&once.key, Type::TEXT), (&json, Type::TEXT)]).await? != 1 {
+            return Err(SqlStop::rejected(
+                "with exactlyOnce, a statement must leave search_path and redrive_steps alone".to_owned(),
+            ));
+        }
+        client.batch_execute(COMMIT_DURABLY).await?;
     }
     attempt.begin_to_act()?;
     if let Err(error) = client.batch_execute("COMMIT").await {
-        let stop = SqlStop::from(error);
-        // A deferred constraint or a serialization failure has rolled back. Anything else leaves the commit in doubt.
-        attempt.may_have_acted =
-            !matches!(stop, SqlStop::Failed { fault: SqlFault::Rejected | SqlFault::Conflict, code: Some(_), .. });
-        return Err(stop);
+        let state = error.code().map_or("", |state| state.code());
+        attempt.may_have_acted = !ROLLED_BACK.iter().any(|start| state.starts_with(start));
+        return Err(error.into());
     }
     Ok(attempt.rows(json, false))
 }
@@ -155,9 +163,10 @@ async fn execute(client: &Client, attempt: &mut SqlAttempt<'_>) -> Result<String
         rows.push(row);
     }
     postgres_values::write(client, &rows, &mut writer).await?;
-    attempt.make_room(writer.json.len()).await?;
     // SHOW and EXPLAIN have rows, and report none.
-    Ok(writer.finish(Some(stream.rows_affected().unwrap_or(0).max(rows.len() as u64))))
+    let json = writer.finish(Some(stream.rows_affected().unwrap_or(0).max(rows.len() as u64)));
+    attempt.make_room(json.len()).await?;
+    Ok(json)
 }
 
 impl From<tokio_postgres::Error> for SqlStop {

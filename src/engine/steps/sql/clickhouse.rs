@@ -41,7 +41,8 @@ impl ClickHouseQuery {
                 words.push(token.to_ascii_uppercase());
             }
         }
-        let is_format = |name: &str| DATA_FORMATS.iter().any(|start| name.starts_with(start));
+        let is_format =
+            |name: &str| DATA_FORMATS.iter().any(|start| name.trim_start_matches(['"', '`']).starts_with(start));
         if words.windows(2).any(|pair| pair[0] == "FORMAT" && is_format(&pair[1])) {
             return Err("leave out FORMAT; rows are inserted with VALUES or SELECT".to_owned());
         }
