@@ -2858,6 +2858,11 @@ spec:
                         next:
                           description: What leads to the next one. Absent after the last.
                           x-kubernetes-preserve-unknown-fields: true
+                        note:
+                          description: >-
+                            What the step's message will say of a page that has been read, such as that its
+                            method was changed.
+                          type: string
                       required:
                       - done
                       type: object
@@ -3362,6 +3367,11 @@ spec:
                         next:
                           description: What leads to the next one. Absent after the last.
                           x-kubernetes-preserve-unknown-fields: true
+                        note:
+                          description: >-
+                            What the step's message will say of a page that has been read, such as that its
+                            method was changed.
+                          type: string
                       required:
                       - done
                       type: object
