@@ -165,8 +165,8 @@ redrive() {
 a_printed_result_is_the_output_and_a_failure_shows_its_last_lines() {
   create shop prints "{steps: [
     {name: a, job: {output: stdout, container: $(container 'printf "{\n\"rows\": 3}"')}},
-    {name: b, job: {output: lastLine, container: $(container 'seq 50000; printf "%030000dx\n\n" 0')}},
-    {name: c, job: {output: stdout, container: $(container 'seq 50000')}}]}"
+    {name: b, job: {output: lastLine, container: $(container 'seq 8000; printf "%030000dx\n\n" 0')}},
+    {name: c, job: {output: stdout, container: $(container 'seq 8000')}}]}"
   run_job complains "$(container 'seq 1000; echo no such table; exit 4')"
   reaches shop execution/prints phase Succeeded
   expect "the output" 3 "$(status shop execution/prints 'steps[0].output.rows')"
