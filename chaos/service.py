@@ -31,5 +31,5 @@ class Service:
         await asyncio.sleep(random.uniform(0, 0.3))
         is_down = "outages" in query and self.has_outages and time.monotonic() % 40 < 15
         status = 503 if is_down or count <= int(query.get("failures", 0)) else int(query.get("status", 200))
-        answer = {"done": count >= float(query.get("doneAt", "inf")), "echo": request.headers.get("X-Key")}
+        answer = {"done": count >= float(query.get("doneAt", "inf")), "echo": request.headers.get("X-Key"), "uid": uid}
         return web.json_response(answer, status=status)

@@ -38,7 +38,9 @@ def repairs(service: Service) -> dict[str, Json]:
     """Each fails at its last step, with the status in its params."""
 
     def undone(name: str, query: str, needs: str) -> Json:
-        return service.step(name, query, needs) | {"undo": {"http": service.step(f"{name}.undo", query)["http"]}}
+        # In the undo of an inherited step, `execution` is the source. The step that failed knows who is really calling.
+        url = service.step(f"{name}.undo", query)["http"]["url"].replace("execution.uid", "steps.c.output.body.uid")
+        return service.step(name, query, needs) | {"undo": {"http": {"url": url}}}
 
     items = undone("b", "item=${{ index }}", "n") | {"forEach": {"items": "[1, 2]"}}
     first, status = [undone("a", "", ""), service.step("n", needs="a"), items], "status=${{ params.status }}"
