@@ -69,7 +69,8 @@ load_image() {
 create_cluster() {
   trap clean_up EXIT
   fetch_tools
-  docker build --tag "$image" ${BUILD_IMAGE:+--build-arg "BUILD_IMAGE=$BUILD_IMAGE"} ${RUNTIME_IMAGE:+--build-arg "RUNTIME_IMAGE=$RUNTIME_IMAGE"} .
+  docker build --tag "$image" ${BUILD_IMAGE:+--build-arg "BUILD_IMAGE=$BUILD_IMAGE"} ${RUNTIME_IMAGE:+--build-arg "RUNTIME_IMAGE=$RUNTIME_IMAGE"} \
+    --build-arg "PROFILE=${PROFILE:-release}" .
   [[ ${STORES_IMAGE:-} ]] || STORES_IMAGE=$(docker build --quiet - <e2e/stores.Dockerfile)
   kind create cluster --name "$cluster" ${NODE_IMAGE:+--image "$NODE_IMAGE"} --wait 180s
   [[ ${BUSYBOX_IMAGE:-} ]] || docker pull --quiet "$busybox"
