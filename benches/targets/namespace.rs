@@ -103,10 +103,15 @@ impl Namespace {
 
         let mut changes = open_watch(&client, &path).await;
         let (seen, latest) = watch::channel(HashMap::new());
+        let watched = (client.clone(), path.clone());
         let watch = AbortOnDropHandle::new(tokio::spawn(async move {
-            while let Some(line) = changes.next().await {
-                let Change { object } = serde_json::from_slice(&line).unwrap();
-                seen.send_modify(|latest| _ = latest.insert(object.metadata.name, object.status));
+            loop {
+                while let Some(line) = changes.next().await {
+                    let Change { object } = serde_json::from_slice(&line).unwrap();
+                    seen.send_modify(|latest| _ = latest.insert(object.metadata.name, object.status));
+                }
+                // The API server ends a watch that falls behind. Version 0 begins with every object as it is now.
+                changes = watch_from(&watched.0, &watched.1, "0").await;
             }
         }));
         Self { name, client, path, kind, cluster, created: 0.into(), latest, _watch: watch }
@@ -162,7 +167,10 @@ impl Namespace {
 /// The lines of a watch that begins now.
 pub async fn open_watch(client: &Client, path: &str) -> stream::BoxStream<'static, Vec<u8>> {
     let listed: Value = serde_json::from_str(&client.read(&format!("{path}?limit=1")).await).unwrap();
-    let version = listed["metadata"]["resourceVersion"].as_str().unwrap();
+    watch_from(client, path, listed["metadata"]["resourceVersion"].as_str().unwrap()).await
+}
+
+async fn watch_from(client: &Client, path: &str, version: &str) -> stream::BoxStream<'static, Vec<u8>> {
     let request = client.request(Method::GET, &format!("{path}?watch=1&timeoutSeconds=7200&resourceVersion={version}"));
     let response = request.send().await.unwrap().error_for_status().unwrap();
     let next = async |(mut response, mut held): (reqwest::Response, Vec<u8>)| loop {
