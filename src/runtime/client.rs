@@ -169,6 +169,11 @@ pub fn describe(error: &kube::Error) -> String {
     }
 }
 
+/// Has the API server record a patch as the operator's.
+pub fn patch_params() -> kube::api::PatchParams {
+    kube::api::PatchParams { field_manager: Some(super::FIELD_MANAGER.to_owned()), ..Default::default() }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -22,14 +22,29 @@ use crate::api::quantity;
 
 /// With more awaited objects than this allows for, each is read less often. Namespaces take turns.
 const READS_PER_SECOND: u32 = 20;
-/// The only quota that refuses a Job itself. When one refuses its pod, Kubernetes keeps trying.
-const JOB_COUNT: &str = "count/jobs.batch";
 
 /// An object of the work's namespace whose change may mend it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Remedy {
     Secret(String),
-    JobQuota(String),
+    Quota(String, QuotaCount),
+}
+
+/// What a quota has had no room for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum QuotaCount {
+    Jobs,
+    Executions,
+}
+
+impl QuotaCount {
+    /// Its name in a ResourceQuota.
+    fn resource(self) -> &'static str {
+        match self {
+            Self::Jobs => "count/jobs.batch",
+            Self::Executions => "count/executions.redrive.dev",
+        }
+    }
 }
 
 /// Reads the Secrets and quotas that stuck work waits for. There is one in the process.
@@ -67,7 +82,7 @@ pub(super) struct RemedyWait {
 enum RemedyState {
     SecretAbsent,
     SecretVersion(String),
-    RoomForJobs(usize),
+    Room(usize),
 }
 
 impl Healer {
@@ -120,18 +135,18 @@ impl Healer {
                 let version = secret.and_then(|secret| secret.metadata.resource_version);
                 version.map_or(RemedyState::SecretAbsent, RemedyState::SecretVersion)
             }
-            Remedy::JobQuota(name) => {
+            Remedy::Quota(name, count) => {
                 let quota = Api::<ResourceQuota>::namespaced(self.client.clone(), namespace).get_opt(name).await?;
-                RemedyState::RoomForJobs(quota.as_ref().map_or(usize::MAX, room_for_jobs))
+                RemedyState::Room(quota.as_ref().map_or(usize::MAX, |quota| room(quota, *count)))
             }
         })
     }
 }
 
 /// The API server admits by the quota's status, and admits nothing that it limits but has not counted yet.
-fn room_for_jobs(quota: &ResourceQuota) -> usize {
+fn room(quota: &ResourceQuota, count: QuotaCount) -> usize {
     let status = quota.status.clone().unwrap_or_default();
-    let [hard, used] = [status.hard, status.used].map(|counts| quantity::parse(&counts?.get(JOB_COUNT)?.0));
+    let [hard, used] = [status.hard, status.used].map(|counts| quantity::parse(&counts?.get(count.resource())?.0));
     match (hard, used) {
         (None, _) => usize::MAX,
         (Some(_), None) => 0,
@@ -156,7 +171,7 @@ impl RemedyReader {
                 due.filter(|wait| wait.tried != *version).for_each(|wait| tell(wait, version))
             }
             // Any more than there is room for would only be refused again.
-            Some(RemedyState::RoomForJobs(room)) => due.take(*room).for_each(|wait| tell(wait, "")),
+            Some(RemedyState::Room(room)) => due.take(*room).for_each(|wait| tell(wait, "")),
         }
     }
 }
@@ -183,9 +198,11 @@ mod tests {
 
     use super::*;
 
+    const JOB_COUNT: &str = "count/jobs.batch";
+
     #[test]
     fn a_quota_has_the_room_that_its_status_leaves() {
-        let room = |status: Value| room_for_jobs(&serde_json::from_value(json!({"status": status})).unwrap());
+        let room = |status: Value| room(&serde_json::from_value(json!({"status": status})).unwrap(), QuotaCount::Jobs);
         assert_eq!(room(json!({"hard": {JOB_COUNT: "1k"}, "used": {JOB_COUNT: "998"}})), 2);
         assert_eq!(room(json!({"hard": {JOB_COUNT: "1"}, "used": {JOB_COUNT: "5"}})), 0);
         assert_eq!(room(json!({"hard": {JOB_COUNT: "1"}})), 0);

@@ -7,7 +7,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::Timestamp;
 
-use super::{Kind, Reconciliation, Remedy, healer::RemedyWait};
+use super::{Kind, QuotaCount, Reconciliation, Remedy, healer::RemedyWait};
 use crate::{
     api::{CommonStatus, Healing, SecretVersions},
     limits::Waiter,
@@ -21,8 +21,8 @@ pub struct Mendable {
     /// The Secrets that its `SecretMissing` work names. They are awaited only if status has no record, as in an object
     /// that was blocked under an earlier release.
     pub named_secrets: BTreeSet<String>,
-    /// The quotas that have refused its Jobs.
-    pub quotas: BTreeSet<String>,
+    /// The quotas that have refused its Jobs or its children.
+    pub quotas: BTreeSet<(String, QuotaCount)>,
 }
 
 /// What one object waits for.
@@ -67,7 +67,7 @@ impl HealingWaits {
         let join = || Waiter::new(current.cluster.poll_queue.turn(current.namespace(), false));
         let changed = self.waits.iter().filter_map(|wait| match wait.remedy() {
             Remedy::Secret(name) => Some((name.clone(), wait.mended.get()?.clone())),
-            Remedy::JobQuota(_) => None,
+            Remedy::Quota(..) => None,
         });
         self.turn.get_or_insert_with(join).is_granted(&current.waker).then(|| changed.collect())
     }
@@ -82,7 +82,7 @@ impl HealingWaits {
         let unrecorded = mendable.named_secrets.into_iter().filter(|_| healing.secrets.is_empty());
         let secrets = unrecorded.map(|name| (name, String::new())).chain(healing.secrets.clone());
         let secrets = secrets.map(|(name, tried)| (Remedy::Secret(name), tried));
-        let quotas = mendable.quotas.into_iter().map(|name| (Remedy::JobQuota(name), String::new()));
+        let quotas = mendable.quotas.into_iter().map(|(name, count)| (Remedy::Quota(name, count), String::new()));
         let not_before = healing.paused_until(healer.interval).map_or(current.now, |until| until.max(current.now));
         let earlier = if self.after_try_at == healing.tried_at { &self.waits[..] } else { &[] };
         let wait = |(remedy, tried): (Remedy, String)| {

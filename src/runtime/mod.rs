@@ -33,7 +33,7 @@ pub use self::{
     append::{AppendError, Appended, CheckedEvent, append, forward_events},
     cache::Attachment,
     error_policy::{ReconcileError, catch_panic, error_policy},
-    healer::{Healer, Remedy},
+    healer::{Healer, QuotaCount, Remedy},
     healing::{HealingWaits, Mendable},
     index::{IndexGuard, WatchIndex},
     kind::Kind,

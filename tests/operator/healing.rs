@@ -151,6 +151,32 @@ async fn work_that_is_stuck_for_another_cause_waits_for_no_secret() {
 }
 
 #[tokio::test]
+async fn a_child_is_started_when_its_quota_has_room() {
+    let world = World::new().await;
+    let _operator = world.operator(OFTEN).await;
+    world.template("nap", "{steps: [{name: a, sleep: 0}]}").await;
+    world.create("run", &format!("{HASTY}\nsuspend: true\nsteps: [{{name: a, run: {{template: nap}}}}]")).await;
+    let count = "count/executions.redrive.dev";
+    let allow = async |hard: &str| {
+        let status = json!({"status": {"hard": {count: hard}, "used": {count: "1"}}}).to_string();
+        world.kubectl(&["patch", "quota", "few", "--subresource=status", "--patch", &status]).await.unwrap();
+    };
+    world.kubectl(&["create", "quota", "few", &format!("--hard={count}=1")]).await.unwrap();
+    allow("1").await;
+    let hello = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/hello.yaml");
+    let dry_run = ["create", "--filename", hello, "--dry-run=server"];
+    eventually(async || world.kubectl(&dry_run).await.err().filter(|it| it.contains("quota")).ok_or("no quota")).await;
+    world
+        .kubectl(&["patch", "execution", "run", "--type=merge", r#"--patch={"spec": {"suspend": false}}"#])
+        .await
+        .unwrap();
+    assert_eq!(world.reaches("run", Phase::Tombstoned).await.reason, Some(Reason::Forbidden));
+
+    allow("2").await;
+    world.reaches("run", Phase::Succeeded).await;
+}
+
+#[tokio::test]
 async fn work_resumes_when_its_quota_has_room_or_is_deleted() {
     let world = World::new().await;
     let proxy = world.cluster.proxy().await;

@@ -10,11 +10,7 @@
 use std::{collections::HashSet, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
-use kube::{
-    Api, ResourceExt,
-    api::{Patch, PatchParams},
-    runtime::events::EventType,
-};
+use kube::{Api, ResourceExt, api::Patch, runtime::events::EventType};
 use serde_json::{Value, json};
 
 use super::{ExecutionContext, ExecutionState};
@@ -22,7 +18,7 @@ use crate::{
     api::{Execution, Reason, marks},
     engine::{Cause, Handover, resume},
     runs::RetrySummary,
-    runtime::{self, AppendError, FIELD_MANAGER, IndexGuard, Reconciliation, client},
+    runtime::{self, AppendError, IndexGuard, Reconciliation, client},
 };
 
 /// The watch wakes a retry when its source ends. This is for a watch that was broken just then.
@@ -222,7 +218,7 @@ async fn store_copies(api: &Api<Execution>, taken: &Execution) -> kube::Result<(
 }
 
 async fn patch(api: &Api<Execution>, execution: &Execution, patch: Patch<Value>) -> kube::Result<()> {
-    let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
+    let params = client::patch_params();
     api.patch_metadata(&execution.name_any(), &params, &patch).await.map(drop)
 }
 

@@ -4,7 +4,7 @@ use super::{ExecutionState, observe::Snapshot};
 use crate::{
     api::{Execution, ExecutionStatus, Reason, SecretVersions, StepKey, StepPhase, StepStatus},
     engine::Decision,
-    runtime::{Mendable, Reconciliation},
+    runtime::{Mendable, QuotaCount, Reconciliation},
 };
 
 impl ExecutionState {
@@ -55,8 +55,11 @@ fn mendable(
                 mendable.named_secrets.extend(of_database.map(str::to_owned));
             }
             // When a quota refuses a Job's pod, Kubernetes itself keeps trying.
-            Some(Reason::Forbidden) if execution.step(key.step).job.is_some() && !step.is_held_by_pod() => {
-                mendable.quotas.extend(step.refusing_quota().map(str::to_owned));
+            Some(Reason::Forbidden) if !step.is_held_by_pod() => {
+                let spec = execution.step(key.step);
+                let count =
+                    spec.job.as_ref().map(|_| QuotaCount::Jobs).or(spec.run.as_ref().map(|_| QuotaCount::Executions));
+                mendable.quotas.extend(step.refusing_quota().map(str::to_owned).zip(count));
             }
             _ => {}
         }

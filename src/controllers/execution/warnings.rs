@@ -7,6 +7,7 @@ use crate::{
     engine::{
         Decision, Plan,
         checks::{self, Gravity, KnownParams},
+        mentions,
     },
     runtime::Reconciliation,
 };
@@ -25,7 +26,8 @@ pub fn warn_at_start(current: &Reconciliation<Execution>, execution: &Execution,
             is_own || mistake.is_missing_param && mistake.gravity == Gravity::Certain
         });
     }
-    if let Some(summary) = checks::summary(&mistakes) {
-        current.publish(EventType::Warning, checks::EVENT_REASON, &summary);
+    let warnings = Vec::from_iter(mentions::misspelt_param(execution).into_iter().chain(checks::summary(&mistakes)));
+    if !warnings.is_empty() {
+        current.publish(EventType::Warning, checks::EVENT_REASON, &warnings.join(" "));
     }
 }

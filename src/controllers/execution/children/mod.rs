@@ -13,10 +13,7 @@ use std::{
 
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
-use kube::{
-    Api,
-    api::{Patch, PatchParams},
-};
+use kube::{Api, api::Patch};
 use serde_json::{Value, json};
 
 use self::index::KnownChild;
@@ -24,7 +21,7 @@ pub use self::{create::create, index::ChildIndex};
 use crate::{
     api::{Duration, Execution, ExecutionStatus, JobStatus, StepKey, StepStatus, marks},
     engine::Observation,
-    runtime::{FIELD_MANAGER, IndexGuard, Reconciliation, client},
+    runtime::{IndexGuard, Reconciliation, client},
 };
 
 /// How long the watch may take to bring a child that has just been created.
@@ -155,7 +152,7 @@ impl ChildObservations {
             return self.look_again_at;
         }
         let api = &api_of(current);
-        let params = &PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
+        let params = &client::patch_params();
         let patches = stream::iter(changes)
             .map(|(name, patch)| async move { api.patch_metadata(&name, params, &patch).await.err() });
         let errors: Vec<_> = Box::pin(patches.buffer_unordered(REQUESTS_AT_ONCE).collect()).await;
@@ -183,7 +180,7 @@ pub async fn cancel_abandoned(
     let steps = after.work().filter(|(_, step)| step.resumes.is_some()).filter(is_abandoned);
     for name in Vec::from_iter(steps.filter_map(|(_, step)| step.resumes.as_deref())) {
         let api = api_of(current);
-        let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
+        let params = client::patch_params();
         if let Some(latest) = Box::pin(create::latest_of_chain(&api, name)).await? {
             Box::pin(api.patch_metadata(&latest, &params, &Patch::Merge(json!({"spec": {"cancel": true}})))).await?;
         }

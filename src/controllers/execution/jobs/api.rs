@@ -6,7 +6,7 @@ use k8s_openapi::api::{
 };
 use kube::{
     Api, Client, Resource,
-    api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions},
+    api::{DeleteParams, ListParams, Patch, Preconditions},
 };
 use serde_json::{Value, json};
 
@@ -78,7 +78,7 @@ impl JobApi {
     /// Gives a Job the `ttlSecondsAfterFinished` that it was created without.
     pub async fn apply_ttl(&self, job: &JobFacts) -> kube::Result<()> {
         let patch = Patch::Merge(json!({"metadata": {"uid": job.uid}, "spec": {JobStep::TTL: job.deferred_ttl}}));
-        let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
+        let params = client::patch_params();
         match self.jobs().patch_metadata(&job.name, &params, &patch).await {
             Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
             other => other.map(drop),

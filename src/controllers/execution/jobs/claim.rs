@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::{
     Api, Client,
-    api::{DeleteParams, Patch, PatchParams},
+    api::{DeleteParams, Patch},
 };
 use serde_json::{Value, json};
 
@@ -15,7 +15,7 @@ use crate::{
         Cause, Outcome,
         steps::job::workspace::{self, WorkspaceClaim},
     },
-    runtime::{FIELD_MANAGER, Reconciliation, client},
+    runtime::{Reconciliation, client},
 };
 
 /// Kubernetes keeps a claim for as long as any pod names it, even one that has ended and is kept only for its log.
@@ -66,7 +66,7 @@ pub async fn delete_after_success(
 }
 
 async fn patch(current: &Reconciliation<'_, Execution>, name: &str, patch: Patch<Value>) -> kube::Result<()> {
-    let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
+    let params = client::patch_params();
     unless_gone(claims(&current.cluster.client, current.namespace()).patch(name, &params, &patch).await)
 }
 

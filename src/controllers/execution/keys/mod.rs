@@ -5,10 +5,7 @@ mod queues;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use kube::{
-    ResourceExt,
-    api::{Patch, PatchParams},
-};
+use kube::{ResourceExt, api::Patch};
 use serde_json::json;
 
 pub use self::queues::KeyQueues;
@@ -16,7 +13,7 @@ use self::queues::{KeyClaim, KeyTurn, Newcomer, QueuePlace};
 use crate::{
     api::{Concurrency, ConcurrencyStatus, Duration, Execution, KeyPolicy, Reason, marks},
     engine::{self, Cause, KeyDenial},
-    runtime::{FIELD_MANAGER, Reconciliation, client},
+    runtime::{Reconciliation, client},
 };
 
 /// About how long it takes for an Execution that has just arrived to be reconciled.
@@ -174,7 +171,7 @@ impl KeyState {
         let is_queued = execution.status.as_ref()?.reason == Some(Reason::ConcurrencyQueued);
         let wanted = execution.concurrency().filter(|wanted| is_queued && wanted.policy == Some(KeyPolicy::Replace))?;
         let api = super::children::api_of(current);
-        let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
+        let params = client::patch_params();
         for (place, name) in claim.to_replace(wanted.max()) {
             let metadata = json!({"uid": place.uid, "annotations": {marks::REPLACED_BY: execution.name_any()}});
             let patch = Patch::Merge(json!({"metadata": metadata, "spec": {"cancel": true}}));
