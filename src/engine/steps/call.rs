@@ -34,3 +34,15 @@ pub struct AnswerContext<'a> {
     /// How many pages were read before this one.
     pub pages_done: u32,
 }
+
+/// Says why the `until` of a step that waits for an object or a row is not met, if it is not.
+///
+/// The row, or a new object's status, may not exist yet. So an `until` that cannot be evaluated is simply not met.
+pub(super) fn unmet_until(until: Option<&Expr>, scope: &Scope) -> Result<Option<String>, Cause> {
+    match until.map(|until| scope.holds(until)) {
+        None | Some(Ok(true)) => Ok(None),
+        Some(Ok(false)) => Ok(Some("is false".to_owned())),
+        Some(Err(error)) if error.exhausted || error.unreadable => Err(error.into()),
+        Some(Err(error)) => Ok(Some(format!("cannot be evaluated ({error})"))),
+    }
+}

@@ -15,6 +15,7 @@ use crate::{
         json,
         outcome::{Output, RetryableFailure, Verdict},
         sizes,
+        steps::call::unmet_until,
     },
 };
 
@@ -147,14 +148,7 @@ impl ResourceCall {
         if self.until.is_some() || self.output.is_some() {
             scope.share(OBJECT, if is_secret { secret::readable(&object) } else { SharedValue::from_json(&object) });
         }
-        // A new object has no status yet, so an `until` that cannot be evaluated is simply not met.
-        let unmet = match self.until.as_ref().map(|until| scope.holds(until)) {
-            None | Some(Ok(true)) => None,
-            Some(Ok(false)) => Some("is false".to_owned()),
-            Some(Err(error)) if error.exhausted || error.unreadable => return Err(error.into()),
-            Some(Err(error)) => Some(format!("cannot be evaluated ({error})")),
-        };
-        if let Some(why) = unmet {
+        if let Some(why) = unmet_until(self.until.as_ref(), &scope)? {
             if object.is_null() {
                 let message = format!("{} is gone, and until {why}; write until: object == null", operation.target);
                 return Err(Cause::new(Reason::ExpressionFailed, message));

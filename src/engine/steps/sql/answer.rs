@@ -12,6 +12,7 @@ use crate::{
         json,
         outcome::{Output, Verdict},
         sizes,
+        steps::call::unmet_until,
     },
 };
 
@@ -110,14 +111,7 @@ impl SqlCall {
         if self.until.is_some() || self.output.is_some() {
             scope.bind(RESULT, &result);
         }
-        // The row that is waited for may not exist yet, so an `until` that cannot be evaluated is simply not met.
-        let unmet = match self.until.as_ref().map(|until| scope.holds(until)) {
-            None | Some(Ok(true)) => None,
-            Some(Ok(false)) => Some("is false".to_owned()),
-            Some(Err(error)) if error.exhausted || error.unreadable => return Err(error.into()),
-            Some(Err(error)) => Some(format!("cannot be evaluated ({error})")),
-        };
-        if let Some(why) = unmet {
+        if let Some(why) = unmet_until(self.until.as_ref(), &scope)? {
             let message = format!("the statement's rowCount is {}, and until {why}", result["rowCount"]);
             return Ok(Verdict::Blocked { cause: Cause::new(Reason::UntilFalse, message), retry_after: None });
         }
