@@ -8,7 +8,7 @@ use std::{collections::BTreeSet, sync::LazyLock};
 use regex_lite::Regex;
 use serde_json::json;
 
-use crate::api::{Execution, Step};
+use crate::api::{Execution, Step, text};
 
 /// A pattern for `steps.NAME.output`, however the name is quoted.
 fn output_of(step: &Step) -> String {
@@ -44,6 +44,27 @@ pub fn is_param_read(execution: &Execution, name: &str) -> bool {
     let text = json!([execution.spec, execution.template()]).to_string();
     // A field that is named params sets them, and reads none.
     mentions_param(&text.replace(r#""params":"#, ""), name)
+}
+
+/// The params that an Execution's template gives a value, or lists in its schema.
+pub fn declared_params(execution: &Execution) -> impl Iterator<Item = &str> {
+    let template = execution.template();
+    let in_schema = template.and_then(|template| template.params_schema.as_ref()?.get("properties")?.as_object());
+    let with_value = template.into_iter().flat_map(|template| template.params.keys());
+    with_value.chain(in_schema.into_iter().flat_map(|fields| fields.keys())).map(String::as_str)
+}
+
+/// Describes a param that the template does not know, while one with nearly its name is left at its default. Such a run
+/// would succeed with the wrong value.
+pub fn misspelt_param(execution: &Execution) -> Option<String> {
+    let given = &execution.spec.params;
+    let unset = Vec::from_iter(declared_params(execution).filter(|name| !given.contains_key(*name)));
+    given.keys().find_map(|name| {
+        let meant = text::nearest(name, unset.iter().copied())?;
+        let is_known = declared_params(execution).any(|declared| declared == name) || is_param_read(execution, name);
+        (!is_known)
+            .then(|| format!("the template neither declares nor reads the param {name:?}; did you mean {meant:?}?"))
+    })
 }
 
 fn mentions_param(text: &str, name: &str) -> bool {

@@ -419,12 +419,15 @@ impl<'a> CaseRun<'a> {
                 let is_scripted = self.scripts.has_script(&path);
                 let request = json!({"template": child.spec.template, "params": child.spec.params});
                 self.calls.push(record(request, is_scripted));
-                if is_scripted {
-                    // A scripted child does not need its template, so that may be missing.
-                    if let Ok(loaded) = workflows.with_template(Execution::clone(&child)) {
-                        engine::params::check(&loaded)
-                            .map_err(|cause| InvalidSpec::new(&format!("steps.{path}"), cause.message))?;
+                // A scripted child does not need its template, so that may be missing.
+                if let Ok(loaded) = workflows.with_template(Execution::clone(&child)) {
+                    // A child that really runs checks its params itself, and a case may expect it to fail.
+                    let unfit = engine::params::check(&loaded).err().filter(|_| is_scripted).map(|cause| cause.message);
+                    if let Some(problem) = unfit.or_else(|| engine::mentions::misspelt_param(&loaded)) {
+                        return Err(InvalidSpec::new(&format!("steps.{path}"), problem));
                     }
+                }
+                if is_scripted {
                     let (result, _) = self.scripts.take(&path, "run")?;
                     let object = ScriptedObject { name: child.name_any(), is_child: true, result, created_at: now };
                     self.executions[id].objects.insert(key, object);

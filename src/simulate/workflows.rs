@@ -7,7 +7,10 @@ use kube::ResourceExt;
 use super::{TestCase, path::WorkPath};
 use crate::{
     api::{Execution, ExecutionTemplate, ExecutionTemplateSpec, Reason, StepPolicySpec, text},
-    engine::{Expr, InvalidSpec, PolicyView, mentions::is_param_read},
+    engine::{
+        Expr, InvalidSpec, PolicyView,
+        mentions::{declared_params, is_param_read},
+    },
 };
 
 /// The workflows and the policies that a test's files hold.
@@ -109,9 +112,9 @@ impl Workflows {
 
 /// Whether the manifest gives this param a value, lists it in its schema, or reads it.
 fn knows_param(execution: &Execution, name: &str) -> bool {
-    let schema = execution.template().and_then(|template| template.params_schema.as_ref());
-    let is_in_schema = schema.and_then(|schema| schema.get("properties")?.get(name)).is_some();
-    is_in_schema || execution.params().contains_key(name) || is_param_read(execution, name)
+    execution.spec.params.contains_key(name)
+        || declared_params(execution).any(|declared| declared == name)
+        || is_param_read(execution, name)
 }
 
 fn duplicate(kind: &str, name: &str) -> InvalidSpec {

@@ -40,6 +40,17 @@ const RUN_ORDER: &str =
     "{name: a, run: {template: order, params: {status: '${{ params.status }}', refund: '${{ params.refund }}'}}}";
 
 #[tokio::test]
+async fn a_child_warns_of_a_misspelt_param() {
+    let world = World::new().await;
+    let _operator = world.operator(&[]).await;
+    world.template("deploy", "{params: {region: eu}, steps: [{name: a, sleep: 0}], output: params.region}").await;
+    world.create("run", "steps: [{name: a, run: {template: deploy, params: {regoin: us, note: hi}}}]").await;
+    let child = only_child(&world, "run").await;
+    let note = eventually(async || world.events(&child, "SpecWarning").await.pop().ok_or("no warning")).await;
+    assert_eq!(note, r#"the template neither declares nor reads the param "regoin"; did you mean "region"?"#);
+}
+
+#[tokio::test]
 async fn children_run_for_each_item_and_their_outputs_are_the_steps() {
     let world = World::new().await;
     let _operator = world.operator(&[]).await;

@@ -179,6 +179,10 @@ fn a_case_that_does_not_test_what_it_says_fails() {
     let scripted = "steps: {a: [{output: 1}]}, expect: {phase: Succeeded}";
     assert_fails(&[parent, child], scripted, "steps.a: the params do not fit");
     assert_fails(&[parent], &format!("params: {{ordr: 7}}, {scripted}"), "neither declares nor reads");
+    let sized = "params: {sizes: small}, steps: [{name: nap, sleep: 1s}]";
+    for case in [scripted, "expect: {phase: Succeeded}"] {
+        assert_fails(&[parent, sized], case, r#"nor reads the param "size"; did you mean "sizes"?"#);
+    }
     let late = "events: [{type: x, to: a, at: 1h}], expect: {phase: Succeeded}";
     assert_fails(&[parent, "steps: [{name: nap, sleep: 1s}]"], late, "the child of a ended before this");
 
