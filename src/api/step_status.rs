@@ -292,26 +292,26 @@ impl StepStatus {
     }
 
     /// Its Job or its child, from when that is asked for until it has ended.
-    pub(crate) fn open_job(&self) -> Option<&JobStatus> {
+    pub(crate) fn open_object(&self) -> Option<&JobStatus> {
         self.job.as_deref().or(self.child.as_deref()).filter(|job| job.ended_at.is_none())
     }
 
-    /// Its Job, while that is being created or is known to exist and has not ended.
-    pub(crate) fn live_job(&self) -> Option<&JobStatus> {
-        self.open_job().filter(|job| job.created_at.is_some() || self.in_flight_since().is_some())
+    /// Its Job or its child, while that is being created or is known to exist and has not ended.
+    pub(crate) fn live_object(&self) -> Option<&JobStatus> {
+        self.open_object().filter(|job| job.created_at.is_some() || self.in_flight_since().is_some())
     }
 
-    /// Whether its Job is a poll's try, or a probe: the step stays blocked while that runs.
-    pub(crate) fn is_polled_job(&self) -> bool {
+    /// Whether its Job or its child is a poll's try, or a probe: the step stays blocked while that runs.
+    pub(crate) fn is_polled_object(&self) -> bool {
         let is_retry = matches!(self.reason, Some(Reason::RetriesExhausted | Reason::CircuitOpen | Reason::UndoFailed));
-        self.phase == StepPhase::Blocked && is_retry && self.live_job().is_some()
+        self.phase == StepPhase::Blocked && is_retry && self.live_object().is_some()
     }
 
     /// Whether it is blocked because its Job's pod does not run.
     pub(crate) fn is_held_by_pod(&self) -> bool {
         self.phase == StepPhase::Blocked
-            && self.open_job().is_some_and(|job| job.created_at.is_some())
-            && !self.is_polled_job()
+            && self.open_object().is_some_and(|job| job.created_at.is_some())
+            && !self.is_polled_object()
     }
 
     /// Whether it is blocked by its policy, and no call of its own is due, under way or put off.
@@ -319,7 +319,7 @@ impl StepStatus {
         let is_idle = self.phase == StepPhase::Blocked
             && self.wake_at.or(self.retry_after).is_none()
             && self.in_flight_since().is_none()
-            && self.live_job().is_none();
+            && self.live_object().is_none();
         is_idle && matches!(self.reason, Some(Reason::CircuitOpen | Reason::PolicyMissing))
     }
 

@@ -17,7 +17,7 @@ impl ExecutionState {
     ) -> Mendable {
         // A try that was already under way has read the old Secret, and a give-up tries nothing. The news then keeps.
         let is_earlier_try = |step: &StepStatus| step.in_flight_since().is_some_and(|at| at != current.now);
-        let is_trying = blocked(&decision.status).any(|(_, step)| is_earlier_try(step) || step.is_polled_job());
+        let is_trying = blocked(&decision.status).any(|(_, step)| is_earlier_try(step) || step.is_polled_object());
         let mended = snapshot.mended.clone().filter(|_| !is_trying && decision.gave_up.is_none());
         let mendable = mendable(&snapshot.execution, &decision.status, |key| self.calls.secrets_read(key));
         mendable.record(&mut decision.status.standing, mended, current.now);

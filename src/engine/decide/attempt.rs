@@ -67,7 +67,7 @@ impl Attempt {
             (Some(Call { interruptions, probe, .. }), resend_at) => {
                 Self::Owed { resend_at, interruptions, is_probe: probe }
             }
-            _ if step.open_job().is_some_and(|job| job.created_at.or(job.stopped_at).is_some()) => Self::Tracking,
+            _ if step.open_object().is_some_and(|job| job.created_at.or(job.stopped_at).is_some()) => Self::Tracking,
             (None, Some(at)) => Self::Scheduled { at, is_retry_after: step.retry_after.is_some() },
             (None, None) => Self::Idle { retry_after: step.retry_after },
         }
@@ -303,7 +303,7 @@ impl<'a> StepEditor<'a> {
 
     /// Shows that the stopping of a child is stuck, or with `None`, that it is not any more.
     pub fn show_stuck_stop(&mut self, cause: Option<Cause>) {
-        let reason = if self.step.is_polled_job() { Some(Reason::TimedOut) } else { self.step.reason };
+        let reason = if self.step.is_polled_object() { Some(Reason::TimedOut) } else { self.step.reason };
         let Some(child) = &mut self.step.child else { return };
         if cause.is_some() {
             child.stop_reason = child.stop_reason.or(reason);

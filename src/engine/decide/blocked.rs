@@ -46,7 +46,7 @@ impl Graph<'_> {
     pub fn is_trying(&self) -> bool {
         StepKey::all(self.steps()).filter(|(_, step)| is_blocked(step)).any(|(key, step)| match Attempt::of(step) {
             Attempt::InFlight { .. } => true,
-            Attempt::Tracking => step.is_polled_job(),
+            Attempt::Tracking => step.is_polled_object(),
             attempt => self.family(key).makes_calls() && attempt.is_due(self.now()),
         })
     }

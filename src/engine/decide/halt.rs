@@ -94,10 +94,10 @@ impl Graph<'_> {
         self.fail_parked_steps();
         for key in self.keys(|step| !step.phase.is_final()).into_iter().filter(|key| key.step < end) {
             let step = &self[key];
-            let is_under_way = match step.open_job() {
+            let is_under_way = match step.open_object() {
                 Some(job) => {
                     job.created_at.is_some()
-                        && (step.phase == StepPhase::Running || step.is_polled_job())
+                        && (step.phase == StepPhase::Running || step.is_polled_object())
                         && (step.child.is_some() || step.pod_started_at >= job.created_at)
                 }
                 None => step.in_flight_since().is_some(),
@@ -154,7 +154,7 @@ impl Graph<'_> {
 
     /// Ends a step or an item now. If it has a tracked object, it ends once that has stopped.
     pub fn stop(&mut self, key: StepKey, cause: Cause) {
-        match self[key].open_job() {
+        match self[key].open_object() {
             Some(object) if object.stopped_at.is_some() => {}
             Some(_) => self.edit(key).stop_object(cause),
             None => self.end_early(key, cause),

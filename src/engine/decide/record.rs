@@ -23,7 +23,7 @@ impl Graph<'_> {
                 Some(None) => continue,
                 Some(Some(outcome @ Outcome::Created)) => self.record_outcome(key, outcome, is_probe),
                 // The object is being stopped. All that matters now is whether it exists, and the cluster shows that.
-                _ if self[key].open_job().is_some_and(|job| job.stopped_at.is_some()) => {
+                _ if self[key].open_object().is_some_and(|job| job.stopped_at.is_some()) => {
                     self.edit(key).call_ended();
                     continue;
                 }

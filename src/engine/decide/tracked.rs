@@ -20,7 +20,7 @@ use crate::{
 impl<'a> Graph<'a> {
     /// Takes in what the cluster shows of each object that is not in the middle of being created.
     pub fn follow_tracked_objects(&mut self) {
-        for key in self.keys(|step| step.open_job().is_some() && step.in_flight_since().is_none()) {
+        for key in self.keys(|step| step.open_object().is_some() && step.in_flight_since().is_none()) {
             let followed = self.follow(key);
             self.fail_on(key, followed);
         }
@@ -28,7 +28,7 @@ impl<'a> Graph<'a> {
 
     /// When the step's object times out, has had long enough to stop, or changes its state by the clock.
     pub fn tracked_object_timer(&self, key: StepKey) -> Option<Timestamp> {
-        let own = match self[key].open_job()?.stopped_at {
+        let own = match self[key].open_object()?.stopped_at {
             Some(stopped_at) => Some(self.tracked_kind(key)?.stop_timeout()?.after(stopped_at)),
             None => self.object_timeout(key).map(|(at, _)| at),
         };
@@ -39,7 +39,7 @@ impl<'a> Graph<'a> {
     pub fn record_creation(&mut self, key: StepKey) {
         self.edit(key).object_created();
         let step = &self[key];
-        if step.open_job().is_some_and(|object| object.stopped_at.is_none()) && !step.is_polled_job() {
+        if step.open_object().is_some_and(|object| object.stopped_at.is_none()) && !step.is_polled_object() {
             self.edit(key).show(StepPhase::Running, None);
         }
     }
@@ -49,18 +49,20 @@ impl<'a> Graph<'a> {
     }
 
     fn tracked_status(&self, key: StepKey) -> Option<TrackedStatus> {
-        Some(self.tracked_kind(key)?.interpret(&self[key].open_job()?.name, self.observed().tracked.get(&key)?))
+        Some(self.tracked_kind(key)?.interpret(&self[key].open_object()?.name, self.observed().tracked.get(&key)?))
     }
 
     /// When the object times out, and the length of its timeout.
     fn object_timeout(&self, key: StepKey) -> Option<(Timestamp, Duration)> {
         let timeout = self.call_settings(key).timeout?;
-        Some((timeout.after(self[key].open_job()?.created_at?), timeout))
+        Some((timeout.after(self[key].open_object()?.created_at?), timeout))
     }
 
     fn follow(&mut self, key: StepKey) -> Result<(), Cause> {
         let Some(kind) = self.tracked_kind(key) else { return Ok(()) };
-        let Some((object, status)) = self[key].open_job().cloned().zip(self.tracked_status(key)) else { return Ok(()) };
+        let Some((object, status)) = self[key].open_object().cloned().zip(self.tracked_status(key)) else {
+            return Ok(());
+        };
         if object.created_at.is_none() && !matches!(status.state, TrackedState::Absent { .. }) {
             self.record_creation(key);
         }
@@ -121,7 +123,7 @@ impl<'a> Graph<'a> {
         let held_up = cause_of(step).filter(|_| step.is_held_by_pod()).map(|cause| format!("; {}", cause.message));
         let message =
             format!("{} {} did not end in {timeout}{}", kind.noun(), object.name, held_up.unwrap_or_default());
-        let blocked_as = step.reason.filter(|_| step.is_polled_job());
+        let blocked_as = step.reason.filter(|_| step.is_polled_object());
         self.stop(key, Cause::new(Reason::TimedOut, &message));
         // A poll lasts until its object has stopped, and only then does it cost a no-op.
         if let Some(reason) = blocked_as {
@@ -145,7 +147,7 @@ impl<'a> Graph<'a> {
                     self.edit(key).show(StepPhase::Blocked, Some(cause));
                 }
             }
-            _ if step.is_polled_job() => {}
+            _ if step.is_polled_object() => {}
             TrackedState::Queued(cause) => self.edit(key).show(StepPhase::Waiting, Some(cause)),
             TrackedState::Starting if step.phase == StepPhase::Blocked => {}
             _ => self.edit(key).show(StepPhase::Running, None),
@@ -155,7 +157,7 @@ impl<'a> Graph<'a> {
     /// The object that was told to stop has stopped. After a timeout the step may be retried; otherwise it ends.
     fn record_stop(&mut self, key: StepKey, object: &JobStatus) -> Result<(), Cause> {
         let cause = cause_of(&self[key]).unwrap_or(Cause::new(Reason::ExecutionFailed, ""));
-        if cause.reason != Reason::TimedOut && !self[key].is_polled_job() {
+        if cause.reason != Reason::TimedOut && !self[key].is_polled_object() {
             self.end_early(key, cause);
             return Ok(());
         }

@@ -95,7 +95,8 @@ fn check_source(successor: &Execution, source: &Execution, repeat: &[String]) ->
     }
     // What comes of that undo decides whether the retry is possible.
     let mut undos = source.status.iter().flat_map(|status| &status.undo).flat_map(StepStatus::work);
-    if !is_claimed && let Some(undo) = undos.find(|undo| undo.in_flight_since().is_some() || undo.live_job().is_some())
+    if !is_claimed
+        && let Some(undo) = undos.find(|undo| undo.in_flight_since().is_some() || undo.live_object().is_some())
     {
         return refuse(format!("is running {:?} just now; retry it once that has ended", undo.name));
     }

@@ -115,7 +115,7 @@ impl JobLookups {
         step: &StepStatus,
         cached: KnownJob,
     ) -> Option<Option<KnownJob>> {
-        let stored = step.open_job()?.clone();
+        let stored = step.open_object()?.clone();
         // A cause that status shows already is refreshed only by a poll.
         let wants_warning = current.poll_turn || !step.is_held_by_pod();
         let lacks_warning = wants_warning && cached.observation(current.now).unexplained_uid.is_some();

@@ -80,7 +80,7 @@ pub fn has_job_with_ttl(execution: &Execution) -> bool {
 impl TrackedJobs {
     pub fn observe(&mut self, cache: &JobCache, current: &Reconciliation<Execution>) -> JobObservations {
         let steps = StepKey::all(current.object.stored_steps()).filter(|(_, step)| step.job.is_some());
-        let open: Vec<_> = steps.filter_map(|(key, step)| Some((key, step, step.open_job()?))).collect();
+        let open: Vec<_> = steps.filter_map(|(key, step)| Some((key, step, step.open_object()?))).collect();
         let mut found = JobObservations::default();
         if open.is_empty() && !has_job_with_ttl(&current.object) {
             self.watches = None;
@@ -157,7 +157,7 @@ impl TrackedJobs {
     pub fn follow_status(&mut self, status: &ExecutionStatus) {
         self.lookups.forget_used();
         self.permits.retain(|key, permits| {
-            let step = key.find(status).filter(|step| step.live_job().is_some());
+            let step = key.find(status).filter(|step| step.live_object().is_some());
             permits.policy.take_if(|permit| permit.is_probe && step.is_some_and(StepStatus::is_held_by_pod));
             step.is_some()
         });
@@ -188,7 +188,7 @@ impl JobObservations {
     /// Lets the Jobs whose end is recorded expire. Nothing waits for that, so a failure is tried again at leisure.
     async fn apply_ttls(&mut self, current: &Reconciliation<'_, Execution>) -> Option<Timestamp> {
         let mut jobs = Some(std::mem::take(&mut self.lacking_ttl)).filter(|jobs| !jobs.is_empty())?;
-        let open = StepKey::all(current.object.stored_steps()).filter_map(|(_, step)| step.open_job());
+        let open = StepKey::all(current.object.stored_steps()).filter_map(|(_, step)| step.open_object());
         let open: HashSet<_> = open.map(|job| &job.name).collect();
         jobs.retain(|job| !open.contains(&job.name));
         let api = &JobApi::of(current);
@@ -202,7 +202,7 @@ impl JobObservations {
     async fn delete_stopped_jobs(mut self, current: &Reconciliation<'_, Execution>) -> Option<Timestamp> {
         let steps = current.object.stored_steps();
         self.unfinished.retain(|(key, _)| {
-            key.find(steps).and_then(StepStatus::open_job).is_none_or(|job| job.stopped_at.is_some())
+            key.find(steps).and_then(StepStatus::open_object).is_none_or(|job| job.stopped_at.is_some())
         });
         let api = &JobApi::of(current);
         let deletions = stream::iter(self.unfinished).map(|(_, job)| async move { api.delete(&job).await });

@@ -58,7 +58,7 @@ impl JobCache {
     /// that after a restart no bulkhead admits too many.
     pub fn occupy_bulkheads(&self, execution: &Execution, policies: &PolicyRegistry) -> Vec<Arc<BulkheadPermit>> {
         let permit = |(key, step): (StepKey, &StepStatus)| {
-            let job = step.live_job()?;
+            let job = step.live_object()?;
             let policy_name = execution.step(key.step).policy.as_deref()?;
             let policy = policies.get(execution.metadata.namespace.as_deref()?, policy_name)?;
             Some(self.bulkhead_permit(&job.name, || policy.occupy_bulkhead()))

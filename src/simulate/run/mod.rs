@@ -1,6 +1,8 @@
 //! Plays the operator for one case: reconciles the Execution under test and its children, and moves the clock on to
 //! whatever is due next.
 
+mod calls;
+
 use std::{
     collections::{BTreeMap, HashMap},
     sync::Arc,
@@ -11,20 +13,12 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 use url::Url;
 
-use super::{
-    TestCase, Workflows,
-    answers::{self, ScriptedObject},
-    case::TimedEvent,
-    path::WorkPath,
-    resource,
-    script::Scripts,
-    sql,
-};
+use super::{TestCase, Workflows, answers::ScriptedObject, case::TimedEvent, path::WorkPath, script::Scripts};
 use crate::{
     api::{BackoffConfig, ConcurrencyStatus, Duration, Event, Execution, ExecutionStatus, KeyPolicy, Reason, StepKey},
     engine::{
-        self, Admission, Callbacks, Cause, ChildFacts, Deciding, Decision, Effect, Handover, InFlightCall, InvalidSpec,
-        KeyDenial, Memo, Observation, Observed, Outcome, OutgoingCall, Plan, PolicyView, resume,
+        self, Admission, Callbacks, Cause, ChildFacts, Deciding, Decision, Handover, InFlightCall, InvalidSpec,
+        KeyDenial, Memo, Observation, Observed, Plan, PolicyView, resume,
     },
 };
 
@@ -279,7 +273,7 @@ impl<'a> CaseRun<'a> {
 
         let own = &mut self.executions[id];
         own.calls.retain(|key, _| key.find(&status).is_some_and(|step| step.in_flight_since().is_some()));
-        let is_open = |key: &StepKey| key.find(&status).is_some_and(|step| step.open_job().is_some());
+        let is_open = |key: &StepKey| key.find(&status).is_some_and(|step| step.open_object().is_some());
         own.objects.retain(|key, _| is_open(key));
         own.children.retain(|key, _| is_open(key));
         let has_changed = own.execution.status.as_ref() != Some(&status) || !calls.is_empty();
@@ -368,85 +362,11 @@ impl<'a> CaseRun<'a> {
         self.executions[id].execution.status.get_or_insert_default().concurrency = Some(status);
         Ok(denial)
     }
-
-    fn make_call(&mut self, id: usize, OutgoingCall { key, effect, timeout }: OutgoingCall) -> Result<(), InvalidSpec> {
-        let (own, workflows, now) = (&self.executions[id], self.workflows, self.now);
-        let path = own.path.join(&own.execution, key);
-        let attempt = key.find(own.execution.stored_steps()).map_or(0, |step| step.attempts);
-        let policy = own.execution.step(key.step).policy.as_ref().and_then(|name| workflows.policy(name).ok());
-        let policy = policy.map(|(spec, _)| spec);
-        let record = |request, is_scripted| CallRecord { path: path.clone(), attempt, request, is_scripted };
-        let send = |run: &mut Self, request: Result<engine::HttpRequest, Cause>| match request
-            .and_then(|request| answers::authorize(request, policy, &mut run.scripts))
-        {
-            Ok(request) => {
-                run.calls.push(record(answers::describe_request(&request), true));
-                answers::send(request, timeout, &path, &mut run.scripts)
-            }
-            Err(cause) if cause.reason == Reason::SecretMissing => Ok((Duration::default(), Outcome::NotSent(cause))),
-            Err(cause) => Ok((Duration::default(), Outcome::PermanentError(cause))),
-        };
-        let (takes, outcome) = match effect {
-            Effect::Http(request) => send(self, Ok(*request))?,
-            Effect::HttpWithSecrets(request) => {
-                let request = answers::build(*request, &mut self.scripts);
-                send(self, request)?
-            }
-            Effect::Resource(request) => {
-                self.calls.push(record(resource::describe(&request), true));
-                let mut bodies =
-                    self.calls.iter().rev().filter(|call| call.path == path).map(|call| &call.request["body"]);
-                let applied = bodies.find(|body| body.is_object());
-                resource::send(*request, applied, timeout, &path, &mut self.scripts)?
-            }
-            Effect::Sql(statement) => match self.scripts.secret(&statement.secret) {
-                Ok(_) => {
-                    self.calls.push(record(json!({"query": statement.text, "args": statement.args}), true));
-                    sql::run(timeout, &path, &mut self.scripts)?
-                }
-                Err(cause) => (Duration::default(), Outcome::NotSent(cause)),
-            },
-            Effect::Job(manifest) => {
-                self.calls.push(record(answers::describe_job(&manifest), true));
-                let name = manifest["metadata"]["name"].as_str().unwrap_or_default().to_owned();
-                let (result, _) = self.scripts.take(&path, "job")?;
-                self.executions[id]
-                    .objects
-                    .insert(key, ScriptedObject { name, is_child: false, result, created_at: now });
-                (Duration::default(), Outcome::Created)
-            }
-            Effect::Child(child) => {
-                let is_scripted = self.scripts.has_script(&path);
-                let request = json!({"template": child.spec.template, "params": child.spec.params});
-                self.calls.push(record(request, is_scripted));
-                // A scripted child does not need its template, so that may be missing.
-                if let Ok(loaded) = workflows.with_template(Execution::clone(&child)) {
-                    // A child that really runs checks its params itself, and a case may expect it to fail.
-                    let unfit = engine::params::check(&loaded).err().filter(|_| is_scripted).map(|cause| cause.message);
-                    if let Some(problem) = unfit.or_else(|| engine::mentions::misspelt_param(&loaded)) {
-                        return Err(InvalidSpec::new(&format!("steps.{path}"), problem));
-                    }
-                }
-                if is_scripted {
-                    let (result, _) = self.scripts.take(&path, "run")?;
-                    let object = ScriptedObject { name: child.name_any(), is_child: true, result, created_at: now };
-                    self.executions[id].objects.insert(key, object);
-                } else {
-                    let child = self.start_child(id, &path, *child)?;
-                    self.executions[id].children.insert(key, child);
-                }
-                (Duration::default(), Outcome::Created)
-            }
-        };
-        let call = InFlightCall { sent_at: now, outcome: Some(Arc::new(outcome)) };
-        self.executions[id].calls.insert(key, (call, takes.after(now)));
-        Ok(())
-    }
 }
 
 /// Whether the engine has asked for the Job or the child of this step to be stopped.
 fn is_stopped(execution: &Execution, key: StepKey) -> bool {
-    key.find(execution.stored_steps()).and_then(|step| step.open_job()).is_some_and(|job| job.stopped_at.is_some())
+    key.find(execution.stored_steps()).and_then(|step| step.open_object()).is_some_and(|job| job.stopped_at.is_some())
 }
 
 /// How an Execution stands, in a few words.
