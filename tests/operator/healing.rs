@@ -207,3 +207,15 @@ async fn work_resumes_when_its_quota_has_room_or_is_deleted() {
     world.kubectl(&["delete", "quota", "few"]).await.unwrap();
     eventually_equals(3, async || world.history.count(has_job)).await;
 }
+
+#[tokio::test]
+async fn work_resumes_when_the_secret_with_its_certificates_appears() {
+    let (world, authority) = (World::new().await, Authority::new().await);
+    let endpoint = Endpoint::start_tls(authority.server_config(false).await, async |_| reply(200, json!({}))).await;
+    world.try_policy("p", "tls: {secretRef: {name: tls}}").await.unwrap();
+    let _operator = world.operator(OFTEN).await;
+    world.create("run", &format!("{HASTY}\nsteps: [{{name: a, policy: p, http: {{url: '{}'}}}}]", endpoint.url)).await;
+    assert_eq!(world.reaches("run", Phase::Tombstoned).await.reason, Some(Reason::SecretMissing));
+    world.secret("tls", json!({"ca.crt": authority.certificate()})).await;
+    world.reaches("run", Phase::Succeeded).await;
+}
