@@ -120,6 +120,11 @@ spec:
                 items:
                   description: Something that happened outside. It cannot be edited, but it can be removed.
                   properties:
+                    by:
+                      description: |-
+                        Who sent it: a Kubernetes user, webhook/NAME, or callback. The chart's admission policy lets a user write no
+                        name here but their own.
+                      type: string
                     data:
                       description: Any JSON.
                       x-kubernetes-preserve-unknown-fields: true
@@ -135,6 +140,10 @@ spec:
                       maxLength: 256
                       minLength: 1
                       type: string
+                    query:
+                      description: The parameters in the query string of the callback URL that it came through.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     source:
                       description: |-
                         The sender, as in a CloudEvent. When a second source sends an id that is in use, the events route stores its
@@ -193,6 +202,15 @@ spec:
                         output:
                           description: "CEL on `event` that gives the step's output. Default: the whole event."
                           type: string
+                        prompt:
+                          description: The question that a browser shows at `callbackUrl(type)`. May hold `${{ CEL }}`.
+                          type: string
+                        schema:
+                          description: >-
+                            A JSON Schema that the event's data must fit. Its properties are the fields of
+                            the form at `callbackUrl(type)`.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         type:
                           description: The event's type. May hold `${{ CEL }}`.
                           minLength: 1
@@ -650,6 +668,15 @@ spec:
                             output:
                               description: "CEL on `event` that gives the step's output. Default: the whole event."
                               type: string
+                            prompt:
+                              description: The question that a browser shows at `callbackUrl(type)`. May hold `${{ CEL }}`.
+                              type: string
+                            schema:
+                              description: >-
+                                A JSON Schema that the event's data must fit. Its properties are the fields of
+                                the form at `callbackUrl(type)`.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
                             type:
                               description: The event's type. May hold `${{ CEL }}`.
                               minLength: 1
@@ -1202,6 +1229,15 @@ spec:
                         output:
                           description: "CEL on `event` that gives the step's output. Default: the whole event."
                           type: string
+                        prompt:
+                          description: The question that a browser shows at `callbackUrl(type)`. May hold `${{ CEL }}`.
+                          type: string
+                        schema:
+                          description: >-
+                            A JSON Schema that the event's data must fit. Its properties are the fields of
+                            the form at `callbackUrl(type)`.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         type:
                           description: The event's type. May hold `${{ CEL }}`.
                           minLength: 1
@@ -1659,6 +1695,15 @@ spec:
                             output:
                               description: "CEL on `event` that gives the step's output. Default: the whole event."
                               type: string
+                            prompt:
+                              description: The question that a browser shows at `callbackUrl(type)`. May hold `${{ CEL }}`.
+                              type: string
+                            schema:
+                              description: >-
+                                A JSON Schema that the event's data must fit. Its properties are the fields of
+                                the form at `callbackUrl(type)`.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
                             type:
                               description: The event's type. May hold `${{ CEL }}`.
                               minLength: 1
@@ -3645,6 +3690,15 @@ spec:
                         output:
                           description: "CEL on `event` that gives the step's output. Default: the whole event."
                           type: string
+                        prompt:
+                          description: The question that a browser shows at `callbackUrl(type)`. May hold `${{ CEL }}`.
+                          type: string
+                        schema:
+                          description: >-
+                            A JSON Schema that the event's data must fit. Its properties are the fields of
+                            the form at `callbackUrl(type)`.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         type:
                           description: The event's type. May hold `${{ CEL }}`.
                           minLength: 1
@@ -4102,6 +4156,15 @@ spec:
                             output:
                               description: "CEL on `event` that gives the step's output. Default: the whole event."
                               type: string
+                            prompt:
+                              description: The question that a browser shows at `callbackUrl(type)`. May hold `${{ CEL }}`.
+                              type: string
+                            schema:
+                              description: >-
+                                A JSON Schema that the event's data must fit. Its properties are the fields of
+                                the form at `callbackUrl(type)`.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
                             type:
                               description: The event's type. May hold `${{ CEL }}`.
                               minLength: 1
@@ -4635,6 +4698,15 @@ spec:
                         output:
                           description: "CEL on `event` that gives the step's output. Default: the whole event."
                           type: string
+                        prompt:
+                          description: The question that a browser shows at `callbackUrl(type)`. May hold `${{ CEL }}`.
+                          type: string
+                        schema:
+                          description: >-
+                            A JSON Schema that the event's data must fit. Its properties are the fields of
+                            the form at `callbackUrl(type)`.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         type:
                           description: The event's type. May hold `${{ CEL }}`.
                           minLength: 1
@@ -5092,6 +5164,15 @@ spec:
                             output:
                               description: "CEL on `event` that gives the step's output. Default: the whole event."
                               type: string
+                            prompt:
+                              description: The question that a browser shows at `callbackUrl(type)`. May hold `${{ CEL }}`.
+                              type: string
+                            schema:
+                              description: >-
+                                A JSON Schema that the event's data must fit. Its properties are the fields of
+                                the form at `callbackUrl(type)`.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
                             type:
                               description: The event's type. May hold `${{ CEL }}`.
                               minLength: 1

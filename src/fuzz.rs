@@ -8,21 +8,25 @@ use crate::{
     api::{Duration, Format},
     connect::s3::ObjectHead,
     controllers::pack::format,
-    engine::expr::{Scope, Template},
-    server::{cloud_event, notification},
+    engine::{
+        self, Question,
+        expr::{Scope, Template},
+    },
+    server::{cloud_event, form_body, form_page, notification},
 };
 
 /// A target's name, which is also that of its folder of seeds, and its function.
 pub type FuzzTarget = (&'static str, fn(&[u8]) -> bool);
 
 /// All the targets.
-pub const TARGETS: [FuzzTarget; 6] = [
+pub const TARGETS: [FuzzTarget; 7] = [
     ("duration", duration),
     ("template", template),
     ("dmi", dmi),
     ("parquet", |bytes| pack(Format::Parquet, bytes)),
     ("notification", notified),
     ("event", event),
+    ("form", form),
 ];
 
 fn duration(bytes: &[u8]) -> bool {
@@ -82,6 +86,27 @@ fn event(bytes: &[u8]) -> bool {
         cloud_event::read(&HeaderMap::from_iter(headers.iter().map(typed)), bytes).is_ok()
     };
     is_taken(&[]) | is_taken(&[("content-type", "application/cloudevents+json")]) | is_taken(&binary)
+}
+
+/// A form's body: parsed, given the types of a schema, and shown again as after a refusal.
+fn form(bytes: &[u8]) -> bool {
+    let Ok(fields) = form_body::parse(bytes) else { return false };
+    let mut again = form_urlencoded::Serializer::new(String::new());
+    for (name, value) in &fields {
+        again.extend_pairs(engine::form::texts(value).map(|text| (name, text)));
+    }
+    assert_eq!(form_body::parse(again.finish().as_bytes()).ok().as_ref(), Some(&fields));
+
+    let schema = json!({"properties": {
+        "b": {"type": "boolean"}, "n": {"type": "number"}, "s": {"maxLength": 9}, "t": {}, "o": {"type": "object"},
+        "l": {"type": "array", "items": {"enum": ["x", 1]}},
+    }});
+    let schema = schema.as_object().expect("it is an object");
+    assert!(engine::form::typed(fields.clone(), schema).keys().all(|name| fields.contains_key(name)));
+    let question = Question { id: String::new(), prompt: None, schema: Some(schema.clone()) };
+    let tags = |entered| form_page::form(&question, Some(entered), None).into_string().matches('<').count();
+    assert_eq!(tags(&fields), tags(&serde_json::Map::new()));
+    true
 }
 
 #[test]

@@ -37,7 +37,16 @@ spec:
         output: response.status
     - name: review
       needs: [ask]
-      event: {type: review}
+      # A browser that opens the link in answerTo shows this question, with a form.
+      event:
+        type: review
+        prompt: May ${{ execution.namespace }} have a ${{ params.size }} database?
+        schema:
+          type: object
+          required: [approved]
+          properties:
+            approved: {type: boolean, title: "Do you approve?"}
+            comment: {type: string, title: Comment}
       deadline: 2d
       failIf: "!output.data.approved"
     - name: start

@@ -2,7 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::schema;
 
@@ -34,6 +34,14 @@ pub struct Event {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "schema::any")]
     pub data: Option<Value>,
+    /// The parameters in the query string of the callback URL that it came through.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::any_object")]
+    pub query: Option<Map<String, Value>>,
+    /// Who sent it: a Kubernetes user, webhook/NAME, or callback. The chart's admission policy lets a user write no
+    /// name here but their own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
 }
 
 impl Event {
@@ -41,4 +49,6 @@ impl Event {
     pub(crate) const MAX_COUNT: usize = 1000;
     /// The id of an event that came through a callback URL begins with this.
     pub(crate) const CALLBACK_PREFIX: &str = "callback-";
+    /// What `by` says of such an event.
+    pub(crate) const BY_CALLBACK: &str = "callback";
 }

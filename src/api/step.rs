@@ -300,4 +300,11 @@ pub struct EventStep {
     /// CEL on `event` that gives the step's output. Default: the whole event.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub output: Option<String>,
+    /// The question that a browser shows at `callbackUrl(type)`. May hold `${{ CEL }}`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prompt: Option<String>,
+    /// A JSON Schema that the event's data must fit. Its properties are the fields of the form at `callbackUrl(type)`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::any_object")]
+    pub schema: Option<Map<String, Value>>,
 }

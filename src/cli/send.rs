@@ -2,6 +2,8 @@
 
 use std::process::ExitCode;
 
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use kube::{Api, Client, api::PostParams};
 use serde_json::{Value, json};
 
 use super::{
@@ -12,7 +14,7 @@ use super::{
     output::{self, OutputFlags},
 };
 use crate::{
-    api::Event,
+    api::{Event, Execution},
     engine::json,
     runtime::{self, AppendError, Appended, CheckedEvent},
     view::clean,
@@ -50,9 +52,11 @@ pub async fn run(
     let id = id
         .map_or_else(|| getrandom::u64().map(|random| format!("sent-{random:016x}")), Ok)
         .map_err(CliError::Random)?;
-    let event = Event { id, type_, source: None, prev, data: data.as_deref().map(read_data).transpose()?.flatten() };
-    let event = CheckedEvent::new(event).map_err(CliError::Append)?;
+    let data = data.as_deref().map(read_data).transpose()?.flatten();
+    let event = CheckedEvent::new(Event { id, type_, prev, data, ..Event::default() }).map_err(CliError::Append)?;
     let cluster = access.connect(outer).await?;
+    let by = own_name(cluster.api::<Execution>().into_client()).await.map_err(|error| cluster.explain(error))?;
+    let event = event.sent_by(by);
     let Appended { id, is_new } =
         runtime::append(&cluster.api(), &name, None, &event).await.map_err(|error| match error {
             AppendError::Request(error) => cluster.explain(error).into(),
@@ -65,6 +69,18 @@ pub async fn run(
         output::print(&format!("execution/{name}: event {} {outcome}", clean(&id)))?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Who the API server takes this user for. Every user may ask that, unless the cluster has been set up otherwise.
+async fn own_name(client: Client) -> kube::Result<Option<String>> {
+    match Api::all(client).create(&PostParams::default(), &SelfSubjectReview::default()).await {
+        Ok(review) => Ok(review.status.and_then(|status| status.user_info?.username)),
+        Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => {
+            output::warn(&"the cluster does not say who you are, so the event has no `by`");
+            Ok(None)
+        }
+        Err(error) => Err(error),
+    }
 }
 
 fn read_data(argument: &str) -> Result<Option<Value>, CliError> {

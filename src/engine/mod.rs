@@ -7,10 +7,12 @@
 mod callback;
 mod chain;
 pub mod checks;
+mod data_schema;
 mod decide;
 mod durations;
 mod errors;
 pub mod expr;
+pub mod form;
 pub mod json;
 pub mod mentions;
 mod outcome;
@@ -24,8 +26,9 @@ pub mod steps;
 pub use self::{
     callback::{Callback, Callbacks},
     decide::{
-        Admission, Deciding, Decision, DueCall, Handover, InFlightCall, KeyDenial, Memo, Observed, OutgoingCall,
-        PolicyView, StepEvent, awaited, concurrency_key, decide, ignored_overrides,
+        Admission, Deciding, Decision, DueCall, EventOrigin, EventRefusal, Handover, InFlightCall, KeyDenial, Memo,
+        Observed, OutgoingCall, PolicyView, Question, QuestionState, StepEvent, accept_event, awaited, concurrency_key,
+        decide, ignored_overrides, question,
     },
     durations::DurationTemplate,
     errors::{Cause, InvalidSpec},

@@ -16,10 +16,11 @@ use kube::{Api, ResourceExt};
 use serde::{Serialize, de::IgnoredAny};
 use serde_json::{json, value::RawValue};
 use sha2::{Digest, Sha256};
+use tokio::runtime::{Handle, RuntimeFlavor};
 
 use crate::{
     api::{Event, Execution},
-    engine::sizes,
+    engine::{self, EventOrigin, EventRefusal, sizes},
 };
 
 /// An append is tried again only when another replica or kubectl changed the spec under it.
@@ -32,6 +33,9 @@ pub enum AppendError {
     BadLength { field: &'static str },
     #[error("data: it must be nested fewer than {} levels deep", sizes::JSON_DEPTH)]
     TooDeep,
+    /// The steps that wait for it will not have it, as when its data does not fit their `schema`.
+    #[error(transparent)]
+    Misfit(#[from] EventRefusal),
     #[error("this URL is for an earlier Execution of this name")]
     WrongUid,
     #[error("the Execution has ended, and takes no new events")]
@@ -71,6 +75,12 @@ pub struct CheckedEvent {
     prev: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     data: Option<Box<RawValue>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    query: Option<Box<RawValue>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    by: Option<String>,
+    #[serde(skip)]
+    origin: EventOrigin,
 }
 
 /// The result of an append.
@@ -83,7 +93,7 @@ pub struct Appended {
 
 impl CheckedEvent {
     pub fn new(event: Event) -> Result<Self, AppendError> {
-        let Event { id, type_, source, prev, data } = event;
+        let Event { id, type_, source, prev, data, query, by } = event;
         for (field, value) in [("id", Some(&id)), ("type", Some(&type_)), ("prev", prev.as_ref())] {
             if value.is_some_and(|value| !(1..=Event::MAX_NAME_CHARS).contains(&value.chars().count())) {
                 return Err(AppendError::BadLength { field });
@@ -94,12 +104,39 @@ impl CheckedEvent {
             return Err(AppendError::TooDeep);
         }
         let data = data.as_ref().map(serde_json::value::to_raw_value).transpose().map_err(kube::Error::SerdeError)?;
+        let query = query.as_ref().map(serde_json::value::to_raw_value).transpose().map_err(kube::Error::SerdeError)?;
         // A source is a URI of any length, so a long one is shortened rather than refused.
         let source = source.filter(|source| !source.is_empty()).map(|source| match source.chars().count() {
             ..=Event::MAX_NAME_CHARS => source,
             _ => with_hash(&source, &[&source]),
         });
-        Ok(Self { id, type_, source, prev, data })
+        Ok(Self { id, type_, source, prev, data, query, by, origin: EventOrigin::Json })
+    }
+
+    pub fn sent_by(self, by: Option<String>) -> Self {
+        Self { by, ..self }
+    }
+
+    pub fn with_origin(self, origin: EventOrigin) -> Self {
+        Self { origin, ..self }
+    }
+
+    /// This event as the steps of this Execution want it, if they will have it.
+    fn accepted_by(self, execution: &Execution) -> Result<Self, AppendError> {
+        if !self.origin.is_checked_by(execution) {
+            return Ok(self);
+        }
+        let accept = || {
+            let event = serde_json::to_vec(&self)
+                .and_then(|text| serde_json::from_slice(&text))
+                .map_err(kube::Error::SerdeError)?;
+            Self::new(engine::accept_event(execution, event, &self.origin)?)
+        };
+        // This compiles the steps, which must not hold up the operator's other work. The command line has only one thread.
+        match Handle::current().runtime_flavor() {
+            RuntimeFlavor::MultiThread => tokio::task::block_in_place(accept),
+            _ => accept(),
+        }
     }
 
     /// The id that this event's source gets in place of `id`, when another source has used `id` first.
@@ -156,7 +193,8 @@ fn source_of<'a>(execution: &'a Execution, id: &str) -> Option<&'a str> {
 pub async fn forward_events(api: &Api<Execution>, source: &Execution) -> Result<(), AppendError> {
     let Some(successor) = successor_of(api, source).await? else { return Ok(()) };
     for event in source.spec.events.iter().filter(|event| !holds(&successor, &event.id)) {
-        append(api, &successor.name_any(), successor.uid().as_deref(), &CheckedEvent::new(event.clone())?).await?;
+        let event = CheckedEvent::new(event.clone())?.with_origin(EventOrigin::Forwarded);
+        append(api, &successor.name_any(), successor.uid().as_deref(), &event).await?;
     }
     Ok(())
 }
@@ -171,18 +209,7 @@ pub async fn append(
 ) -> Result<Appended, AppendError> {
     let mut refused = None;
     for _ in 0..TRIES {
-        let mut execution = api.get(name).await?;
-        if uid.is_some_and(|uid| execution.metadata.uid.as_deref() != Some(uid)) {
-            return Err(AppendError::WrongUid);
-        }
-        // Annotations that were written by hand could lead in a circle.
-        let mut passed = HashSet::new();
-        while !holds(&execution, &event.for_execution(&execution).id)
-            && passed.insert(execution.uid())
-            && let Some(successor) = successor_of(api, &execution).await?
-        {
-            execution = successor;
-        }
+        let execution = recipient(api, name, uid, |it| holds(it, &event.for_execution(it).id)).await?;
         let version = (execution.metadata.uid.clone(), execution.metadata.generation);
         if let Some((_, message)) = refused.take_if(|(tried, _)| *tried == version) {
             // There was no race, so it was the event that the API server refused, as by an admission policy.
@@ -192,6 +219,10 @@ pub async fn append(
         if holds(&execution, &event.id) {
             return Ok(Appended { id: event.id, is_new: false });
         }
+        if execution.has_ended() {
+            return Err(AppendError::Ended);
+        }
+        let event = event.accepted_by(&execution)?;
         check_room(&execution, &event)?;
         let request = patch_request(api, &execution, &event)?;
         // A parsed Execution can be large, and the write can be slow.
@@ -203,6 +234,28 @@ pub async fn append(
         }
     }
     Err(AppendError::Contended)
+}
+
+/// The Execution that an event for this one goes to: the last in its line of retries, or an earlier one at which to stop.
+pub async fn recipient(
+    api: &Api<Execution>,
+    name: &str,
+    uid: Option<&str>,
+    stops_at: impl Fn(&Execution) -> bool,
+) -> Result<Execution, AppendError> {
+    let mut execution = api.get(name).await?;
+    if uid.is_some_and(|uid| execution.metadata.uid.as_deref() != Some(uid)) {
+        return Err(AppendError::WrongUid);
+    }
+    // Annotations that were written by hand could lead in a circle.
+    let mut passed = HashSet::new();
+    while !stops_at(&execution)
+        && passed.insert(execution.uid())
+        && let Some(successor) = successor_of(api, &execution).await?
+    {
+        execution = successor;
+    }
+    Ok(execution)
 }
 
 /// The Execution that has taken this one's place, if there is one and it still exists.
@@ -232,9 +285,6 @@ fn patch_request(
 }
 
 fn check_room(execution: &Execution, event: &CheckedEvent) -> Result<(), AppendError> {
-    if execution.has_ended() {
-        return Err(AppendError::Ended);
-    }
     let spec = &execution.spec;
     let bytes = sizes::stored_bytes(event) + r#","events":[]"#.len();
     let limit = if spec.events.len() >= Event::MAX_COUNT {

@@ -33,14 +33,22 @@ const RATE: NonZeroU32 = NonZeroU32::new(200).unwrap();
 /// Checks the tokens of requests, and limits their rate.
 pub struct Authorizer {
     client: Client,
-    /// When each permission was last confirmed, by a hash of the token and the object.
-    allowed: Mutex<HashMap<[u8; 32], Instant>>,
+    /// The permissions that have been confirmed, by a hash of the token and the object.
+    allowed: Mutex<HashMap<[u8; 32], Permission>>,
     /// The requests of a burst wait for the review of the first, instead of each asking for one.
     reviewing: FairQueue,
     /// Limits the reviews that one address can cause.
     reviews: DefaultKeyedRateLimiter<IpAddr>,
     /// Limits the permitted requests for one kind in one namespace.
     requests: DefaultKeyedRateLimiter<(TypeId, String)>,
+}
+
+/// That a token may act on an object.
+#[derive(Clone)]
+struct Permission {
+    confirmed_at: Instant,
+    /// The token's owner. A fixed token has none.
+    user: Option<String>,
 }
 
 pub fn bearer_token(headers: &HeaderMap) -> Result<&str, ApiError> {
@@ -67,27 +75,32 @@ impl Authorizer {
         }
     }
 
-    /// Succeeds if the token may act on the object. `is_fixed_token` says whether the object's own Secret holds this
-    /// token, and is awaited only if the permission is not cached.
+    /// Succeeds if the token may act on the object, and gives the name of its owner. `is_fixed_token` says whether the
+    /// object's own Secret holds this token, and is awaited only if the permission is not cached.
     pub async fn admit<K: Kind>(
         &self,
         peer: IpAddr,
         token: &str,
         target: &ObjectPath,
         is_fixed_token: impl Future<Output = bool>,
-    ) -> Result<(), ApiError> {
+    ) -> Result<Option<String>, ApiError> {
         let key: [u8; 32] =
             Sha256::digest(format!("{}/{}/{}/{token}", K::plural(&()), target.namespace, target.name)).into();
         let _turn = self.reviewing.acquire(&hex::encode(key)).await;
-        if self.allowed.lock().get(&key).is_none_or(|seen| seen.elapsed() > REMEMBERED_FOR) {
-            self.reviews.check_key(&peer).map_err(too_many)?;
-            self.forget_old();
-            if !is_fixed_token.await {
-                self.authorize::<K>(self.authenticate(token).await?, target).await?;
-            }
-            self.allowed.lock().insert(key, Instant::now());
+        let cached = self.allowed.lock().get(&key).cloned();
+        if let Some(permission) = cached.filter(|permission| permission.confirmed_at.elapsed() <= REMEMBERED_FOR) {
+            return Ok(permission.user);
         }
-        Ok(())
+        self.reviews.check_key(&peer).map_err(too_many)?;
+        self.forget_old();
+        let mut user = None;
+        if !is_fixed_token.await {
+            let owner = self.authenticate(token).await?;
+            user.clone_from(&owner.username);
+            self.authorize::<K>(owner, target).await?;
+        }
+        self.allowed.lock().insert(key, Permission { confirmed_at: Instant::now(), user: user.clone() });
+        Ok(user)
     }
 
     /// Counts a permitted request against its namespace's rate, and refuses it if that is used up.

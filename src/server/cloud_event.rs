@@ -43,7 +43,7 @@ pub fn read(headers: &HeaderMap, body: &[u8]) -> Result<Event, ApiError> {
         _ if headers.contains_key("ce-specversion") => binary(headers, content_type, body)?,
         _ => {
             let PlainEvent { id, type_, prev, data } = json(body)?;
-            Event { id, type_, source: None, prev, data }
+            Event { id, type_, prev, data, ..Event::default() }
         }
     };
     Ok(event)
@@ -60,7 +60,7 @@ fn structured(event: StructuredCloudEvent) -> Result<Event, ApiError> {
             BASE64_STANDARD.decode(encoded).map_err(|error| ApiError::bad_request(format!("data_base64: {error}")))?;
         data = payload(datacontenttype.as_deref(), &bytes)?;
     }
-    Ok(Event { id, type_, source, prev, data })
+    Ok(Event { id, type_, source, prev, data, ..Event::default() })
 }
 
 fn binary(headers: &HeaderMap, content_type: Option<&str>, body: &[u8]) -> Result<Event, ApiError> {
@@ -73,6 +73,7 @@ fn binary(headers: &HeaderMap, content_type: Option<&str>, body: &[u8]) -> Resul
         source: attribute("ce-source"),
         prev: attribute("ce-prev"),
         data: payload(content_type, body)?,
+        ..Event::default()
     })
 }
 

@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 
 use super::{ApiError, ObjectPath, ServerState, auth, cloud_event};
 use crate::{
-    api::Execution,
-    engine::sizes,
+    api::{Event, Execution},
+    engine::{EventRefusal, sizes},
     runtime::{self, AppendError, Appended, CheckedEvent},
 };
 
@@ -26,26 +26,30 @@ pub async fn append(
     let headers = request.headers().clone();
     let token = auth::bearer_token(&headers)?;
     server.check(&target)?;
-    server.authorizer.admit::<Execution>(peer, token, &target, async { false }).await?;
+    let by = server.authorizer.admit::<Execution>(peer, token, &target, async { false }).await?;
     server.authorizer.throttle::<Execution>(&target)?;
     let body = server.bodies.read(&target.namespace, request, sizes::EVENTS_BYTES).await?;
-    let event = CheckedEvent::new(cloud_event::read(&headers, &body.bytes)?)?;
-    store(&server, &target, None, event).await
+    let event = CheckedEvent::new(Event { by, ..cloud_event::read(&headers, &body.bytes)? })?;
+    Ok(receipt(store(&server, &target, None, event).await?))
 }
 
-/// Appends the event and builds the answer. If `uid` is given, only the Execution with that UID may receive it.
+/// Appends the event, in its turn. If `uid` is given, only the Execution with that UID may receive it.
 pub async fn store(
     server: &ServerState,
     target: &ObjectPath,
     uid: Option<&str>,
     event: CheckedEvent,
-) -> Result<(StatusCode, Json<Value>), ApiError> {
+) -> Result<Appended, AppendError> {
     let api = Api::<Execution>::namespaced(server.client.clone(), &target.namespace);
     let _turn = server.appends.acquire(&format!("{}/{}", target.namespace, target.name)).await;
     let _slot = server.append_slots.acquire(&target.namespace).await;
-    let Appended { id, is_new } = runtime::append(&api, &target.name, uid, &event).await?;
+    runtime::append(&api, &target.name, uid, &event).await
+}
+
+/// Tells a sender that its event is stored.
+pub fn receipt(Appended { id, is_new }: Appended) -> (StatusCode, Json<Value>) {
     let status = if is_new { StatusCode::CREATED } else { StatusCode::OK };
-    Ok((status, Json(json!({"id": id, "duplicate": !is_new}))))
+    (status, Json(json!({"id": id, "duplicate": !is_new})))
 }
 
 impl From<AppendError> for ApiError {
@@ -54,9 +58,9 @@ impl From<AppendError> for ApiError {
             AppendError::Request(error) => return error.into(),
             AppendError::BadLength { .. } | AppendError::TooDeep => StatusCode::BAD_REQUEST,
             AppendError::WrongUid => StatusCode::FORBIDDEN,
-            AppendError::Ended => StatusCode::CONFLICT,
+            AppendError::Ended | AppendError::Misfit(EventRefusal::NotAsked) => StatusCode::CONFLICT,
             AppendError::Full(_) => StatusCode::PAYLOAD_TOO_LARGE,
-            AppendError::Refused(_) => StatusCode::UNPROCESSABLE_ENTITY,
+            AppendError::Misfit(_) | AppendError::Refused(_) => StatusCode::UNPROCESSABLE_ENTITY,
             AppendError::Contended => StatusCode::SERVICE_UNAVAILABLE,
         };
         Self::new(status, error.to_string())

@@ -9,6 +9,8 @@ mod bodies;
 mod callbacks;
 pub(crate) mod cloud_event;
 mod events;
+pub(crate) mod form_body;
+pub(crate) mod form_page;
 mod listener;
 pub(crate) mod notification;
 mod notify;
@@ -68,7 +70,10 @@ pub fn routes(
     };
     Router::new()
         .route("/v1/namespaces/{namespace}/executions/{name}/events", post(events::append))
-        .route("/v1/namespaces/{namespace}/executions/{name}/callbacks/{token}", post(callbacks::append))
+        .route(
+            "/v1/namespaces/{namespace}/executions/{name}/callbacks/{token}",
+            post(callbacks::append).get(callbacks::show),
+        )
         .route("/v1/namespaces/{namespace}/packreconciles/{name}/notify", post(notify::notify))
         .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "there is no such route"))
         .with_state(Arc::new(server))

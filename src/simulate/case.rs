@@ -86,6 +86,8 @@ pub struct TimedEvent {
     pub prev: Option<String>,
     pub source: Option<String>,
     pub data: Option<Value>,
+    pub query: Option<Map<String, Value>>,
+    pub by: Option<String>,
 }
 
 /// What must have come of a case. What it leaves out is not checked.

@@ -53,7 +53,7 @@ async fn an_event_is_stored_once_and_only_a_new_one_is_refused_after_the_end() {
     route.world.reaches("run", Phase::Succeeded).await;
     assert_eq!(route.send(&[], &event).await.0, 200);
     assert_eq!(route.send(&[], json!({"id": "e2", "type": "go"})).await.0, 409);
-    assert_eq!(route.stored().await, json!([event]));
+    assert_eq!(route.stored().await, yaml("[{id: e1, type: go, data: {n: 1}, by: admin}]"));
 }
 
 #[tokio::test]
@@ -97,8 +97,8 @@ async fn cloud_events_are_taken_in_both_modes() {
     route.send(&binary("3", "application/json"), "[3]").await;
     route.send(&binary("4", "text/plain"), "[4]").await;
     let expected = yaml(
-        "[{id: a b, type: t, source: /s, data: [1]}, {id: '2', type: t, data: [2]},
-          {id: '3', type: t, prev: a b, data: [3]}, {id: '4', type: t, prev: a b, data: '[4]'}]",
+        "[{id: a b, type: t, source: /s, data: [1], by: admin}, {id: '2', type: t, data: [2], by: admin},
+          {id: '3', type: t, prev: a b, data: [3], by: admin}, {id: '4', type: t, prev: a b, data: '[4]', by: admin}]",
     );
     assert_eq!(route.stored().await, expected);
 }
@@ -113,6 +113,7 @@ async fn a_bad_event_is_refused_with_its_field_and_nothing_is_stored() {
         (json!({"id": 1, "type": "t"}).to_string(), 400, "id: invalid type"),
         (json!({"id": "", "type": "t"}).to_string(), 400, "id: it must have 1 to 256"),
         (json!({"id": "e1", "type": "t", "payload": 1}).to_string(), 400, "unknown field `payload`"),
+        (json!({"id": "e1", "type": "t", "by": "ann"}).to_string(), 400, "unknown field `by`"),
         (json!({"id": "e1", "type": "t", "data": deep}).to_string(), 400, "data: "),
         (json!({"id": "e1", "type": "t", "data": "x".repeat(525_000)}).to_string(), 413, "512 KiB"),
     ] {
@@ -152,6 +153,7 @@ async fn only_a_token_whose_owner_may_patch_that_execution_is_let_in() {
         (token(&[]).await, token(&["--audience=redrive"]).await, token(&["--audience=vault"]).await);
     eventually_equals(201, async || status("run", &plain).await).await;
     assert_eq!(status("run", &ours).await, 200);
+    assert_eq!(route.stored().await[0]["by"], format!("system:serviceaccount:{}:sender", world.namespace));
     assert_eq!([status("run", &foreign).await, status("run", "forged").await], [401, 401]);
     assert_eq!(route.post("run").send().await.unwrap().status(), 401);
     assert_eq!(

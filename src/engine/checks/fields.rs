@@ -20,7 +20,7 @@ const VALUES: [&str; 8] = [
     "resource.output",
 ];
 /// Those in which any string, however deep, may hold `${{ }}`.
-const TEMPLATES: [&str; 20] = [
+const TEMPLATES: [&str; 21] = [
     "concurrency.key",
     "run",
     "timeout",
@@ -30,6 +30,7 @@ const TEMPLATES: [&str; 20] = [
     "job",
     "sql.args",
     "event.type",
+    "event.prompt",
     "http.url",
     "http.query",
     "http.headers",

@@ -47,7 +47,7 @@ impl<'a> Shape<'a> {
             Self::KeptResponse => ("the output of this http step", &["status", "headers", "body"]),
             Self::SqlResult => ("the result of a statement", &["rows", "rowCount"]),
             Self::KeptSqlResult => ("the output of this sql step", &["rows", "rowCount", "code"]),
-            Self::Event => ("an event", &["id", "type", "source", "prev", "data"]),
+            Self::Event => ("an event", &["id", "type", "source", "prev", "data", "query", "by"]),
             Self::List(_) => ("a list", &[]),
             Self::Text | Self::Word(..) => ("a string", &[]),
             Self::Int => ("a number", &[]),
@@ -67,7 +67,7 @@ impl<'a> Shape<'a> {
             (_, "reason") => Self::Word("a step's reason", Reason::WORDS),
             (_, "status" | "attempts") => Self::Int,
             (_, "headers") => Self::Headers,
-            (_, "body" | "data" | "links") => Self::Unknown,
+            (_, "body" | "data" | "links" | "query") => Self::Unknown,
             _ => Self::Text,
         }
     }

@@ -212,7 +212,7 @@ fn the_fields_that_are_checked_are_those_that_are_compiled() {
         - {name: b, http: {url: 'http://h', until: BARE}}
         - {name: g, http: {url: 'http://h', query: {q: TEXT}, form: {f: [TEXT]}, pages: {next: BARE, max: 2}}}
         - {name: sql, sql: {postgres: {secretRef: {name: s}}, query: $1, args: [TEXT], until: BARE, output: BARE}}
-        - {name: c, event: {type: TEXT, match: BARE, output: BARE}}
+        - {name: c, event: {type: TEXT, prompt: TEXT, match: BARE, output: BARE}}
         - {name: d, job: {container: {image: TEXT, args: [TEXT]}}}
         - {name: e, sleep: TEXT, undo: {when: BARE, failIf: BARE, retry: {if: BARE}, http: {url: TEXT, output: BARE}}}
         - {name: apply, resource: {fieldManager: TEXT, until: BARE, output: BARE,

@@ -21,6 +21,7 @@ mod memo;
 mod outputs;
 mod overrides;
 mod parking;
+mod questions;
 mod record;
 mod results;
 mod run_fields;
@@ -43,6 +44,7 @@ pub use self::{
     memo::Memo,
     outputs::{Decision, DueCall, OutgoingCall, StepEvent},
     overrides::ignored_overrides,
+    questions::{EventOrigin, EventRefusal, Question, QuestionState, accept_event, question},
     run_fields::concurrency_key,
     wait::awaited,
 };

@@ -55,7 +55,7 @@ impl<'a> Graph<'a> {
         step.show(if has_known_end { StepPhase::Waiting } else { StepPhase::Blocked }, Some(cause));
     }
 
-    fn wait_state(&self, key: StepKey, wait: &'a dyn WaitStep, has_news: bool) -> Result<WaitState, Cause> {
+    pub fn wait_state(&self, key: StepKey, wait: &'a dyn WaitStep, has_news: bool) -> Result<WaitState, Cause> {
         wait.check(&WaitInput {
             now: self.now(),
             wake_at: self.attempt(key).wake_at(),

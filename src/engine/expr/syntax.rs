@@ -84,6 +84,18 @@ impl<'a> Syntax<'a> {
         }
     }
 
+    /// Whether it calls this function anywhere.
+    pub fn calls(&self, function: &str) -> bool {
+        let within = |parts: &[Self]| parts.iter().any(|part| part.calls(function));
+        match self {
+            Self::Field { of, .. } => of.calls(function),
+            Self::Call { name, args, .. } => *name == function || within(args),
+            Self::List(parts) | Self::Other(parts) => within(parts),
+            Self::Loop { over, body, .. } => within(over) || within(body),
+            Self::Text(_) | Self::Int | Self::Bool | Self::Variable(_) => false,
+        }
+    }
+
     /// Whether a field is selected from `variable.name`.
     pub fn reads_inside(&self, variable: &str, name: &str) -> bool {
         let any = |parts: &[Self]| parts.iter().any(|part| part.reads_inside(variable, name));

@@ -1,13 +1,16 @@
 //! Which params and which schemas are refused, and in what words.
 
+use serde_json::json;
+
 use super::*;
+use crate::engine::json;
 
 fn map(yaml: &str) -> Map<String, Value> {
     serde_saphyr::from_str(yaml).unwrap()
 }
 
 fn misfit(schema: &str, params: Value) -> Option<String> {
-    ParamsSchema::compile(&map(schema)).unwrap().misfit(serde_json::from_value(params).unwrap())
+    compile(&map(schema)).unwrap().misfit(&params)
 }
 
 #[test]
@@ -51,7 +54,7 @@ fn a_schema_that_would_check_nothing_or_never_end_is_refused() {
         ("{unevaluatedProperties: false}", "not supported"),
         (&doubling, "with each $ref written out"),
     ] {
-        let problem = ParamsSchema::compile(&map(schema)).err().expect(schema).to_string();
+        let problem = compile(&map(schema)).err().expect(schema).to_string();
         assert!(problem.contains(words), "{problem}");
     }
 }

@@ -8,6 +8,7 @@ use self::needs::Needs;
 pub(super) use self::reads::StepReads;
 use super::{
     DurationTemplate, InvalidSpec,
+    data_schema::MAX_PATTERNS,
     expr::{Expr, Template},
     steps::Family,
 };
@@ -134,7 +135,21 @@ fn compile_steps<'a>(
 ) -> impl Iterator<Item = Result<PlannedStep, InvalidSpec>> {
     let own = steps.iter().chain(finally).map(|step| (step, step.for_each.is_some()));
     let undos = Step::undos(steps).map(|(step, undo)| (undo, steps[step].for_each.is_some()));
-    own.chain(undos).enumerate().map(|(index, (step, has_items))| compile_step(index, step, has_items, needs))
+    // Patterns are slow to compile, so the steps' schemas share the limit that one schema has.
+    let mut patterns = 0;
+    own.chain(undos).enumerate().map(move |(index, (step, has_items))| {
+        let planned = compile_step(index, step, has_items, needs)?;
+        if let Family::Wait(wait) = &planned.family
+            && let Some(schema) = wait.as_event().and_then(|wait| wait.schema.as_ref())
+        {
+            patterns += schema.patterns;
+            if schema.patterns > 0 && patterns > MAX_PATTERNS {
+                let problem = format!("the schemas of all steps together may use up to {MAX_PATTERNS} patterns");
+                return Err(InvalidSpec::new(&format!("{}.event.schema", planned.path), problem));
+            }
+        }
+        Ok(planned)
+    })
 }
 
 fn compile_step(index: usize, step: &Step, has_items: bool, needs: &Needs) -> Result<PlannedStep, InvalidSpec> {
@@ -260,6 +275,17 @@ mod tests {
             (
                 "[{name: a, sleep: 0}, {name: b, event: {match: steps.a.output}}]",
                 r#"spec.steps[1].event.match: step "a" may not have run yet"#,
+            ),
+            ("[{name: a, event: {match: 'true', prompt: p}}]", "spec.steps[0].event.type: prompt and schema"),
+            ("[{name: a, event: {type: t, prompt: '${{ event.id }}'}}]", "spec.steps[0].event.prompt: "),
+            (
+                r#"[{name: a, event: {type: t, prompt: 'See ${{ "" + callbackUrl("u") }}'}}]"#,
+                "spec.steps[0].event.prompt: whoever holds one link",
+            ),
+            ("[{name: a, event: {type: t, schema: {requierd: [a]}}}]", "spec.steps[0].event.schema.requierd: "),
+            (
+                "[{name: a, event: {type: t, schema: {properties: {ok: {type: bool}}}}}]",
+                "spec.steps[0].event.schema.properties.ok.type: ",
             ),
             ("[{name: a, retry: {}, event: {type: t}}]", "spec.steps[0].retry: a step that only waits"),
             ("[{name: a, sleep: 0}]\nfinally: [{name: a, sleep: 0}]", r#"spec.finally[0].name: "a" is also"#),

@@ -1,6 +1,6 @@
 //! The `event` step. It takes its event from the chain, or says what is missing.
 
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
 use super::{Awaited, StepKind, WaitInput, WaitState, WaitStep};
 use crate::{
@@ -8,6 +8,7 @@ use crate::{
     engine::{
         Cause, InvalidSpec,
         chain::Gap,
+        data_schema::DataSchema,
         expr::{Equality, Expr, Template},
     },
 };
@@ -15,11 +16,50 @@ use crate::{
 /// An `event` step, compiled: which event it takes, and what it keeps of it.
 #[derive(Debug)]
 pub struct EventWait {
-    type_: Option<Template>,
-    match_: Option<Expr>,
+    pub type_: Option<Template>,
+    pub match_: Option<Expr>,
     /// `match` once more, if it has a form that is quick to search by.
     equality: Option<Equality>,
     output: Option<Expr>,
+    pub prompt: Option<Template>,
+    pub schema: Option<EventSchema>,
+}
+
+/// An `event.schema` that is known to compile.
+#[derive(Debug)]
+pub struct EventSchema {
+    pub source: Map<String, Value>,
+    pub patterns: usize,
+    path: String,
+}
+
+impl EventSchema {
+    fn new(source: &Map<String, Value>, path: String) -> Result<Self, InvalidSpec> {
+        let schema = Self { source: source.clone(), patterns: 0, path };
+        Ok(Self { patterns: schema.compile()?.patterns, ..schema })
+    }
+
+    fn compile(&self) -> Result<DataSchema, InvalidSpec> {
+        DataSchema::compile(&self.source, &self.path, "data")
+    }
+
+    /// Gives a function that says what is wrong with an event's data, if anything is. All its calls share one bound on work.
+    pub fn checker(&self) -> impl FnMut(&Event) -> Option<String> {
+        let mut compiled = None;
+        move |event| {
+            let schema = match compiled.get_or_insert_with(|| self.compile()) {
+                Ok(schema) => schema,
+                Err(invalid) => return Some(invalid.to_string()),
+            };
+            let Some(data) = &event.data else {
+                // Naming the fields that are missing helps more than saying that null is not an object.
+                let problem = schema.misfit(&Value::Null)?;
+                let of_fields = self.source.contains_key("required").then(|| schema.misfit(&json!({})));
+                return of_fields.flatten().or(Some(problem));
+            };
+            schema.misfit(data)
+        }
+    }
 }
 
 impl EventWait {
@@ -28,14 +68,26 @@ impl EventWait {
         let match_ = Expr::compile_optional(step.match_.as_deref(), path, "match")?;
         let equality = step.match_.as_deref().and_then(|source| Equality::find(source, "event"));
         let output = Expr::compile_optional(step.output.as_deref(), path, "output")?;
-        Ok(Self { type_, match_, equality, output })
+        let prompt =
+            step.prompt.as_deref().map(|prompt| Template::compile(prompt, &format!("{path}.prompt"))).transpose()?;
+        let schema =
+            step.schema.as_ref().map(|schema| EventSchema::new(schema, format!("{path}.schema"))).transpose()?;
+        if type_.is_none() && (prompt.is_some() || schema.is_some()) {
+            let problem = "prompt and schema are for the events of one type; name it here";
+            return Err(InvalidSpec::new(&format!("{path}.type"), problem));
+        }
+        if prompt.iter().flat_map(Template::exprs).any(|expr| expr.syntax().calls("callbackUrl")) {
+            let problem = "whoever holds one link would get another; send callbackUrl() from an earlier step";
+            return Err(InvalidSpec::new(&format!("{path}.prompt"), problem));
+        }
+        Ok(Self { type_, match_, equality, output, prompt, schema })
     }
 }
 
 impl StepKind for EventWait {
     fn expressions(&self) -> Vec<(&Expr, Option<&'static str>)> {
-        let of_type = self.type_.iter().flat_map(Template::exprs).map(|expr| (expr, None));
-        of_type.chain(self.match_.iter().chain(&self.output).map(|expr| (expr, Some("event")))).collect()
+        let of_text = self.type_.iter().chain(&self.prompt).flat_map(Template::exprs).map(|expr| (expr, None));
+        of_text.chain(self.match_.iter().chain(&self.output).map(|expr| (expr, Some("event")))).collect()
     }
 
     fn omittable_field(&self) -> Option<&'static str> {
@@ -48,13 +100,20 @@ impl StepKind for EventWait {
 }
 
 impl WaitStep for EventWait {
+    fn as_event(&self) -> Option<&EventWait> {
+        Some(self)
+    }
+
     fn check<'a>(&'a self, input: &WaitInput<'_, 'a>) -> Result<WaitState, Cause> {
         if !input.has_news {
             return Ok(WaitState::Unchanged);
         }
         let mut scope = (input.scope)()?;
         let type_ = self.type_.as_ref().map(|type_| type_.text(&scope)).transpose()?;
-        let mut match_error = String::new();
+        // A prompt that cannot be shown fails the step, since nobody could answer it.
+        self.prompt.as_ref().map(|prompt| prompt.text(&scope)).transpose()?;
+        let mut misfit = self.schema.as_ref().map(EventSchema::checker);
+        let mut passed_over = String::new();
         let wanted =
             self.equality.as_ref().and_then(|equality| Some((equality, scope.equality_key(&equality.wanted)?)));
         for offered in (input.untaken_events)().iter() {
@@ -68,6 +127,13 @@ impl WaitStep for EventWait {
                 scope.share("event", offered.value());
                 scope.holds(match_)
             });
+            // The routes refuse such an event, but kubectl does not.
+            if matches.as_ref().map_or_else(|error| !error.exhausted, |holds| *holds)
+                && let Some(problem) = misfit.as_mut().and_then(|misfit| misfit(event))
+            {
+                passed_over = format!(" (event {:?} does not fit the schema: {problem})", event.id);
+                continue;
+            }
             match (matches, offered.gap()) {
                 (Ok(true), None) => {
                     let output = match &self.output {
@@ -83,12 +149,12 @@ impl WaitStep for EventWait {
                 (Ok(false), _) => {}
                 (Err(error), _) if error.exhausted => return Err(error.into()),
                 // A stray event must not fail the step, but a typo in `match` must not stay hidden either.
-                (Err(error), _) => match_error = format!(" (on event {:?}, {error})", event.id),
+                (Err(error), _) => passed_over = format!(" (on event {:?}, {error})", event.id),
             }
         }
         let of_type = type_.as_ref().map(|type_| format!(" of type {type_:?}")).unwrap_or_default();
         let matching = if self.match_.is_some() { " for which match holds" } else { "" };
-        let message = format!("no event{of_type}{matching} has arrived{match_error}");
+        let message = format!("no event{of_type}{matching} has arrived{passed_over}");
         Ok(WaitState::Awaiting(Cause::new(Reason::AwaitingEvent, message), Awaited::Type(type_)))
     }
 }

@@ -28,11 +28,11 @@ use serde_json::{Value, json};
 
 pub use self::{
     call::{AnswerContext, CallStep},
+    event::EventWait,
     tracked::{TrackedState, TrackedStatus, TrackedStep},
     wait::{Awaited, WaitInput, WaitState, WaitStep},
 };
 use self::{
-    event::EventWait,
     http::{HttpCall, HttpRequest, HttpResponse, UnbuiltRequest},
     job::{JobObservation, JobTemplate},
     resource::{ResourceAnswer, ResourceCall, ResourceRequest},

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::StepKind;
+use super::{EventWait, StepKind};
 use crate::engine::{Cause, Scope, chain::UntakenEvents};
 
 /// A step that waits for a time to come, or for something to appear in the Execution's own spec.
@@ -14,6 +14,11 @@ pub trait WaitStep: StepKind {
     /// Whether a `timeout` makes sense for this kind.
     fn can_time_out(&self) -> bool {
         true
+    }
+
+    /// The step as an `event` step, if it is one. Those alone are also asked about events that have yet to be stored.
+    fn as_event(&self) -> Option<&EventWait> {
+        None
     }
 }
 

@@ -239,6 +239,8 @@ impl<'a> CaseRun<'a> {
             source: event.source.clone(),
             prev: event.prev.clone(),
             data: event.data.clone(),
+            query: event.query.clone(),
+            by: event.by.clone(),
         };
         if self.executions[id].execution.spec.events.iter().all(|earlier| earlier.id != event.id) {
             self.edit(id).spec.events.push(event);

@@ -8,9 +8,10 @@ use serde::Serialize;
 use super::{CommandBuilder, Cure, mentions};
 use crate::{
     api::{
-        Execution, ExecutionStatus, PackReason, PackReconcile, Phase, Reason, StepKey, StepPhase, StepStatus, marks,
+        Event, Execution, ExecutionStatus, PackReason, PackReconcile, Phase, Reason, StepKey, StepPhase, StepStatus,
+        marks, text,
     },
-    engine::{Awaited, awaited},
+    engine::{Awaited, Question, QuestionState, awaited, form, question},
 };
 
 /// Only this many steps are looked at, so that a thousand blocked items do not each get their own advice.
@@ -84,6 +85,27 @@ impl Adviser<'_> {
         }
     }
 
+    /// Advice for a step that asks a person, if this one does: its question, and the fields of the answer.
+    fn answer(&self, execution: &Execution, awaited: &Awaited) -> Option<Advice> {
+        let Awaited::Type(Some(type_)) = awaited else { return None };
+        let event = Event { type_: type_.clone(), ..Event::default() };
+        let QuestionState::Open(Question { prompt, schema, .. }) = question(execution, &event) else { return None };
+        let asks =
+            prompt.map(|prompt| format!("It asks \"{}\" ", text::excerpt(prompt.trim(), 300))).unwrap_or_default();
+        let Some(schema) = schema else {
+            return Some(self.redrive(&format!("{asks}To confirm:"), "send", &["--type", type_]));
+        };
+        let fields = form::fields(&schema);
+        let fields = fields.iter().map(|it| format!("{}{}", it.name, if it.is_required { "" } else { " (optional)" }));
+        let fields = text::excerpt(&Vec::from_iter(fields).join(", "), 300);
+        let with = if fields.is_empty() { String::new() } else { format!(", with {fields}") };
+        Some(self.redrive(
+            &format!("{asks}Answer with a JSON object{with}:"),
+            "send",
+            &["--type", type_, "--data", "JSON"],
+        ))
+    }
+
     /// A retry of work that would fail again as it is.
     fn corrected_retry(&self, execution: &Execution) -> Advice {
         let text = match execution.template_name() {
@@ -112,7 +134,8 @@ impl Adviser<'_> {
         match cure {
             Cure::Event => {
                 let data = mentions::event_data_read(execution, key.step);
-                Vec::from_iter(awaited(execution, key).map(|awaited| self.event(awaited, &data)))
+                let advice = |awaited| self.answer(execution, &awaited).unwrap_or_else(|| self.event(awaited, &data));
+                Vec::from_iter(awaited(execution, key).map(advice))
             }
             Cure::Policy => vec![Advice::words(format!("Apply the StepPolicy {policy:?}. It then resumes by itself."))],
             Cure::Breaker => {

@@ -125,3 +125,18 @@ fn a_step_whose_output_is_read_is_not_offered_to_be_skipped_without_one() {
     assert_eq!(offered("Blocked")[1], "redrive skip run --step a --output JSON -n ns");
     assert_eq!(offered("Failed"), ["redrive retry run -n ns"]);
 }
+
+#[test]
+fn a_question_is_shown_with_the_fields_of_its_answer() {
+    let schema = json!({"required": ["ok"], "properties": {"ok": {"type": "boolean"}, "comment": {}}});
+    let event = json!({"type": "review", "prompt": "Ship\u{1b}it?", "schema": schema});
+    let steps = json!([{"name": "a", "phase": "Blocked", "reason": "AwaitingEvent"}]);
+    let object = json!({
+        "metadata": {"name": "run", "namespace": "ns"},
+        "spec": {"steps": [{"name": "a", "event": event}]},
+        "status": {"phase": "Blocked", "reason": "AwaitingEvent", "step": "a", "steps": steps},
+    });
+    let advice = for_execution(&serde_json::from_value(object).unwrap(), &CommandBuilder::default());
+    assert_eq!(advice[0].text, r#"It asks "Ship it?" Answer with a JSON object, with ok, comment (optional):"#);
+    assert_eq!(advice[0].command.as_deref(), Some("redrive send run --type review --data JSON -n ns"));
+}

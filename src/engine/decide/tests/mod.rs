@@ -12,6 +12,7 @@ mod overrides;
 mod parking;
 mod policies;
 mod properties;
+mod questions;
 mod repair_properties;
 mod responses;
 mod results;

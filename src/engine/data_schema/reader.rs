@@ -1,6 +1,6 @@
-//! Reads a `paramsSchema` before the validator does, since the validator has no limit on its work.
+//! Reads a schema before the validator does, since the validator has no limit on its work.
 //!
-//! The result has no references left, so it is finite, and it comes with a [`CheckCost`], so the work that given params
+//! The result has no references left, so it is finite, and it comes with a [`CheckCost`], so the work that a given value
 //! would take is known beforehand. A keyword that is not known is refused: JSON Schema would ignore it, and so a
 //! misspelt one would check nothing.
 
@@ -16,7 +16,7 @@ use crate::{
 
 /// The most memory that one compiled pattern may take.
 pub const PATTERN_BYTES: usize = 64 * sizes::KIB;
-const MAX_PATTERNS: usize = 100;
+pub const MAX_PATTERNS: usize = 100;
 /// This and the depth are measured with each reference replaced by what it refers to.
 const MAX_BYTES: usize = 64 * sizes::KIB;
 const MAX_DEPTH: usize = 32;
@@ -56,20 +56,22 @@ impl CheckCost {
 /// Walks one schema, and counts what it has met so far.
 pub struct SchemaReader<'a> {
     root: &'a Map<String, Value>,
+    /// The root's place in its spec.
+    path: &'a str,
     bytes: usize,
-    patterns: usize,
+    pub patterns: usize,
     /// Whether it has met `anyOf` or `oneOf`.
     pub has_alternatives: bool,
 }
 
 impl<'a> SchemaReader<'a> {
-    pub fn new(root: &'a Map<String, Value>) -> Self {
-        Self { root, bytes: 0, patterns: 0, has_alternatives: false }
+    pub fn new(root: &'a Map<String, Value>, path: &'a str) -> Self {
+        Self { root, path, bytes: 0, patterns: 0, has_alternatives: false }
     }
 
     /// The schema without its references and annotations, and its cost.
     pub fn read(&mut self) -> Result<(Value, CheckCost), InvalidSpec> {
-        self.keywords(self.root, super::PATH, 0)
+        self.keywords(self.root, self.path, 0)
     }
 
     fn schema(&mut self, schema: &Value, path: &str, depth: usize) -> Result<(Value, CheckCost), InvalidSpec> {
@@ -178,7 +180,7 @@ impl<'a> SchemaReader<'a> {
     fn pattern(&mut self, pattern: &str) -> Result<usize, InvalidSpec> {
         self.patterns += 1;
         if self.patterns > MAX_PATTERNS {
-            return Err(InvalidSpec::new(super::PATH, format!("it may use up to {MAX_PATTERNS} patterns")));
+            return Err(InvalidSpec::new(self.path, format!("it may use up to {MAX_PATTERNS} patterns")));
         }
         let fits = |limit: &usize| RegexBuilder::new(pattern).size_limit(*limit).build().is_ok();
         Ok([sizes::KIB, 8 * sizes::KIB].into_iter().find(fits).unwrap_or(PATTERN_BYTES) / 32)
@@ -193,7 +195,7 @@ impl<'a> SchemaReader<'a> {
         };
         let shown = text::excerpt(name, 64);
         match self.root.get(section).and_then(|all| all.get(name)) {
-            Some(target) => Ok((target, format!("{}.{section}.{shown}", super::PATH))),
+            Some(target) => Ok((target, format!("{}.{section}.{shown}", self.path))),
             None => Err(InvalidSpec::new(&path, format!("{section} has nothing named {shown:?}"))),
         }
     }
@@ -204,13 +206,13 @@ impl<'a> SchemaReader<'a> {
             return Ok(());
         }
         let problem = format!("it takes over {} KiB, with each $ref written out", MAX_BYTES / sizes::KIB);
-        Err(InvalidSpec::new(super::PATH, problem))
+        Err(InvalidSpec::new(self.path, problem))
     }
 }
 
 fn unknown_keyword(name: &str, path: &str) -> InvalidSpec {
     let known = [ANNOTATIONS, WITH_VALUE, WITH_SCHEMA, WITH_LIST, WITH_MAP, "$ref"].into_iter();
     let meant = text::did_you_mean(name, known.flat_map(|names| names.split(' ')));
-    let hint = if meant.is_empty() { "; the name of a param belongs under properties" } else { &meant };
+    let hint = if meant.is_empty() { "; the name of a field belongs under properties" } else { &meant };
     InvalidSpec::new(path, format!("this keyword is not supported{hint}"))
 }

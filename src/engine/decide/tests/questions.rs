@@ -1,0 +1,124 @@
+//! Which events the steps will have, and which question is open.
+
+use super::*;
+use crate::{
+    api::Event,
+    engine::{self, EventOrigin, QuestionState},
+    simulate::on_operator_stack,
+};
+
+const YES_OR_NO: &str = "schema: {type: object, required: [ok], properties: {ok: {type: boolean}}}";
+
+fn event(yaml: &str) -> Event {
+    serde_saphyr::from_str(&format!("{{id: new, {yaml}}}")).unwrap()
+}
+
+fn is_accepted(run: &Simulation, yaml: &str) -> bool {
+    on_operator_stack(|| engine::accept_event(&run.execution, event(yaml), &EventOrigin::Json)).is_ok()
+}
+
+/// The prompt of the open question, or else the state.
+fn shown(run: &Simulation, yaml: &str) -> String {
+    match on_operator_stack(|| engine::question(&run.execution, &event(yaml))) {
+        QuestionState::Open(question) => question.prompt.unwrap(),
+        state => format!("{state:?}"),
+    }
+}
+
+#[test]
+fn a_step_passes_over_data_that_does_not_fit_and_says_so() {
+    let mut run = Simulation::start(&format!("steps: [{{name: a, event: {{type: t, {YES_OR_NO}}}}}]"));
+    run.append("{id: wrong, type: t, data: {ok: 1}}").reconcile();
+    assert!(run.step("a").message.contains(r#"event "wrong" does not fit the schema: data.ok: "#));
+    run.append("{id: right, type: t, data: {ok: true}}").reconcile();
+    assert_eq!(run.step("a").event_id.as_deref(), Some("right"));
+}
+
+#[test]
+fn data_is_refused_only_if_no_step_could_take_it() {
+    for (other, is_taken) in [
+        ("event: {type: other}", false),
+        ("event: {type: t}", true),
+        ("needs: [s], event: {type: t, schema: {required: [n]}}", true),
+        ("needs: [s], event: {type: t, schema: {required: [m]}}", false),
+        ("event: {match: event.type == 'abort'}", false),
+        ("event: {match: event.data.n == 1}", true),
+        ("needs: [s], event: {type: '${{ params.type }}x'}", false),
+        ("needs: [s], event: {type: '${{ steps.s.phase }}'}", true),
+    ] {
+        let early = format!("{{name: a, needs: [s], event: {{type: '${{{{ params.type }}}}', {YES_OR_NO}}}}}");
+        let steps = format!("[{{name: s, sleep: 1m}}, {early}, {{name: b, {other}}}]");
+        let run = Simulation::start(&format!("{{params: {{type: t}}, steps: {steps}}}"));
+        assert_eq!(is_accepted(&run, "type: t, data: {n: 1}"), is_taken, "{other}");
+        assert!(is_accepted(&run, "type: t, data: {ok: true}") && is_accepted(&run, "type: noise"), "{other}");
+    }
+}
+
+#[test]
+fn a_question_opens_once_its_prompt_is_known_and_closes_with_its_step() {
+    let mut run = Simulation::start(
+        "steps: [{name: s, sleep: 1m}, {name: stay, sleep: 1d},
+            {name: a, needs: [s], event: {type: a, prompt: Early}},
+            {name: b, needs: [s], timeout: 1m, continueOnError: true, event: {type: b, prompt: '${{ steps.s.phase }}'}}]",
+    );
+    assert_eq!(["a", "b", "c"].map(|type_| shown(&run, &format!("type: {type_}"))), ["Early", "NotYet", "Closed"]);
+    // A mail tool may have added to the link through which someone else has answered.
+    run.append("{id: '1', type: a, query: {utm_source: mail}}");
+    assert_eq!(shown(&run, "type: a"), "Answered");
+    run.wait(60);
+    assert_eq!([shown(&run, "type: a"), shown(&run, "type: b")], ["Answered", "Succeeded"]);
+    run.wait(60);
+    assert_eq!(shown(&run, "type: b"), "Closed");
+}
+
+#[test]
+fn the_query_says_which_item_is_asked() {
+    let mut run = Simulation::start(
+        "steps: [{name: a, forEach: {items: \"['eu', 'us']\"},
+            event: {type: t, match: event.query.region == item, prompt: '${{ item }}?'}}]",
+    );
+    let both =
+        |run: &Simulation| ["eu", "us"].map(|region| shown(run, &format!("type: t, query: {{region: {region}}}")));
+    assert_eq!(both(&run), ["eu?", "us?"]);
+    run.append("{id: '1', type: t, query: {region: us}}");
+    assert_eq!(both(&run), ["eu?", "Answered"]);
+    run.reconcile();
+    assert_eq!(both(&run), ["eu?", "Answered"]);
+}
+
+#[test]
+fn a_sender_cannot_approve_their_own_request_nor_can_one_with_no_name() {
+    let mut run = Simulation::start(
+        "{params: {requester: bob}, steps: [{name: a, event: {type: t, match: event.by != params.requester}}]}",
+    );
+    run.append("{id: '1', type: t, by: bob}").append("{id: '2', type: t}").append("{id: '3', type: t, by: ann}");
+    run.reconcile();
+    assert_eq!(run.step("a").event_id.as_deref(), Some("3"));
+}
+
+#[test]
+fn no_form_is_shown_to_a_sender_whose_answer_would_never_count() {
+    for (match_, expected) in [
+        ("event.by in ['ann', 'bob']", "OtherSender"),
+        ("event.data.ok && event.by == 'ann'", "OtherSender"),
+        ("event.by != 'bob' && event.data.ok", "Well?"),
+    ] {
+        let event = format!("{{type: t, prompt: 'Well?', match: {match_:?}}}");
+        let run = Simulation::start(&format!("steps: [{{name: a, event: {event}}}]"));
+        assert_eq!(shown(&run, "type: t, by: callback"), expected, "{match_}");
+    }
+}
+
+#[test]
+fn the_schemas_of_all_steps_share_one_limit_on_patterns() {
+    let patterns = vec!["{pattern: a}"; 51].join(", ");
+    let step = |name| format!("{{name: {name}, event: {{type: t, schema: {{allOf: [{patterns}]}}}}}}");
+    let run = Simulation::start(&format!("steps: [{}, {}]", step("a"), step("b")));
+    assert!(run.status().standing.message.contains("spec.steps[1].event.schema: the schemas of all steps together"));
+}
+
+#[test]
+fn a_prompt_that_cannot_be_shown_fails_its_step() {
+    let run = Simulation::start("steps: [{name: a, event: {type: t, prompt: '${{ params.absent }}'}}]");
+    assert_eq!(run.status().reason, Some(Reason::ExpressionFailed));
+}
