@@ -30,6 +30,9 @@ crds:
 rbac:
   aggregate: true
   resourceSteps: true
+eventPolicy:
+  enabled: true
+  trustedUsers: []
 serviceAccount:
   annotations: {}
 resources: {requests: {cpu: 50m, memory: 128Mi}, limits: {memory: 1Gi}}
