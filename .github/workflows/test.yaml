@@ -6,14 +6,14 @@ permissions: {contents: read}
 jobs:
   test:
     runs-on: ubuntu-24.04
-    # Debian, for its ClickHouse and its promtool.
+    # Debian, for its ClickHouse, its promtool and its Chromium.
     container: rust:1.95-bookworm
     steps:
       - uses: actions/checkout@v5
       - run: |
           git config --global --add safe.directory "$PWD"
           apt-get update
-          apt-get install --yes python3-venv
+          apt-get install --yes --no-install-recommends python3-venv chromium chromium-driver
           rustup component add clippy rustfmt
       - uses: mamba-org/setup-micromamba@v2
         with: {init-shell: none}

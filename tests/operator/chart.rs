@@ -20,7 +20,7 @@ fn run(program: &str, args: &[&str]) -> Result<String, String> {
     if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr) + &text(output.stdout)) }
 }
 
-fn render(values: &str) -> Result<Vec<Value>, String> {
+pub fn render(values: &str) -> Result<Vec<Value>, String> {
     let text = run("helm", &["template", "redrive", "charts/redrive", "--kube-version=1.32.0", "--set", values])?;
     Ok(serde_saphyr::from_multiple(&text).unwrap())
 }

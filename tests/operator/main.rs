@@ -3,6 +3,7 @@
 mod harness;
 
 mod api_connection;
+mod approvals;
 mod bad_input;
 mod budget_guards;
 mod callbacks;

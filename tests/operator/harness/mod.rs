@@ -1,6 +1,7 @@
 //! A namespace, an operator process and a user's endpoint for each test, on one shared API server.
 
 mod authority;
+mod browser;
 mod bucket;
 mod cluster;
 mod database;
@@ -30,6 +31,7 @@ use serde_json::{Value, json};
 
 pub use self::{
     authority::Authority,
+    browser::Browser,
     bucket::{Bucket, S3},
     cluster::Cluster,
     database::Database,
