@@ -27,6 +27,8 @@ pub const ALL_OUTPUTS_BYTES: usize = 256 * KIB;
 pub const SPARE_OUTPUTS_BYTES: usize = ALL_OUTPUTS_BYTES - OUTPUT_BYTES;
 pub const REQUEST_BYTES: usize = 1024 * KIB;
 pub const RESPONSE_BYTES: usize = 4096 * KIB;
+pub const RESULT_BYTES: usize = 1024 * KIB;
+pub const RESULT_ROWS: usize = 10_000;
 /// JSON decoders stop at 128 levels, so a deeper value would make the object that holds it unreadable.
 pub const JSON_DEPTH: usize = 64;
 

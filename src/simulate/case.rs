@@ -69,6 +69,8 @@ pub struct ScriptedResult {
     pub row_count: Option<usize>,
     /// The message with which a Job, a child or a statement fails.
     pub fail: Option<String>,
+    /// The SQLSTATE or the error code of a statement that fails.
+    pub code: Option<String>,
 }
 
 /// An event, and when it arrives.
@@ -177,7 +179,7 @@ pub fn check_script(path: &WorkPath, results: &[ScriptedResult], kind: &str) -> 
     let fields: &[&str] = match kind {
         "http" => &["status", "headers", "body", "timeout", "unreachable"],
         "resource" => &["status", "body", "timeout", "unreachable"],
-        "sql" => &["rows", "rowCount", "fail", "timeout", "unreachable"],
+        "sql" => &["rows", "rowCount", "fail", "code", "timeout", "unreachable"],
         "job" | "run" => &["output", "fail", "timeout"],
         "event" => return fault("an event step has no script; list what arrives under events".to_owned()),
         _ => return fault(format!("a {kind} step cannot be scripted")),
@@ -202,12 +204,18 @@ impl ScriptedResult {
             ("output", self.output.is_some()),
             ("rows", !self.rows.is_empty()),
             ("rowCount", self.row_count.is_some()),
+            ("code", self.code.is_some()),
         ];
         let given = Vec::from_iter(given.into_iter().filter(|(_, is_given)| *is_given).map(|(field, _)| field));
         if let Some(field) = given.iter().find(|field| !fields.contains(field)) {
             return fault(field, format!("the result of this {kind} step can have only after, {}", fields.join(", ")));
         }
-        if let [first @ ("timeout" | "unreachable" | "fail"), second, ..] = given[..] {
+        if self.code.is_some() && self.fail.is_none() {
+            return fault("code", "this goes with fail, which gives the error's message".to_owned());
+        }
+        if let [first @ ("timeout" | "unreachable" | "fail"), second, ..] = given[..]
+            && second != "code"
+        {
             return fault(second, format!("this does not go with {first}; make them two results"));
         }
         if self.status.is_some_and(|status| !(200..600).contains(&status)) {

@@ -72,6 +72,11 @@ impl<'a> Scripts<'a> {
         data.get(key).map(|value| value.trim().to_owned()).ok_or_else(no_key)
     }
 
+    /// The URL in a database's Secret, under either of the keys that the operator reads.
+    pub fn database_url(&mut self, name: &str) -> Result<String, Cause> {
+        self.secret_value(name, "uri").or_else(|_| self.secret_value(name, "url"))
+    }
+
     /// What the case has and the run has not used. Such a case does not test what its author believes.
     pub fn unused(&self) -> Vec<InvalidSpec> {
         let scripts = self.case.steps.iter().filter_map(|(name, results)| match self.used_scripts.get(name).copied() {

@@ -6,7 +6,7 @@ use super::{answers::unanswered, path::WorkPath, script::Scripts};
 use crate::{
     api::Duration,
     engine::{
-        Answer, InvalidSpec, Outcome,
+        Answer, InvalidSpec, Outcome, sizes,
         steps::sql::{SqlAnswer, SqlFailure, SqlFault, SqlRows},
     },
 };
@@ -21,14 +21,17 @@ pub fn run(
     if let Some(end) = unanswered(result, "the statement", timeout) {
         return Ok(end);
     }
-    let answer = match result.fail.clone() {
-        Some(message) => {
-            SqlAnswer::Failed(SqlFailure { fault: SqlFault::Rejected, code: None, message, was_refused: true })
+    let rows = json!({"rows": result.rows, "rowCount": result.row_count.unwrap_or(result.rows.len())}).to_string();
+    let failed = |fault, message: &str| {
+        let (code, message) = (result.code.clone(), message.to_owned());
+        SqlAnswer::Failed(SqlFailure { fault, code, message, was_refused: true })
+    };
+    let answer = match &result.fail {
+        Some(message) => failed(SqlFault::Rejected, message),
+        None if result.rows.len() > sizes::RESULT_ROWS || rows.len() > sizes::RESULT_BYTES => {
+            failed(SqlFault::TooLarge, SqlFailure::TOO_LARGE)
         }
-        None => {
-            let rows = json!({"rows": result.rows, "rowCount": result.row_count.unwrap_or(result.rows.len())});
-            SqlAnswer::Rows(SqlRows::new(rows.to_string().into(), false))
-        }
+        None => SqlAnswer::Rows(SqlRows::new(rows.into(), false)),
     };
     Ok((result.after, Outcome::Answered(Answer::Sql(answer))))
 }

@@ -50,7 +50,7 @@ impl CaseRun<'_> {
                 let applied = bodies.find(|body| body.is_object());
                 resource::send(*request, applied, timeout, &path, &mut self.scripts)?
             }
-            Effect::Sql(statement) => match self.scripts.secret(&statement.secret) {
+            Effect::Sql(statement) => match self.scripts.database_url(&statement.secret) {
                 Ok(_) => {
                     self.calls.push(record(json!({"query": statement.text, "args": statement.args}), true));
                     sql::run(timeout, &path, &mut self.scripts)?

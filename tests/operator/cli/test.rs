@@ -239,7 +239,18 @@ fn a_sql_step_gets_its_scripted_rows_or_its_failure() {
         steps: {a: {output: {rows: [{id: 7}], rowCount: 1}}}, requests: {a: [{args: [7]}, {query: 'SELECT $1'}]}}";
     assert_passes(&[spec], case);
     assert_passes(&[spec], "steps: {a: [{fail: no table}]}, expect: {phase: Failed, reason: QueryFailed, calls: [a]}");
-    assert_passes(&[spec], "secrets: {db: null}, expect: {phase: Tombstoned, reason: SecretMissing}");
+    for secret in ["null", "{host: db}"] {
+        let case = format!("secrets: {{db: {secret}}}, expect: {{phase: Tombstoned, reason: SecretMissing}}");
+        assert_passes(&[spec], &case);
+    }
+    let coded =
+        "steps: {a: [{fail: taken, code: '23505'}]}, expect: {phase: Failed, steps: {a: {output: {code: '23505'}}}}";
+    assert_passes(&[spec], coded);
+    let rows = "{},".repeat(10_001);
+    assert_passes(
+        &[spec],
+        &format!("steps: {{a: [{{rows: [{rows}]}}]}}, expect: {{phase: Failed, reason: ResponseTooLarge}}"),
+    );
 }
 
 #[test]

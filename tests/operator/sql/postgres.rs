@@ -39,6 +39,7 @@ async fn values_keep_their_digits_and_types() {
         same("TBL", json!("off")),
         ("numeric", huge.clone(), json!("123456789012345678901234")),
         ("int", json!("7"), json!(7)),
+        ("int", json!("${{ 6.0 / 2.0 }}"), json!(3)),
     ];
     let columns = cases.iter().enumerate().map(|(at, case)| format!("${}::{} AS c{at}", at + 1, case.0));
     let mut step = books.step("a", &format!("SELECT {}, pg_sleep(0)", Vec::from_iter(columns).join(", ")), "");

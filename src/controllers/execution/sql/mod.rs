@@ -19,7 +19,7 @@ use crate::{
     },
     engine::{
         Answer, Cause, Outcome,
-        sizes::KIB,
+        sizes::{KIB, RESULT_BYTES, RESULT_ROWS},
         steps::{
             http::DEFAULT_TIMEOUT,
             sql::{SqlAnswer, SqlDialect, SqlFailure, SqlFault, SqlRows, SqlStatement},
@@ -30,8 +30,6 @@ use crate::{
     telemetry::Span,
 };
 
-const RESULT_BYTES: usize = 1024 * KIB;
-const RESULT_ROWS: usize = 10_000;
 /// A result up to this size never waits for memory.
 const UNCOUNTED_BYTES: usize = 16 * KIB;
 
@@ -200,8 +198,7 @@ impl SqlStop {
     }
 
     fn too_large() -> Self {
-        let message = "the result has more than 10,000 rows or 1 MiB; select fewer rows or columns".to_owned();
-        Self::Failed { fault: SqlFault::TooLarge, code: None, message }
+        Self::Failed { fault: SqlFault::TooLarge, code: None, message: SqlFailure::TOO_LARGE.to_owned() }
     }
 }
 

@@ -78,6 +78,10 @@ fn text(value: &Value, type_: &Type) -> Option<String> {
             Some(format!("{{{}}}", Vec::from_iter(items.iter().map(item)).join(",")))
         }
         _ if is_json(type_) => Some(json::to_string(value)),
+        // An integer's text must have no point. Rust prints a whole double without one.
+        (Value::Number(number), _) if number.is_f64() && [Type::INT2, Type::INT4, Type::INT8].contains(type_) => {
+            number.as_f64().map(|double| double.to_string())
+        }
         _ => Some(Template::spell(value.clone())),
     }
 }

@@ -93,6 +93,8 @@ impl SqlRows {
 }
 
 impl SqlFailure {
+    pub const TOO_LARGE: &str = "the result has more than 10,000 rows or 1 MiB; select fewer rows or columns";
+
     pub(super) fn verdict(&self) -> Verdict {
         let message = self.message.as_str();
         match self.fault {

@@ -24,10 +24,24 @@ impl ClickHouseQuery {
     /// The error says what is wrong with `query`.
     pub fn parse(query: &str, arg_count: usize) -> Result<Self, String> {
         let (mut parts, mut text, mut words) = (Vec::new(), String::new(), Vec::new());
-        let mut rest = query;
+        let (mut rest, mut has_ended) = (query, false);
         while let Some(first) = rest.chars().next() {
             let (token, after) = rest.split_at(token_length(rest, first)?);
             rest = after;
+            // After VALUES, old servers take a comment for data.
+            let is_comment = ["--", "//", "/*"].iter().any(|start| token.starts_with(start));
+            if is_comment || first.is_whitespace() {
+                text += if is_comment { " " } else { token };
+                continue;
+            }
+            if token == ";" {
+                has_ended = true;
+                continue;
+            }
+            // The server would run an INSERT, and pass over the rest without a word.
+            if has_ended {
+                return Err("something follows the semicolon; write one statement in each step".to_owned());
+            }
             if let Some(digits) = token.strip_prefix('$') {
                 let number = digits.parse::<usize>().map_err(|_| "write a value as $1, and text in single quotes")?;
                 if !(1..=arg_count).contains(&number) {
@@ -37,9 +51,7 @@ impl ClickHouseQuery {
                 continue;
             }
             text += token;
-            if !first.is_whitespace() && !["--", "//", "/*"].iter().any(|start| token.starts_with(start)) {
-                words.push(token.to_ascii_uppercase());
-            }
+            words.push(token.to_ascii_uppercase());
         }
         let is_format =
             |name: &str| DATA_FORMATS.iter().any(|start| name.trim_start_matches(['"', '`']).starts_with(start));

@@ -86,13 +86,15 @@ impl SqlCall {
             let problem = "a value must not become SQL; write $1 in place of the ${{ }}, and move that to args";
             return Err(invalid("query", problem.to_owned()));
         }
-        if step.query.trim().is_empty() || step.query.contains('\0') {
+        // A query may have been pasted in from a file of its own, with that file's byte order mark.
+        let text = step.query.trim_start_matches('\u{feff}');
+        if text.trim().is_empty() || text.contains('\0') {
             return Err(invalid("query", "it is empty, or holds U+0000; write one statement".to_owned()));
         }
         let (query, database) = match (&step.postgres, &step.clickhouse) {
-            (Some(database), None) => (SqlQuery::Postgres(step.query.clone()), database),
+            (Some(database), None) => (SqlQuery::Postgres(text.to_owned()), database),
             (None, Some(database)) => {
-                let query = ClickHouseQuery::parse(&step.query, step.args.len());
+                let query = ClickHouseQuery::parse(text, step.args.len());
                 (SqlQuery::ClickHouse(query.map_err(|problem| invalid("query", problem))?), database)
             }
             _ => return Err(InvalidSpec::new(path, SqlStep::ONE_DATABASE)),

@@ -31,6 +31,9 @@ fn each_fault_names_its_field_and_its_cure() {
         ("clickhouse", json!({"query": "SELECT $$ $1 $$", "args": [1]}), "sql.query: write a value as $1"),
         ("clickhouse", json!({"query": "SELECT 1 # $1", "args": [1]}), "sql.query: begin a comment"),
         ("clickhouse", json!({"query": "SELECT /* /* */ $1 */ 1", "args": [1]}), "sql.query: a /* comment"),
+        ("clickhouse", json!({"query": "INSERT INTO t VALUES (1);\n(2)"}), "sql.query: something follows the semi"),
+        ("clickhouse", json!({"query": "INSERT INTO t VALUES (1); $1", "args": [1]}), "sql.query: something follows"),
+        ("postgres", json!({"query": "\u{feff} "}), "sql.query: it is empty"),
         ("clickhouse", json!({"query": "SELECT 'a\\'"}), "sql.query: a quote is not closed"),
         ("clickhouse", json!({"query": "INSERT INTO t format CSV $1", "args": [1]}), "sql.query: leave out FORMAT"),
     ] {
@@ -44,11 +47,11 @@ fn each_fault_names_its_field_and_its_cure() {
 
 #[test]
 fn clickhouse_gets_values_as_literals_and_only_outside_quotes_and_comments() {
-    let query = "SELECT 1-$1, '$1\\'$1', `$1`, a$1, format, é /* $1 */ -- $1\n,$2";
+    let query = "SELECT 1-$1, '$1\\'$1', `$1`, a$1, format, é /* $1 */ -- $1\n,$2;-- ;";
     let values = [json!(-5), json!(["a'\\", null, true, {"k": "'"}])];
     assert_eq!(
         ClickHouseQuery::parse(query, 2).unwrap().with_values(&values).unwrap(),
-        "SELECT 1- -5 , '$1\\'$1', `$1`, a$1, format, é /* $1 */ -- $1\n, ['a\\'\\\\',NULL,1,'{\"k\":\"\\'\"}'] "
+        "SELECT 1- -5 , '$1\\'$1', `$1`, a$1, format, é    \n, ['a\\'\\\\',NULL,1,'{\"k\":\"\\'\"}']  "
     );
 }
 
