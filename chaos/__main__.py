@@ -14,8 +14,9 @@ from pathlib import Path
 import aiohttp
 from yarl import URL
 
-from . import check, check_composition, check_repairs
+from . import check, check_composition, check_repairs, check_webhooks
 from .cluster import Cluster
+from .deliveries import Deliveries
 from .faults import Faults
 from .forgery import inert_rules
 from .lake import CATALOGS, Lake, output, server
@@ -44,7 +45,9 @@ async def run(options: argparse.Namespace, http: aiohttp.ClientSession, record: 
     wires = {name: Wire(server(f"{name}_url")) for name in ("s3", *CATALOGS)}
     faults = Faults(cluster, proxy, replicas, wires, options.state / "kube-apiserver.pid", record)
     work, lake = Work(cluster, replicas, service, record), Lake(cluster, replicas)
+    deliveries = Deliveries(cluster, replicas, record)
     await work.prepare()
+    await deliveries.prepare(service)
     await lake.prepare(service, {name: await wire.start() for name, wire in wires.items()})
 
     async with asyncio.TaskGroup() as tasks:
@@ -52,7 +55,7 @@ async def run(options: argparse.Namespace, http: aiohttp.ClientSession, record: 
         endless.append(tasks.create_task(cluster.record(record)))
         await faults.leader()
         storm = tasks.create_task(faults.inject(options.faults, options.seed))
-        await asyncio.gather(*(it.run(options.seed, lambda: not storm.done()) for it in (work, lake)))
+        await asyncio.gather(*(it.run(options.seed, lambda: not storm.done()) for it in (work, lake, deliveries)))
 
         service.has_outages, deadline = False, time.monotonic() + CALM
         while time.monotonic() < deadline:
@@ -69,7 +72,7 @@ async def run(options: argparse.Namespace, http: aiohttp.ClientSession, record: 
 
 def judge(record: Record) -> bool:
     is_clean = True
-    for rule in check.RULES + check_repairs.RULES + check_composition.RULES:
+    for rule in check.RULES + check_repairs.RULES + check_composition.RULES + check_webhooks.RULES:
         breaches = list(rule(record))
         print("FAILED" if breaches else "ok", rule.__name__.replace("_", " "))
         print(*(f"    {breach}\n" for breach in breaches[:10]), sep="", end="")

@@ -33,6 +33,8 @@ def name(stored: Json) -> str:
 
 def label(stored: Json) -> str:
     labels = stored["metadata"].get("labels", {})
+    if "redrive.dev/webhook" in labels:
+        return "hooked"
     return str(labels.get("kind", "child" if "redrive.dev/parent" in labels else "triggered"))
 
 

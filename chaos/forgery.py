@@ -5,7 +5,7 @@ from copy import deepcopy
 from dataclasses import replace
 from math import inf
 
-from . import check, check_composition, check_repairs
+from . import check, check_composition, check_repairs, check_webhooks
 from .record import Call, Json, Record, Span, Version
 
 Forgery = tuple[Callable[[Record], check.Breaches], Record]
@@ -27,6 +27,21 @@ def forged_repairs(record: Record, first: Callable[[str], tuple[str, list[Versio
         (overlap, with_calls(lambda it: [replace(it, at=inf) if it.uid == source else it])),
         (undo, with_calls(lambda it: [] if (it.uid, it.step) == (undone, "b.undo[1]") else [it])),
         (undo, with_calls(lambda it: [replace(it, at=-it.at) if it.uid == undone else it])),
+    ]
+
+
+def forged_deliveries(record: Record, uid: str, versions: list[Version]) -> list[Forgery]:
+    def with_events(times: int) -> Record:
+        last = deepcopy(versions[-1])
+        last.object["spec"]["events"] *= times
+        return replace(record, history=record.history | {uid: [*versions, last]})
+
+    lost, repeated = check_webhooks.RULES
+    return [
+        (lost, replace(record, history={other: its for other, its in record.history.items() if other != uid})),
+        (lost, with_events(0)),
+        (repeated, replace(record, history=record.history | {"twin": versions[:1]})),
+        (repeated, with_events(2)),
     ]
 
 
@@ -85,7 +100,7 @@ def inert_rules(record: Record) -> list[str]:
         (check.no_replica_ends_without_a_cause, replace(record, exits=[(1, "no longer the leader")])),
         (check.no_replica_ends_without_a_cause, replace(record, exits=[(-6, "")])),
     ]
-    forgeries += forged_repairs(record, first)
+    forgeries += forged_repairs(record, first) + forged_deliveries(record, *first("hooked"))
     never_ended = {
         uid: [it for it in its if "finishedAt" not in check.status(it)] for uid, its in record.history.items()
     }
@@ -98,5 +113,6 @@ def inert_rules(record: Record) -> list[str]:
     ]
     once, twice = check_composition.an_exactly_once_statement_takes_effect_once, [["0", first("booked")[0]]]
     forgeries += [(once, replace(record, bookings=rows)) for rows in (record.bookings + twice, record.bookings[1:])]
-    untried = {*check.RULES, *check_repairs.RULES, *check_composition.RULES} - {rule for rule, _ in forgeries}
+    rules = {*check.RULES, *check_repairs.RULES, *check_composition.RULES, *check_webhooks.RULES}
+    untried = rules - {rule for rule, _ in forgeries}
     return [rule.__name__ for rule in (*untried, *(rule for rule, forged in forgeries if not any(rule(forged))))]

@@ -21,9 +21,9 @@ REASONS = {409: "Conflict", 410: "Expired", 429: "TooManyRequests", 500: "Intern
 WRITES = {
     "status": r"PATCH .*/status",
     "status of a call that is never resent": r"PATCH .*/executions/once-\d+/status",
-    "event": r"PATCH .*/executions/evented-\d+",
+    "event": r"PATCH .*/executions/(evented|hooked)-[^/]+",
     "run": r"POST .*/executions",
-    "annotation": r"PATCH .*/(packreconciles/\w+|executions/(?!evented)[^/]+)",
+    "annotation": r"PATCH .*/(packreconciles/\w+|executions/(?!evented|hooked)[^/]+)",
     "Lease": r"(POST|PUT|DELETE) .*/leases(/.*)?",
 }
 

@@ -25,6 +25,16 @@ class Call:
 
 
 @dataclass
+class Delivery:
+    """A request to the Webhook that was answered with 2xx, and the Execution that the answer named."""
+
+    id: str
+    order: int
+    sends: bool
+    execution: str
+
+
+@dataclass
 class Span:
     start: float
     end: float
@@ -38,6 +48,7 @@ class Record:
     calls: list[Call] = field(default_factory=list)
     # The Execution's name and the id of each event that a route answered with 2xx.
     acknowledged: list[tuple[str, str]] = field(default_factory=list)
+    deliveries: list[Delivery] = field(default_factory=list)
     # The operators' logs, with a line for each fault, and the Kubernetes Events.
     texts: list[str] = field(default_factory=list)
     # Each time that a replica ended: its exit status, or minus the signal, and what it wrote beside its log.

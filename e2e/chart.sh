@@ -173,6 +173,43 @@ an_upgrade_changes_the_crd_and_loses_no_work() {
   expect "the new field" string "$(kubectl get crd executions.redrive.dev --output 'jsonpath={..status.properties.later.type}')"
 }
 
+# deliver NAME: posts to the Webhook of this name, and prints the answer.
+deliver() {
+  kubectl --namespace shop exec endpoint -- timeout 10 wget -qO- --post-data '{"order": 7}' --header "Authorization: Bearer e2e-token" \
+    "http://redrive.redrive.svc.cluster.local:8080/v1/namespaces/shop/webhooks/$1"
+}
+
+an_upgrade_adds_the_webhook_crd_and_a_delivery_starts_one_run() {
+  # First back to a chart that has no such CRD, as 0.1.0 had none. Its pods start without it.
+  cp -R charts/redrive "$state/earlier"
+  awk -v RS='---\n' 'NF && !/name: webhooks.redrive.dev/ {printf "---\n%s", $0}' crds/redrive.yaml >"$state/earlier/files/crds.yaml"
+  kubectl delete crd webhooks.redrive.dev >/dev/null
+  helm upgrade redrive "$state/earlier" --namespace redrive "${values[@]}" --set pollRate=22 >/dev/null
+  expect "the CRD before the upgrade" "" "$(kubectl get crd webhooks.redrive.dev --ignore-not-found --output name)"
+  create shop without-webhooks "{steps: [{name: a, sleep: '0'}]}"
+  reaches shop execution/without-webhooks phase Succeeded
+
+  helm upgrade redrive charts/redrive --namespace redrive "${values[@]}" >/dev/null
+  kubectl wait --for condition=Established crd/webhooks.redrive.dev --timeout 60s >/dev/null
+  kubectl --namespace shop create secret generic sender --from-literal secret=e2e-token >/dev/null
+  kubectl --namespace shop create --filename - >/dev/null <<'YAML'
+{apiVersion: redrive.dev/v1alpha1, kind: ExecutionTemplate, metadata: {name: delivered}, spec: {steps: [{name: a, sleep: "0"}]}}
+---
+apiVersion: redrive.dev/v1alpha1
+kind: Webhook
+metadata: {name: orders}
+spec:
+  verify: {scheme: Token, secretRef: {name: sender}}
+  rules: [{start: {template: delivered}}]
+YAML
+  kubectl --namespace shop wait --for condition=Ready webhook/orders --timeout 120s >/dev/null
+  eventually deliver orders
+  eventually deliver orders
+  eventually has_runs delivered 1
+  expect "runs" 1 "$(kubectl --namespace shop get executions --selector redrive.dev/webhook=orders --output name | wc -l)"
+  expect "who may list Webhooks" yes "$(can shop list webhooks.redrive.dev view)"
+}
+
 deleting_a_namespace_with_work_in_flight_does_not_hang() {
   restricted_namespace doomed
   start_slow_call doomed doomed
@@ -195,7 +232,7 @@ a_release_for_one_namespace_works_there_and_reads_nothing_in_another() {
   create team served "{steps: [{name: a, http: {url: '$endpoint/ok.json'}}]}"
   reaches team execution/served phase Succeeded
   expect "an Execution elsewhere" "" "$(status shop execution/unserved phase)"
-  for resource in executions executiontemplates packreconciles steppolicies secrets leases jobs pods events; do
+  for resource in executions executiontemplates packreconciles steppolicies webhooks secrets leases jobs pods events; do
     for verb in get list watch; do
       expect "$verb $resource elsewhere" no "$(can shop "$verb" "$resource" "$operator")"
     done

@@ -4,9 +4,9 @@
 
 use std::sync::LazyLock;
 
-use redrive::fuzz::{TARGETS, Target};
+use redrive::fuzz::{FuzzTarget, TARGETS};
 
-static TARGET: LazyLock<Target> = LazyLock::new(|| {
+static TARGET: LazyLock<FuzzTarget> = LazyLock::new(|| {
     let wanted = std::env::var("REDRIVE_FUZZ").unwrap_or_default();
     TARGETS.into_iter().find(|(name, _)| *name == wanted).expect("REDRIVE_FUZZ must name a parser")
 });

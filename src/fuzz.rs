@@ -5,21 +5,22 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::{Value, json};
 
 use crate::{
-    api::{Duration, Format},
+    api::{Duration, Format, WebhookScheme, marks},
     connect::s3::ObjectHead,
     controllers::pack::format,
     engine::{
         self, Question,
         expr::{Scope, Template},
+        webhook::{SenderSecrets, SignatureClaim, SignedParts, WebhookRules},
     },
-    server::{cloud_event, form_body, form_page, notification},
+    server::{cloud_event, form_body, form_page, notification, webhooks::request::RawDelivery},
 };
 
 /// A target's name, which is also that of its folder of seeds, and its function.
 pub type FuzzTarget = (&'static str, fn(&[u8]) -> bool);
 
 /// All the targets.
-pub const TARGETS: [FuzzTarget; 7] = [
+pub const TARGETS: [FuzzTarget; 9] = [
     ("duration", duration),
     ("template", template),
     ("dmi", dmi),
@@ -27,6 +28,8 @@ pub const TARGETS: [FuzzTarget; 7] = [
     ("notification", notified),
     ("event", event),
     ("form", form),
+    ("signature", signature),
+    ("delivery", delivery),
 ];
 
 fn duration(bytes: &[u8]) -> bool {
@@ -107,6 +110,52 @@ fn form(bytes: &[u8]) -> bool {
     let tags = |entered| form_page::form(&question, Some(entered), None).into_string().matches('<').count();
     assert_eq!(tags(&fields), tags(&serde_json::Map::new()));
     true
+}
+
+/// Lines of `name: value` as the headers of a delivery, under every scheme. The secret is in no seed, so none may pass.
+fn signature(bytes: &[u8]) -> bool {
+    let header = |line: &[u8]| {
+        let (name, value) = line.split_at(line.iter().position(|byte| *byte == b':')?);
+        Some((HeaderName::from_bytes(name).ok()?, HeaderValue::from_bytes(value[1..].trim_ascii()).ok()?))
+    };
+    let headers = HeaderMap::from_iter(bytes.split(|byte| *byte == b'\n').take(100).filter_map(header));
+    let secrets = SenderSecrets::new("whsec_c2VjcmV0IG9mIHRoZSBmdXp6ZXI=", None).expect("it is not empty");
+    let is_read = |scheme: &&&str| {
+        let verify = json!({"scheme": scheme, "secretRef": {"name": "s"}, "header": "x-signature", "prefix": "v="});
+        let verify = serde_json::from_value(verify).expect("it is a scheme");
+        let claim = SignatureClaim::read(&verify, &secrets, &headers, jiff::Timestamp::UNIX_EPOCH);
+        claim.map(|claim| assert!(claim.check(bytes).is_err())).is_ok()
+    };
+    WebhookScheme::WORDS.iter().filter(is_read).count() > 0
+}
+
+/// The body of a delivery, as each sender's and with each type. Whatever it holds, the run gets a valid name, and
+/// text arrives unchanged.
+fn delivery(bytes: &[u8]) -> bool {
+    static RULES: std::sync::LazyLock<WebhookRules> = std::sync::LazyLock::new(|| {
+        let start =
+            json!({"template": "t", "name": "${{ request.body.id }}", "params": {"all": "${{ request.body }}"}});
+        let spec = json!({"verify": {"scheme": "Token", "secretRef": {"name": "s"}}, "rules": [{"start": start}]});
+        WebhookRules::compile(&serde_json::from_value(spec).expect("it is a spec")).expect("it compiles")
+    });
+    let mut is_taken = false;
+    for (scheme, content_type) in [
+        (WebhookScheme::Stripe, "application/json"),
+        (WebhookScheme::Slack, "application/x-www-form-urlencoded"),
+        (WebhookScheme::Hmac, "text/plain"),
+    ] {
+        let headers = HeaderMap::from_iter([(http::header::CONTENT_TYPE, HeaderValue::from_static(content_type))]);
+        let signed = SignedParts { id: None, covers_query: false };
+        let Ok(parsed) = RawDelivery { scheme, signed, headers: &headers, query: "", body: bytes }.parse() else {
+            continue;
+        };
+        let Ok(Some(effects)) = RULES.apply("hook", &parsed.request, &parsed.identity) else { continue };
+        assert!(marks::is_name(&effects.name));
+        let (run, id) = (effects.start.expect("the rule starts one"), &parsed.request["body"]["id"]);
+        assert!(!id.is_string() || run.spec.params["all"]["id"] == *id);
+        is_taken = true;
+    }
+    is_taken
 }
 
 #[test]

@@ -21,6 +21,7 @@ mod stuck;
 mod synthetic;
 mod temporal;
 mod usage;
+mod webhooks;
 
 use futures::FutureExt;
 
@@ -35,6 +36,7 @@ async fn main() {
         ("healing", healing::measure().boxed_local()),
         ("children", composition::measure_children().boxed_local()),
         ("queue", composition::measure_queue().boxed_local()),
+        ("webhooks", webhooks::measure().boxed_local()),
         ("bounds", bounds::measure().boxed_local()),
         ("growth", bounds::measure_growth().boxed_local()),
         ("rclone", packs::measure_beside_rclone().boxed_local()),

@@ -24,6 +24,16 @@ logFormat: json
 ports:
   http: 8080
   metrics: 9090
+  public: 8081
+ingress:
+  enabled: false
+  className: ""
+  tlsSecret: ""
+  annotations: {}
+httpRoute:
+  enabled: false
+  parentRefs: []
+  annotations: {}
 env: []
 crds:
   install: true

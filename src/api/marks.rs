@@ -12,6 +12,8 @@ pub const TEMPLATE: &str = "redrive.dev/template";
 pub const SCHEDULE: &str = "redrive.dev/schedule";
 /// The label that names the PackReconcile whose trigger started an Execution.
 pub const TRIGGER: &str = "redrive.dev/trigger";
+/// The label that names the Webhook whose delivery started an Execution.
+pub const WEBHOOK: &str = "redrive.dev/webhook";
 /// The annotation that expressions read as `execution.scheduledAt`.
 pub const SCHEDULED_AT: &str = "redrive.dev/scheduledAt";
 /// The annotation that holds off `ttl` until whatever started an Execution has recorded that. Till then, only the

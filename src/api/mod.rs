@@ -30,6 +30,7 @@ mod step_key;
 mod step_status;
 mod template;
 pub(crate) mod text;
+mod webhook;
 mod workspace;
 
 pub use auth::{Auth, BasicAuth, CredentialsIn, OAuth2, Tls};
@@ -61,6 +62,10 @@ pub use step::{EventStep, ForEach, JobOutput, JobStep, Step};
 pub(crate) use step_key::{StepKey, StepList};
 pub use step_status::{Call, Items, JobStatus, Omitted, Page, StepPhase, StepStatus};
 pub use template::{ConcurrencyPolicy, ExecutionTemplate, ExecutionTemplateSpec, ExecutionTemplateStatus, Schedule};
+pub use webhook::{
+    HmacAlgorithm, RuleError, SignatureEncoding, Webhook, WebhookReason, WebhookRule, WebhookScheme, WebhookSend,
+    WebhookSpec, WebhookStart, WebhookStatus, WebhookVerify,
+};
 pub use workspace::{AccessMode, Workspace};
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -68,7 +73,9 @@ use kube::CustomResourceExt;
 
 /// Every CustomResourceDefinition that the operator needs.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    [Execution::crd(), ExecutionTemplate::crd(), PackReconcile::crd(), StepPolicy::crd()].map(schema::finish).into()
+    [Execution::crd(), ExecutionTemplate::crd(), PackReconcile::crd(), StepPolicy::crd(), Webhook::crd()]
+        .map(schema::finish)
+        .into()
 }
 
 fn is_unset<T: Default + PartialEq>(value: &T) -> bool {

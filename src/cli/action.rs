@@ -49,6 +49,8 @@ pub struct Applied {
 pub enum Obstacle {
     #[error("this is for Executions only")]
     NotAnExecution,
+    #[error("a Webhook has no work of its own; redrive why says what it needs")]
+    IsWebhook,
     #[error("it is under way; cancel it first")]
     UnderWay,
     #[error("it has ended; retry goes on from where it stopped")]
@@ -66,7 +68,7 @@ impl BulkAction<'_> {
         if matches!(self, Self::Retry(_) | Self::Rerun | Self::Cancel) {
             &[WorkKind::Execution]
         } else {
-            WorkKind::BOTH
+            &[WorkKind::Execution, WorkKind::PackReconcile]
         }
     }
 
@@ -84,6 +86,7 @@ impl BulkAction<'_> {
     pub fn obstacle(self, summary: &ObjectSummary) -> Option<Obstacle> {
         let has_ended = summary.status.finished_at.is_some();
         match self {
+            _ if summary.kind == WorkKind::Webhook => Some(Obstacle::IsWebhook),
             _ if !self.kinds().contains(&summary.kind) => Some(Obstacle::NotAnExecution),
             // The engine judges all else about a source.
             Self::Retry(_) => summary.successor().map(|successor| Obstacle::Retried(successor.to_owned())),
@@ -209,6 +212,8 @@ fn rerun_of(earlier: &Execution) -> Execution {
 /// An Execution's labels, without those that say what started it.
 pub fn users_labels(execution: &Execution) -> BTreeMap<String, String> {
     let mut labels = execution.labels().clone();
-    labels.retain(|label, _| ![marks::SCHEDULE, marks::TRIGGER, marks::PARENT, marks::STEP].contains(&label.as_str()));
+    labels.retain(|label, _| {
+        ![marks::SCHEDULE, marks::TRIGGER, marks::WEBHOOK, marks::PARENT, marks::STEP].contains(&label.as_str())
+    });
     labels
 }

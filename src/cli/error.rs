@@ -46,7 +46,7 @@ pub enum CliError {
     NothingToValidate,
     #[error("no case has {0:?} in its name")]
     NoSuchCase(String),
-    #[error("a PackReconcile has no steps to draw")]
+    #[error("only an Execution has steps to draw")]
     NoStepsToDraw,
     #[error("this version of redrive cannot read {0}")]
     Undecodable(#[from] serde_path_to_error::Error<serde_json::Error>),

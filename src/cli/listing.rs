@@ -1,4 +1,4 @@
-//! Finds the Executions and PackReconciles that a command is about: by name, or by listing them a page at a time.
+//! Finds the Executions, PackReconciles and Webhooks that a command is about: by name, or by listing them a page at a time.
 
 use std::str::FromStr;
 
@@ -15,7 +15,10 @@ use super::{
     output,
 };
 use crate::{
-    api::{Duration, Execution, InvalidDuration, PackReason, PackReconcile, Reason, text},
+    api::{
+        Duration, Execution, InvalidDuration, PackReason, PackReconcile, Reason, RuleError, Webhook, WebhookReason,
+        text,
+    },
     view::{ObjectSummary, WorkKind},
 };
 
@@ -27,7 +30,7 @@ const PAGE_SIZE: u32 = 250;
 pub enum SelectionError {
     #[error(transparent)]
     Name(#[from] InvalidName),
-    #[error("the kind must be execution or packreconcile")]
+    #[error("the kind must be execution, packreconcile or webhook")]
     UnknownKind,
     #[error("this is for Executions only")]
     NotAnExecution,
@@ -42,6 +45,7 @@ pub fn requests(kind: WorkKind, namespace: Option<&str>) -> Request {
     Request::new(match kind {
         WorkKind::Execution => Execution::url_path(&(), namespace),
         WorkKind::PackReconcile => PackReconcile::url_path(&(), namespace),
+        WorkKind::Webhook => Webhook::url_path(&(), namespace),
     })
 }
 
@@ -72,7 +76,7 @@ impl FromStr for ObjectName {
         };
         let word = kind.to_lowercase();
         let word = word.trim_end_matches(".redrive.dev").trim_end_matches('s');
-        let kind = WorkKind::BOTH.iter().find(|kind| kind.word() == word).ok_or(SelectionError::UnknownKind)?;
+        let kind = WorkKind::ALL.iter().find(|kind| kind.word() == word).ok_or(SelectionError::UnknownKind)?;
         Ok(Self { kind: Some(*kind), name: access::parse_name(name)? })
     }
 }
@@ -85,15 +89,22 @@ impl ObjectName {
     /// Parses the argument of a command that takes only Executions.
     pub fn of_execution(text: &str) -> Result<String, SelectionError> {
         let Self { kind, name } = text.parse()?;
-        if kind == Some(WorkKind::PackReconcile) { Err(SelectionError::NotAnExecution) } else { Ok(name) }
+        if kind.is_some_and(|kind| kind != WorkKind::Execution) {
+            Err(SelectionError::NotAnExecution)
+        } else {
+            Ok(name)
+        }
     }
 
-    /// Reads the object. A name without a kind is looked up as an Execution first, and then as a PackReconcile.
+    /// Reads the object. A name without a kind is looked up as an Execution first, and then as each other kind.
     pub async fn fetch<T: DeserializeOwned>(&self, cluster: &ClusterClient) -> Result<T, ClusterError> {
         let get = |kind: WorkKind| get(cluster, kind, &cluster.namespace, &self.name);
         let found = match get(self.kind.unwrap_or_default()).await {
             Err(error) if self.kind.is_none() && access::is_absent(&error) => {
-                get(WorkKind::PackReconcile).await.or(Err(error))
+                match get(WorkKind::PackReconcile).await {
+                    Err(_) => get(WorkKind::Webhook).await.or(Err(error)),
+                    found => found,
+                }
             }
             found => found,
         };
@@ -154,7 +165,8 @@ fn labels(text: &str) -> Result<String, SelectionError> {
 }
 
 fn reason(text: &str) -> Result<&'static str, SelectionError> {
-    let mut known = Reason::WORDS.iter().chain(PackReason::WORDS).copied();
+    let mut known =
+        Reason::WORDS.iter().chain(PackReason::WORDS).chain(WebhookReason::WORDS).copied().chain([RuleError::REASON]);
     let meant = text::did_you_mean(text, known.clone());
     let hint = if meant.is_empty() { "; see the REASON column of redrive stuck" } else { &meant };
     known
@@ -209,6 +221,8 @@ impl SelectionFlags {
                 Err(kube::Error::Api(status)) if status.code == 403 && kind != kinds[0] => {
                     output::warn(&status.message)
                 }
+                // A cluster that was set up for an earlier release has no Webhooks.
+                Err(kube::Error::Api(status)) if status.code == 404 && kind == WorkKind::Webhook => {}
                 listed => listed.map_err(|error| cluster.explain(error))?,
             }
         }
@@ -221,14 +235,15 @@ impl SelectionFlags {
         kind: WorkKind,
         visit: &mut impl FnMut(ObjectSummary),
     ) -> kube::Result<()> {
-        let mut params = ListParams::default().limit(PAGE_SIZE).fields("status.phase!=Succeeded");
+        let mut params = ListParams::default().limit(PAGE_SIZE);
+        params.field_selector = (kind != WorkKind::Webhook).then(|| "status.phase!=Succeeded".to_owned());
         params.label_selector = self.selector.clone();
         loop {
             let request = requests(kind, self.namespace(cluster)).list(&params).map_err(kube::Error::BuildRequest)?;
             let page: SummaryPage = cluster.client.request(request).await?;
             page.items
                 .into_iter()
-                .map(ObjectSummary::with_trigger_cause)
+                .map(ObjectSummary::with_inner_cause)
                 .filter(|summary| self.matches(summary))
                 .for_each(&mut *visit);
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());

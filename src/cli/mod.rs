@@ -45,7 +45,7 @@ struct Cli {
 enum Command {
     /// List what is blocked, is tombstoned or has failed lately, grouped by cause
     Stuck(stuck::StuckArgs),
-    /// Show what holds up an Execution or a PackReconcile, and what to type
+    /// Show what holds up an Execution, a PackReconcile or a Webhook, and what to type
     Why(why::WhyArgs),
     /// Print the logs of an Execution's Jobs
     Logs(logs::LogsArgs),

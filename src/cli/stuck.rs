@@ -43,7 +43,7 @@ pub async fn run(
             grouper.add(summary);
         }
     };
-    selection.for_each(&cluster, WorkKind::BOTH, add).await?;
+    selection.for_each(&cluster, WorkKind::ALL, add).await?;
     let report = grouper.finish();
     if output.is_json() {
         return output::print_json(&report).map(|()| ExitCode::SUCCESS);
@@ -84,6 +84,7 @@ impl StuckText<'_> {
             let is_shared = groups.iter().filter(|other| other.reason == group.reason).count() > 1;
             let since = self.selection.since.as_ref();
             let command = match Cure::of_word(&group.reason) {
+                _ if group.kind == WorkKind::Webhook => None,
                 Cure::Definition if group.kind == WorkKind::Execution => {
                     Some(self.command("retry", group, true, since))
                 }

@@ -58,6 +58,7 @@ pub async fn run(WhyArgs { name, output, access }: WhyArgs, outer: ClusterFlags)
                 None => explanation,
             }
         }
+        (false, _) if object["kind"] == "Webhook" => view::explain_webhook(&decode(object)?, &commands, now),
         (false, _) => view::explain_pack(&decode(object)?, &commands, now),
     };
     if output == WhyFormat::Json { output::print_json(&explanation) } else { output::print(&explanation.to_string()) }?;

@@ -4,3 +4,4 @@ pub mod execution;
 pub mod pack;
 pub mod policy;
 pub mod template;
+pub mod webhook;

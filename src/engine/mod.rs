@@ -22,6 +22,7 @@ pub mod resume;
 mod retry;
 pub mod sizes;
 pub mod steps;
+pub mod webhook;
 
 pub use self::{
     callback::{Callback, Callbacks},

@@ -21,7 +21,11 @@ pub struct OperatorConfig {
     #[arg(long, env = "REDRIVE_LISTEN", value_name = "ADDRESS", default_value = "[::]:8080")]
     pub listen: SocketAddr,
 
-    /// The URL at which others reach the --listen address, which callbackUrl() needs
+    /// Where to take only webhooks and callbacks as well, for a proxy that faces the internet
+    #[arg(long, env = "REDRIVE_PUBLIC_LISTEN", value_name = "ADDRESS")]
+    pub public_listen: Option<SocketAddr>,
+
+    /// The URL at which others reach the routes, which callbackUrl() needs and a Webhook's status shows
     #[arg(long, env = "REDRIVE_PUBLIC_URL", value_name = "URL", value_parser = public_url)]
     pub public_url: Option<Url>,
 
@@ -91,6 +95,17 @@ pub struct OperatorConfig {
 }
 
 impl OperatorConfig {
+    /// Each served namespace, or one `None` for all.
+    pub fn scopes(&self) -> Vec<Option<String>> {
+        self.namespaces.iter().cloned().map(Some).chain(self.namespaces.is_empty().then_some(None)).collect()
+    }
+
+    /// How often the Secrets of Webhooks are read. It cannot be never, or a secret that has leaked would go on working.
+    pub fn webhook_secret_interval(&self) -> std::time::Duration {
+        let interval = std::time::Duration::from(self.heal_interval);
+        if interval.is_zero() { std::time::Duration::from_secs(10) } else { interval }
+    }
+
     pub fn egress_guard(&self) -> EgressGuard {
         let proxy = self.egress_proxy.as_ref().map(|url| EgressProxy::new(url, &self.no_proxy));
         EgressGuard::new(&self.allow_egress, &self.deny_egress).with_proxy(proxy)

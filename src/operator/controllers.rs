@@ -14,6 +14,7 @@ use crate::{
         pack::{self, Indexer, PackContext},
         policy::{self, PolicyContext, PolicyRegistry},
         template::{self, TemplateContext},
+        webhook::{self, WebhookContext, WebhookRegistry},
     },
     engine::Callbacks,
     runs::RunIndex,
@@ -25,6 +26,7 @@ use crate::{
 pub struct Controllers {
     pub indexer: Arc<Indexer>,
     pub callbacks: Option<Arc<Callbacks>>,
+    pub webhook_registry: Arc<WebhookRegistry>,
     client: kube::Client,
     jobs: Arc<JobCache>,
     runs: Arc<RunIndex>,
@@ -32,7 +34,8 @@ pub struct Controllers {
     policies: Arc<PolicyContext>,
     executions: Arc<ExecutionContext>,
     packs: Arc<PackContext>,
-    namespaces: Vec<String>,
+    webhooks: Arc<WebhookContext>,
+    scopes: Vec<Option<String>>,
     tasks: JoinSet<()>,
 }
 
@@ -54,6 +57,8 @@ impl Controllers {
             runs: runs.clone(),
             callbacks: callbacks.clone(),
         };
+        let webhook_registry =
+            WebhookRegistry::start(&cluster.client, config.scopes(), config.webhook_secret_interval(), metrics);
         let backoff =
             BackoffConfig { max_noops: config.max_noops, max_stall: config.max_stall, ..BackoffConfig::EXECUTION };
         Self {
@@ -61,21 +66,21 @@ impl Controllers {
             executions: ExecutionContext::new(cluster, guard, shared, metrics, backoff),
             packs: PackContext::new(cluster, indexer.clone(), runs.clone(), metrics),
             templates: TemplateContext::new(cluster, runs.clone()),
+            webhooks: WebhookContext::new(cluster, webhook_registry.clone(), config.public_url.as_ref()),
+            webhook_registry,
             client: cluster.client.clone(),
             indexer,
             callbacks,
             jobs,
             runs,
-            namespaces: config.namespaces.clone(),
+            scopes: config.scopes(),
             tasks: JoinSet::new(),
         }
     }
 
     /// Returns once all have listed their objects. A namespace that cannot be listed holds up no other.
     pub async fn start(&mut self) {
-        let named = self.namespaces.iter().cloned().map(Some);
-        let scopes: Vec<_> = named.chain(self.namespaces.is_empty().then_some(None)).collect();
-        join_all(scopes.into_iter().map(|scope| self.start_in(scope))).await;
+        join_all(self.scopes.clone().into_iter().map(|scope| self.start_in(scope))).await;
     }
 
     /// Each controller starts once what it reads has been listed. Otherwise a step would find its policy, its template
@@ -87,6 +92,9 @@ impl Controllers {
         let templates = template::controller(self.templates.clone(), namespace);
         let executions = execution::controller(self.executions.clone(), namespace);
         let packs = pack::controller(self.packs.clone(), namespace);
+        // Nothing waits for this one, so a cluster without its CRD works as well.
+        let webhooks = webhook::controller(self.webhooks.clone(), namespace);
+        self.spawn_after(self.webhook_registry.in_use(&scope), webhooks);
 
         let read_by_executions = [jobs, pods, policies, templates].map(|task| self.spawn_after(async {}, task));
         let executions =

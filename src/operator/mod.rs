@@ -16,6 +16,7 @@ use std::{
     time::Duration,
 };
 
+use futures::{FutureExt, future::join_all};
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::{
     net::TcpListener,
@@ -31,7 +32,7 @@ use crate::{
     engine::Callbacks,
     limits::MemoryBudget,
     runtime::{Cluster, Healer, PollQueue, Shutdown, client},
-    server,
+    server::{self, WebhookRoute},
     telemetry::Metrics,
 };
 
@@ -152,7 +153,7 @@ fn stop_signal() -> io::Result<impl Future<Output = ()>> {
     })
 }
 
-/// Starts both listeners. Gives the task of the routes, which ends after a stop has begun.
+/// Starts the listeners. Gives the task of the routes, which ends after a stop has begun.
 async fn serve(
     config: &OperatorConfig,
     cluster: &Cluster,
@@ -161,21 +162,28 @@ async fn serve(
 ) -> Result<JoinHandle<()>, OperatorError> {
     let events = listen("--listen", config.listen)?;
     let metrics = listen("--metrics-listen", config.metrics_listen)?;
+    let public = config.public_listen.map(|address| listen("--public-listen", address)).transpose()?;
+    let public_listen = public.as_ref().map(TcpListener::local_addr).transpose()?.map(tracing::field::display);
     let version = env!("CARGO_PKG_VERSION");
-    tracing::info!(version, listen = %events.local_addr()?, metrics_listen = %metrics.local_addr()?, "started");
+    tracing::info!(version, listen = %events.local_addr()?, metrics_listen = %metrics.local_addr()?, public_listen, "started");
     tokio::spawn(server::serve(metrics, probes::routes(probes.clone()), pending()));
     let routes = server::routes(
         cluster.client.clone(),
         controllers.indexer.clone(),
         controllers.callbacks.clone(),
+        WebhookRoute::new(controllers.webhook_registry.clone(), cluster.memory.clone()),
         config.namespaces.clone(),
     );
     let shutdown = cluster.shutdown.clone();
     let linger = if config.leader_elect { LINGER } else { Duration::ZERO };
-    Ok(tokio::spawn(server::serve(events, routes, async move {
+    let stop = async move {
         shutdown.draining().await;
         sleep(linger).await;
-    })))
+    };
+    let stop = stop.shared();
+    let listeners = [(events, routes.all)].into_iter().chain(public.map(|listener| (listener, routes.public)));
+    let served = join_all(listeners.map(|(listener, routes)| server::serve(listener, routes, stop.clone())));
+    Ok(tokio::spawn(served.map(drop)))
 }
 
 /// Returns the operator's own client, and one without its credentials.

@@ -18,7 +18,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
 use crate::{
-    api::{Execution, ExecutionTemplate, PackReconcile, StepPolicy},
+    api::{Execution, ExecutionTemplate, PackReconcile, StepPolicy, Webhook},
     runtime::{INSTALL_CRDS, client},
 };
 
@@ -38,6 +38,8 @@ struct WrittenStatus {
     crd: &'static str,
     version: String,
     shape: FieldShape,
+    /// The CRD is newer than the first release, so a cluster may lack it, or the operator the right to read it.
+    is_optional: bool,
 }
 
 /// The part of a schema that decides what the API server prunes or refuses.
@@ -89,7 +91,14 @@ struct ObjectFields {
 }
 
 fn written_statuses() -> Vec<WrittenStatus> {
-    vec![written::<Execution>(), written::<ExecutionTemplate>(), written::<PackReconcile>(), written::<StepPolicy>()]
+    let webhooks = WrittenStatus { is_optional: true, ..written::<Webhook>() };
+    vec![
+        written::<Execution>(),
+        written::<ExecutionTemplate>(),
+        written::<PackReconcile>(),
+        written::<StepPolicy>(),
+        webhooks,
+    ]
 }
 
 fn written<K: CustomResourceExt + HasStatus<Status: JsonSchema>>() -> WrittenStatus {
@@ -101,7 +110,12 @@ fn written<K: CustomResourceExt + HasStatus<Status: JsonSchema>>() -> WrittenSta
         .with_transform(schema::OptionalEnum)
         .into_generator();
     let shape = FieldShape::deserialize(generator.into_root_schema_for::<K::Status>().as_value());
-    WrittenStatus { crd: K::crd_name(), version: K::api_resource().version, shape: shape.expect("it is a schema") }
+    WrittenStatus {
+        crd: K::crd_name(),
+        version: K::api_resource().version,
+        shape: shape.expect("it is a schema"),
+        is_optional: false,
+    }
 }
 
 /// Rust's optional fields allow null, which the operator never writes.
@@ -113,6 +127,7 @@ pub async fn check_crds(client: &Client) -> Result<(), PreflightError> {
     for ours in written_statuses() {
         let installed = match read_crd(client, ours.crd).await {
             Ok(installed) => installed,
+            Err(kube::Error::Api(status)) if ours.is_optional && matches!(status.code, 403 | 404) => continue,
             Err(kube::Error::Api(status)) if status.is_not_found() => return Err(PreflightError::Absent(ours.crd)),
             Err(error) => return Err(PreflightError::Unreadable { name: ours.crd, error: error.into() }),
         };

@@ -45,7 +45,7 @@ pub use self::{
     secrets::{Secret, SecretError},
     shutdown::{Shutdown, WorkGuard},
     stored::Stored,
-    watch::{WatchTask, scoped, watch},
+    watch::{WatchTask, scoped, try_watch, watch},
 };
 use crate::{connect::LeaseGuard, limits::MemoryBudget};
 

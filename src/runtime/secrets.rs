@@ -1,4 +1,4 @@
-//! Reads Secrets by name. They are never listed or cached, and no error holds a value.
+//! Reads Secrets by name. They are never listed, and no error holds a value.
 //!
 //! Callers that ask for a Secret while it is being read share that one request, so a `forEach` over a thousand items does
 //! not open a thousand connections. Nothing is kept once the request has ended: the next caller reads the Secret afresh.

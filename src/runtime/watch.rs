@@ -43,7 +43,16 @@ where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
 {
     let warn = |error: &watcher::Error| tracing::warn!(kind = %K::kind(&()), %error, "the watch failed; trying again");
-    watcher::watcher(api, config.page_size(PAGE_SIZE).timeout(super::client::WATCH_SECONDS))
-        .default_backoff()
-        .filter_map(move |event| future::ready(event.inspect_err(warn).ok()))
+    try_watch(api, config).filter_map(move |event| future::ready(event.inspect_err(warn).ok()))
+}
+
+/// Like [`watch`], but it hands on each failure instead of logging it.
+pub fn try_watch<K>(
+    api: Api<K>,
+    config: watcher::Config,
+) -> impl Stream<Item = watcher::Result<watcher::Event<K>>> + Send
+where
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    watcher::watcher(api, config.page_size(PAGE_SIZE).timeout(super::client::WATCH_SECONDS)).default_backoff()
 }

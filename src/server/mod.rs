@@ -1,4 +1,4 @@
-//! The HTTP routes through which other systems report events and uploads.
+//! The HTTP routes through which other systems report events and uploads, and deliver to Webhooks.
 //!
 //! Any replica can answer them, because they read and write the API server directly and keep nothing that matters in
 //! memory. A 2xx means that the effect is stored, and sending a request twice is harmless.
@@ -14,6 +14,7 @@ pub(crate) mod form_page;
 mod listener;
 pub(crate) mod notification;
 mod notify;
+pub(crate) mod webhooks;
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -22,8 +23,11 @@ use http::StatusCode;
 use kube::Client;
 use parking_lot::Mutex;
 
-pub use self::listener::{bind, serve};
 use self::{api_error::ApiError, auth::Authorizer, bodies::BodyReader};
+pub use self::{
+    listener::{bind, serve},
+    webhooks::WebhookRoute,
+};
 use crate::{
     api::marks,
     controllers::pack::Indexer,
@@ -41,6 +45,7 @@ struct ServerState {
     bodies: BodyReader,
     indexer: Arc<Indexer>,
     callbacks: Option<Arc<Callbacks>>,
+    webhooks: WebhookRoute,
     /// The namespaces that this operator serves; empty for all.
     namespaces: Vec<String>,
     /// Appends to one object take turns, instead of racing each other at the API server.
@@ -51,32 +56,45 @@ struct ServerState {
     throttled: Mutex<HashSet<ObjectPath>>,
 }
 
+/// The routes for each of the operator's listeners.
+pub struct Routers {
+    pub all: Router,
+    /// Only Webhooks and callbacks, which need no Kubernetes token and so are meant for the internet.
+    pub public: Router,
+}
+
 pub fn routes(
     client: Client,
     indexer: Arc<Indexer>,
     callbacks: Option<Arc<Callbacks>>,
+    webhooks: WebhookRoute,
     namespaces: Vec<String>,
-) -> Router {
+) -> Routers {
     let server = ServerState {
         authorizer: Authorizer::new(client.clone()),
         client,
         indexer,
         callbacks,
+        webhooks,
         namespaces,
         bodies: BodyReader::new(),
         appends: FairQueue::each(1),
         append_slots: FairQueue::new(APPENDS_PER_NAMESPACE, APPENDS),
         throttled: Mutex::default(),
     };
-    Router::new()
-        .route("/v1/namespaces/{namespace}/executions/{name}/events", post(events::append))
+    let server = Arc::new(server);
+    let public = Router::new()
+        .route("/v1/namespaces/{namespace}/webhooks/{name}", post(webhooks::deliver))
         .route(
             "/v1/namespaces/{namespace}/executions/{name}/callbacks/{token}",
             post(callbacks::append).get(callbacks::show),
         )
-        .route("/v1/namespaces/{namespace}/packreconciles/{name}/notify", post(notify::notify))
-        .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "there is no such route"))
-        .with_state(Arc::new(server))
+        .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "there is no such route"));
+    let all = public
+        .clone()
+        .route("/v1/namespaces/{namespace}/executions/{name}/events", post(events::append))
+        .route("/v1/namespaces/{namespace}/packreconciles/{name}/notify", post(notify::notify));
+    Routers { all: all.with_state(server.clone()), public: public.with_state(server) }
 }
 
 /// The namespace and the name in a request's path.

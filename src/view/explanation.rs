@@ -14,7 +14,8 @@ use super::{
     text::{clean, elapsed, painted},
 };
 use crate::api::{
-    BackoffConfig, Budget, CommonStatus, Execution, ExecutionStatus, GiveUp, PackReconcile, StepStatus, marks,
+    BackoffConfig, Budget, CommonStatus, Execution, ExecutionStatus, GiveUp, PackReconcile, RuleError, StepStatus,
+    Webhook, marks,
 };
 
 /// What `redrive why` says about one object. It displays as text, and serializes as `-o json`.
@@ -69,6 +70,7 @@ pub fn explain_execution(execution: &Execution, commands: &CommandBuilder, now: 
     let source = execution.spec.resume_from.as_ref().map(|source| source.name.clone());
     facts.extend(execution.parent_name().map(|name| ("Child of", name.to_owned())));
     facts.extend(status.output.as_ref().map(|output| ("Output", crate::api::text::message(&output.to_string()))));
+    facts.extend(execution.labels().get(marks::WEBHOOK).map(|name| ("Started by", format!("webhook/{name}"))));
     facts.extend(source.clone().map(|name| ("Retry of", name)));
     facts.extend(execution.annotations().get(marks::RERUN_AS).map(|name| ("Rerun as", name.clone())));
     Explanation {
@@ -125,6 +127,32 @@ pub fn explain_pack(pack: &PackReconcile, commands: &CommandBuilder, now: Timest
         phase,
         facts,
         ..Explanation::new(WorkKind::PackReconcile, pack, status.standing)
+    }
+}
+
+pub fn explain_webhook(webhook: &Webhook, commands: &CommandBuilder, now: Timestamp) -> Explanation {
+    let status = webhook.status.clone().unwrap_or_default();
+    let verify = &webhook.spec.verify;
+    let mut facts = Vec::from_iter(status.url.clone().map(|url| ("URL", url)));
+    facts.push(("Verifies", format!("{}, with the Secret {:?}", verify.scheme.as_str(), verify.secret_ref.name)));
+    facts.extend(status.last_error.as_ref().map(|error| ("Last error", format!("{} ago", elapsed(error.at, now)))));
+    let phase = match status.reason {
+        Some(_) => Some("NotReady"),
+        None => status.url.is_some().then_some("Ready"),
+    };
+    let (reason, message) = match (status.reason, status.last_error) {
+        (None, Some(error)) => (Some(RuleError::REASON), error.message),
+        (reason, _) => (reason.map(|reason| reason.as_str()), status.message),
+    };
+    let name = style(format!("webhook/{}", webhook.name_any())).bold();
+    Explanation {
+        headline: format!("{name}  {}", painted(phase.unwrap_or("New"))),
+        advice: advice::for_webhook(webhook, commands),
+        phase,
+        reason,
+        message,
+        facts,
+        ..Explanation::new(WorkKind::Webhook, webhook, CommonStatus::default())
     }
 }
 

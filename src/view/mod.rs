@@ -16,7 +16,7 @@ mod text;
 pub use self::{
     commands::CommandBuilder,
     cure::Cure,
-    explanation::{explain_execution, explain_pack},
+    explanation::{explain_execution, explain_pack, explain_webhook},
     graph::{live_tree, mermaid, step_log_lines},
     mentions::is_output_read,
     outdated::outdated_steps,

@@ -81,6 +81,10 @@ impl StuckGrouper {
         let [awaited_key, held_key] =
             [false, true].map(|is_held| Some((summary.metadata.namespace.clone(), summary.key(is_held)?.to_owned())));
         awaited_key.into_iter().for_each(|key| *self.queued.entry(key).or_default() += 1);
+        // A Webhook keeps its last error for good, though later deliveries succeed.
+        if summary.rule_failed_at().is_some_and(|at| at < self.failed_since) {
+            return;
+        }
         let since = summary.since();
         let groups = match (summary.is_stuck(), summary.is_open_failure()) {
             (true, _) => &mut self.stuck,

@@ -1,4 +1,4 @@
-//! The few fields of an Execution or a PackReconcile that a list needs.
+//! The few fields of an Execution, a PackReconcile or a Webhook that a list needs.
 //!
 //! Lists decode objects into these types and not into the full ones. That keeps a long list small in memory, and it
 //! still works for an object whose spec this version cannot read.
@@ -6,7 +6,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::api::{Budget, ConcurrencyStatus, Reason, marks};
+use crate::api::{Budget, ConcurrencyStatus, Reason, RuleError, marks};
 
 /// The kinds of object that do work, and so can get stuck.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -14,16 +14,18 @@ pub enum WorkKind {
     #[default]
     Execution,
     PackReconcile,
+    Webhook,
 }
 
 impl WorkKind {
-    pub const BOTH: &[Self] = &[Self::Execution, Self::PackReconcile];
+    pub const ALL: &[Self] = &[Self::Execution, Self::PackReconcile, Self::Webhook];
 
     /// The kind as it is written in `KIND/NAME`.
     pub fn word(self) -> &'static str {
         match self {
             Self::Execution => "execution",
             Self::PackReconcile => "packreconcile",
+            Self::Webhook => "webhook",
         }
     }
 }
@@ -125,6 +127,7 @@ pub struct StatusSummary {
     pub finished_at: Option<Timestamp>,
     pub trigger: Option<Box<Self>>,
     pub concurrency: Option<Box<ConcurrencyStatus>>,
+    last_error: Option<Box<RuleError>>,
     resumed_from: Option<InheritedSummary>,
     #[serde(deserialize_with = "blocked_or_failed")]
     steps: Vec<StepSummary>,
@@ -141,7 +144,13 @@ impl ObjectSummary {
                 phase == "Blocked" || phase == "Tombstoned" || reason == Reason::Undecodable.as_str()
             }
             WorkKind::PackReconcile => phase != "Suspended" && !reason.is_empty(),
+            WorkKind::Webhook => !reason.is_empty(),
         }
+    }
+
+    /// When a rule last failed, if this is a Webhook and nothing else is wrong with it.
+    pub fn rule_failed_at(&self) -> Option<Timestamp> {
+        self.status.last_error.as_ref().filter(|_| self.status.reason == RuleError::REASON).map(|error| error.at)
     }
 
     /// Whether it has failed, and nothing has been started in its place.
@@ -191,7 +200,7 @@ impl ObjectSummary {
     pub fn since(&self) -> Timestamp {
         let status = &self.status;
         let of_status = status.finished_at.or(status.tombstoned_at).or(status.budget.since());
-        of_status.unwrap_or(self.metadata.creation_timestamp)
+        of_status.or(self.rule_failed_at()).unwrap_or(self.metadata.creation_timestamp)
     }
 
     /// For a reason that covers many faults, which one it was: an HTTP status, a word such as `connection`, or else
@@ -210,12 +219,17 @@ impl ObjectSummary {
         code.unwrap_or_else(|| "other".to_owned())
     }
 
-    /// If the object has no cause of its own, reports that of a trigger which has paused by itself.
-    pub fn with_trigger_cause(mut self) -> Self {
+    /// If the object has no cause of its own, reports that of a trigger which has paused by itself, or of a
+    /// Webhook's rule.
+    pub fn with_inner_cause(mut self) -> Self {
         let trigger = self.status.trigger.take().filter(|trigger| trigger.reason != "Suspended");
         if let Some(trigger) = trigger.filter(|_| self.status.reason.is_empty()) {
             self.status.reason = trigger.reason;
             self.status.message = trigger.message;
+        }
+        if let Some(error) = self.status.last_error.as_ref().filter(|_| self.status.reason.is_empty()) {
+            self.status.reason = RuleError::REASON.to_owned();
+            self.status.message = error.message.clone();
         }
         self
     }

@@ -28,9 +28,9 @@ pub fn elapsed(from: Timestamp, to: Timestamp) -> String {
 /// Gives `text` the colour that stands for `phase`.
 pub fn paint<T>(phase: &str, text: T) -> StyledObject<T> {
     match phase {
-        "Succeeded" | "Synced" => style(text).green(),
+        "Succeeded" | "Synced" | "Ready" => style(text).green(),
         "Failed" | "Tombstoned" => style(text).red(),
-        "Blocked" | "Owed" => style(text).yellow(),
+        "Blocked" | "Owed" | "NotReady" => style(text).yellow(),
         "Running" | "Waiting" | "Reconciling" => style(text).cyan(),
         _ => style(text).dim(),
     }

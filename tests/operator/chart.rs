@@ -56,6 +56,10 @@ fn bad_values_are_refused_with_their_name() {
         ("noProxy={host:80}", "noProxy"),
         ("publicUrl=hooks.example.com", "publicUrl"),
         ("ports.http=9090", "ports"),
+        ("ingress.enabled=true", "publicUrl"),
+        ("ingress.enabled=true,publicUrl=https://example.com/hooks", "publicUrl"),
+        ("ingress.enabled=true,publicUrl=https://example.com,ports.public=8080", "ports"),
+        ("httpRoute.enabled=true,publicUrl=https://example.com", "httpRoute.parentRefs"),
         ("ports.http=80", "http"),
         ("logFormat=xml", "logFormat"),
         ("leaderElect=false", "replicas"),
@@ -71,6 +75,35 @@ fn a_lease_and_a_callback_secret_of_ones_own_reach_the_flags_and_the_role() {
     for part in ["--leader-elect-lease=blue", "--callback-secret=signing", r#"["blue"]"#, r#"["signing"]"#] {
         assert!(objects.contains(part), "{part}");
     }
+}
+
+#[tokio::test]
+async fn the_ingress_and_the_http_route_lead_only_to_the_port_for_webhooks_and_callbacks() {
+    assert!(!Value::from(render("replicas=2").unwrap()).to_string().contains("8081"));
+    let values = "publicUrl=https://hooks.example.com:8443/,ingress.enabled=true,ingress.tlsSecret=tls,ingress.className=c,\
+        httpRoute.enabled=true,httpRoute.parentRefs[0].name=public";
+    let objects = render(values).unwrap();
+    let (ingress, route) = (of_kind(&objects, "Ingress"), &of_kind(&objects, "HTTPRoute")["spec"]);
+    let rule = &ingress["spec"]["rules"][0];
+    assert_eq!(
+        [&rule["host"], &ingress["spec"]["tls"][0]["hosts"][0], &route["hostnames"][0]],
+        ["hooks.example.com"; 3]
+    );
+    assert_eq!(rule["http"]["paths"][0]["backend"]["service"], yaml("{name: redrive, port: {number: 8081}}"));
+    assert_eq!(route["rules"][0]["backendRefs"], yaml("[{name: redrive, port: 8081}]"));
+    assert_eq!(
+        of_kind(&objects, "Service")["spec"]["ports"][2],
+        yaml("{name: public, port: 8081, targetPort: public}")
+    );
+    let container = &of_kind(&objects, "Deployment")["spec"]["template"]["spec"]["containers"][0];
+    assert_eq!(container["ports"][2], yaml("{name: public, containerPort: 8081}"));
+    assert!(container["args"].as_array().unwrap().contains(&"--public-listen=[::]:8081".into()));
+
+    let (world, mut ingress) = (World::new().await, ingress.clone());
+    ingress["metadata"]["namespace"] = world.namespace.as_str().into();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, ingress.to_string()).unwrap();
+    world.kubectl(&["create", "--filename", file.path().to_str().unwrap()]).await.unwrap();
 }
 
 #[test]
@@ -92,7 +125,7 @@ fn the_memory_budget_is_a_quarter_of_the_limit_unless_it_is_set() {
 
 #[test]
 fn every_flag_is_a_value_and_the_operator_takes_what_the_chart_passes() {
-    let objects = render("namespaces={a,b},allowEgress={10.0.0.0/8},denyEgress={::/0,fd00::},egressProxy=http://proxy.example:3128,noProxy={.svc,10.0.0.0/8,fd00::/8},ambientCredentials=true,maxStall=0,maxNoops=1000000").unwrap();
+    let objects = render("ingress.enabled=true,publicUrl=https://hooks.example.com,namespaces={a,b},allowEgress={10.0.0.0/8},denyEgress={::/0,fd00::},egressProxy=http://proxy.example:3128,noProxy={.svc,10.0.0.0/8,fd00::/8},ambientCredentials=true,maxStall=0,maxNoops=1000000").unwrap();
     let args = of_kind(&objects, "Deployment")["spec"]["template"]["spec"]["containers"][0]["args"].as_array().unwrap();
     let args: Vec<_> = args.iter().map(|arg| arg.as_str().unwrap()).collect();
     let help = run(env!("CARGO_BIN_EXE_redrive"), &["operator", "--help"]).unwrap();

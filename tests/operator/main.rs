@@ -41,4 +41,5 @@ mod traces;
 mod trouble;
 mod tutorial;
 mod undo;
+mod webhooks;
 mod workloads;

@@ -88,6 +88,7 @@ async fn the_metrics_page_and_a_real_scrape_agree_and_promtool_accepts_it() {
         .await
         .unwrap();
     world.reaches("run", Phase::Succeeded).await;
+    operator.http.post(crate::webhooks::route(&operator, &world, "absent")).send().await.unwrap();
 
     let documented = documented_series();
     eventually_equals(documented, async || {

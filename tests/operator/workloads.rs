@@ -1,11 +1,12 @@
 //! The examples that need no pod, as they are in `examples/workloads`. `e2e/workloads.sh` runs the others.
 
-use redrive::api::{Phase, Reason};
+use redrive::api::Phase;
 use serde_json::{Value, json};
 
 use crate::{
     callbacks::{PUBLIC_URL, call_back},
     harness::*,
+    webhooks::{post, route, sign, stripe_signature},
 };
 
 #[tokio::test]
@@ -44,35 +45,33 @@ async fn provisioning_waits_for_its_approval_and_is_undone_when_refused_or_broke
 }
 
 #[tokio::test]
-async fn an_order_ships_once_though_its_webhooks_come_twice_out_of_order_and_one_late() {
+async fn signed_webhooks_drive_an_order_from_start_to_end_though_they_come_twice_and_out_of_order() {
     let (world, shipping) = (World::new().await, Endpoint::never_done().await);
+    world.secret("stripe", json!({"secret": "whsec_1"})).await;
+    world.secret("carrier", json!({"secret": "c"})).await;
+    let example = include_str!("../../examples/workloads/order.yaml");
+    apply_all(&world, &example.replace("http://shipping.shop.svc", &shipping.url)).await;
     let operator = world.operator(&[]).await;
-    world.try_apply(yaml(include_str!("../../examples/workloads/order.yaml"))).await.unwrap();
-    let params = json!({"order": 7, "shipping": shipping.url});
-    let spec =
-        json!({"template": "order", "params": params, "backoff": {"pollInterval": "50ms"}, "giveUp": {"maxNoops": 2}});
-    world.try_create("run", spec).await.unwrap();
-    let post_twice = async |event: &str| {
-        for expected in [201, 200] {
-            let url = format!("{}/v1/namespaces/{}/executions/run/events", operator.url, world.namespace);
-            let request =
-                operator.http.post(url).bearer_auth(world.cluster.admin_token()).body(yaml(event).to_string());
-            assert_eq!(request.send().await.unwrap().status(), expected);
-        }
+    let from_stripe = async |id: &str, type_: &str, amount: &str| {
+        let body = json!({"id": id, "type": type_, "data": {"object": {"metadata": {"order": "7"}, amount: 120}}});
+        let (url, body) = (route(&operator, &world, "payments"), body.to_string());
+        post(&operator, &url, stripe_signature("whsec_1", &body, 0), &body).await.0
+    };
+    let from_carrier = async || {
+        let body = r#"{"reference": 7, "status": "delivered"}"#;
+        let signature = ("x-signature", format!("sha256={}", hex::encode(sign("c", body))));
+        post(&operator, &route(&operator, &world, "carrier"), signature, body).await.0
     };
 
-    post_twice("{id: e4, prev: e3, type: payment.settled, data: {amount: 120}}").await;
-    post_twice("{id: e3, prev: e2, type: payment.authorised}").await;
-    post_twice("{id: e1, type: order.placed, data: {amount: 120}}").await;
-    let stuck = world.history.first("run", |status| status.standing.is_tombstoned() && status.done == "1/4").await;
-    assert_eq!(
-        (stuck.reason, stuck.standing.message.contains("\"e2\""), shipping.all().len()),
-        (Some(Reason::ChainGap), true, 0)
-    );
-
-    post_twice("{id: e2, prev: e1, type: payment.requested}").await;
-    world.reaches("run", Phase::Succeeded).await;
-    assert_eq!(shipping.at("/orders/7/ship").len(), 1);
+    eventually_equals(202, async || from_stripe("evt_0", "customer.created", "balance").await).await;
+    for expected in [201, 200] {
+        assert_eq!(from_stripe("evt_2", "payment_intent.succeeded", "amount_received").await, expected);
+        assert_eq!(from_stripe("evt_1", "checkout.session.completed", "amount_total").await, expected);
+    }
+    shipping.receives(1).await;
+    eventually_equals(201, async || from_carrier().await).await;
+    world.reaches("order-7", Phase::Succeeded).await;
+    assert_eq!((from_carrier().await, world.names().await.len(), shipping.at("/orders/7/ship").len()), (200, 1, 1));
 }
 
 /// Applies all the objects in an example.

@@ -6691,3 +6691,302 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: webhooks.redrive.dev
+spec:
+  group: redrive.dev
+  names:
+    categories:
+    - redrive
+    kind: Webhook
+    plural: webhooks
+    singular: webhook
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.reason
+      name: Reason
+      type: string
+    - jsonPath: .spec.verify.scheme
+      name: Scheme
+      type: string
+    - jsonPath: .status.lastError.at
+      name: LastError
+      type: date
+    - jsonPath: .status.url
+      name: URL
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          One fixed URL at which a sender's signed requests start Executions and send
+          them events.
+        properties:
+          spec:
+            description: Who may deliver to this Webhook, and what is done with each delivery.
+            properties:
+              rules:
+                description: >-
+                  The first rule whose `when` holds is carried out. Expressions read `request`,
+                  which has body, headers and query.
+                items:
+                  description: >-
+                    What to do with some deliveries. With both start and send, it starts the run
+                    unless that exists, and then sends to it.
+                  properties:
+                    deliveryId:
+                      description: |-
+                        CEL on `request`, which gives the same string or number exactly when a delivery is a repeat. Default: the signed
+                        id of the delivery if the sender has one, and else the body.
+                      maxLength: 4096
+                      minLength: 1
+                      type: string
+                    send:
+                      description: Appends an event to an Execution, once for each delivery.
+                      properties:
+                        data:
+                          description: "The event's data: any JSON, in which each string may hold ${{ }}."
+                          x-kubernetes-preserve-unknown-fields: true
+                        execution:
+                          description: |-
+                            The name of the Execution, which may hold ${{ }} and is made valid as start.name is. Default: the one that the
+                            rule starts.
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                        type:
+                          description: The event's type, which may hold ${{ }}.
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                      required:
+                      - type
+                      type: object
+                    start:
+                      description: Starts an Execution, unless one of its name exists.
+                      properties:
+                        name:
+                          description: |-
+                            Its name, which may hold ${{ }}. One that Kubernetes would refuse is made valid, with a hash to keep it distinct.
+                            Default: the name of the Webhook and a hash of the delivery's id.
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                        params:
+                          description: Its params. Each string may hold ${{ }}.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        template:
+                          description: >-
+                            The name of an ExecutionTemplate of this namespace. It cannot hold an
+                            expression.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - template
+                      type: object
+                    when:
+                      description: >-
+                        CEL on `request`, which gives true or false. A rule without it takes every
+                        delivery.
+                      maxLength: 4096
+                      minLength: 1
+                      type: string
+                  type: object
+                  x-kubernetes-validations:
+                  - message: a rule needs start, or send with an execution
+                    rule: has(self.start) || (has(self.send) && has(self.send.execution))
+                maxItems: 64
+                minItems: 1
+                type: array
+              verify:
+                description: >-
+                  How a request proves that it is from the sender. Nothing is parsed before it
+                  has.
+                properties:
+                  algorithm:
+                    description: "For Hmac, the hash: Sha1, Sha256 or Sha512. Default: Sha256."
+                    enum:
+                    - Sha1
+                    - Sha256
+                    - Sha512
+                    type: string
+                  encoding:
+                    description: "For Hmac, how the signature is written: Hex or Base64. Default: Hex."
+                    enum:
+                    - Hex
+                    - Base64
+                    type: string
+                  header:
+                    description: For Hmac, the header that holds the signature.
+                    maxLength: 128
+                    pattern: ^[-_A-Za-z0-9]+$
+                    type: string
+                  prefix:
+                    description: For Hmac, what stands before the signature, such as sha256=.
+                    maxLength: 64
+                    type: string
+                  scheme:
+                    description: |-
+                      GitHub, GitLab, Stripe, Slack and StandardWebhooks check what that sender specifies. Hmac checks a signature of
+                      the body in any header. Token checks a fixed bearer token.
+                    enum:
+                    - GitHub
+                    - GitLab
+                    - Stripe
+                    - Slack
+                    - StandardWebhooks
+                    - Hmac
+                    - Token
+                    type: string
+                  secretRef:
+                    description: >-
+                      A Secret with the key secret. While it also has the key previousSecret, either
+                      is accepted.
+                    properties:
+                      name:
+                        description: The Secret's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                required:
+                - scheme
+                - secretRef
+                type: object
+                x-kubernetes-validations:
+                - message: the scheme Hmac needs the name of the header that holds the signature
+                  rule: self.scheme != 'Hmac' || has(self.header)
+                - message: header, algorithm, encoding and prefix are for the scheme Hmac only
+                  rule: >-
+                    self.scheme == 'Hmac' || !(has(self.header) || has(self.algorithm) ||
+                    has(self.encoding) || has(self.prefix))
+            required:
+            - rules
+            - verify
+            type: object
+          status:
+            default:
+              observedGeneration: -1
+            description: >-
+              Whether the Webhook takes deliveries, and where. It is not written for each
+              delivery.
+            properties:
+              conditions:
+                description: "Ready: it takes deliveries. Stalled: its spec is invalid. Reconciling: it waits for its Secret."
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              lastError:
+                description: >-
+                  The last signed delivery that a rule could not carry out. A change of spec
+                  clears it.
+                properties:
+                  at:
+                    description: When it came.
+                    format: date-time
+                    type: string
+                  generation:
+                    description: The generation of the spec whose rule it was.
+                    format: int64
+                    type: integer
+                  message:
+                    description: The field, and what went wrong.
+                    type: string
+                required:
+                - at
+                - generation
+                - message
+                type: object
+              message:
+                description: The reason in words.
+                type: string
+              observedGeneration:
+                default: -1
+                description: >-
+                  The generation of the spec that this status answers; -1 until the operator has
+                  seen the object.
+                format: int64
+                type: integer
+              reason:
+                description: Why it takes no deliveries.
+                enum:
+                - InvalidSpec
+                - SecretMissing
+                - SecretInvalid
+                - Undecodable
+                type: string
+              url:
+                description: >-
+                  The URL to give to the sender. It is only a path if the operator has no
+                  --public-url.
+                type: string
+            type: object
+        required:
+        - spec
+        title: Webhook
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -19,6 +19,11 @@
 http://{{ include "redrive.name" . }}.{{ .Release.Namespace }}.svc:{{ int .Values.ports.http }}
 {{- end }}
 
+{{/* The port that serves only webhooks and callbacks, or nothing if nothing leads to it. */}}
+{{- define "redrive.publicPort" -}}
+{{- if or (.Values.ingress).enabled (.Values.httpRoute).enabled }}{{ .Values.ports.public | default 8081 | int }}{{ end -}}
+{{- end }}
+
 {{- define "redrive.selector" -}}
 app.kubernetes.io/name: redrive
 app.kubernetes.io/instance: {{ .Release.Name | quote }}

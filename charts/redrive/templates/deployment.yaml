@@ -39,6 +39,9 @@ spec:
             - operator
             - "--listen=[::]:{{ int .Values.ports.http }}"
             - "--metrics-listen=[::]:{{ int .Values.ports.metrics }}"
+            {{- with include "redrive.publicPort" . }}
+            - "--public-listen=[::]:{{ . }}"
+            {{- end }}
             - {{ printf "--public-url=%s" (.Values.publicUrl | default (include "redrive.url" .)) | quote }}
             - --callback-secret={{ include "redrive.callbackSecret" . }}
             - --max-noops={{ int .Values.maxNoops }}
@@ -73,6 +76,9 @@ spec:
           ports:
             - {name: http, containerPort: {{ int .Values.ports.http }}}
             - {name: metrics, containerPort: {{ int .Values.ports.metrics }}}
+            {{- with include "redrive.publicPort" . }}
+            - {name: public, containerPort: {{ . }}}
+            {{- end }}
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
             timeoutSeconds: 5

@@ -22,8 +22,9 @@ subjects:
 - {apiGroups: [redrive.dev], resources: [executions], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [redrive.dev], resources: [packreconciles], verbs: [get, list, watch, patch]}
 - {apiGroups: [redrive.dev], resources: [executiontemplates, steppolicies], verbs: [list, watch]}
+- {apiGroups: [redrive.dev], resources: [webhooks], verbs: [get, list, watch]}
 - apiGroups: [redrive.dev]
-  resources: [executions/status, executiontemplates/status, packreconciles/status, steppolicies/status]
+  resources: [executions/status, executiontemplates/status, packreconciles/status, steppolicies/status, webhooks/status]
   verbs: [patch]
 - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
@@ -42,7 +43,7 @@ subjects:
 - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
-  resourceNames: [executions.redrive.dev, executiontemplates.redrive.dev, packreconciles.redrive.dev, steppolicies.redrive.dev]
+  resourceNames: [executions.redrive.dev, executiontemplates.redrive.dev, packreconciles.redrive.dev, steppolicies.redrive.dev, webhooks.redrive.dev]
   verbs: [get]
 {{- end }}
 

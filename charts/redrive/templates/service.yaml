@@ -8,3 +8,6 @@ spec:
   ports:
     - {name: http, port: {{ int .Values.ports.http }}, targetPort: http}
     - {name: metrics, port: {{ int .Values.ports.metrics }}, targetPort: metrics}
+    {{- with include "redrive.publicPort" . }}
+    - {name: public, port: {{ . }}, targetPort: public}
+    {{- end }}

@@ -10,6 +10,6 @@ metadata:
     {{- include "redrive.labels" $ | nindent 4 }}
     rbac.authorization.k8s.io/aggregate-to-{{ $role }}: "true"
 rules:
-  - {apiGroups: [redrive.dev], resources: [executions, executiontemplates, packreconciles, steppolicies], verbs: {{ toJson $verbs }}}
+  - {apiGroups: [redrive.dev], resources: [executions, executiontemplates, packreconciles, steppolicies, webhooks], verbs: {{ toJson $verbs }}}
 {{- end }}
 {{- end }}

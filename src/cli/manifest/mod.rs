@@ -13,12 +13,13 @@ use serde_saphyr::Spanned;
 use self::lines::FieldLines;
 use super::input::{self, InputError};
 use crate::{
-    api::{self, Execution, ExecutionTemplate, PackReconcile, Step, StepPolicy, text},
+    api::{self, Execution, ExecutionTemplate, PackReconcile, Step, StepPolicy, Webhook, text},
     controllers::{policy, template::ScheduleClock},
     engine::{
         InvalidSpec, Plan,
         checks::{self, Gravity, Mistake},
         params, sizes,
+        webhook::WebhookRules,
     },
 };
 
@@ -259,6 +260,7 @@ fn compile(kind: &str, object: Value, is_whole: bool) -> Result<Vec<InvalidSpec>
             faults
         }
         "PackReconcile" => decode::<PackReconcile>(object).map(|_| Vec::new())?,
+        "Webhook" => Vec::from_iter(WebhookRules::compile(&decode::<Webhook>(object)?.spec).err()),
         _ => Vec::from_iter(policy::check(&decode::<StepPolicy>(object)?.spec).err()),
     })
 }

@@ -6,6 +6,8 @@ use crate::{api::text, engine::expr::Template};
 /// How other tools mark a value, and the usual slips for `${{ }}`. The longer of two that begin alike comes first.
 const BRACKETS: [(&str, &str); 5] = [("$ {{", "}}"), ("{{", "}}"), ("${", "}"), ("$(", ")"), ("{", "}")];
 const VARIABLES: [&str; 7] = ["params", "steps", "execution", "item", "secrets", "output", "response"];
+/// What the rules of a Webhook read. `request` alone is too common a word in other tools' templates.
+const OF_REQUEST: [&str; 3] = ["request.body", "request.headers", "request.query"];
 /// The names under which Argo Workflows and Tekton have the same things.
 const FOREIGN: [&str; 4] = ["inputs.parameters.", "workflow.", "tasks.", "inputs.params."];
 
@@ -58,7 +60,8 @@ fn in_text(text: &str) -> Option<String> {
 fn without_braces(text: &str) -> Option<String> {
     let is_path = text.len() < 200 && text.chars().all(|c| c.is_ascii_alphanumeric() || "._".contains(c));
     let is_file = ["json", "yaml", "yml", "txt", "env", "py", "sh"].contains(&text.rsplit('.').next()?);
-    (is_path && !is_file && (text.starts_with("params.") || text.starts_with("steps.") && text.contains(".output")))
+    let is_output = text.starts_with("steps.") && text.contains(".output");
+    (is_path && !is_file && (text.starts_with("params.") || is_output || reads_request(text)))
         .then(|| format!("this is plain text; to put a value in, write ${{{{ {} }}}}", text::excerpt(text, 100)))
 }
 
@@ -66,4 +69,9 @@ fn without_braces(text: &str) -> Option<String> {
 fn reads_variable(code: &str) -> bool {
     let rests = VARIABLES.iter().filter_map(|name| code.strip_prefix(name));
     rests.into_iter().any(|rest| [".", "[\"", "['"].iter().any(|access| rest.starts_with(access)))
+        || reads_request(code)
+}
+
+fn reads_request(code: &str) -> bool {
+    OF_REQUEST.iter().any(|part| code.starts_with(part))
 }

@@ -164,6 +164,7 @@ impl<'c, 'a> ExprChecker<'c, 'a> {
             ("response", _) => Shape::Response,
             ("result", _) => Shape::SqlResult,
             ("event", _) => Shape::Event,
+            ("request", _) => Shape::Request,
             ("index", _) => Shape::Int,
             ("output", _) if self.field != "undo.failIf" => Shape::output_of(self.step),
             _ => {

@@ -44,6 +44,9 @@ const TEMPLATES: [&str; 21] = [
     "resource.delete.namespace",
 ];
 
+/// The fields of a Webhook's rule that may hold `${{ }}`. Its `when` is like that of a step.
+const RULE_TEMPLATES: [&str; 3] = ["start.name", "start.params", "send"];
+
 /// How a string is read.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FieldSyntax {
@@ -75,7 +78,8 @@ pub fn is_condition(field: &str) -> bool {
     CONDITIONS.contains(&field.trim_start_matches("undo."))
 }
 
-/// Visits the strings of a spec's steps, output and concurrency key, and the `retry.if` of a StepPolicy.
+/// Visits the strings of a spec's steps, output and concurrency key, the `retry.if` of a StepPolicy, and the rules
+/// of a Webhook.
 pub fn visit(spec: &Value, visitor: &mut StringVisitor) {
     for (mut path, step) in steps(spec) {
         visit_value(step, &mut path, visitor);
@@ -83,6 +87,7 @@ pub fn visit(spec: &Value, visitor: &mut StringVisitor) {
     visit_value(&spec["output"], &mut "spec.output".to_owned(), visitor);
     visit_value(&spec["concurrency"]["key"], &mut "spec.concurrency.key".to_owned(), visitor);
     visit_value(&spec["retry"]["if"], &mut "spec.retry.if".to_owned(), visitor);
+    visit_value(&spec["rules"], &mut "spec.rules".to_owned(), visitor);
 }
 
 fn visit_value(value: &Value, path: &mut String, visitor: &mut StringVisitor) {
@@ -111,9 +116,9 @@ fn visit_value(value: &Value, path: &mut String, visitor: &mut StringVisitor) {
 fn syntax(field: &str) -> FieldSyntax {
     let is_inside =
         |outer| field.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']));
-    if CONDITIONS.contains(&field) || VALUES.contains(&field) {
+    if CONDITIONS.contains(&field) || VALUES.contains(&field) || field == "deliveryId" {
         FieldSyntax::Bare
-    } else if TEMPLATES.into_iter().any(is_inside) {
+    } else if TEMPLATES.into_iter().chain(RULE_TEMPLATES).any(is_inside) {
         FieldSyntax::Template
     } else {
         FieldSyntax::Plain

@@ -35,6 +35,8 @@ pub enum Shape<'a> {
     /// The default output of a `sql` step, which has `code` if the step has failed.
     KeptSqlResult,
     Event,
+    /// A delivery to a Webhook.
+    Request,
 }
 
 impl<'a> Shape<'a> {
@@ -48,6 +50,7 @@ impl<'a> Shape<'a> {
             Self::SqlResult => ("the result of a statement", &["rows", "rowCount"]),
             Self::KeptSqlResult => ("the output of this sql step", &["rows", "rowCount", "code"]),
             Self::Event => ("an event", &["id", "type", "source", "prev", "data", "query", "by"]),
+            Self::Request => ("request", &["body", "headers", "query"]),
             Self::List(_) => ("a list", &[]),
             Self::Text | Self::Word(..) => ("a string", &[]),
             Self::Int => ("a number", &[]),
@@ -98,7 +101,7 @@ impl<'a> Shape<'a> {
             }
             (Self::Response | Self::KeptResponse, "json" | "data" | "content") => "use body".to_owned(),
             (Self::KeptResponse, "text" | "links") => format!("keep response.{name} with http.output"),
-            (Self::Response | Self::KeptResponse, _) => format!("a field of the body is body.{name}"),
+            (Self::Response | Self::KeptResponse | Self::Request, _) => format!("a field of the body is body.{name}"),
             (Self::SqlResult | Self::KeptSqlResult, _) => format!("a column of the first row is rows[0].{name}"),
             (Self::Event, "payload" | "body") => "use data".to_owned(),
             (Self::Event, _) => format!("a field of its data is data.{name}"),

@@ -1,10 +1,12 @@
 //! Works out what the user can do about a stuck or failed object, with a command to paste where there is one.
 
 mod resource;
+mod webhook;
 
 use kube::ResourceExt;
 use serde::Serialize;
 
+pub use self::webhook::for_webhook;
 use super::{CommandBuilder, Cure, mentions};
 use crate::{
     api::{
