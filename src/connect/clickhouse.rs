@@ -5,9 +5,10 @@ use std::time::Duration;
 use clickhouse::{Client, Compression};
 use hyper_util::{client::legacy, rt::TokioExecutor};
 use percent_encoding::percent_decode_str;
+use tower::ServiceExt;
 use url::Url;
 
-use super::{DatabaseAddress, DatabaseConnectError, Redactor, tls};
+use super::{DatabaseAddress, DatabaseConnectError, Redactor, bounded_errors::BoundedErrors, tls};
 
 const URL_FORM: &str = "https://user:password@host:8443/database, with special characters percent-encoded";
 
@@ -25,6 +26,7 @@ pub fn client(address: &DatabaseAddress) -> Result<(Client, Redactor), DatabaseC
         .https_or_http()
         .enable_http1()
         .wrap_connector(address.guard.clone().connector());
+    let https = ServiceExt::<http::Uri>::map_response(https, BoundedErrors::around);
     // The server closes an idle connection after 3s, and a request must not race that.
     let http = legacy::Client::builder(TokioExecutor::new()).pool_idle_timeout(Duration::from_secs(2)).build(https);
 

@@ -3,6 +3,7 @@
 //! Each one passes the egress guard, which keeps users away from the operator's own pod and its node's credentials. The
 //! TLS settings and the HTTP client are here too.
 
+mod bounded_errors;
 pub mod clickhouse;
 mod database;
 mod guard;

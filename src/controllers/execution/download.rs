@@ -1,13 +1,14 @@
 //! Reads and decompresses a response's body within the memory budget, and within the time that its call has left.
 
-use std::{convert::Infallible, future::ready, pin::pin, time::Duration};
+use std::{convert::Infallible, future::{poll_fn, ready}, pin::pin, sync::Arc, task::Poll, time::Duration};
 
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 use http::{HeaderMap, Request, Response, header};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Body, Frame, Incoming};
-use tokio::time::{Instant, timeout_at};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep_until};
 use tower::{BoxError, ServiceExt, service_fn};
 use tower_http::decompression::Decompression;
 
@@ -35,7 +36,18 @@ pub struct CallDeadline {
     lease_guard: LeaseGuard,
     /// How much of the time without a Lease has been made up for, or was before the call.
     lapse_counted: Duration,
-    waited_for_memory: Duration,
+    memory_waits: MemoryWaits,
+}
+
+/// The time that one call has spent waiting for memory. Its clones share the count.
+#[derive(Clone, Default)]
+pub struct MemoryWaits(Arc<Mutex<MemoryWaitTotal>>);
+
+/// The waits that have ended, and whether another is under way.
+#[derive(Clone, Copy, Default)]
+struct MemoryWaitTotal {
+    ended: Duration,
+    is_waiting: bool,
 }
 
 /// Why a body was not read to its end.
@@ -61,17 +73,54 @@ impl AsRef<[u8]> for Download {
     }
 }
 
+impl MemoryWaits {
+    /// Waits for a reservation. The call's deadline stands still meanwhile.
+    pub async fn count<T>(&self, reserve: impl Future<Output = T>) -> T {
+        let start = Instant::now();
+        self.0.lock().is_waiting = true;
+        let reservation = reserve.await;
+        let mut total = self.0.lock();
+        *total = MemoryWaitTotal { ended: total.ended + start.elapsed(), is_waiting: false };
+        reservation
+    }
+
+    /// Whether they were long enough for the server to have given up.
+    pub fn were_noticeable(&self) -> bool {
+        self.0.lock().ended > NOTICEABLE_WAIT
+    }
+}
+
 impl CallDeadline {
     pub fn after(timeout: Duration, lease_guard: LeaseGuard) -> Self {
         let lapse_counted = lease_guard.time_lapsed();
-        Self { at: Instant::now() + timeout, lease_guard, lapse_counted, waited_for_memory: Duration::ZERO }
+        Self { at: Instant::now() + timeout, lease_guard, lapse_counted, memory_waits: MemoryWaits::default() }
+    }
+
+    /// For work that waits for memory inside [`Self::limit`].
+    pub fn memory_waits(&self) -> MemoryWaits {
+        self.memory_waits.clone()
     }
 
     /// Returns `None` if the deadline passes first.
     pub async fn limit<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
         let mut work = pin!(work);
         loop {
-            if let Ok(result) = timeout_at(self.at, &mut work).await {
+            let mut timer = pin!(sleep_until(self.at));
+            let in_time = poll_fn(|context| {
+                if let Poll::Ready(result) = work.as_mut().poll(context) {
+                    return Poll::Ready(Some(result));
+                }
+                // A wait for memory can end only while `work` is polled, so this is looked at again then.
+                let waits = *self.memory_waits.0.lock();
+                if waits.is_waiting {
+                    return Poll::Pending;
+                }
+                if timer.deadline() != self.at + waits.ended {
+                    timer.as_mut().reset(self.at + waits.ended);
+                }
+                timer.as_mut().poll(context).map(|()| None)
+            });
+            if let Some(result) = in_time.await {
                 return Some(result);
             }
             let lapsed = self.lease_guard.time_lapsed();
@@ -83,18 +132,10 @@ impl CallDeadline {
         }
     }
 
-    async fn wait_for_memory(&mut self, reserve: impl Future<Output = Reservation>) -> Reservation {
-        let start = Instant::now();
-        let reservation = reserve.await;
-        self.at += start.elapsed();
-        self.waited_for_memory += start.elapsed();
-        reservation
-    }
-
     /// Whose fault it is that the connection has failed.
     fn blame(&self, error: BoxError) -> DownloadError {
         match error.downcast() {
-            Ok(_) if self.waited_for_memory > NOTICEABLE_WAIT => DownloadError::KeptWaiting,
+            Ok(_) if self.memory_waits.were_noticeable() => DownloadError::KeptWaiting,
             Ok(error) => DownloadError::Transport(*error),
             Err(error) => DownloadError::Undecodable(error.to_string()),
         }
@@ -139,7 +180,7 @@ async fn decompress(
     };
     // A few bytes can fill a brotli decoder's whole window before it gives any output.
     let reserve = || memory.large_downloads.reserve(namespace, BROTLI_WINDOW_BYTES + RESPONSE_BYTES);
-    let reservation = if coding == "br" { Some(deadline.wait_for_memory(reserve()).await) } else { None };
+    let reservation = if coding == "br" { Some(deadline.memory_waits.count(reserve()).await) } else { None };
     let frames = stream::iter([first]).chain(chunks).flat_map(|chunk| stream::iter(with_last_byte_apart(chunk)));
     let response = Response::builder().header(header::CONTENT_ENCODING, coding).body(StreamBody::new(frames));
     let mut response = response.ok();
@@ -184,7 +225,7 @@ pub async fn read(
             let is_small = announced.unwrap_or(needed) <= SMALL_DOWNLOAD_BYTES;
             let pool = if is_small { &memory.small_downloads } else { &memory.large_downloads };
             allowed = announced.unwrap_or(if is_small { SMALL_DOWNLOAD_BYTES } else { RESPONSE_BYTES }).max(needed);
-            download.reservation = Some(deadline.wait_for_memory(pool.reserve(namespace, allowed)).await);
+            download.reservation = Some(deadline.memory_waits.count(pool.reserve(namespace, allowed)).await);
             download.bytes.reserve_exact(allowed - download.bytes.len());
         }
         download.bytes.extend_from_slice(&data);
@@ -199,6 +240,19 @@ mod tests {
     use tokio::time::sleep;
 
     use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_wait_for_memory_does_not_count_against_a_timeout() {
+        let (seconds, start) = (Duration::from_secs, Instant::now());
+        let mut deadline = CallDeadline::after(seconds(10), LeaseGuard::default());
+        let waits = deadline.memory_waits();
+        let work = async {
+            sleep(seconds(4)).await;
+            waits.count(sleep(seconds(100))).await;
+            std::future::pending::<()>().await;
+        };
+        assert_eq!((deadline.limit(work).await, start.elapsed().as_secs()), (None, 110));
+    }
 
     #[tokio::test(start_paused = true)]
     async fn time_without_the_lease_does_not_count_against_a_timeout() {

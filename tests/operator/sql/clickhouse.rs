@@ -52,3 +52,20 @@ async fn an_insert_that_is_sent_again_is_deduplicated_or_else_refused() {
     assert_eq!(other["output"]["rows"], json!([]));
     assert_eq!(books.sql("SELECT n FROM TBL").await, ["1", "1"]);
 }
+
+#[tokio::test]
+async fn an_error_without_end_is_cut_off_and_keeps_its_code() {
+    let url: url::Url = Database::ClickHouse.url().parse().unwrap();
+    let proxy = Proxy::start(&url.origin().ascii_serialization(), None).await;
+    let books = Books::at(Database::ClickHouse, &proxy.url).await;
+    let _operator = books.world.operator(&[]).await;
+    for status in [500, 200] {
+        proxy.inject(move |_| {
+            let endless = futures::stream::repeat_with(|| Ok::<_, std::io::Error>(vec![b'x'; 4096]));
+            let response = http::Response::builder().status(status).header("X-ClickHouse-Exception-Code", "395");
+            response.body(axum::body::Body::from_stream(endless)).ok()
+        });
+        let step = books.run(&format!("run-{status}"), books.step("a", "SELECT 1", "")).await;
+        assert_failed(&step, "QueryFailed", "Code: 395");
+    }
+}

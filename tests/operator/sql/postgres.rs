@@ -155,3 +155,12 @@ async fn connections_are_few_are_reset_and_are_replaced_when_the_server_has_clos
     assert_eq!(books.run("after", items).await["phase"], "Succeeded");
     assert_eq!(books.sql("SELECT count(*) FROM TBL").await, ["20"]);
 }
+
+#[tokio::test]
+async fn a_prepared_statement_does_not_outlive_its_step() {
+    let books = Books::new(Database::Postgres).await;
+    let _operator = books.world.operator(&[]).await;
+    let step = books.step("a", "PREPARE mine AS SELECT 1", "");
+    let step = books.run("run", with(step, "forEach: {items: 'lists.range(12)', parallelism: 1}")).await;
+    assert_eq!(step["phase"], "Succeeded", "{step:#}");
+}

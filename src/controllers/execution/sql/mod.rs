@@ -10,7 +10,7 @@ use std::{collections::HashSet, sync::Arc};
 use bytes::Bytes;
 use futures::FutureExt;
 
-use super::download::CallDeadline;
+use super::download::{CallDeadline, MemoryWaits};
 use crate::{
     api::{Duration, Reason},
     connect::{
@@ -53,6 +53,7 @@ struct SqlAttempt<'a> {
     timeout: Duration,
     has_slot: bool,
     may_have_acted: bool,
+    memory_waits: MemoryWaits,
     reservation: Option<Reservation>,
 }
 
@@ -112,6 +113,7 @@ impl SqlSender {
 
     async fn call(&self, statement: &SqlStatement, namespace: &str, timeout: Duration) -> Result<Outcome, SecretError> {
         let secret = Secret::read(&self.cluster, namespace, &statement.secret).await?;
+        let mut deadline = CallDeadline::after(timeout.into(), self.lease_guard.clone());
         let mut attempt = SqlAttempt {
             sender: self,
             statement,
@@ -120,17 +122,24 @@ impl SqlSender {
             timeout,
             has_slot: false,
             may_have_acted: false,
+            memory_waits: deadline.memory_waits(),
             reservation: None,
         };
         let work = match statement.dialect {
             SqlDialect::Postgres => postgres::run(&mut attempt).boxed(),
             SqlDialect::ClickHouse => clickhouse::run(&mut attempt).boxed(),
         };
-        let mut deadline = CallDeadline::after(timeout.into(), self.lease_guard.clone());
         let ended = deadline.limit(work).await;
-        Ok(match ended.unwrap_or_else(|| Err(attempt.timed_out())) {
-            Ok(rows) => Outcome::Answered(Answer::Sql(SqlAnswer::Rows(rows))),
-            Err(stop) => attempt.outcome_of(stop),
+        Ok(match ended {
+            Some(Ok(rows)) => Outcome::Answered(Answer::Sql(SqlAnswer::Rows(rows))),
+            // The server's own timeouts run on while we wait for memory.
+            Some(Err(SqlStop::Failed { fault: SqlFault::TimedOut | SqlFault::Unavailable, .. }))
+                if attempt.memory_waits.were_noticeable() =>
+            {
+                attempt.kept_waiting()
+            }
+            Some(Err(stop)) => attempt.outcome_of(stop),
+            None => attempt.outcome_of(attempt.timed_out()),
         })
     }
 }
@@ -144,7 +153,7 @@ impl SqlAttempt<'_> {
         if bytes > UNCOUNTED_BYTES && self.reservation.is_none() {
             // There is the answer as it came, its rows taken apart, and the JSON that is made of them.
             let reserve = self.sender.memory.large_downloads.reserve(self.namespace, 3 * RESULT_BYTES);
-            self.reservation = Some(reserve.await);
+            self.reservation = Some(self.memory_waits.count(reserve).await);
         }
         Ok(())
     }
@@ -170,6 +179,15 @@ impl SqlAttempt<'_> {
             format!("all {CONNECTIONS_PER_DATABASE} connections to the database were busy for {timeout}")
         };
         SqlStop::Failed { fault: SqlFault::TimedOut, code: None, message }
+    }
+
+    fn kept_waiting(&self) -> Outcome {
+        let message = "the database gave up while the result waited for the operator's --memory-budget";
+        if self.may_have_acted {
+            Outcome::Abandoned(Cause::new(Reason::CallFailed, message.to_owned()))
+        } else {
+            Outcome::NotSent(Cause::new(Reason::CallFailed, format!("{message}; no attempt is spent")))
+        }
     }
 
     fn outcome_of(&self, stop: SqlStop) -> Outcome {

@@ -9,7 +9,7 @@ use std::{pin::pin, time::Duration};
 
 use futures::StreamExt;
 use tokio::time::timeout;
-use tokio_postgres::{Client, types::Type};
+use tokio_postgres::{Client, SimpleQueryMessage, types::Type};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{RESULT_BYTES, RESULT_ROWS, ResultWriter, SqlAttempt, SqlStop, postgres_values};
@@ -27,9 +27,11 @@ const COMMIT_DURABLY: &str =
     "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'";
 /// The states with which a commit has certainly rolled back: bad data, a deferred constraint or trigger, and a conflict.
 const ROLLED_BACK: [&str; 5] = ["22", "23", "P0", "40001", "40P01"];
-/// Takes back what a statement may have left in its session. `DISCARD ALL` would also drop the client's own statements.
+/// Takes back what a statement may have left in its session. `DISCARD ALL` would also drop the client's own statements,
+/// and so would `DEALLOCATE ALL`. So the last query looks for a user's `PREPARE`, and a session that has one is closed.
 const RESET: &str = "CLOSE ALL; SET SESSION AUTHORIZATION DEFAULT; RESET ROLE; RESET ALL; UNLISTEN *;
-    SELECT pg_advisory_unlock_all(); DISCARD TEMP; DISCARD SEQUENCES";
+    SELECT pg_advisory_unlock_all(); DISCARD TEMP; DISCARD SEQUENCES;
+    SELECT FROM pg_catalog.pg_prepared_statements WHERE from_sql";
 /// A connection that takes longer than this over a request that needs no work is replaced.
 const QUICK: Duration = Duration::from_secs(2);
 
@@ -71,8 +73,8 @@ async fn working_session(slot: &PoolSlot<PostgresSession>) -> Option<PostgresSes
 
 async fn give_back(slot: PoolSlot<PostgresSession>, session: PostgresSession, has_failed: bool) {
     let reset = if has_failed { format!("ROLLBACK; {RESET}") } else { RESET.to_owned() };
-    let is_clean = matches!(timeout(QUICK, session.client.batch_execute(&reset)).await, Ok(Ok(())));
-    if is_clean {
+    let Ok(Ok(answers)) = timeout(QUICK, session.client.simple_query(&reset)).await else { return };
+    if matches!(answers.last(), Some(SimpleQueryMessage::CommandComplete(0))) {
         slot.keep(session);
     }
 }
