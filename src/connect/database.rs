@@ -1,6 +1,6 @@
 //! What the connections to PostgreSQL and to ClickHouse have in common: where they go, and how they fail.
 
-use super::{EgressDenied, EgressGuard, tls::BadAuthority};
+use super::{ClientIdentity, EgressDenied, EgressGuard, tls::{BadAuthority, BadCertificates}};
 
 /// How to reach a database.
 pub struct DatabaseAddress<'a> {
@@ -8,6 +8,8 @@ pub struct DatabaseAddress<'a> {
     pub url: &'a str,
     /// A `ca.crt`, which takes the place of the system's certificates.
     pub authority: Option<&'a str>,
+    /// A `tls.crt` and its `tls.key`, which PostgreSQL is shown if it asks for them.
+    pub identity: Option<ClientIdentity<'a>>,
     pub guard: &'a EgressGuard,
 }
 
@@ -18,12 +20,12 @@ pub enum DatabaseConnectError {
     Denied(#[from] EgressDenied),
     #[error(transparent)]
     BadAuthority(#[from] BadAuthority),
+    #[error(transparent)]
+    BadCertificates(#[from] BadCertificates),
     #[error("the Secret's url must be like {expected}")]
     BadUrl { expected: &'static str },
-    #[error("the Secret's url must be like {expected} ({problem})")]
-    UnparsableUrl { expected: &'static str, problem: String },
-    #[error("sslmode must be disable, allow, prefer, require, verify-ca or verify-full")]
-    BadSslMode,
+    #[error("in the Secret's url, {name} {problem}")]
+    BadParameter { name: String, problem: String },
     #[error("cannot connect to PostgreSQL at {host}:{port}: {problem}")]
     PostgresUnreachable { host: String, port: u16, problem: String, is_login_refused: bool },
 }

@@ -12,6 +12,7 @@ mod leader_only;
 mod metered;
 mod pool;
 pub mod postgres;
+mod postgres_url;
 mod proxy;
 mod redact;
 mod resolvers;
@@ -27,6 +28,7 @@ pub use metered::AnswerMeter;
 pub use pool::{CONNECTIONS_PER_DATABASE, ConnectionPool, PoolSlot};
 pub use proxy::{EgressProxy, ProxyUrl};
 pub use redact::Redactor;
+pub use tls::ClientIdentity;
 
 /// An error and its causes, outermost first.
 pub fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {

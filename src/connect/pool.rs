@@ -15,8 +15,8 @@ pub const CONNECTIONS_PER_DATABASE: usize = 10;
 /// Long enough to serve the next step, and short enough that an idle operator holds no connection.
 const KEPT_FOR: Duration = Duration::from_secs(10);
 
-/// Connections of one kind. One is shared only within a namespace, and only by those who have the same URL and `ca.crt`.
-/// So a Secret that has changed takes effect at once.
+/// Connections of one kind. One is shared only within a namespace, or a narrower scope, and only by those who have the same
+/// URL and certificates. So a Secret that has changed takes effect at once.
 pub struct ConnectionPool<C> {
     turns: FairQueue,
     idle: Arc<Mutex<Vec<IdleConnection<C>>>>,
@@ -42,8 +42,9 @@ impl<C: Send + 'static> ConnectionPool<C> {
         Self { turns: FairQueue::each(CONNECTIONS_PER_DATABASE), idle: Arc::default() }
     }
 
-    pub async fn slot(&self, namespace: &str, address: &DatabaseAddress<'_>) -> PoolSlot<C> {
-        let key = hex::encode(Sha256::digest(format!("{:?}", (namespace, address.url, address.authority))));
+    pub async fn slot(&self, scope: &str, address: &DatabaseAddress<'_>) -> PoolSlot<C> {
+        let identity = address.identity.map(|identity| (identity.certificate, identity.key));
+        let key = hex::encode(Sha256::digest(format!("{:?}", (scope, address.url, address.authority, identity))));
         let turn = self.turns.acquire(&key).await;
         PoolSlot { key, idle: self.idle.clone(), _turn: turn }
     }
@@ -75,7 +76,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_connection_serves_only_its_namespace_and_url_and_is_soon_closed() {
         let (pool, guard) = (ConnectionPool::<u8>::new(), EgressGuard::new(&[], &[]));
-        let [ours, other] = ["a", "b"].map(|url| DatabaseAddress { url, authority: None, guard: &guard });
+        let [ours, other] = ["a", "b"].map(|url| DatabaseAddress { url, authority: None, identity: None, guard: &guard });
         pool.slot("ns", &ours).await.keep(1);
         pool.slot("ns", &ours).await.keep(2);
         assert_eq!(pool.slot("ns", &other).await.take(), None);

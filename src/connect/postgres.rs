@@ -1,29 +1,26 @@
-//! Connects to PostgreSQL through the egress guard. The URL is read as libpq would read it, including `sslmode`, so a
-//! Secret that works for `psql` works here too.
+//! Connects to PostgreSQL through the egress guard, in the way that libpq would for the same URL.
 
-use std::future::poll_fn;
+use std::{error::Error, future::poll_fn};
 
-use rustls::ClientConfig;
-use tokio::net::TcpStream;
+use socket2::SockRef;
+use tokio::{net::TcpStream, time::timeout};
 use tokio_postgres::{
-    Client, Config,
-    config::{Host, SslMode},
+    Client,
+    config::{SslMode, SslNegotiation},
     error::DbError,
     tls::MakeTlsConnect,
 };
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
+use tower::BoxError;
 
 use super::{
-    AnswerMeter, DatabaseAddress, DatabaseConnectError, EgressDenied, causes,
-    metered::MeteredStream,
-    root_cause,
-    tls::{self, CertificateCheck},
+    AnswerMeter, DatabaseAddress, DatabaseConnectError, EgressDenied, EgressGuard, causes, metered::MeteredStream,
+    postgres_url::PostgresSettings, root_cause, tls,
 };
 
-const URL_FORM: &str =
-    "postgres://user:password@host:5432/database, with one host and special characters percent-encoded";
-const BAD_URL: DatabaseConnectError = DatabaseConnectError::BadUrl { expected: URL_FORM };
+/// The state with which a server says that no line of its `pg_hba.conf` lets this connection in.
+const NOT_AUTHORIZED: &str = "28000";
 
 /// Returns the client, and the task that serves its connection. Dropping the task closes the connection.
 pub async fn connect(address: &DatabaseAddress<'_>) -> Result<(Client, AbortOnDropHandle<()>), DatabaseConnectError> {
@@ -35,70 +32,99 @@ pub async fn connect_metered(
     address: &DatabaseAddress<'_>,
     meter: AnswerMeter,
 ) -> Result<(Client, AbortOnDropHandle<()>), DatabaseConnectError> {
-    let (config, verify) = parse(address.url, address.authority.is_some())?;
-    let ([Host::Tcp(host)], []) = (config.get_hosts(), config.get_hostaddrs()) else { return Err(BAD_URL) };
-    let port = config.get_ports().first().copied().unwrap_or(5432);
-    let unreachable = |error: &(dyn std::error::Error + 'static)| match EgressDenied::behind(error) {
+    let settings = PostgresSettings::of(address)?;
+    let mut tls = tls::config(settings.tls.authority, settings.tls.check, settings.tls.identity)?;
+    tls.enable_sni = settings.tls.sends_name;
+    if settings.login.get_ssl_negotiation() == SslNegotiation::Direct {
+        tls.alpn_protocols = vec![b"postgresql".to_vec()];
+    }
+    let dialer = PostgresDialer { settings: &settings, tls: MakeRustlsConnect::new(tls), guard: address.guard, meter };
+    let connected = match settings.connect_timeout {
+        Some(limit) => timeout(limit, dialer.connect()).await.unwrap_or_else(|_| Err("connect_timeout has passed".into())),
+        None => dialer.connect().await,
+    };
+    connected.map_err(|error| match EgressDenied::behind(error.as_ref()) {
         Some(denied) => denied.clone().into(),
         None => DatabaseConnectError::PostgresUnreachable {
-            host: host.clone(),
-            port,
-            problem: describe(error),
-            is_login_refused: is_login_refused(error),
+            host: settings.host.clone(),
+            port: settings.port,
+            problem: describe(error.as_ref()),
+            // The server has refused the user or the password, or does not have the database.
+            is_login_refused: matches!(sql_state(error.as_ref()), Some(NOT_AUTHORIZED | "28P01" | "3D000")),
         },
-    };
-    let tls: ClientConfig = tls::client_config(address.authority, verify)?;
-    let tls = MakeTlsConnect::<MeteredStream>::make_tls_connect(&mut MakeRustlsConnect::new(tls), host)
-        .map_err(|error| unreachable(&error))?;
-
-    let addresses = address.guard.resolve(host, port).await.map_err(|error| unreachable(error.as_ref()))?;
-    let stream = TcpStream::connect(addresses.as_slice()).await.map_err(|error| unreachable(&error))?;
-    stream.set_nodelay(true).map_err(|error| unreachable(&error))?;
-    let stream = MeteredStream { socket: stream, meter };
-    let (client, mut connection) = config.connect_raw(stream, tls).await.map_err(|error| unreachable(&error))?;
-    // Awaiting the connection itself would log the server's notices, which may quote data.
-    let serve = async move { while let Some(Ok(_)) = poll_fn(|context| connection.poll_message(context)).await {} };
-    Ok((client, AbortOnDropHandle::new(tokio::spawn(serve))))
+    })
 }
 
-/// Whether the server has refused the user or the password, or does not have the database.
-fn is_login_refused(error: &(dyn std::error::Error + 'static)) -> bool {
-    let mut from_server = causes(error).filter_map(|cause| cause.downcast_ref::<DbError>());
-    from_server.any(|error| matches!(error.code().code(), "28000" | "28P01" | "3D000"))
+/// All that it takes to open a connection to one server.
+struct PostgresDialer<'a> {
+    settings: &'a PostgresSettings<'a>,
+    tls: MakeRustlsConnect,
+    guard: &'a EgressGuard,
+    meter: AnswerMeter,
+}
+
+impl PostgresDialer<'_> {
+    async fn connect(&self) -> Result<(Client, AbortOnDropHandle<()>), BoxError> {
+        let (client, connection) = match (self.log_in(self.settings.tls.mode).await, self.settings.tls.fallback) {
+            // If the other way is not let in either, the first error is the one that says most.
+            (Err(first), Some(mode)) if is_about_encryption(first.as_ref()) => {
+                let is_telling = |second: &BoxError| sql_state(second.as_ref()).is_some_and(|it| it != NOT_AUTHORIZED);
+                self.log_in(mode).await.map_err(|second| if is_telling(&second) { second } else { first })?
+            }
+            (result, _) => result?,
+        };
+        check_session_kind(&client, self.settings.session_kind).await?;
+        Ok((client, connection))
+    }
+
+    async fn log_in(&self, mode: SslMode) -> Result<(Client, AbortOnDropHandle<()>), BoxError> {
+        let PostgresSettings { host, port, login, .. } = self.settings;
+        let tls = MakeTlsConnect::<MeteredStream>::make_tls_connect(&mut self.tls.clone(), host)?;
+        let addresses = self.guard.resolve(host, *port).await?;
+        let socket = TcpStream::connect(addresses.as_slice()).await?;
+        self.tune(&socket)?;
+        let stream = MeteredStream { socket, meter: self.meter.clone() };
+        let (client, mut connection) = login.clone().ssl_mode(mode).connect_raw(stream, tls).await?;
+        // Awaiting the connection itself would log the server's notices, which may quote data.
+        let serve = async move { while let Some(Ok(_)) = poll_fn(|context| connection.poll_message(context)).await {} };
+        Ok((client, AbortOnDropHandle::new(tokio::spawn(serve))))
+    }
+
+    fn tune(&self, socket: &TcpStream) -> std::io::Result<()> {
+        socket.set_nodelay(true)?;
+        let socket = SockRef::from(socket);
+        if cfg!(target_os = "linux") && self.settings.tcp_user_timeout.is_some() {
+            #[cfg(target_os = "linux")]
+            socket.set_tcp_user_timeout(self.settings.tcp_user_timeout)?;
+        }
+        self.settings.keepalive.iter().try_for_each(|keepalive| socket.set_tcp_keepalive(keepalive))
+    }
+}
+
+/// Refuses a server that is not what `target_session_attrs` asks for.
+async fn check_session_kind(client: &Client, kind: &str) -> Result<(), BoxError> {
+    let test = match kind {
+        "read-write" => "SELECT current_setting('transaction_read_only') = 'off'",
+        "read-only" => "SELECT current_setting('transaction_read_only') = 'on'",
+        "primary" => "SELECT NOT pg_is_in_recovery()",
+        "standby" => "SELECT pg_is_in_recovery()",
+        _ => return Ok(()),
+    };
+    let is_right: bool = client.query_typed_one(test, &[]).await?.try_get(0)?;
+    if is_right { Ok(()) } else { Err(format!("the server is not {kind}, as target_session_attrs asks").into()) }
+}
+
+/// Whether the server might let the connection in with the other choice of TLS or plain text.
+fn is_about_encryption(error: &(dyn Error + 'static)) -> bool {
+    sql_state(error) == Some(NOT_AUTHORIZED) || causes(error).any(|cause| cause.is::<rustls::Error>())
+}
+
+fn sql_state<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a str> {
+    Some(causes(error).find_map(|cause| cause.downcast_ref::<DbError>())?.code().code())
 }
 
 /// Returns the server's own message without its details, which quote whole rows.
-pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {
+pub fn describe(error: &(dyn Error + 'static)) -> String {
     let from_server = causes(error).find_map(|cause| cause.downcast_ref::<DbError>());
     from_server.map_or_else(|| root_cause(error), |error| error.message().to_owned())
-}
-
-/// tokio-postgres knows neither `sslrootcert` nor the modes that verify, so those are taken out first.
-fn parse(url: &str, has_authority: bool) -> Result<(Config, CertificateCheck), DatabaseConnectError> {
-    let (base, query) = url.split_once('?').unwrap_or((url, ""));
-    // An `@` out of place means that part of the password would be taken for the host, and shown in a message.
-    if !base.starts_with("postgres") || base.matches('@').count() != 1 {
-        return Err(BAD_URL);
-    }
-    let (ours, theirs): (Vec<_>, Vec<_>) = query
-        .split('&')
-        .filter(|pair| !pair.is_empty())
-        .partition(|pair| pair.starts_with("sslmode=") || pair.starts_with("sslrootcert="));
-    let mut config: Config = format!("{base}?{}", theirs.join("&"))
-        .parse()
-        .map_err(|error| DatabaseConnectError::UnparsableUrl { expected: URL_FORM, problem: root_cause(&error) })?;
-    let at_least = if has_authority { CertificateCheck::Issuer } else { CertificateCheck::Nothing };
-    let (mode, verify) = match ours.iter().rev().find_map(|pair| pair.strip_prefix("sslmode=")) {
-        Some("disable") => (SslMode::Disable, CertificateCheck::Nothing),
-        None | Some("allow" | "prefer") => (SslMode::Prefer, at_least),
-        Some("require") => (SslMode::Require, at_least),
-        Some("verify-ca") => (SslMode::Require, CertificateCheck::Issuer),
-        Some("verify-full") => (SslMode::Require, CertificateCheck::IssuerAndName),
-        Some(_) => return Err(DatabaseConnectError::BadSslMode),
-    };
-    config.ssl_mode(mode);
-    if config.get_application_name().is_none() {
-        config.application_name("redrive");
-    }
-    Ok((config, verify))
 }

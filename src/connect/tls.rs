@@ -6,6 +6,7 @@ use rustls::{
     CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
     WantsVerifier,
     client::{
+        WantsClientCert, verify_server_name,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_cert_signed_by_trust_anchor,
     },
@@ -31,12 +32,19 @@ pub enum CertificateCheck {
     IssuerAndName,
 }
 
+/// The certificate that a client shows and its key, both in PEM form.
+#[derive(Clone, Copy)]
+pub struct ClientIdentity<'a> {
+    pub certificate: &'a str,
+    pub key: &'a str,
+}
+
 /// A Secret's `ca.crt` cannot be used.
 #[derive(Debug, thiserror::Error)]
 #[error("ca.crt does not hold certificates in PEM form")]
 pub struct BadAuthority;
 
-/// The certificates of a StepPolicy's Secret cannot be used.
+/// The certificates of a Secret cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum BadCertificates {
     #[error(transparent)]
@@ -74,47 +82,80 @@ fn config_builder() -> ConfigBuilder<ClientConfig, WantsVerifier> {
     builder.expect("ring has the default versions of TLS")
 }
 
-/// The settings for a client that shows a certificate of its own. All three texts are in PEM form.
+/// The settings for a client that checks the server's name, and shows a certificate of its own.
 pub fn mutual_config(authority: Option<&str>, certificate: &str, key: &str) -> Result<ClientConfig, BadCertificates> {
+    config(authority, CertificateCheck::IssuerAndName, Some(ClientIdentity { certificate, key }))
+}
+
+pub fn client_config(authority: Option<&str>, check: CertificateCheck) -> Result<ClientConfig, BadAuthority> {
+    Ok(trusting(authority, check)?.with_no_client_auth())
+}
+
+pub fn config(
+    authority: Option<&str>,
+    check: CertificateCheck,
+    identity: Option<ClientIdentity>,
+) -> Result<ClientConfig, BadCertificates> {
+    let Some(ClientIdentity { certificate, key }) = identity else { return Ok(client_config(authority, check)?) };
     let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(certificate.as_bytes()).collect();
     let chain = chain.ok().filter(|chain| !chain.is_empty()).ok_or(BadCertificates::Certificate)?;
     let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|_| BadCertificates::Key)?;
-    let builder = config_builder().with_root_certificates(roots(authority)?);
-    builder.with_client_auth_cert(chain, key).map_err(BadCertificates::Pair)
+    trusting(authority, check)?.with_client_auth_cert(chain, key).map_err(BadCertificates::Pair)
 }
 
-pub fn client_config(authority: Option<&str>, verify: CertificateCheck) -> Result<ClientConfig, BadAuthority> {
-    let builder = config_builder();
+fn trusting(
+    authority: Option<&str>,
+    check: CertificateCheck,
+) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>, BadAuthority> {
     let roots = roots(authority)?;
-    let roots = match verify {
-        CertificateCheck::IssuerAndName => return Ok(builder.with_root_certificates(roots).with_no_client_auth()),
-        CertificateCheck::Issuer => Some(roots),
-        CertificateCheck::Nothing => None,
-    };
-    let verifier = AnyNameVerifier { roots, algorithms: provider().signature_verification_algorithms };
-    Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth())
+    if authority.is_none() && check == CertificateCheck::IssuerAndName {
+        return Ok(config_builder().with_root_certificates(roots));
+    }
+    let given = CertificateDer::pem_slice_iter(authority.unwrap_or_default().as_bytes()).flatten().collect();
+    let verifier = ServerVerifier { check, roots, given, algorithms: provider().signature_verification_algorithms };
+    Ok(config_builder().dangerous().with_custom_certificate_verifier(Arc::new(verifier)))
 }
 
-/// Accepts a certificate for any host name. PostgreSQL's weaker `sslmode`s need this, and rustls has no such verifier.
+/// Checks a server's certificate as OpenSSL would, where rustls's own verifier cannot. It can leave out the name or the
+/// issuer, and accepts a self-signed certificate that is itself in `ca.crt`.
 #[derive(Debug)]
-struct AnyNameVerifier {
-    /// The authorities that must have issued the certificate, or `None` if any issuer will do.
-    roots: Option<Arc<RootCertStore>>,
+struct ServerVerifier {
+    check: CertificateCheck,
+    roots: Arc<RootCertStore>,
+    /// The certificates of `ca.crt`.
+    given: Vec<CertificateDer<'static>>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-impl ServerCertVerifier for AnyNameVerifier {
+/// `openssl req -x509` marks what it makes as an authority, which rustls does not let a server be. It has checked the
+/// dates by the time that it finds this, and does not export the error's type.
+fn is_only_an_authority(error: &Error) -> bool {
+    matches!(error, Error::InvalidCertificate(CertificateError::Other(why)) if format!("{why:?}").contains("CaUsedAsEndEntity"))
+}
+
+impl ServerCertVerifier for ServerVerifier {
     fn verify_server_cert(
         &self,
         own: &CertificateDer,
         chain: &[CertificateDer],
-        _name: &ServerName,
+        name: &ServerName,
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        if let Some(roots) = &self.roots {
-            let own = ParsedCertificate::try_from(own).map_err(|_| CertificateError::BadEncoding)?;
-            verify_server_cert_signed_by_trust_anchor(&own, roots, chain, now, self.algorithms.all)?;
+        if self.check == CertificateCheck::Nothing {
+            return Ok(ServerCertVerified::assertion());
+        }
+        let parsed = ParsedCertificate::try_from(own)?;
+        match verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, chain, now, self.algorithms.all) {
+            Err(error) if is_only_an_authority(&error) => {
+                if !self.given.iter().any(|given| given.as_ref() == own.as_ref()) {
+                    return Err(CertificateError::UnknownIssuer.into());
+                }
+            }
+            verified => verified?,
+        }
+        if self.check == CertificateCheck::IssuerAndName {
+            verify_server_name(&parsed, name)?;
         }
         Ok(ServerCertVerified::assertion())
     }

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use super::client;
 use crate::{
     api::SecretVersions,
-    connect::{DatabaseAddress, EgressGuard},
+    connect::{ClientIdentity, DatabaseAddress, EgressGuard},
 };
 
 /// One request for a Secret.
@@ -105,7 +105,11 @@ impl Secret {
     /// The database that this Secret names. Some operators of databases call its key `uri`.
     pub fn database_address<'a>(&'a self, guard: &'a EgressGuard) -> Result<DatabaseAddress<'a>, SecretError> {
         let key = if self.data.contains_key("uri") && !self.data.contains_key("url") { "uri" } else { "url" };
-        Ok(DatabaseAddress { url: self.text(key)?, authority: self.optional_text("ca.crt")?, guard })
+        let identity = match self.optional_text("tls.key")? {
+            Some(key) => Some(ClientIdentity { certificate: self.text("tls.crt")?, key }),
+            None => None,
+        };
+        Ok(DatabaseAddress { url: self.text(key)?, authority: self.optional_text("ca.crt")?, identity, guard })
     }
 
     pub fn optional_text(&self, key: &str) -> Result<Option<&str>, SecretError> {

@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use crate::{
     api::PackReason,
-    connect::{DatabaseConnectError, EgressDenied, s3::S3Error, tls::BadAuthority},
+    connect::{DatabaseConnectError, EgressDenied, s3::S3Error},
     runs::RunError,
     runtime::{LeaseError, SecretError},
 };
@@ -23,7 +23,7 @@ impl PackError {
         Self { reason, message: message.into() }
     }
 
-    fn bad_authority(whose: &str, error: &BadAuthority) -> Self {
+    fn bad_certificate(whose: &str, error: &impl Display) -> Self {
         Self::new(PackReason::SecretMissing, format!("in the {whose}'s Secret, {error}"))
     }
 
@@ -35,7 +35,7 @@ impl PackError {
 impl From<S3Error> for PackError {
     fn from(error: S3Error) -> Self {
         let reason = match &error {
-            S3Error::BadAuthority(error) => return Self::bad_authority("source", error),
+            S3Error::BadAuthority(error) => return Self::bad_certificate("source", error),
             S3Error::Denied(_) => PackReason::EgressDenied,
             S3Error::BadEndpoint(_) | S3Error::Tls(_) | S3Error::List { .. } => PackReason::ListFailed,
             S3Error::Head(_) | S3Error::IncompleteHead | S3Error::NoBucket => PackReason::HeadFailed,
@@ -49,7 +49,8 @@ impl From<DatabaseConnectError> for PackError {
     fn from(error: DatabaseConnectError) -> Self {
         match error {
             DatabaseConnectError::Denied(denied) => denied.into(),
-            DatabaseConnectError::BadAuthority(error) => Self::bad_authority("catalog", &error),
+            DatabaseConnectError::BadAuthority(error) => Self::bad_certificate("catalog", &error),
+            DatabaseConnectError::BadCertificates(error) => Self::bad_certificate("catalog", &error),
             other => Self::catalog(other),
         }
     }

@@ -124,6 +124,7 @@ impl RowSummary {
         let is_same = self.etag == etag && self.size == size && self.format == format.as_str();
         // The same bytes with other user metadata have the same ETag.
         let may_be_fixed = PackRejection::blames_user_metadata(&self.reason) && self.last_modified != last_modified;
+        let may_be_fixed = may_be_fixed || PackRejection::is_outdated(&self.reason);
         is_same && !may_be_fixed && matches!(self.state, RowState::Indexed | RowState::Rejected)
     }
 }

@@ -16,7 +16,7 @@ async fn open_at(
 ) -> Result<Box<dyn CatalogClient>, PackError> {
     let spec = serde_json::from_value(json!({kind: {"secretRef": {"name": "s"}, "table": table}})).unwrap();
     let guard = EgressGuard::new(&["127.0.0.1/32".parse().unwrap()], &[]);
-    open(&spec, bucket, &DatabaseAddress { url, authority, guard: &guard }).await
+    open(&spec, bucket, &DatabaseAddress { url, authority, identity: None, guard: &guard }).await
 }
 
 fn server(name: &str) -> String {
@@ -117,6 +117,7 @@ async fn a_name_cannot_become_sql_and_the_guard_holds(kind: &str) {
             &DatabaseAddress {
                 url: &url,
                 authority: None,
+                identity: None,
                 guard: &EgressGuard::new(&[], &["0.0.0.0/0".parse().unwrap()]),
             },
         )

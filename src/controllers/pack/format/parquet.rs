@@ -34,9 +34,9 @@ impl FooterReader for ParquetReader {
 
     fn decode(&self, head: &ObjectHead, footer: &[u8], tail: &[u8]) -> Result<PackIndex, PackRejection> {
         let data_end = self.locate(head, tail)?.start;
-        parquet_shape::check(footer)?;
+        let footer = parquet_shape::check(footer)?;
         // The crate asserts some things about schemas and statistics that a file is free to break.
-        let metadata = std::panic::catch_unwind(|| ParquetMetaDataReader::decode_metadata(footer));
+        let metadata = std::panic::catch_unwind(|| ParquetMetaDataReader::decode_metadata(&footer));
         let metadata = metadata
             .map_err(|_| PackRejection::corrupt("it cannot be decoded"))?
             .map_err(|error| PackRejection::corrupt(error.to_string()))?;

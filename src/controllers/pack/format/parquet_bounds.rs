@@ -111,10 +111,27 @@ fn bounds(statistics: &Statistics, column: &ColumnDescriptor) -> Option<(Value, 
     if statistics.is_min_max_deprecated() && (is_bytes || column_type == ColumnType::Unsigned) {
         return None;
     }
-    Some((
-        value(statistics.min_bytes_opt()?, physical, column_type)?,
-        value(statistics.max_bytes_opt()?, physical, column_type)?,
-    ))
+    let (min, max) = (statistics.min_bytes_opt()?, statistics.max_bytes_opt()?);
+    let bounds = (value(min, physical, column_type)?, value(max, physical, column_type)?);
+    is_in_order(min, max, physical, column_type)?.then_some(bounds)
+}
+
+/// Some writers compared unsigned numbers as signed, and decimals as bytes. It shows when `min` is above `max`.
+fn is_in_order(min: &[u8], max: &[u8], physical: Type, column_type: ColumnType) -> Option<bool> {
+    fn by<const N: usize, T: PartialOrd>(read: fn([u8; N]) -> T, min: &[u8], max: &[u8]) -> Option<bool> {
+        Some(read(min.try_into().ok()?) <= read(max.try_into().ok()?))
+    }
+    match (physical, column_type) {
+        (Type::FLOAT, _) => by(f32::from_le_bytes, min, max),
+        (Type::DOUBLE, _) => by(f64::from_le_bytes, min, max),
+        (Type::INT32, ColumnType::Unsigned) => by(u32::from_le_bytes, min, max),
+        (Type::INT64, ColumnType::Unsigned) => by(u64::from_le_bytes, min, max),
+        (Type::INT32, _) => by(i32::from_le_bytes, min, max),
+        (Type::INT64, _) => by(i64::from_le_bytes, min, max),
+        (_, ColumnType::Decimal { .. }) => Some(big_endian(min)? <= big_endian(max)?),
+        (_, ColumnType::Float16) => by(half::f16::from_le_bytes, min, max),
+        _ => Some(min <= max),
+    }
 }
 
 fn value(bytes: &[u8], physical: Type, column_type: ColumnType) -> Option<Value> {

@@ -63,6 +63,17 @@ fn bounds_follow_the_logical_type_and_unsound_ones_are_left_out() {
         ("int64 c (INTEGER(64,false))", int64(1, -1), json!({"min": 1, "max": u64::MAX})),
         ("int32 c (DECIMAL(9,2))", int32(-5, 1234), json!({"min": "-0.05", "max": "12.34"})),
         ("fixed_len_byte_array(2) c (DECIMAL(4,0))", fixed(&[0xff, 0], &[1, 0]), json!({"min": "-256", "max": "256"})),
+        ("int32 c (UINT_32)", int32(3_000_000_000_u32.cast_signed(), 5), json!({})),
+        ("int64 c (UINT_64)", int64(-1, 5), json!({})),
+        ("int64 c", int64(2, 1), json!({})),
+        ("fixed_len_byte_array(2) c (DECIMAL(4,0))", fixed(&[0, 1], &[0xff, 0]), json!({})),
+        ("binary c (STRING)", bytes("é".as_bytes(), b"a", false), json!({})),
+        ("double c", Statistics::double(Some(2.0), Some(1.0), None, None, false), json!({})),
+        (
+            "float c",
+            Statistics::float(Some(0.1), Some(0.7), None, None, false),
+            json!({"min": 0.10000000149011612, "max": 0.699999988079071}),
+        ),
         ("int32 c (DATE)", int32(-1, 20_000), json!({"min": "1969-12-31", "max": "2024-10-04"})),
         ("int32 c (TIME(MILLIS,true))", int32(0, 3_600_001), json!({"min": "00:00:00.000", "max": "01:00:00.001"})),
         (
@@ -112,8 +123,10 @@ fn a_broken_parquet_file_is_rejected_with_its_reason() {
         (with_footer(b""), "BadFooter: "),
         (with_footer(&nested), "BadFooter: the schema is nested"),
         (with_footer(b"\x29\x1c\x48\x01g\x15\xfe\xff\xff\xff\x0f\x00\x00"), "BadFooter: a group of the schema claims"),
-        (with_footer(b"\x49\xfc\xff\xff\xff\xff\x07\x00"), "BadFooter: the footer is not well-formed"),
-        (with_footer(b"\x28\x01x\x00"), "BadFooter: a field of the footer has the wrong type"),
+        (with_footer(b"\x49\xfc\xff\xff\xff\xff\x07\x00"), "BadFooter: the footer is not valid"),
+        (with_footer(b"\x28\x01x\x00"), "BadFooter: "),
+        (with_footer(&[&b"\x1c"[..], &[0x1c; 1000]].concat()), "BadFooter: the footer is nested"),
+        (with_footer(b"\x1b\xff\xff\xff\xff\xff\xff\xff\x7f\x11\x01"), "BadFooter: the footer is not valid"),
         (with_footer(&[0xfc; 1000]), "BadFooter: the footer is nested"),
         (with_footer(&empty_row_groups), "FooterTooLarge: "),
     ] {
@@ -122,6 +135,31 @@ fn a_broken_parquet_file_is_rejected_with_its_reason() {
     let huge =
         locate(&parquet::ParquetReader, &ObjectHead { size: 1 << 40, ..ObjectHead::default() }, b"\x01\0\0\x04PAR1");
     assert!(huge.unwrap_err().to_string().starts_with("FooterTooLarge"));
+}
+
+#[test]
+fn a_field_of_an_unexpected_type_is_passed_over_wherever_it_stands() {
+    // One column with one row. `more` stands in the column's metadata between its last required field, which has the id
+    // 9, and its statistics, which state their id as `distance` from the field before them.
+    let file = |more: &[u8], distance: u8| {
+        let schema = b"\x15\x02\x19\x2c\x48\x01m\x15\x02\x00\x15\x02\x25\x00\x18\x01n\x00";
+        let column = b"\x16\x02\x19\x1c\x19\x1c\x26\x00\x1c\x15\x02\x19\x15\x00\x19\x18\x01n\x15\x00\x16\x02\x16\x00\x16\x00\x26\x00";
+        let statistics = b"\x58\x04\x07\0\0\0\x18\x04\x03\0\0\0\x00";
+        // The id 15 is the length of a Bloom filter. One writer used it for a list before it had that meaning.
+        let end = b"\x39\x1c\x15\x02\x00\x00\x00\x16\x00\x16\x02\x00\x00";
+        with_footer(&[&schema[..], column, more, &[distance << 4 | 12], statistics, end].concat())
+    };
+    for (more, distance) in [
+        (&b""[..], 3),
+        (b"\x18\x02ab", 2),
+        (b"\x11\x1c\x15\x02\x00", 1),
+        (b"\x1b\x01\x81\x01k\x01", 2),
+        (&[&b"\x2d"[..], &[7; 16]].concat()[..], 1),
+    ] {
+        let index = index(Format::Parquet, &file(more, distance), BTreeMap::new()).unwrap();
+        let bounds: Value = serde_json::from_str(&index.entries[0].attributes).unwrap();
+        assert_eq!((index.records, &bounds["n"]["min"], &bounds["n"]["max"]), (1, &json!(3), &json!(7)), "{more:?}");
+    }
 }
 
 #[test]
