@@ -1,7 +1,8 @@
 # shellcheck shell=bash disable=SC2154,SC2034 # lib.sh sets $state and $tools; the sourcing script reads what is set here
 # Sourced after lib.sh: the object stores and the databases.
 
-# Makes an authority, and a certificate from it for the name localhost alone, in $state/tls.
+# Makes these in $state/tls: an authority, a certificate from it for the name localhost alone, one for the PostgreSQL
+# user "certified", and a self-signed one for localhost.
 make_certificates() {
   local tls=$state/tls key=(-newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -days 2)
   [[ -d $tls ]] && return
@@ -9,7 +10,17 @@ make_certificates() {
   openssl req -x509 "${key[@]}" -subj /CN=authority -keyout "$tls/ca.key" -out "$tls/ca.crt" 2>/dev/null
   openssl req -x509 "${key[@]}" -subj /CN=localhost -keyout "$tls/private.key" -out "$tls/public.crt" \
     -CA "$tls/ca.crt" -CAkey "$tls/ca.key" -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:localhost 2>/dev/null
+  openssl req -x509 "${key[@]}" -subj /CN=certified -keyout "$tls/client.key" -out "$tls/client.crt" \
+    -CA "$tls/ca.crt" -CAkey "$tls/ca.key" -addext basicConstraints=CA:FALSE 2>/dev/null
+  openssl req -x509 "${key[@]}" -subj /CN=localhost -keyout "$tls/self-signed.key" -out "$tls/self-signed.crt" \
+    -addext subjectAltName=DNS:localhost 2>/dev/null
 }
+
+# PostgreSQL and PgBouncer refuse to run as root, but have to reach files that may be in root's home.
+unprivileged=()
+if ((EUID == 0)); then
+  unprivileged=(setpriv --reuid 65534 --regid 65534 --clear-groups --securebits +no_setuid_fixup --inh-caps +dac_override --ambient-caps +dac_override)
+fi
 
 # Sets $s3_url and $s3_secret. The access key is "redrive".
 start_minio() {
@@ -22,7 +33,7 @@ start_minio() {
   await minio curl --fail "$s3_url/minio/health/cluster"
 }
 
-# For keys that MinIO refuses to store. Sets $moto_url, and does not wait for it.
+# For queues, for archival storage, and for keys that MinIO refuses to store. Sets $moto_url, and does not wait for it.
 start_moto() {
   (install moto moto=5.1.22 flask=3.1.3 flask-cors=6.0.2)
   local port
@@ -35,21 +46,19 @@ start_moto() {
 start_postgres() {
   install postgres 'postgresql=18.*'
   make_certificates
-  local data=$state/postgres as=()
-  if ((EUID == 0)); then
-    # It refuses to run as root, but has to reach files that may be in root's home.
-    as=(setpriv --reuid 65534 --regid 65534 --clear-groups --securebits +no_setuid_fixup --inh-caps +dac_override --ambient-caps +dac_override)
-  fi
+  local data=$state/postgres
   if [[ ! -d $data ]]; then
     postgres_port=$(free_port)
     random_word >"$state/postgres-password"
     postgres_url=postgres://redrive:$(cat "$state/postgres-password")@127.0.0.1:$postgres_port/postgres
-    "${as[@]}" initdb --pgdata "$data" --username redrive --pwfile "$state/postgres-password" --auth scram-sha-256 --no-sync \
+    "${unprivileged[@]}" initdb --pgdata "$data" --username redrive --pwfile "$state/postgres-password" --auth scram-sha-256 --no-sync \
       --encoding UTF8 --locale C --locale-provider icu --icu-locale en-US >"$state/postgres.log"
-    "${as[@]}" cp "$state/tls/private.key" "$state/tls/public.crt" "$data"
+    "${unprivileged[@]}" cp "$state/tls/private.key" "$state/tls/public.crt" "$state/tls/ca.crt" "$data"
+    printf '%s\n' 'hostssl all certified all cert' 'host all certified all reject' 'host all all all scram-sha-256' >"$data/pg_hba.conf"
   fi
-  start postgres "${as[@]}" postgres -D "$data" -h 127.0.0.1 -p "$postgres_port" -k '' -c fsync=off -c shared_buffers=32MB \
-    -c shared_memory_type=mmap -c dynamic_shared_memory_type=mmap -c ssl=on -c ssl_key_file=private.key -c ssl_cert_file=public.crt
+  start postgres "${unprivileged[@]}" postgres -D "$data" -h 127.0.0.1 -p "$postgres_port" -k '' -c fsync=off -c shared_buffers=32MB \
+    -c shared_memory_type=mmap -c dynamic_shared_memory_type=mmap -c ssl=on -c ssl_key_file=private.key -c ssl_cert_file=public.crt \
+    -c ssl_ca_file=ca.crt
   await postgres psql --no-psqlrc "$postgres_url" --command 'SELECT 1'
 }
 
@@ -58,6 +67,33 @@ stop_postgres() {
   pid=$(head -n 1 "$state/postgres/postmaster.pid")
   kill -INT "$pid"
   wait "$pid"
+}
+
+# Puts PgBouncer, in transaction mode and with the self-signed certificate, before PostgreSQL. Sets $pgbouncer_url.
+start_pgbouncer() {
+  local prefix=$tools/pgbouncer port libraries
+  command -v pgbouncer >/dev/null || unpack pgbouncer "put pgbouncer on PATH"
+  port=$(free_port) libraries=lib/$(uname -m)-linux-gnu
+  pgbouncer_url=${postgres_url/:$postgres_port\//:$port/}
+  echo "\"redrive\" \"$(cat "$state/postgres-password")\"" >"$state/pgbouncer-users"
+  cat >"$state/pgbouncer.ini" <<EOF
+[databases]
+postgres = host=127.0.0.1 port=$postgres_port
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = $port
+unix_socket_dir =
+auth_type = scram-sha-256
+auth_file = $state/pgbouncer-users
+pool_mode = transaction
+server_round_robin = 1
+client_tls_sslmode = allow
+client_tls_key_file = $state/tls/self-signed.key
+client_tls_cert_file = $state/tls/self-signed.crt
+EOF
+  start pgbouncer "${unprivileged[@]}" env PATH="$PATH:$prefix/usr/sbin" LD_LIBRARY_PATH="$prefix/usr/$libraries:$prefix/$libraries" \
+    pgbouncer "$state/pgbouncer.ini"
+  await pgbouncer psql --no-psqlrc "$pgbouncer_url" --command 'SELECT 1'
 }
 
 # Sets $clickhouse_url.

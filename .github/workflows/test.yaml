@@ -6,7 +6,7 @@ permissions: {contents: read}
 jobs:
   test:
     runs-on: ubuntu-24.04
-    # Debian, for its ClickHouse, its promtool and its Chromium.
+    # Debian, for its ClickHouse, its PgBouncer, its promtool and its Chromium.
     container: rust:1.95-bookworm
     steps:
       - uses: actions/checkout@v5

@@ -20,7 +20,7 @@ pub fn client(address: &DatabaseAddress) -> Result<(Client, Redactor), DatabaseC
     let url =
         Url::parse(address.url).ok().filter(is_usable).ok_or(DatabaseConnectError::BadUrl { expected: URL_FORM })?;
     address.guard.check_url(&url)?;
-    let tls = tls::client_config(address.authority, tls::CertificateCheck::IssuerAndName)?;
+    let tls = tls::config(address.authority, tls::CertificateCheck::IssuerAndName, address.identity)?;
     let https = hyper_rustls::HttpsConnectorBuilder::new()
         .with_tls_config(tls)
         .https_or_http()

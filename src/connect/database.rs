@@ -1,6 +1,6 @@
 //! What the connections to PostgreSQL and to ClickHouse have in common: where they go, and how they fail.
 
-use super::{ClientIdentity, EgressDenied, EgressGuard, tls::{BadAuthority, BadCertificates}};
+use super::{ClientIdentity, EgressDenied, EgressGuard, tls::BadCertificates};
 
 /// How to reach a database.
 pub struct DatabaseAddress<'a> {
@@ -8,7 +8,7 @@ pub struct DatabaseAddress<'a> {
     pub url: &'a str,
     /// A `ca.crt`, which takes the place of the system's certificates.
     pub authority: Option<&'a str>,
-    /// A `tls.crt` and its `tls.key`, which PostgreSQL is shown if it asks for them.
+    /// A `tls.crt` and its `tls.key`, which the server is shown if it asks for them.
     pub identity: Option<ClientIdentity<'a>>,
     pub guard: &'a EgressGuard,
 }
@@ -18,8 +18,6 @@ pub struct DatabaseAddress<'a> {
 pub enum DatabaseConnectError {
     #[error(transparent)]
     Denied(#[from] EgressDenied),
-    #[error(transparent)]
-    BadAuthority(#[from] BadAuthority),
     #[error(transparent)]
     BadCertificates(#[from] BadCertificates),
     #[error("the Secret's url must be like {expected}")]

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
-use tokio::time::Instant;
+use tokio::{sync::Semaphore, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::DatabaseAddress;
@@ -15,8 +15,8 @@ pub const CONNECTIONS_PER_DATABASE: usize = 10;
 /// Long enough to serve the next step, and short enough that an idle operator holds no connection.
 const KEPT_FOR: Duration = Duration::from_secs(10);
 
-/// Connections of one kind. One is shared only within a namespace, or a narrower scope, and only by those who have the same
-/// URL and certificates. So a Secret that has changed takes effect at once.
+/// Connections of one kind. One is shared only within a namespace, and only by those who have the same URL and
+/// certificates. So a Secret that has changed takes effect at once.
 pub struct ConnectionPool<C> {
     turns: FairQueue,
     idle: Arc<Mutex<Vec<IdleConnection<C>>>>,
@@ -42,9 +42,14 @@ impl<C: Send + 'static> ConnectionPool<C> {
         Self { turns: FairQueue::each(CONNECTIONS_PER_DATABASE), idle: Arc::default() }
     }
 
-    pub async fn slot(&self, scope: &str, address: &DatabaseAddress<'_>) -> PoolSlot<C> {
+    /// A pool for users whose number is limited already, and who must not wait for each other.
+    pub fn unlimited() -> Self {
+        Self { turns: FairQueue::each(Semaphore::MAX_PERMITS), idle: Arc::default() }
+    }
+
+    pub async fn slot(&self, namespace: &str, address: &DatabaseAddress<'_>) -> PoolSlot<C> {
         let identity = address.identity.map(|identity| (identity.certificate, identity.key));
-        let key = hex::encode(Sha256::digest(format!("{:?}", (scope, address.url, address.authority, identity))));
+        let key = hex::encode(Sha256::digest(format!("{:?}", (namespace, address.url, address.authority, identity))));
         let turn = self.turns.acquire(&key).await;
         PoolSlot { key, idle: self.idle.clone(), _turn: turn }
     }

@@ -93,8 +93,8 @@ impl PostgresDialer<'_> {
     fn tune(&self, socket: &TcpStream) -> std::io::Result<()> {
         socket.set_nodelay(true)?;
         let socket = SockRef::from(socket);
-        if cfg!(target_os = "linux") && self.settings.tcp_user_timeout.is_some() {
-            #[cfg(target_os = "linux")]
+        #[cfg(target_os = "linux")]
+        if self.settings.tcp_user_timeout.is_some() {
             socket.set_tcp_user_timeout(self.settings.tcp_user_timeout)?;
         }
         self.settings.keepalive.iter().try_for_each(|keepalive| socket.set_tcp_keepalive(keepalive))
@@ -127,4 +127,95 @@ fn sql_state<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a str> {
 pub fn describe(error: &(dyn Error + 'static)) -> String {
     let from_server = causes(error).find_map(|cause| cause.downcast_ref::<DbError>());
     from_server.map_or_else(|| root_cause(error), |error| error.message().to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use url::Url;
+
+    use super::*;
+    use crate::connect::ClientIdentity;
+
+    fn server(name: &str) -> String {
+        std::env::var(format!("REDRIVE_TEST_{name}")).expect("no server: run the tests through `make test`")
+    }
+
+    fn pem(file: &str) -> String {
+        std::fs::read_to_string(format!("{}/{file}", server("TLS"))).unwrap().replace('\n', "\r\n")
+    }
+
+    /// Runs `query`, and returns its one value or else why no connection was made.
+    async fn ask(url: &str, authority: Option<&str>, identity: Option<ClientIdentity<'_>>, query: &str) -> String {
+        let guard = EgressGuard::new(&["127.0.0.1/32".parse().unwrap()], &[]);
+        match connect(&DatabaseAddress { url, authority, identity, guard: &guard }).await {
+            Ok((client, _connection)) => client.query_typed_one(query, &[]).await.unwrap().get(0),
+            Err(error) => error.to_string(),
+        }
+    }
+
+    #[tokio::test]
+    async fn certificates_are_checked_as_sslmode_says() {
+        let (ours, other) = (pem("ca.crt"), pem("self-signed.crt"));
+        let (ours, other) = (Some(ours.as_str()), Some(other.as_str()));
+        let how = "SELECT CASE WHEN ssl THEN 'encrypted' ELSE 'plain' END FROM pg_stat_ssl WHERE pid = pg_backend_pid()";
+        // The server's certificate is for localhost, and not for its address.
+        for (host, query, authority, expected) in [
+            ("localhost", "sslmode=verify-full&sslrootcert=/ca.crt", ours, "encrypted"),
+            ("127.0.0.1", "sslmode=verify-full", ours, "not valid for name"),
+            ("127.0.0.1", "sslmode=verify-ca", ours, "encrypted"),
+            ("localhost", "sslmode=verify-ca", None, "UnknownIssuer"),
+            ("localhost", "sslmode=require", None, "encrypted"),
+            ("localhost", "sslmode=require", other, "UnknownIssuer"),
+            ("localhost", "sslmode=require", Some("not PEM"), "ca.crt"),
+            ("localhost", "sslrootcert=system", ours, "UnknownIssuer"),
+            ("localhost", "sslmode=require&sslnegotiation=direct&channel_binding=require", None, "encrypted"),
+            ("localhost", "", None, "encrypted"),
+            ("localhost", "", other, "UnknownIssuer"),
+            ("localhost", "sslmode=allow", None, "plain"),
+            ("localhost", "sslmode=disable&target_session_attrs=read-write&tcp_user_timeout=90000", ours, "plain"),
+            ("localhost", "target_session_attrs=standby", None, "is not standby"),
+            ("localhost", "hostaddr=127.0.0.1", None, "one host"),
+            ("localhost", "host=/nowhere", None, "one host"),
+        ] {
+            let url = format!("{}?{query}", server("POSTGRES_URL").replace("127.0.0.1", host));
+            let result = ask(&url, authority, None, how).await;
+            assert!(result.contains(expected), "{query}: {result}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_self_signed_certificate_is_trusted_only_if_it_is_in_ca_crt() {
+        for (host, authority, expected) in [
+            ("localhost", "self-signed.crt", "connected"),
+            ("127.0.0.1", "self-signed.crt", "not valid for name"),
+            ("localhost", "ca.crt", "UnknownIssuer"),
+        ] {
+            let url = format!("{}?sslmode=verify-full", server("PGBOUNCER_URL").replace("127.0.0.1", host));
+            let result = ask(&url, Some(&pem(authority)), None, "SELECT 'connected'::text").await;
+            assert!(result.contains(expected), "{host}, {authority}: {result}");
+        }
+    }
+
+    #[tokio::test]
+    async fn the_user_may_be_in_the_query_and_may_log_in_with_a_certificate() {
+        let url: Url = server("POSTGRES_URL").parse().unwrap();
+        let base = format!("postgres://127.0.0.1:{}/postgres?gssencmode=disable", url.port().unwrap());
+        let who = "SELECT current_user::text";
+        let by_password = format!("{base}&user=redrive&password={}", url.password().unwrap());
+        assert_eq!(ask(&by_password, None, None, who).await, "redrive");
+
+        let (certificate, key, other_key) = (pem("client.crt"), pem("client.key"), pem("private.key"));
+        let with = |key| Some(ClientIdentity { certificate: &certificate, key });
+        for (more, identity, expected) in [
+            ("", with(&key), "certified"),
+            // The server lets this user in only over TLS, which is the second thing that `allow` tries.
+            ("&sslmode=allow", with(&key), "certified"),
+            ("", None, "requires a valid client certificate"),
+            ("&sslcertmode=disable", with(&key), "requires a valid client certificate"),
+            ("", with(&other_key), "do not make a usable pair"),
+        ] {
+            let result = ask(&format!("{base}&user=certified{more}"), None, identity, who).await;
+            assert!(if expected == "certified" { result == expected } else { result.contains(expected) }, "{result}");
+        }
+    }
 }

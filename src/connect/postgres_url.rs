@@ -30,6 +30,7 @@ pub(super) struct PostgresSettings<'a> {
     pub tls: PostgresTls<'a>,
     pub connect_timeout: Option<Duration>,
     pub keepalive: Option<TcpKeepalive>,
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "libpq too ignores it on other systems"))]
     pub tcp_user_timeout: Option<Duration>,
     /// The value of `target_session_attrs`.
     pub session_kind: &'static str,
@@ -208,6 +209,58 @@ impl<'a> PostgresSettings<'a> {
         match url.0.keys().next() {
             Some(unknown) => Err(refused(unknown, "is not supported; leave it out")),
             None => Ok(settings),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::connect::EgressGuard;
+
+    fn read<T>(url: &str, look: impl FnOnce(PostgresSettings) -> T) -> Result<T, String> {
+        let address = DatabaseAddress { url, authority: None, identity: None, guard: &EgressGuard::new(&[], &[]) };
+        PostgresSettings::of(&address).map(look).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn each_part_may_stand_in_the_url_or_in_its_query_and_the_query_wins() {
+        for (url, expected) in [
+            ("postgres://host/db?user=app&gssencmode=disable", "app  host 5432 db"),
+            ("postgresql://?host=host&port=1&dbname=db&user=app@corp&password=a+b%26", "app@corp a+b& host 1 db"),
+            ("postgres://me:old@here:1/this?user=app&password=new&host=host&port=2&dbname=db", "app new host 2 db"),
+            ("postgres://app:a/b#c@[2001:db8::1]:6432/d%20b?client_encoding=LATIN1", "app a/b#c 2001:db8::1 6432 d b"),
+        ] {
+            let parts = read(url, |PostgresSettings { login, host, port, .. }| {
+                let password = String::from_utf8_lossy(login.get_password().unwrap_or_default());
+                format!("{} {password} {host} {port} {}", login.get_user().unwrap(), login.get_dbname().unwrap())
+            });
+            assert_eq!(parts.as_deref(), Ok(expected));
+        }
+    }
+
+    #[test]
+    fn what_cannot_have_its_meaning_is_refused_by_name_and_no_password_is_shown() {
+        for query in [
+            "gssencmode=require",
+            "sslcrl=/crl.pem",
+            "sslcert=/me.crt",
+            "require_auth=scram-sha-256",
+            "passfile=/pgpass",
+            "ssl_min_protocol_version=TLSv1.3",
+            "sslmode=verify",
+            "sslmode=require&sslrootcert=system",
+            "sslrootcert=/ca.crt&sslmode=require",
+            "sslnegotiation=direct",
+            "connect_timeout=soon",
+            "host=a,b",
+        ] {
+            let refusal = read(&format!("postgres://app:hunter2@host/db?{query}"), |_| ()).unwrap_err();
+            let name = query.split('=').next().unwrap();
+            assert!(refusal.starts_with(&format!("in the Secret's url, {name} ")), "{refusal}");
+        }
+        for url in ["postgres://app:a@hunter2@host/db", "postgres://app:1/x?hunter=2@host/db", "password=hunter2"] {
+            assert!(!read(url, |_| ()).unwrap_err().contains("hunter"));
         }
     }
 }

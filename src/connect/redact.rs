@@ -6,6 +6,7 @@ use aho_corasick::{AhoCorasick, MatchKind};
 use crate::engine::json::MASK;
 
 /// Replaces each of a set of secret values with `***`.
+#[derive(Clone)]
 pub struct Redactor(Option<AhoCorasick>);
 
 impl Redactor {

@@ -49,7 +49,6 @@ impl From<DatabaseConnectError> for PackError {
     fn from(error: DatabaseConnectError) -> Self {
         match error {
             DatabaseConnectError::Denied(denied) => denied.into(),
-            DatabaseConnectError::BadAuthority(error) => Self::bad_certificate("catalog", &error),
             DatabaseConnectError::BadCertificates(error) => Self::bad_certificate("catalog", &error),
             other => Self::catalog(other),
         }

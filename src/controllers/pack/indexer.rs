@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::{
     PackError,
-    catalog::{self, CatalogClient},
+    catalog::{self, CatalogClient, CatalogDialer, CatalogPools},
     decide,
     format::FooterBudget,
     metrics::PackMetrics,
@@ -35,6 +35,7 @@ pub struct Indexer {
     guard: EgressGuard,
     ambient: Option<AmbientCredentials>,
     memory: Arc<MemoryBudget>,
+    pools: CatalogPools,
     passes: FairQueue,
     notifications: FairQueue,
     pub(super) metrics: PackMetrics,
@@ -47,6 +48,7 @@ impl Indexer {
             guard,
             ambient: has_ambient_credentials.then(AmbientCredentials::default),
             memory: cluster.memory.clone(),
+            pools: CatalogPools::default(),
             passes: FairQueue::each(PASSES_PER_NAMESPACE),
             notifications: FairQueue::each(NOTIFICATIONS_PER_NAMESPACE),
             metrics: PackMetrics::new(metrics),
@@ -132,6 +134,8 @@ impl Indexer {
         let spec = &object.spec;
         let namespace = object.namespace().unwrap_or_default();
         let secret = Secret::read(&self.client, &namespace, &spec.catalog.table().secret_ref.name).await?;
-        catalog::open(&spec.catalog, &spec.source.bucket, &secret.database_address(&self.guard)?).await
+        let address = secret.database_address(&self.guard)?;
+        let dialer = CatalogDialer { pools: &self.pools, namespace: &namespace, address };
+        catalog::open(&spec.catalog, &spec.source.bucket, &dialer).await
     }
 }

@@ -19,6 +19,7 @@ macro_rules! on_both {
 
 mod access;
 mod cli;
+mod connections;
 mod corpus;
 mod guards;
 mod indexing;

@@ -10,7 +10,7 @@ use clickhouse::{Client, query::Query};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CatalogClient, CatalogRow, DatabaseAddress, PendingPack, QUEUE_ROWS, RowState, RowSummary, SCAN_ROWS, StartedRun,
+    CatalogClient, CatalogDialer, CatalogRow, PendingPack, QUEUE_ROWS, RowState, RowSummary, SCAN_ROWS, StartedRun,
     TIMEOUT, TriggerFilter, failed, in_time, pending, prefix_end,
 };
 use crate::{
@@ -115,8 +115,8 @@ struct ClickHouseRunRow<'a> {
 }
 
 impl ClickHouseCatalog {
-    pub async fn open(table: &str, bucket: &str, address: &DatabaseAddress<'_>) -> Result<Self, PackError> {
-        let (client, redactor) = connect::clickhouse::client(address)?;
+    pub async fn open(table: &str, bucket: &str, dialer: &CatalogDialer<'_>) -> Result<Self, PackError> {
+        let (client, redactor) = dialer.clickhouse().await?;
         let mut catalog =
             Self { client, table: table.to_owned(), bucket: bucket.to_owned(), has_microseconds: false, redactor };
         let functions: u64 =

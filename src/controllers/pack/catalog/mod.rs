@@ -5,6 +5,7 @@
 //! Keys are compared as exact bytes and sorted in byte order, whatever the database's collation.
 
 mod clickhouse;
+mod connections;
 mod postgres;
 #[cfg(test)]
 mod tests;
@@ -13,14 +14,12 @@ use std::{collections::HashMap, time::Duration};
 
 use async_trait::async_trait;
 
+pub use self::connections::{CatalogDialer, CatalogPools};
 use super::{
     PackError,
     format::{PackEntry, PackRejection},
 };
-use crate::{
-    api::{self, Format},
-    connect::DatabaseAddress,
-};
+use crate::api::{self, Format};
 
 /// The most that one scan gives: a little over a page of a listing, so that one scan covers one page.
 pub const SCAN_ROWS: usize = 1200;
@@ -145,7 +144,7 @@ pub struct CatalogRow {
 pub async fn open(
     spec: &api::Catalog,
     bucket: &str,
-    address: &DatabaseAddress<'_>,
+    dialer: &CatalogDialer<'_>,
 ) -> Result<Box<dyn CatalogClient>, PackError> {
     let table = &spec.table().table;
     // The CRD says so too, but it is this that keeps a name from becoming SQL.
@@ -153,8 +152,8 @@ pub async fn open(
         return Err(failed("the table's name may hold only lower-case letters, digits and underscores"));
     }
     Ok(match spec {
-        api::Catalog::Postgres(_) => Box::new(postgres::PostgresCatalog::open(table, bucket, address).await?),
-        api::Catalog::ClickHouse(_) => Box::new(clickhouse::ClickHouseCatalog::open(table, bucket, address).await?),
+        api::Catalog::Postgres(_) => Box::new(postgres::PostgresCatalog::open(table, bucket, dialer).await?),
+        api::Catalog::ClickHouse(_) => Box::new(clickhouse::ClickHouseCatalog::open(table, bucket, dialer).await?),
     })
 }
 

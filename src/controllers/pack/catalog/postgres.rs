@@ -10,11 +10,10 @@ use tokio_postgres::{
     Client, Transaction,
     types::{ToSql, Type},
 };
-use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    CatalogClient, CatalogRow, DatabaseAddress, PendingPack, QUEUE_ROWS, RowState, RowSummary, SCAN_ROWS, StartedRun,
-    TriggerFilter, failed, in_time, pending, prefix_end,
+    CatalogClient, CatalogDialer, CatalogRow, PendingPack, QUEUE_ROWS, RowState, RowSummary, SCAN_ROWS, StartedRun,
+    TriggerFilter, connections::PooledPostgres, failed, in_time, pending, prefix_end,
 };
 use crate::{connect, controllers::pack::PackError};
 
@@ -91,10 +90,9 @@ type PostgresParam<'a> = (&'a (dyn ToSql + Sync), Type);
 /// The rows of one bucket in a PostgreSQL catalog, read and written over one connection.
 pub struct PostgresCatalog {
     /// Locked for a whole transaction, so that no other statement falls inside it.
-    client: Mutex<Client>,
+    client: Mutex<PooledPostgres>,
     table: String,
     bucket: String,
-    _connection: AbortOnDropHandle<()>,
 }
 
 async fn run<T>(statement: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T, PackError> {
@@ -114,13 +112,12 @@ fn refused(error: tokio_postgres::Error) -> PackError {
 }
 
 impl PostgresCatalog {
-    pub async fn open(table: &str, bucket: &str, address: &DatabaseAddress<'_>) -> Result<Self, PackError> {
-        let (client, connection) = in_time(async { Ok(connect::postgres::connect(address).await?) }).await?;
+    pub async fn open(table: &str, bucket: &str, dialer: &CatalogDialer<'_>) -> Result<Self, PackError> {
+        let client = dialer.postgres().await?;
         let catalog = Self {
             client: Mutex::new(client),
             table: table.to_owned(),
             bucket: bucket.to_owned(),
-            _connection: connection,
         };
         catalog.migrate().await?;
         Ok(catalog)

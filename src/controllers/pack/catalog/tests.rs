@@ -5,7 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use serde_json::json;
 
 use super::*;
-use crate::{api::PackReason, connect::EgressGuard};
+use crate::{api::PackReason, connect::{DatabaseAddress, EgressGuard}};
 
 async fn open_at(
     kind: &str,
@@ -16,7 +16,8 @@ async fn open_at(
 ) -> Result<Box<dyn CatalogClient>, PackError> {
     let spec = serde_json::from_value(json!({kind: {"secretRef": {"name": "s"}, "table": table}})).unwrap();
     let guard = EgressGuard::new(&["127.0.0.1/32".parse().unwrap()], &[]);
-    open(&spec, bucket, &DatabaseAddress { url, authority, identity: None, guard: &guard }).await
+    let address = DatabaseAddress { url, authority, identity: None, guard: &guard };
+    open(&spec, bucket, &CatalogDialer { pools: &CatalogPools::default(), namespace: "", address }).await
 }
 
 fn server(name: &str) -> String {
@@ -111,17 +112,9 @@ async fn a_name_cannot_become_sql_and_the_guard_holds(kind: &str) {
     assert_eq!(open_in(kind, "select", "b").await.scan("", "", None).await.unwrap(), []);
     let spec = serde_json::from_value(json!({kind: {"secretRef": {"name": "s"}}})).unwrap();
     for url in [url.replace("127.0.0.1", "localhost"), url] {
-        let refused = open(
-            &spec,
-            "b",
-            &DatabaseAddress {
-                url: &url,
-                authority: None,
-                identity: None,
-                guard: &EgressGuard::new(&[], &["0.0.0.0/0".parse().unwrap()]),
-            },
-        )
-        .await;
+        let guard = EgressGuard::new(&[], &["0.0.0.0/0".parse().unwrap()]);
+        let address = DatabaseAddress { url: &url, authority: None, identity: None, guard: &guard };
+        let refused = open(&spec, "b", &CatalogDialer { pools: &CatalogPools::default(), namespace: "", address }).await;
         assert_eq!(refused.err().unwrap().reason, PackReason::EgressDenied);
     }
 }
@@ -149,28 +142,6 @@ on_both!(
     writers_that_start_together_all_get_their_tables,
     a_name_cannot_become_sql_and_the_guard_holds
 );
-
-#[tokio::test]
-async fn postgres_checks_certificates_as_sslmode_says() {
-    let authority = std::fs::read_to_string(format!("{}/ca.crt", server("TLS"))).unwrap().replace('\n', "\r\n");
-    let ours = Some(authority.as_str());
-    // The server's certificate is for localhost, and not for its address.
-    for (host, query, authority, refusal) in [
-        ("localhost", "sslmode=verify-full&sslrootcert=/ca.crt", ours, None),
-        ("127.0.0.1", "sslmode=verify-full", ours, Some("not valid for name")),
-        ("127.0.0.1", "sslmode=verify-ca", ours, None),
-        ("localhost", "sslmode=verify-ca", None, Some("UnknownIssuer")),
-        ("localhost", "sslmode=require", None, None),
-        ("localhost", "sslmode=require", Some("not PEM"), Some("ca.crt")),
-        ("localhost", "hostaddr=127.0.0.1", None, Some("one host")),
-        ("localhost", "host=/nowhere", None, Some("one host")),
-    ] {
-        let url = format!("{}?{query}", server("POSTGRES_URL").replace("127.0.0.1", host));
-        let failure = open_at("postgres", &url, "tls", "b", authority).await.err();
-        assert_eq!(failure.is_some(), refusal.is_some(), "{query}: {failure:?}");
-        assert!(failure.iter().zip(refusal).all(|(failure, words)| failure.message.contains(words)), "{failure:?}");
-    }
-}
 
 #[test]
 fn migrations_run_from_the_stored_version_on() {
