@@ -19,7 +19,7 @@ pub const SCHEDULED_AT: &str = "redrive.dev/scheduledAt";
 /// The annotation that holds off `ttl` until whatever started an Execution has recorded that. Till then, only the
 /// object's name prevents a second start.
 pub const UNRECORDED: &str = "redrive.dev/unrecorded";
-/// The annotation through which a replica that has carried out a notification tells the leader's trigger.
+/// The annotation through which a replica that has carried out a notification tells the leader that rows have changed.
 pub const INDEXED_AT: &str = "redrive.dev/indexedAt";
 /// The annotation that names the Execution of which this one is a rerun.
 pub const RERUN_OF: &str = "redrive.dev/rerunOf";

@@ -48,8 +48,11 @@ pub use healing::Healing;
 pub(crate) use healing::SecretVersions;
 pub use http::{HttpStep, Method, Pages, SecretHeader, SecretKey};
 pub use marks::{OWED_AT, REQUESTED_AT};
-pub use pack::{Catalog, Format, Notifications, PackReconcile, PackReconcileSpec, SecretRef, Source, Table, Trigger};
-pub use pack_status::{PackPhase, PackReason, PackReconcileStatus, Pass, Problem, Tally, TriggerStatus};
+pub use pack::{
+    Addressing, Catalog, Format, Notifications, PackReconcile, PackReconcileSpec, SecretRef, Source, SqsQueue, Table,
+    Trigger,
+};
+pub use pack_status::{PackPhase, PackReason, PackReconcileStatus, Pass, Problem, QueueProblem, Tally, TriggerStatus};
 pub use policy::{
     Bulkhead, Circuit, CircuitBreaker, Exhausted, RateLimit, Retry, StepPolicy, StepPolicySpec, StepPolicyStatus,
 };

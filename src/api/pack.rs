@@ -28,6 +28,7 @@ use super::{Backoff, BackoffConfig, Duration, GiveUp, PackReconcileStatus, is_un
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
     printcolumn(name = "Pending", type_ = "integer", json_path = ".status.trigger.pending", priority = 1),
     printcolumn(name = "Trigger", type_ = "string", json_path = ".status.trigger.reason", priority = 1),
+    printcolumn(name = "Queue", type_ = "string", json_path = ".status.queue.reason", priority = 1),
     printcolumn(name = "GiveUps", type_ = "integer", json_path = ".status.budget.giveUps", priority = 1),
     printcolumn(name = "Tombstoned", type_ = "date", json_path = ".status.tombstonedAt", priority = 1),
     printcolumn(name = "Message", type_ = "string", json_path = ".status.message", priority = 1)
@@ -48,7 +49,7 @@ pub struct PackReconcileSpec {
     /// Whether a pass runs when an operator takes charge of this object. Default: true.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reconcile_on_start: Option<bool>,
-    /// A fixed bearer token for the notify route, for senders that cannot hold a Kubernetes token.
+    /// How the bucket's notifications arrive, so that packs are indexed without waiting for a pass.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub notifications: Option<Notifications>,
     /// Starts one Execution for each indexed version of a pack.
@@ -81,10 +82,14 @@ pub struct Source {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 1024))]
     pub suffix: Option<String>,
-    /// The URL of a store other than AWS, with no path and no credentials. Requests then use path style.
+    /// The URL of a store other than AWS. It may have a path, but no query and no credentials.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 512), pattern(r"^https?://[^/@?#\s]+/?$"))]
+    #[schemars(length(max = 512), pattern(r"^https?://[^/@?#\s]+(/[^?#\s]*)?$"))]
     pub endpoint: Option<String>,
+    /// Path: the bucket's name begins the path of a request. VirtualHost: it begins the host name.
+    /// Default: Path with an endpoint, and otherwise VirtualHost.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub addressing: Option<Addressing>,
     /// Default: us-east-1.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), pattern(r"^[a-zA-Z0-9][-a-zA-Z0-9]*$"))]
@@ -93,6 +98,12 @@ pub struct Source {
     /// and ca.crt. Without one, access is anonymous, unless the operator has --ambient-credentials.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secret_ref: Option<SecretRef>,
+}
+
+words! {
+    /// Where a request names its bucket.
+    #[allow(missing_docs, reason = "described on the field, which is what kubectl explain shows")]
+    Addressing { Path, VirtualHost }
 }
 
 words! {
@@ -117,7 +128,7 @@ pub enum Catalog {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Table {
-    /// A Secret with the key url (or uri), and optionally ca.crt.
+    /// A Secret with the key url (or uri), and optionally ca.crt, tls.crt and tls.key.
     pub secret_ref: SecretRef,
     /// The table of packs, which the operator creates, along with others whose names begin so. Default: packs.
     #[serde(default = "default_table")]
@@ -129,13 +140,28 @@ fn default_table() -> String {
     "packs".to_owned()
 }
 
-/// Who may use the notify route, besides those who may patch this object.
+/// A fixed token for the notify route, a queue, or both.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Notifications {
-    /// A Secret with the key token.
+    /// A Secret whose key token is a fixed bearer token for the notify route, for senders that cannot hold a
+    /// Kubernetes token.
+    #[serde(default, skip_serializing_if = "is_unset")]
     pub secret_ref: SecretRef,
+    /// An SQS queue that the bucket sends its events to. It is read with the source's credentials.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sqs: Option<SqsQueue>,
+}
+
+/// A queue that serves only this PackReconcile. A message is deleted once the rows of its keys are stored.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct SqsQueue {
+    /// Such as `https://sqs.eu-west-1.amazonaws.com/123456789012/lake-events`.
+    #[schemars(length(max = 512), pattern(r"^https?://[^/@?#\s]+/[^?#\s]+$"))]
+    pub queue_url: String,
 }
 
 /// Which Executions to start, and how many at once. Newer packs go first.
@@ -171,6 +197,12 @@ pub struct SecretRef {
     pub name: String,
 }
 
+impl Source {
+    pub(crate) fn region(&self) -> &str {
+        self.region.as_deref().unwrap_or("us-east-1")
+    }
+}
+
 impl Catalog {
     pub(crate) fn table(&self) -> &Table {
         let (Self::Postgres(table) | Self::ClickHouse(table)) = self;
@@ -192,6 +224,11 @@ impl PackReconcileSpec {
 
     pub(crate) fn interval(&self) -> Duration {
         self.interval.unwrap_or(Duration::from_secs(600))
+    }
+
+    /// The queue to read, unless the object is suspended.
+    pub(crate) fn active_queue(&self) -> Option<&SqsQueue> {
+        self.notifications.as_ref()?.sqs.as_ref().filter(|_| !self.suspend)
     }
 
     /// Whether a key is among those that this spec is about.

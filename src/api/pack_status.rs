@@ -21,10 +21,10 @@ pub struct PackReconcileStatus {
     /// Set before a pass begins, and cleared only by a pass that finishes.
     #[serde(default)]
     pub owed: bool,
-    /// How many packs stood indexed at the end of the last complete listing.
+    /// How many packs stand indexed. They are counted by each complete listing, and soon after notifications.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub packs: Option<u64>,
-    /// How many stood rejected then.
+    /// How many stand rejected.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rejected: Option<u64>,
     /// The pass that is under way, with its progress.
@@ -48,6 +48,9 @@ pub struct PackReconcileStatus {
     /// How the trigger stands.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trigger: Option<TriggerStatus>,
+    /// What keeps messages in the queue of notifications. It is absent while all is well.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue: Option<QueueProblem>,
     /// The budget and the conditions.
     #[serde(flatten)]
     pub standing: CommonStatus,
@@ -68,6 +71,16 @@ pub struct TriggerStatus {
     pub reason: Option<PackReason>,
     /// The reason in words.
     #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub message: String,
+}
+
+/// Why a queue cannot be read, or why a message was left in it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct QueueProblem {
+    /// QueueFailed, or a reason that a pass may have.
+    pub reason: PackReason,
+    /// The reason in words.
     pub message: String,
 }
 
@@ -146,6 +159,7 @@ words! {
         TemplateInvalid,
         StartFailed,
         Undecodable,
+        QueueFailed,
     }
 }
 

@@ -3,6 +3,7 @@
 //! Each one passes the egress guard, which keeps users away from the operator's own pod and its node's credentials. The
 //! TLS settings and the HTTP client are here too.
 
+pub mod aws;
 mod bounded_errors;
 pub mod clickhouse;
 mod database;
@@ -17,6 +18,7 @@ mod proxy;
 mod redact;
 mod resolvers;
 pub mod s3;
+pub mod sqs;
 pub mod tls;
 
 use std::{error::Error, iter};

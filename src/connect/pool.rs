@@ -81,7 +81,8 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_connection_serves_only_its_namespace_and_url_and_is_soon_closed() {
         let (pool, guard) = (ConnectionPool::<u8>::new(), EgressGuard::new(&[], &[]));
-        let [ours, other] = ["a", "b"].map(|url| DatabaseAddress { url, authority: None, identity: None, guard: &guard });
+        let [ours, other] =
+            ["a", "b"].map(|url| DatabaseAddress { url, authority: None, identity: None, guard: &guard });
         pool.slot("ns", &ours).await.keep(1);
         pool.slot("ns", &ours).await.keep(2);
         assert_eq!(pool.slot("ns", &other).await.take(), None);

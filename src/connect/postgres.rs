@@ -40,7 +40,9 @@ pub async fn connect_metered(
     }
     let dialer = PostgresDialer { settings: &settings, tls: MakeRustlsConnect::new(tls), guard: address.guard, meter };
     let connected = match settings.connect_timeout {
-        Some(limit) => timeout(limit, dialer.connect()).await.unwrap_or_else(|_| Err("connect_timeout has passed".into())),
+        Some(limit) => {
+            timeout(limit, dialer.connect()).await.unwrap_or_else(|_| Err("connect_timeout has passed".into()))
+        }
         None => dialer.connect().await,
     };
     connected.map_err(|error| match EgressDenied::behind(error.as_ref()) {
@@ -157,7 +159,8 @@ mod tests {
     async fn certificates_are_checked_as_sslmode_says() {
         let (ours, other) = (pem("ca.crt"), pem("self-signed.crt"));
         let (ours, other) = (Some(ours.as_str()), Some(other.as_str()));
-        let how = "SELECT CASE WHEN ssl THEN 'encrypted' ELSE 'plain' END FROM pg_stat_ssl WHERE pid = pg_backend_pid()";
+        let how =
+            "SELECT CASE WHEN ssl THEN 'encrypted' ELSE 'plain' END FROM pg_stat_ssl WHERE pid = pg_backend_pid()";
         // The server's certificate is for localhost, and not for its address.
         for (host, query, authority, expected) in [
             ("localhost", "sslmode=verify-full&sslrootcert=/ca.crt", ours, "encrypted"),

@@ -166,7 +166,10 @@ impl UrlParameters {
         };
         for name in ["sslcert", "sslkey"] {
             if self.text(name).is_some() && address.identity.is_none() {
-                return Err(refused(name, "names a file; put the certificate in the Secret's tls.crt, and its key in tls.key"));
+                return Err(refused(
+                    name,
+                    "names a file; put the certificate in the Secret's tls.crt, and its key in tls.key",
+                ));
             }
         }
         let shows_certificate = self.one_of("sslcertmode", &["allow", "disable"])? == "allow";

@@ -12,7 +12,6 @@ mod events;
 pub(crate) mod form_body;
 pub(crate) mod form_page;
 mod listener;
-pub(crate) mod notification;
 mod notify;
 pub(crate) mod webhooks;
 

@@ -9,17 +9,15 @@ use axum::{
     extract::{Path, Request, State},
 };
 use http::StatusCode;
-use kube::{
-    Api, ResourceExt,
-    api::{Patch, PatchParams},
-};
+use kube::Api;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{ApiError, ObjectPath, ServerState, auth, bodies::RequestBody, notification};
+use super::{ApiError, ObjectPath, ServerState, auth, bodies::RequestBody};
 use crate::{
-    api::{PackReconcile, Tally, marks},
-    runtime::{FIELD_MANAGER, Secret, client},
+    api::{PackReconcile, Tally},
+    controllers::pack::notification::{self, BadNotification, mark_indexed, owe_pass},
+    runtime::{Secret, client},
 };
 
 const MAX_BODY_BYTES: usize = 1 << 20;
@@ -59,7 +57,10 @@ pub async fn notify(
     if object.spec.suspend {
         return Err(ApiError::new(StatusCode::CONFLICT, "the PackReconcile is suspended; a pass runs when that ends"));
     }
-    let keys = notification::keys(&bytes, &object.spec)?;
+    let keys = notification::keys(&bytes, &object.spec).map_err(|error| match error {
+        BadNotification::TooManyKeys => ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, error.to_string()),
+        _ => ApiError::bad_request(error.to_string()),
+    })?;
     drop(bytes);
     let count = keys.len();
     // In a task of its own, so that a failure is recorded even if the sender has hung up.
@@ -78,6 +79,9 @@ async fn is_fixed_token(server: &ServerState, api: &Api<PackReconcile>, target: 
     let Ok(Some(notifications)) = api.get(&target.name).await.map(|object| object.spec.notifications) else {
         return false;
     };
+    if notifications.secret_ref.name.is_empty() {
+        return false;
+    }
     let secret = Secret::read(&server.client, &target.namespace, &notifications.secret_ref.name).await;
     // Comparing hashes takes a time that says nothing of the token.
     secret.is_ok_and(|secret| secret.text("token").is_ok_and(|fixed| Sha256::digest(fixed) == Sha256::digest(token)))
@@ -95,10 +99,7 @@ async fn index_keys(
     }
     let problem = match tokio::time::timeout(TIMEOUT, server.indexer.look_at(&object, keys)).await {
         Ok(Ok(tally)) => {
-            if object.spec.trigger.is_some() {
-                // In whole seconds, so that a burst changes the object once a second.
-                annotate(&api, &object, marks::INDEXED_AT, format!("{:.0}", jiff::Timestamp::now())).await?;
-            }
+            mark_indexed(&api, &object).await?;
             return Ok(tally);
         }
         Ok(Err(failure)) => failure.message,
@@ -128,25 +129,4 @@ async fn owe_for_throttled(server: Arc<ServerState>, api: Api<PackReconcile>, ta
         let ObjectPath { namespace, name } = &target;
         tracing::warn!(namespace, name, error, "cannot make a pass owed for notifications that came too fast");
     }
-}
-
-/// Marks the object as owing a pass, unless it has a mark that no pass has taken up yet.
-///
-/// `object` was read after the notification came, so the pass for such a mark starts later and finds these keys too.
-async fn owe_pass(api: &Api<PackReconcile>, object: &PackReconcile) -> Result<(), kube::Error> {
-    match object.new_owed_mark() {
-        Some(_) => Ok(()),
-        None => annotate(api, object, marks::OWED_AT, jiff::Timestamp::now().to_string()).await,
-    }
-}
-
-async fn annotate(
-    api: &Api<PackReconcile>,
-    object: &PackReconcile,
-    annotation: &str,
-    value: String,
-) -> Result<(), kube::Error> {
-    let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
-    let patch = Patch::Merge(json!({"metadata": {"annotations": {annotation: value}}}));
-    api.patch_metadata(&object.name_any(), &params, &patch).await.map(drop)
 }

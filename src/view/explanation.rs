@@ -115,6 +115,7 @@ pub fn explain_pack(pack: &PackReconcile, commands: &CommandBuilder, now: Timest
             it.reason.map(|reason| format!("; paused as {}: {}", reason.as_str(), it.message)).unwrap_or_default();
         ("Trigger", format!("{} pending, {} active, {} stuck{pause}", it.pending, it.active, it.stuck))
     }));
+    facts.extend(status.queue.as_ref().map(|it| ("Queue", format!("{}: {}", it.reason.as_str(), it.message))));
     let phase = status.phase.map(|phase| phase.as_str());
     Explanation {
         headline: format!(

@@ -114,7 +114,7 @@ fn blocked_or_failed<'de, D: Deserializer<'de>>(list: D) -> Result<Vec<StepSumma
     Ok(steps)
 }
 
-/// Where an object stands and why. A PackReconcile's trigger has a status of the same shape.
+/// Where an object stands and why. A PackReconcile's trigger and its queue each have a status of the same shape.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct StatusSummary {
@@ -126,6 +126,7 @@ pub struct StatusSummary {
     pub tombstoned_at: Option<Timestamp>,
     pub finished_at: Option<Timestamp>,
     pub trigger: Option<Box<Self>>,
+    pub queue: Option<Box<Self>>,
     pub concurrency: Option<Box<ConcurrencyStatus>>,
     last_error: Option<Box<RuleError>>,
     resumed_from: Option<InheritedSummary>,
@@ -219,13 +220,14 @@ impl ObjectSummary {
         code.unwrap_or_else(|| "other".to_owned())
     }
 
-    /// If the object has no cause of its own, reports that of a trigger which has paused by itself, or of a
+    /// If the object has no cause of its own, reports that of a trigger which has paused by itself, of a queue, or of a
     /// Webhook's rule.
     pub fn with_inner_cause(mut self) -> Self {
         let trigger = self.status.trigger.take().filter(|trigger| trigger.reason != "Suspended");
-        if let Some(trigger) = trigger.filter(|_| self.status.reason.is_empty()) {
-            self.status.reason = trigger.reason;
-            self.status.message = trigger.message;
+        let part = trigger.filter(|trigger| !trigger.reason.is_empty()).or(self.status.queue.take());
+        if let Some(part) = part.filter(|_| self.status.reason.is_empty()) {
+            self.status.reason = part.reason;
+            self.status.message = part.message;
         }
         if let Some(error) = self.status.last_error.as_ref().filter(|_| self.status.reason.is_empty()) {
             self.status.reason = RuleError::REASON.to_owned();

@@ -1,6 +1,13 @@
 //! Reads and decompresses a response's body within the memory budget, and within the time that its call has left.
 
-use std::{convert::Infallible, future::{poll_fn, ready}, pin::pin, sync::Arc, task::Poll, time::Duration};
+use std::{
+    convert::Infallible,
+    future::{poll_fn, ready},
+    pin::pin,
+    sync::Arc,
+    task::Poll,
+    time::Duration,
+};
 
 use bytes::Bytes;
 use futures::{StreamExt, stream};

@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use crate::{
     api::PackReason,
-    connect::{DatabaseConnectError, EgressDenied, s3::S3Error},
+    connect::{DatabaseConnectError, EgressDenied, s3::S3Error, sqs::SqsError},
     runs::RunError,
     runtime::{LeaseError, SecretError},
 };
@@ -37,11 +37,21 @@ impl From<S3Error> for PackError {
         let reason = match &error {
             S3Error::BadAuthority(error) => return Self::bad_certificate("source", error),
             S3Error::Denied(_) => PackReason::EgressDenied,
-            S3Error::BadEndpoint(_) | S3Error::Tls(_) | S3Error::List { .. } => PackReason::ListFailed,
+            S3Error::BadEndpoint(_) | S3Error::NoVirtualHost | S3Error::List { .. } => PackReason::ListFailed,
             S3Error::Head(_) | S3Error::IncompleteHead | S3Error::NoBucket => PackReason::HeadFailed,
             S3Error::Get(_) => PackReason::IndexFailed,
         };
         Self::new(reason, error.to_string())
+    }
+}
+
+impl From<SqsError> for PackError {
+    fn from(error: SqsError) -> Self {
+        match error {
+            SqsError::Denied(denied) => denied.into(),
+            SqsError::BadAuthority(error) => Self::bad_certificate("source", &error),
+            other => Self::new(PackReason::QueueFailed, other.to_string()),
+        }
     }
 }
 

@@ -12,13 +12,15 @@ use super::{
     decide,
     format::FooterBudget,
     metrics::PackMetrics,
-    pass::{IndexingContext, ListingSplits, PassProgress},
+    pass::{IndexingContext, ListingSplits, PassProgress, PassReport},
 };
 use crate::{
-    api::{PackReconcile, Source, Tally},
+    api::{PackReconcile, Source, SqsQueue, Tally},
     connect::{
         EgressGuard,
-        s3::{AmbientCredentials, BucketClient, BucketClientBuilder},
+        aws::{AmbientCredentials, AwsLogin},
+        s3::BucketClient,
+        sqs::{QueueAddress, QueueClient},
     },
     limits::{FairQueue, MemoryBudget},
     runtime::{Cluster, Lease, Secret},
@@ -28,6 +30,7 @@ use crate::{
 /// Each pass holds a database connection and up to 32 requests to a bucket.
 const PASSES_PER_NAMESPACE: usize = 8;
 const NOTIFICATIONS_PER_NAMESPACE: usize = 8;
+const RECOUNTS_PER_NAMESPACE: usize = 2;
 
 /// Indexes packs for every PackReconcile. There is one in the process, so its limits hold across all objects.
 pub struct Indexer {
@@ -38,6 +41,7 @@ pub struct Indexer {
     pools: CatalogPools,
     passes: FairQueue,
     notifications: FairQueue,
+    pub(super) recounts: FairQueue,
     pub(super) metrics: PackMetrics,
 }
 
@@ -51,6 +55,7 @@ impl Indexer {
             pools: CatalogPools::default(),
             passes: FairQueue::each(PASSES_PER_NAMESPACE),
             notifications: FairQueue::each(NOTIFICATIONS_PER_NAMESPACE),
+            recounts: FairQueue::each(RECOUNTS_PER_NAMESPACE),
             metrics: PackMetrics::new(metrics),
         })
     }
@@ -65,6 +70,7 @@ impl Indexer {
         object: &PackReconcile,
         progress: &PassProgress,
         ranges: &Mutex<ListingSplits>,
+        checks_archive: bool,
     ) -> Result<String, PackError> {
         let namespace = object.namespace().unwrap_or_default();
         let _permit = self.passes.acquire(&namespace).await;
@@ -74,7 +80,7 @@ impl Indexer {
         // The Lease only saves duplicate work. Rows have versions, so a writer that has lost it does no harm.
         let result = tokio::select! {
             lost = lease.keep() => Err(lost.into()),
-            result = async { self.open(object, progress).await?.pass(ranges).await } => result,
+            result = async { self.open(object, progress).await?.pass(ranges, checks_archive).await } => result,
         };
         lease.release().await;
         result
@@ -82,11 +88,20 @@ impl Indexer {
 
     /// Brings the rows of these keys up to date. It takes no Lease, and never lists.
     pub async fn look_at(&self, object: &PackReconcile, keys: Vec<String>) -> Result<Tally, PackError> {
+        let report = self.look_at_each(object, keys).await?;
+        report.result.map(|_| report.tally)
+    }
+
+    /// The same, but the keys that fail by themselves are in the report.
+    pub(super) async fn look_at_each(
+        &self,
+        object: &PackReconcile,
+        keys: Vec<String>,
+    ) -> Result<PassReport, PackError> {
         let _permit = self.notifications.acquire(&object.namespace().unwrap_or_default()).await;
         let progress = self.new_progress(object);
-        let result = self.open(object, &progress).await?.look_at(keys).await;
-        let report = progress.report(result.map(|()| String::new()));
-        report.result.map(|_| report.tally)
+        self.open(object, &progress).await?.look_at(keys).await?;
+        Ok(progress.report(Ok(String::new())))
     }
 
     /// Secrets are read each time, so a rotated one is in use from the next pass.
@@ -97,7 +112,8 @@ impl Indexer {
     ) -> Result<IndexingContext<'a>, PackError> {
         let spec = &object.spec;
         let namespace = object.namespace().unwrap_or_default();
-        let store = self.bucket(&spec.source, &namespace).await?;
+        let login = self.login(&spec.source, &namespace, spec.source.endpoint.is_none()).await?;
+        let store = BucketClient::new(&spec.source, &login, &self.guard)?;
         Ok(IndexingContext {
             spec,
             store,
@@ -107,27 +123,33 @@ impl Indexer {
         })
     }
 
-    async fn bucket(&self, source: &Source, namespace: &str) -> Result<BucketClient, PackError> {
+    /// `is_aws` is false for a server that a user chose, to which the operator's own identity is never sent.
+    async fn login(&self, source: &Source, namespace: &str, is_aws: bool) -> Result<AwsLogin, PackError> {
         let Some(secret_ref) = &source.secret_ref else {
-            let mut builder = BucketClientBuilder::new(source, None, &self.guard)?;
-            // The operator's own identity is never sent to an endpoint that a user chose.
-            if let Some(ambient) = self.ambient.as_ref().filter(|_| source.endpoint.is_none()) {
-                builder.use_ambient(ambient).await;
-            }
-            return Ok(builder.build());
+            return Ok(match self.ambient.as_ref().filter(|_| is_aws && source.endpoint.is_none()) {
+                Some(ambient) => ambient.login(source.region()).await,
+                None => AwsLogin::default(),
+            });
         };
         let secret = Secret::read(&self.client, namespace, &secret_ref.name).await?;
         let authority = secret.optional_text("ca.crt")?;
-        let mut builder = BucketClientBuilder::new(source, authority, &self.guard)?;
         // A Secret that holds only a ca.crt is for anonymous access.
-        let is_anonymous = authority.is_some() && secret.optional_text("AWS_ACCESS_KEY_ID")?.is_none();
-        if !is_anonymous {
+        let mut login = AwsLogin::default();
+        if authority.is_none() || secret.optional_text("AWS_ACCESS_KEY_ID")?.is_some() {
             let id = secret.text("AWS_ACCESS_KEY_ID")?;
             let key = secret.text("AWS_SECRET_ACCESS_KEY")?;
             let session_token = secret.optional_text("AWS_SESSION_TOKEN")?.filter(|token| !token.is_empty());
-            builder.use_keys(id, key, session_token);
+            login = AwsLogin::with_keys(id, key, session_token);
         }
-        Ok(builder.build())
+        login.authority = authority.map(str::to_owned);
+        Ok(login)
+    }
+
+    pub(super) async fn queue(&self, object: &PackReconcile, queue: &SqsQueue) -> Result<QueueClient, PackError> {
+        let source = &object.spec.source;
+        let address = QueueAddress::parse(&queue.queue_url)?;
+        let login = self.login(source, &object.namespace().unwrap_or_default(), address.aws_region.is_some()).await?;
+        Ok(QueueClient::new(&address, source.region(), &login, &self.guard)?)
     }
 
     pub(super) async fn catalog(&self, object: &PackReconcile) -> Result<Box<dyn CatalogClient>, PackError> {

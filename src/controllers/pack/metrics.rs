@@ -16,6 +16,7 @@ type OutcomeCounters = Family<[(&'static str, String); 2], Counter>;
 pub struct PackMetrics {
     passes: OutcomeCounters,
     packs: OutcomeCounters,
+    queue_messages: OutcomeCounters,
     seconds: Histograms<1>,
 }
 
@@ -24,6 +25,11 @@ impl PackMetrics {
         Self {
             passes: metrics.register("redrive_pack_passes", "Passes that ended, finished or owed", Family::default()),
             seconds: metrics.register("redrive_pass_duration_seconds", "How long passes took", durations()),
+            queue_messages: metrics.register(
+                "redrive_queue_messages",
+                "Messages from queues of notifications, by what came of them",
+                Family::default(),
+            ),
             packs: metrics.register(
                 "redrive_packs",
                 "Packs that were looked at, by what came of it",
@@ -43,6 +49,10 @@ impl PackMetrics {
         }
         add(&self.passes, &namespace, "finished", finished.into());
         add(&self.passes, &namespace, "owed", (!finished).into());
+    }
+
+    pub fn queue_messages(&self, namespace: &str, outcome: &str, count: u64) {
+        add(&self.queue_messages, namespace, outcome, count);
     }
 
     pub fn pack(&self, namespace: &str, outcome: &str) {

@@ -7,6 +7,7 @@ pub(crate) mod format;
 mod healing;
 mod indexer;
 mod metrics;
+pub(crate) mod notification;
 mod pass;
 mod trigger;
 
@@ -17,20 +18,22 @@ use std::{
 
 use futures::FutureExt;
 use jiff::Timestamp;
-use kube::runtime::controller::Action;
+use kube::{ResourceExt, runtime::controller::Action};
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use self::{
     decide::{ObservedPass, PackObservation, decide},
-    pass::{ListingSplits, PassProgress, PassReport},
+    notification::{QueueTask, Recounter},
+    pass::{ArchiveSchedule, ListingSplits, PackTotals, PassProgress, PassReport},
     trigger::TriggerTask,
 };
 pub use self::{error::PackError, indexer::Indexer};
 use crate::{
     api::{
-        BackoffConfig, CommonStatus, PackReason, PackReconcile, PackReconcileSpec, PackReconcileStatus, SecretVersions,
+        BackoffConfig, CommonStatus, PackReason, PackReconcile, PackReconcileSpec, PackReconcileStatus, REQUESTED_AT,
+        SecretVersions,
     },
     runs::RunIndex,
     runtime::{
@@ -54,6 +57,9 @@ struct PackState {
     has_taken_charge: bool,
     pass: Option<RunningPass>,
     trigger: Option<TriggerTask>,
+    queue: Option<QueueTask>,
+    recounter: Recounter,
+    archive: ArchiveSchedule,
     healing: HealingWaits,
     /// What earlier passes under this spec have learnt of how to list the bucket.
     splits: Option<(PackReconcileSpec, Arc<Mutex<ListingSplits>>)>,
@@ -81,8 +87,10 @@ async fn reconcile(pack: Arc<Stored<PackReconcile>>, ctx: Arc<PackContext>) -> R
         return Ok(Action::await_change());
     };
     state.trigger.take_if(|trigger| trigger.spec != current.object.spec);
+    state.queue.take_if(|queue| queue.spec != current.object.spec);
     let mended = state.healing.mended(&current);
-    let observed = state.observe(&current, mended.is_some());
+    let recount = state.recounter.ended();
+    let observed = state.observe(&current, mended.is_some(), recount.and_then(|count| count.totals));
     let mut decision = decide(&current.object, &current.backoff_config(), &observed, current.now);
     let has_just_ended = decision.ended.is_some() && !decision.starts_pass;
     let just_read = state.pass.as_ref().filter(|_| has_just_ended).and_then(|pass| Some(pass.result.get()?.1.clone()));
@@ -93,7 +101,11 @@ async fn reconcile(pack: Arc<Stored<PackReconcile>>, ctx: Arc<PackContext>) -> R
     current.write_status(&decision.status, decision.stage, decision.gave_up).await?;
     state.has_taken_charge = true;
     state.healing.follow_status(&current, mendable);
+    state.recounter.follow(&ctx.indexer, &current, recount, decision.ended.is_some());
     if let Some(finished) = decision.ended {
+        if finished {
+            state.archive.pass_finished();
+        }
         ctx.indexer.metrics.pass_ended(current.object.as_ref(), finished);
         tracing::info!(finished, cause = decision.status.standing.message, "the pass ended");
     }
@@ -104,6 +116,8 @@ async fn reconcile(pack: Arc<Stored<PackReconcile>>, ctx: Arc<PackContext>) -> R
     }
     state.trigger = state.trigger.take().or_else(|| TriggerTask::start(&ctx.indexer, &ctx.runs, &current));
     state.trigger.iter().for_each(|trigger| trigger.tell(&current.object));
+    state.queue = state.queue.take().or_else(|| QueueTask::start(&ctx.indexer, &current));
+    state.queue.iter().for_each(|queue| queue.tell(&current.object));
     current.requeue(decision.wake_at)
 }
 
@@ -117,7 +131,12 @@ impl PackContext {
 impl ControllerState for PackState {}
 
 impl PackState {
-    fn observe(&self, current: &Reconciliation<PackReconcile>, is_healed: bool) -> PackObservation<'_> {
+    fn observe(
+        &self,
+        current: &Reconciliation<PackReconcile>,
+        is_healed: bool,
+        recount: Option<PackTotals>,
+    ) -> PackObservation<'_> {
         PackObservation {
             trigger: self.trigger.as_ref().and_then(TriggerTask::status),
             running_pass: self.pass.as_ref().map(|pass| ObservedPass {
@@ -129,6 +148,8 @@ impl PackState {
             is_taking_charge: !self.has_taken_charge,
             poll_turn: current.poll_turn,
             is_healed,
+            recount,
+            queue: self.queue.as_ref().map(QueueTask::problem),
             may_start: !current.cluster.shutdown.is_draining(),
         }
     }
@@ -137,6 +158,8 @@ impl PackState {
         let spec = current.object.spec.clone();
         self.splits.take_if(|(learnt_under, _)| !learnt_under.has_same_target(&spec));
         let splits = self.splits.get_or_insert_with(|| (spec.clone(), Arc::default())).1.clone();
+        let checks_archive = self.archive.is_due(current.object.annotations().get(REQUESTED_AT));
+        self.recounter.pass_started();
         let progress = indexer.new_progress(&current.object);
         let result = Arc::new(OnceLock::new());
         let task = {
@@ -148,7 +171,7 @@ impl PackState {
             let in_flight = current.metrics.in_flight();
             let span = current.span.client("pass");
             async move {
-                let pass = AssertUnwindSafe(indexer.pass(&object, &progress, &splits)).catch_unwind();
+                let pass = AssertUnwindSafe(indexer.pass(&object, &progress, &splits, checks_archive)).catch_unwind();
                 let (ended, secrets_read) = Secret::noting_versions(pass).await;
                 let panicked = |_| Err(PackError::new(PackReason::Interrupted, "the pass panicked"));
                 let (report, _) =

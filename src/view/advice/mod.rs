@@ -298,7 +298,7 @@ pub fn for_pack(pack: &PackReconcile, commands: &CommandBuilder) -> Vec<Advice> 
     let is_full = status.trigger.as_ref().is_some_and(|trigger| trigger.reason == Some(PackReason::MaxStuck));
     let words = ["get", "executions", "-l", &runs, "--field-selector", "status.phase!=Succeeded"];
     let look = is_full.then(|| adviser.kubectl("The trigger goes on once these are woken or retried:", &words));
-    status.reason.map(|_| adviser.wake()).into_iter().chain(look).collect()
+    (status.reason.is_some() || status.queue.is_some()).then(|| adviser.wake()).into_iter().chain(look).collect()
 }
 
 #[cfg(test)]

@@ -9,11 +9,16 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 type Fault = Arc<dyn Fn(String) -> BoxFuture<'static, Option<Response>> + Send + Sync>;
 
+type HeaderEdit = Arc<dyn Fn(&str, &mut http::HeaderMap) + Send + Sync>;
+
 #[derive(Default)]
 struct State {
     /// Each as `METHOD /path?query`.
     requests: Vec<String>,
     fault: Option<Fault>,
+    /// The path under which the server appears.
+    mount: String,
+    edit_headers: Option<HeaderEdit>,
     cut: CancellationToken,
     /// How many more status writes are passed on, and then answered with an error.
     answers_to_lose: usize,
@@ -34,26 +39,28 @@ impl Proxy {
         let handler = move |request: Request| async move {
             let line = format!("{} {}", request.method(), request.uri());
             let is_status_write = !line.starts_with("GET") && line.contains("/status");
-            let (fault, cut) = {
+            let (fault, cut, mount, edit_headers) = {
                 let mut state = shared.lock();
                 state.requests.push(line.clone());
-                (state.fault.clone(), state.cut.clone())
+                (state.fault.clone(), state.cut.clone(), state.mount.clone(), state.edit_headers.clone())
             };
             if let Some(fault) = fault
-                && let Some(response) = fault(line).await
+                && let Some(response) = fault(line.clone()).await
             {
                 return response;
             }
             let (parts, body) = request.into_parts();
             let body = axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default();
-            let forwarded =
-                client.request(parts.method, format!("{upstream}{}", parts.uri)).headers(parts.headers).body(body);
+            let uri = parts.uri.to_string();
+            let Some(uri) = uri.strip_prefix(&mount) else { return super::reply(404, "no such path".into()) };
+            let forwarded = client.request(parts.method, format!("{upstream}{uri}")).headers(parts.headers).body(body);
             let Ok(answer) = forwarded.send().await else { return super::reply(502, "no answer".into()) };
             if is_status_write && answer.status().is_success() && shared.lock().answers_to_lose > 0 {
                 shared.lock().answers_to_lose -= 1;
                 return super::reply(504, "the answer was lost".into());
             }
-            let (status, headers) = (answer.status(), answer.headers().clone());
+            let (status, mut headers) = (answer.status(), answer.headers().clone());
+            edit_headers.inspect(|edit| edit(&line, &mut headers));
             let chunks = stream::try_unfold(answer, async |mut answer| {
                 answer.chunk().await.map(|chunk| chunk.map(|chunk| (chunk, answer)))
             });
@@ -76,6 +83,16 @@ impl Proxy {
         F: Future<Output = Option<Response>> + Send + 'static,
     {
         self.state.lock().fault = Some(Arc::new(move |line| fault(line).boxed()));
+    }
+
+    /// From now on, the server is found only under this path.
+    pub fn mount_at(&self, path: &str) {
+        self.state.lock().mount = path.to_owned();
+    }
+
+    /// From now on, `edit` gets each request's line and the headers of the server's answer.
+    pub fn edit_headers(&self, edit: impl Fn(&str, &mut http::HeaderMap) + Send + Sync + 'static) {
+        self.state.lock().edit_headers = Some(Arc::new(edit));
     }
 
     pub fn lose_answers_to_status_writes(&self, count: usize) {

@@ -27,8 +27,10 @@ mod limits;
 mod listing;
 mod notify;
 mod property;
+mod queue;
 mod releases;
 mod samples;
+mod stores;
 mod trigger;
 
 use axum::response::{IntoResponse, Response};

@@ -27,6 +27,9 @@ async fn each_shape_is_indexed_by_the_time_of_its_answer_and_none_lists(database
     packs.bucket.delete("v1/plain+a").await;
     packs.notify(&operator, json!({"keys": ["v1/plain+a"]})).await;
     assert_eq!(packs.states().await, ["v1/bridge a+b|indexed", "v1/plain+a|missing", "v1/record a+b|indexed"]);
+    let counted = async || packs.api.get("packs").await.unwrap().status.unwrap().packs;
+    eventually_equals(Some(2), counted).await;
+    assert_eq!(packs.notify(&operator, json!({"Service": "Amazon S3", "Event": "s3:TestEvent"})).await.0, 200);
     assert_eq!(packs.listings(), 1);
     assert_eq!(packs.notify(&operator, json!({"key": "v1/a"})).await.0, 400);
 }

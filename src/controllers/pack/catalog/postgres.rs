@@ -114,11 +114,7 @@ fn refused(error: tokio_postgres::Error) -> PackError {
 impl PostgresCatalog {
     pub async fn open(table: &str, bucket: &str, dialer: &CatalogDialer<'_>) -> Result<Self, PackError> {
         let client = dialer.postgres().await?;
-        let catalog = Self {
-            client: Mutex::new(client),
-            table: table.to_owned(),
-            bucket: bucket.to_owned(),
-        };
+        let catalog = Self { client: Mutex::new(client), table: table.to_owned(), bucket: bucket.to_owned() };
         catalog.migrate().await?;
         Ok(catalog)
     }

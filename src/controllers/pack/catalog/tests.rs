@@ -5,7 +5,10 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use serde_json::json;
 
 use super::*;
-use crate::{api::PackReason, connect::{DatabaseAddress, EgressGuard}};
+use crate::{
+    api::PackReason,
+    connect::{DatabaseAddress, EgressGuard},
+};
 
 async fn open_at(
     kind: &str,
@@ -114,7 +117,8 @@ async fn a_name_cannot_become_sql_and_the_guard_holds(kind: &str) {
     for url in [url.replace("127.0.0.1", "localhost"), url] {
         let guard = EgressGuard::new(&[], &["0.0.0.0/0".parse().unwrap()]);
         let address = DatabaseAddress { url: &url, authority: None, identity: None, guard: &guard };
-        let refused = open(&spec, "b", &CatalogDialer { pools: &CatalogPools::default(), namespace: "", address }).await;
+        let refused =
+            open(&spec, "b", &CatalogDialer { pools: &CatalogPools::default(), namespace: "", address }).await;
         assert_eq!(refused.err().unwrap().reason, PackReason::EgressDenied);
     }
 }

@@ -10,10 +10,13 @@ mod tests;
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
-use super::{PackError, pass::PassReport};
+use super::{
+    PackError,
+    pass::{PackTotals, PassReport},
+};
 use crate::api::{
     BackoffConfig, Duration, GaveUp, Health, Noop, PackPhase, PackReason, PackReconcile, PackReconcileSpec,
-    PackReconcileStatus, Pass, Stage, Tally, TriggerStatus,
+    PackReconcileStatus, Pass, QueueProblem, Stage, Tally, TriggerStatus,
 };
 
 /// How often a long pass shows its progress.
@@ -29,6 +32,10 @@ pub struct PackObservation<'a> {
     pub poll_turn: bool,
     /// Whether a Secret that the last pass failed with has changed. It is a real event.
     pub is_healed: bool,
+    /// A count of the catalog's rows that has just ended.
+    pub recount: Option<PackTotals>,
+    /// What is wrong with the queue, if this process is reading it.
+    pub queue: Option<Option<QueueProblem>>,
     /// False while the operator stops.
     pub may_start: bool,
     /// The trigger's status, once its first round in this process has ended.
@@ -73,6 +80,11 @@ pub fn decide(
 ) -> PackDecision {
     let mut status = object.status.clone().unwrap_or_default();
     status.trigger = observed.trigger.clone().or(status.trigger).filter(|_| object.spec.trigger.is_some());
+    status.queue = observed.queue.clone().unwrap_or(status.queue).filter(|_| object.spec.active_queue().is_some());
+    if let Some(totals) = observed.recount {
+        status.packs = Some(totals.packs);
+        status.rejected = Some(totals.rejected);
+    }
     let is_ready = status.standing.holds("Ready");
     let decision =
         PackDecision { status, starts_pass: false, ended: None, wake_at: None, stage: Stage::Waiting, gave_up: None };

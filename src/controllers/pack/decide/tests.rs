@@ -45,6 +45,8 @@ impl PackSimulation {
             is_taking_charge,
             poll_turn: true,
             is_healed: false,
+            recount: None,
+            queue: None,
             may_start: true,
         };
         let decision = decide(&self.object, &self.object.spec.backoff_config(), &observed, self.now);
@@ -279,6 +281,8 @@ fn an_operator_that_stops_starts_no_pass_and_does_not_spin_on_one_that_is_due() 
         is_taking_charge: false,
         poll_turn: true,
         is_healed: false,
+        recount: None,
+        queue: None,
         may_start: false,
     };
     let decision =

@@ -115,7 +115,8 @@ impl PackRejection {
 
     /// Whether `reason` is one that only version 0.1.0 gave, to some footers that are now accepted.
     pub fn is_outdated(reason: &str) -> bool {
-        ["BadFooter: a field of the footer has the wrong type", "BadFooter: the footer is not well-formed Thrift"].contains(&reason)
+        ["BadFooter: a field of the footer has the wrong type", "BadFooter: the footer is not well-formed Thrift"]
+            .contains(&reason)
     }
 
     pub fn corrupt(problem: impl AsRef<str>) -> Self {

@@ -67,7 +67,8 @@ enum ThriftError {
 /// Rejects a footer that is malformed, or that would take too much memory to decode. Returns it without the fields
 /// that are of an unexpected type.
 pub fn check(footer: &[u8]) -> Result<Cow<'_, [u8]>, PackRejection> {
-    let mut scanner = ThriftScanner { rest: footer, edited: Vec::new(), unedited: footer, decoded: 0, path_bytes: 0, row_groups: 0 };
+    let mut scanner =
+        ThriftScanner { rest: footer, edited: Vec::new(), unedited: footer, decoded: 0, path_bytes: 0, row_groups: 0 };
     scanner
         .fields(FILE, 0, |scanner, id, type_, shape| match id {
             2 => scanner.schema(),

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{CandidateKey, FoundBy, IndexingContext, is_directory_marker};
 use crate::{
-    api::PackReason,
+    api::{Format, PackReason},
     connect::s3::{ObjectError, ObjectHead, S3Error},
     controllers::pack::{
         PackError,
@@ -81,8 +81,11 @@ impl IndexingContext<'_> {
         if is_directory_marker(&head.key, head.size) {
             return Err(ObjectError::Gone);
         }
+        // Nothing is read of an opaque pack, so no refusal would show that it is archived.
+        let is_archived = format == Format::Opaque && head.is_archived && !self.is_readable(&head).await?;
         if let Some(row) =
             candidate.row.as_ref().filter(|row| row.is_up_to_date(head.etag(), head.size, head.last_modified, format))
+            && !is_archived
         {
             self.progress.count_unchanged(&row.key, row.state, &row.reason);
             return Ok(None);
@@ -91,6 +94,7 @@ impl IndexingContext<'_> {
             Some(reader) => {
                 self.read_footer(reader, &head).await.map(|(index, reserved)| (Some(index), Some(reserved)))
             }
+            None if is_archived => Err(FooterError::Unreadable(ObjectError::Archived)),
             None => Ok((None, None)),
         };
         let (state, reason, (index, reserved)) = match read {
@@ -120,6 +124,17 @@ impl IndexingContext<'_> {
             row: CatalogRow { summary, records, metadata: format::storable(&metadata), entries, version },
             reserved,
         }))
+    }
+
+    /// Some stores give the name of an archival class to objects that can be read at once.
+    async fn is_readable(&self, head: &ObjectHead) -> Result<bool, ObjectError> {
+        if head.size == 0 {
+            return Ok(false);
+        }
+        match self.store.read(head, 0..1).await {
+            Err(ObjectError::Archived) => Ok(false),
+            other => other.map(|_| true),
+        }
     }
 
     async fn read_footer(

@@ -10,7 +10,7 @@ use futures::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::mpsc::Sender;
 
-use super::{CandidateKey, FoundBy, IndexingContext, is_directory_marker};
+use super::{ArchivePolicy, CandidateKey, FoundBy, IndexingContext, is_directory_marker};
 use crate::{
     api::PackReason,
     connect::s3::ListedObject,
@@ -94,11 +94,12 @@ impl ListingResult {
 /// One listing of a bucket, as a whole or in key ranges that run side by side.
 pub(super) struct BucketListing<'a> {
     context: &'a IndexingContext<'a>,
+    archive: ArchivePolicy,
     found: Mutex<ListingResult>,
 }
 
 impl<'a> BucketListing<'a> {
-    pub fn new(context: &'a IndexingContext<'a>) -> Self {
+    pub fn new(context: &'a IndexingContext<'a>, archive: ArchivePolicy) -> Self {
         let found = ListingResult {
             is_ordered: true,
             unlisted: Vec::new(),
@@ -108,7 +109,7 @@ impl<'a> BucketListing<'a> {
             stride: 1,
             pages: 0,
         };
-        Self { context, found: Mutex::new(found) }
+        Self { context, archive, found: Mutex::new(found) }
     }
 
     pub fn finish(self) -> ListingResult {
@@ -195,9 +196,14 @@ impl<'a> BucketListing<'a> {
             None => catalog.lookup(&objects.iter().map(|object| object.key.clone()).collect::<Vec<_>>()).await?,
         };
         progress.count_listed(objects.len());
-        for ListedObject { key, etag, size, last_modified } in objects {
-            match rows.remove(&key) {
-                Some(row) if row.is_up_to_date(&etag, size, last_modified, spec.format) => {
+        for object in objects {
+            let row = rows.remove(&object.key);
+            let archive_keeps = row.as_ref().and_then(|row| self.archive.keeps(row, &object, spec.format));
+            let ListedObject { key, etag, size, last_modified, .. } = object;
+            match row {
+                Some(row)
+                    if archive_keeps.unwrap_or_else(|| row.is_up_to_date(&etag, size, last_modified, spec.format)) =>
+                {
                     progress.count_unchanged(&key, row.state, &row.reason)
                 }
                 row => _ = candidates.send(CandidateKey { key, row, found_by: FoundBy::Listing }).await,

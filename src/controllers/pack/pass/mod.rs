@@ -8,6 +8,7 @@
 //!
 //! Each arrow is a bounded channel, so memory does not grow with the bucket.
 
+mod archive;
 mod examine;
 mod listing;
 mod progress;
@@ -17,10 +18,11 @@ use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
-use self::listing::BucketListing;
+use self::{archive::ArchivePolicy, listing::BucketListing};
 pub use self::{
+    archive::ArchiveSchedule,
     listing::ListingSplits,
-    progress::{PassProgress, PassReport},
+    progress::{PackTotals, PassProgress, PassReport},
 };
 use super::{
     PackError,
@@ -65,12 +67,13 @@ enum FoundBy {
 impl IndexingContext<'_> {
     /// Runs a whole pass, and returns a note for the status. A pack that fails is counted in `progress`, and does not
     /// stop the others.
-    pub async fn pass(&self, ranges: &Mutex<ListingSplits>) -> Result<String, PackError> {
+    pub async fn pass(&self, ranges: &Mutex<ListingSplits>, checks_archive: bool) -> Result<String, PackError> {
+        let archive = ArchivePolicy::new(self.store.lists_restores(), checks_archive);
         let mut splits = ranges.lock().take_splits();
         let mut unlisted_before = usize::MAX;
         loop {
             self.progress.begin_listing();
-            let listing = BucketListing::new(self);
+            let listing = BucketListing::new(self, archive);
             self.process(|candidates| listing.run(&splits, candidates)).await?;
             let found = listing.finish();
             if !found.is_ordered && !splits.is_empty() {

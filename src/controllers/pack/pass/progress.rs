@@ -21,7 +21,7 @@ pub struct PassReport {
 }
 
 /// How many of the listed packs the catalog has as indexed, and how many as rejected.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct PackTotals {
     pub packs: u64,
     pub rejected: u64,

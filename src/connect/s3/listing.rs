@@ -1,0 +1,158 @@
+//! Lists a bucket's keys, exactly as they were stored.
+//!
+//! Keys are asked for in their encoded form, since XML cannot hold every character. Some stores say that they have
+//! encoded them and have not, or leave a `+` as it is. No page shows that by itself: `a+b` is also how AWS writes
+//! `a b`. So the first key that could be read in two ways is put to the store.
+
+use aws_sdk_s3::{
+    operation::list_objects_v2::{ListObjectsV2Output, builders::ListObjectsV2FluentBuilder},
+    types::{EncodingType, Object, OptionalObjectAttributes},
+};
+use percent_encoding::percent_decode_str;
+use tokio::sync::OnceCell;
+
+use super::{BodyLimit, BucketClient, S3Error, is_archival, unquoted};
+
+/// A page has 1,000 keys of up to 1 KiB, and encoding may triple a key. This is about twice that.
+const PAGE_LIMIT: BodyLimit = BodyLimit::OfAll(8 << 20);
+
+/// What a listing says about one object.
+#[derive(Clone, Debug)]
+pub struct ListedObject {
+    pub key: String,
+    pub etag: String,
+    pub size: u64,
+    pub last_modified: i64,
+    /// Whether its storage class is archival, and the listing shows no restored copy.
+    pub is_archived: bool,
+}
+
+/// One page of a listing, which has up to 1,000 objects.
+pub struct ListingPage {
+    pub objects: Vec<ListedObject>,
+    /// The token of the next page, if there is one.
+    pub next: Option<String>,
+}
+
+/// Whether `%` and `+` stand for themselves in the keys that a store calls encoded, once that is known.
+#[derive(Default)]
+pub(super) struct KeySpelling {
+    percent_is_literal: OnceCell<bool>,
+    plus_is_literal: OnceCell<bool>,
+}
+
+/// Undoes the encoding of keys in listings and notifications, in which `+` is a space.
+pub fn form_decode(key: &str) -> Option<String> {
+    percent_decode(&key.replace('+', " "))
+}
+
+fn percent_decode(text: &str) -> Option<String> {
+    percent_decode_str(text).decode_utf8().ok().map(Into::into)
+}
+
+impl BucketClient {
+    /// Whether listings say which archived objects have been restored. Only AWS is asked, because a store may refuse
+    /// a header that it does not know. Its directory buckets have no archive.
+    pub fn lists_restores(&self) -> bool {
+        self.is_aws && !self.bucket.ends_with("--x-s3")
+    }
+
+    /// Reads one page of the keys under `prefix`: the first after the key `after`, or the one that `token` names.
+    pub async fn list(&self, prefix: &str, after: Option<&str>, token: Option<&str>) -> Result<ListingPage, S3Error> {
+        let request = self.list_request(prefix).set_start_after(after.map(str::to_owned));
+        let page = self.send_list(request.set_continuation_token(token.map(str::to_owned))).await?;
+        let next = match (page.is_truncated, page.next_continuation_token.clone().filter(|next| !next.is_empty())) {
+            (Some(false), _) => None,
+            (_, Some(next)) if Some(next.as_str()) == token => {
+                return Err(self.list_error("the store gave the same page again"));
+            }
+            (_, Some(next)) => Some(next),
+            (Some(true), None) => return Err(self.list_error("a page was truncated, and gave no token for the next")),
+            (None, None) => return Err(self.list_error("the answer does not say that the listing is complete")),
+        };
+        Ok(ListingPage { objects: self.objects_of(page).await?, next })
+    }
+
+    /// What a listing says about this one key. It comes before all others that begin with it.
+    pub(super) async fn find(&self, key: &str) -> Result<Option<ListedObject>, S3Error> {
+        let page = self.send_list(self.list_request(key).max_keys(1)).await?;
+        Ok(self.objects_of(page).await?.into_iter().find(|object| object.key == key))
+    }
+
+    fn list_request(&self, prefix: &str) -> ListObjectsV2FluentBuilder {
+        let request =
+            self.client.list_objects_v2().bucket(&self.bucket).prefix(prefix).encoding_type(EncodingType::Url);
+        request.set_optional_object_attributes(
+            self.lists_restores().then(|| vec![OptionalObjectAttributes::RestoreStatus]),
+        )
+    }
+
+    async fn send_list(&self, request: ListObjectsV2FluentBuilder) -> Result<ListObjectsV2Output, S3Error> {
+        let page = request.customize().interceptor(PAGE_LIMIT).send().await;
+        page.map_err(|error| self.request_error(&error, |problem| self.list_error(&problem)))
+    }
+
+    fn list_error(&self, problem: &str) -> S3Error {
+        S3Error::List { bucket: self.bucket.clone(), problem: problem.to_owned() }
+    }
+
+    async fn objects_of(&self, page: ListObjectsV2Output) -> Result<Vec<ListedObject>, S3Error> {
+        let is_encoded = page.encoding_type == Some(EncodingType::Url);
+        let mut objects = Vec::with_capacity(page.contents().len());
+        for Object { key, e_tag, size, last_modified, storage_class, restore_status, .. } in
+            page.contents.unwrap_or_default()
+        {
+            let key = match key {
+                Some(listed) if is_encoded && listed.contains(['%', '+']) => self.decode_key(&listed).await?,
+                plain => plain,
+            };
+            let is_restored = restore_status.is_some_and(|status| status.restore_expiry_date.is_some());
+            objects.push(ListedObject {
+                key: key.ok_or_else(|| self.list_error("a key is missing, or is not UTF-8"))?,
+                etag: unquoted(e_tag.as_deref().unwrap_or_default()).to_owned(),
+                size: size.unwrap_or(0).unsigned_abs(),
+                last_modified: last_modified.map_or(0, |time| time.secs()),
+                is_archived: storage_class.is_some_and(|class| is_archival(class.as_str())) && !is_restored,
+            });
+        }
+        Ok(objects)
+    }
+
+    async fn decode_key(&self, listed: &str) -> Result<Option<String>, S3Error> {
+        if self.is_aws {
+            return Ok(form_decode(listed));
+        }
+        let KeySpelling { percent_is_literal, plus_is_literal } = &self.spelling;
+        if listed.contains('%') && self.is_listed_as(listed, listed, percent_is_literal).await? {
+            return Ok(Some(listed.to_owned()));
+        }
+        let Some(with_plus) = percent_decode(listed) else { return Ok(None) };
+        let keeps_plus = !listed.contains('+') || self.is_listed_as(&with_plus, listed, plus_is_literal).await?;
+        Ok(if keeps_plus { Some(with_plus) } else { form_decode(listed) })
+    }
+
+    /// Whether `key` exists, and is the one that the store lists as `listed`. The first answer holds for all keys.
+    async fn is_listed_as(&self, key: &str, listed: &str, answer: &OnceCell<bool>) -> Result<bool, S3Error> {
+        if let Some(known) = answer.get() {
+            return Ok(*known);
+        }
+        let ask = async {
+            // Such a key may be too long to exist, or lie outside the prefix that the credentials may list.
+            let denies = |status: Option<u16>| matches!(status, Some(400 | 403 | 404));
+            let request = self.list_request(key).max_keys(1).customize().interceptor(PAGE_LIMIT);
+            match request.send().await {
+                Ok(page) if page.contents().iter().any(|object| object.key() == Some(listed)) => {}
+                Ok(_) => return Ok(false),
+                Err(error) if denies(error.raw_response().map(|it| it.status().as_u16())) => return Ok(false),
+                Err(error) => return Err(self.request_error(&error, |problem| self.list_error(&problem))),
+            }
+            // A store that decodes a prefix twice would pass the first test.
+            match self.client.head_object().bucket(&self.bucket).key(key).send().await {
+                Ok(_) => Ok(true),
+                Err(error) if denies(error.raw_response().map(|it| it.status().as_u16())) => Ok(false),
+                Err(error) => Err(self.request_error(&error, |problem| self.list_error(&problem))),
+            }
+        };
+        answer.get_or_try_init(|| Box::pin(ask)).await.copied()
+    }
+}
