@@ -7,13 +7,13 @@ use serde_json::{Value, json};
 use crate::{
     api::{Duration, Format, WebhookScheme, marks},
     connect::s3::ObjectHead,
-    controllers::pack::format,
+    controllers::pack::{format, notification},
     engine::{
         self, Question,
         expr::{Scope, Template},
         webhook::{SenderSecrets, SignatureClaim, SignedParts, WebhookRules},
     },
-    server::{cloud_event, form_body, form_page, notification, webhooks::request::RawDelivery},
+    server::{cloud_event, form_body, form_page, webhooks::request::RawDelivery},
 };
 
 /// A target's name, which is also that of its folder of seeds, and its function.
