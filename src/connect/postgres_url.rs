@@ -230,7 +230,7 @@ mod tests {
     fn each_part_may_stand_in_the_url_or_in_its_query_and_the_query_wins() {
         for (url, expected) in [
             ("postgres://host/db?user=app&gssencmode=disable", "app  host 5432 db"),
-            ("postgresql://?host=host&port=1&dbname=db&user=app@corp&password=a+b%26", "app@corp a+b& host 1 db"),
+            ("postgresql:///?host=host&port=1&dbname=db&user=app@corp&password=a+b%26", "app@corp a+b& host 1 db"),
             ("postgres://me:old@here:1/this?user=app&password=new&host=host&port=2&dbname=db", "app new host 2 db"),
             ("postgres://app:a/b#c@[2001:db8::1]:6432/d%20b?client_encoding=LATIN1", "app a/b#c 2001:db8::1 6432 d b"),
         ] {

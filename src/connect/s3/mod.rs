@@ -152,10 +152,11 @@ impl BucketClient {
             .identity_cache(login.cache.clone())
             .allow_no_auth();
         config.set_credentials_provider(login.provider.clone());
-        // As it was parsed for the check, so that the client cannot read another host into it.
-        config.set_endpoint_url(
-            endpoint.as_ref().map(|url| url.origin().ascii_serialization() + url.path().trim_end_matches('/')),
-        );
+        // As it was parsed for the check, so that the client cannot read another host into it. In path style, the SDK
+        // appends the bucket's name with no slash of its own.
+        let end = if is_path_style { "/" } else { "" };
+        let spelled = |url: &Url| url.origin().ascii_serialization() + url.path().trim_end_matches('/') + end;
+        config.set_endpoint_url(endpoint.as_ref().map(spelled));
         Ok(Self {
             client: Client::from_conf(config.build()),
             bucket: source.bucket.clone(),

@@ -98,6 +98,7 @@ async fn an_archived_opaque_pack_costs_few_heads_and_gets_its_one_run_once_it_is
     packs.world.template("load", "steps: [{name: load, sleep: 1ms}]").await;
     packs.create("{interval: 100ms, trigger: {template: load}}").await;
     let _operator = packs.world.operator(&[]).await;
+    packs.synced().await;
     let runs = async || packs.sql("SELECT key FROM {t}_runs").await.join(" ");
     eventually_equals("warm".to_owned(), runs).await;
     eventually_equals(true, async || packs.listings() >= 6).await;
