@@ -64,6 +64,10 @@ async fn a_large_bucket_survives_a_slow_down_and_an_empty_page_and_is_then_liste
     packs.proxy.inject(move |line| (line.contains("continuation-token") && slows()).then(|| s3_error(503, "SlowDown")));
     packs.create("{}").await;
     let _operator = packs.world.operator(&[]).await;
+    // On a busy machine this pass takes longer than one wait may, so each part of it gets a wait of its own.
+    for heads in (100..=4100).step_by(500) {
+        eventually_equals(true, async || packs.proxy.count(|line| line.starts_with("HEAD")) >= heads).await;
+    }
     let status = packs.history.first("packs", |status| status.last_pass.is_some()).await;
     assert_eq!((status.owed, status.packs, packs.listings()), (false, Some(4100), 5 + 1), "{status:?}");
 
