@@ -5775,6 +5775,10 @@ spec:
       name: Trigger
       priority: 1
       type: string
+    - jsonPath: .status.queue.reason
+      name: Queue
+      priority: 1
+      type: string
     - jsonPath: .status.budget.giveUps
       name: GiveUps
       priority: 1
@@ -5828,7 +5832,7 @@ spec:
                     description: ClickHouse, over HTTP. The URL is like https://user:password@host:8443/database.
                     properties:
                       secretRef:
-                        description: A Secret with the key url (or uri), and optionally ca.crt.
+                        description: A Secret with the key url (or uri), and optionally ca.crt, tls.crt and tls.key.
                         properties:
                           name:
                             description: The Secret's name.
@@ -5853,7 +5857,7 @@ spec:
                       postgres://user:password@host/database?sslmode=verify-full.
                     properties:
                       secretRef:
-                        description: A Secret with the key url (or uri), and optionally ca.crt.
+                        description: A Secret with the key url (or uri), and optionally ca.crt, tls.crt and tls.key.
                         properties:
                           name:
                             description: The Secret's name.
@@ -5912,11 +5916,13 @@ spec:
                 x-kubernetes-int-or-string: true
               notifications:
                 description: >-
-                  A fixed bearer token for the notify route, for senders that cannot hold a
-                  Kubernetes token.
+                  How the bucket's notifications arrive, so that packs are indexed without
+                  waiting for a pass.
                 properties:
                   secretRef:
-                    description: A Secret with the key token.
+                    description: |-
+                      A Secret whose key token is a fixed bearer token for the notify route, for senders that cannot hold a
+                      Kubernetes token.
                     properties:
                       name:
                         description: The Secret's name.
@@ -5926,8 +5932,19 @@ spec:
                     required:
                     - name
                     type: object
-                required:
-                - secretRef
+                  sqs:
+                    description: >-
+                      An SQS queue that the bucket sends its events to. It is read with the source's
+                      credentials.
+                    properties:
+                      queueUrl:
+                        description: Such as `https://sqs.eu-west-1.amazonaws.com/123456789012/lake-events`.
+                        maxLength: 512
+                        pattern: ^https?://[^/@?#\s]+/[^?#\s]+$
+                        type: string
+                    required:
+                    - queueUrl
+                    type: object
                 type: object
               reconcileOnStart:
                 description: "Whether a pass runs when an operator takes charge of this object. Default: true."
@@ -5935,6 +5952,14 @@ spec:
               source:
                 description: The bucket, and which of its objects are packs. Nothing is ever written to it.
                 properties:
+                  addressing:
+                    description: |-
+                      Path: the bucket's name begins the path of a request. VirtualHost: it begins the host name.
+                      Default: Path with an endpoint, and otherwise VirtualHost.
+                    enum:
+                    - Path
+                    - VirtualHost
+                    type: string
                   bucket:
                     description: The bucket's name.
                     maxLength: 255
@@ -5942,10 +5967,10 @@ spec:
                     type: string
                   endpoint:
                     description: >-
-                      The URL of a store other than AWS, with no path and no credentials. Requests
-                      then use path style.
+                      The URL of a store other than AWS. It may have a path, but no query and no
+                      credentials.
                     maxLength: 512
-                    pattern: ^https?://[^/@?#\s]+/?$
+                    pattern: ^https?://[^/@?#\s]+(/[^?#\s]*)?$
                     type: string
                   prefix:
                     description: Only keys that begin with this.
@@ -6262,7 +6287,9 @@ spec:
                 description: Set before a pass begins, and cleared only by a pass that finishes.
                 type: boolean
               packs:
-                description: How many packs stood indexed at the end of the last complete listing.
+                description: >-
+                  How many packs stand indexed. They are counted by each complete listing, and
+                  soon after notifications.
                 format: int64
                 minimum: 0.0
                 type: integer
@@ -6309,6 +6336,7 @@ spec:
                       - TemplateInvalid
                       - StartFailed
                       - Undecodable
+                      - QueueFailed
                       type: string
                   required:
                   - key
@@ -6316,6 +6344,39 @@ spec:
                   - reason
                   type: object
                 type: array
+              queue:
+                description: >-
+                  What keeps messages in the queue of notifications. It is absent while all is
+                  well.
+                properties:
+                  message:
+                    description: The reason in words.
+                    type: string
+                  reason:
+                    description: QueueFailed, or a reason that a pass may have.
+                    enum:
+                    - LeaseHeld
+                    - SecretMissing
+                    - EgressDenied
+                    - ListFailed
+                    - HeadFailed
+                    - IndexFailed
+                    - CatalogFailed
+                    - Interrupted
+                    - NotifyFailed
+                    - Rejected
+                    - MaxStuck
+                    - Suspended
+                    - TemplateMissing
+                    - TemplateInvalid
+                    - StartFailed
+                    - Undecodable
+                    - QueueFailed
+                    type: string
+                required:
+                - message
+                - reason
+                type: object
               reason:
                 description: Why a pass is owed.
                 enum:
@@ -6335,9 +6396,10 @@ spec:
                 - TemplateInvalid
                 - StartFailed
                 - Undecodable
+                - QueueFailed
                 type: string
               rejected:
-                description: How many stood rejected then.
+                description: How many stand rejected.
                 format: int64
                 minimum: 0.0
                 type: integer
@@ -6380,6 +6442,7 @@ spec:
                     - TemplateInvalid
                     - StartFailed
                     - Undecodable
+                    - QueueFailed
                     type: string
                   stuck:
                     description: Its Executions that stand failed or tombstoned.
