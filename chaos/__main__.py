@@ -31,7 +31,7 @@ CALM = 120
 SETTLED = (
     check.stuck_work_is_tombstoned_and_advancing_work_is_not,
     check.the_catalog_ends_equal_to_the_bucket,
-    check.each_pack_has_one_run,
+    check.the_last_load_is_of_what_the_bucket_holds,
     check_repairs.a_source_has_one_successor_and_they_never_overlap,
     check_composition.an_exactly_once_statement_takes_effect_once,
 )

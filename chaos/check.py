@@ -178,7 +178,7 @@ def conditions_agree(record: Record) -> Breaches:
                 "Cancelled": {"Stalled"},
                 "Tombstoned": {"Stalled", "Tombstoned"},
             }.get(phase, {"Reconciling"} | (holding & {"Ready"} if last["kind"] == "PackReconcile" else set()))
-            if holding != expected or not any(it["type"] == "Ready" for it in state["conditions"]):
+            if holding - {"Triggering"} != expected or not any(it["type"] == "Ready" for it in state["conditions"]):
                 yield f"{name(last)} was {phase} with {sorted(holding)}"
 
 
@@ -205,13 +205,43 @@ def the_catalog_ends_equal_to_the_bucket(record: Record) -> Breaches:
                 yield f"{catalog} has {rows.get(key)} for {key}, and the bucket {expected.get(key)}"
 
 
-def each_pack_has_one_run(record: Record) -> Breaches:
-    specs = [last["spec"] for last, _ in objects(record, "Execution") if label(last) == "triggered"]
-    runs = Counter((spec["template"], spec["params"]["pack"]["key"], spec["params"]["pack"]["etag"]) for spec in specs)
-    due = {
-        (catalog, *pack) for catalog in record.catalogs for pack in record.bucket.items() if pack[0].startswith("good")
-    }
-    yield from (f"{pack} had {runs[pack]} runs" for pack in due | runs.keys() if runs[pack] != 1)
+def loads(record: Record) -> dict[tuple[str, str], list[list[Version]]]:
+    """The runs of each template and key, in the order in which they were created."""
+    grouped = defaultdict(list)
+    for last, versions in objects(record, "Execution"):
+        if label(last) == "triggered":
+            grouped[last["spec"]["template"], last["spec"]["params"]["pack"]["key"]].append(versions)
+    return {pack: sorted(runs, key=lambda run: revision(run[0])) for pack, runs in grouped.items()}
+
+
+def revision(version: Version) -> int:
+    return int(version.object["metadata"]["resourceVersion"])
+
+
+def pack_of(run: list[Version]) -> Json:
+    return dict(run[0].object["spec"]["params"]["pack"])
+
+
+def each_generation_has_one_run_and_a_key_one_at_a_time(record: Record) -> Breaches:
+    for pack, runs in loads(record).items():
+        counts = Counter((pack_of(run)["generation"], pack_of(run)["etag"]) for run in runs)
+        yield from (f"{pack} had {count} runs for {content}" for content, count in counts.items() if count > 1)
+        for earlier, later in pairwise(runs):
+            if not any("finishedAt" in status(it) and revision(it) < revision(later[0]) for it in earlier):
+                yield f"{name(later[0].object)} started before {name(earlier[0].object)} had ended"
+
+
+def the_last_load_is_of_what_the_bucket_holds(record: Record) -> Breaches:
+    """No load fails here, so SQL has nothing to explain, and must say so."""
+    runs = loads(record)
+    for catalog in record.catalogs:
+        for key, etag in record.bucket.items():
+            loaded = [
+                pack_of(run) for run in runs.get((catalog, key), []) if status(run[-1]).get("phase") == "Succeeded"
+            ]
+            if key.startswith("good") and [pack["etag"] for pack in loaded[-1:]] != [etag]:
+                yield f"{catalog} last loaded {loaded[-1:]} for {key}, and the bucket has {etag}"
+        yield from (f"{catalog} lists {row} as not loaded" for row in record.unloaded[catalog])
 
 
 def no_secret_is_shown_and_nothing_panics(record: Record) -> Breaches:
@@ -262,7 +292,8 @@ RULES: list[Callable[[Record], Breaches]] = [
     conditions_agree,
     a_pass_that_does_not_finish_stays_owed,
     the_catalog_ends_equal_to_the_bucket,
-    each_pack_has_one_run,
+    each_generation_has_one_run_and_a_key_one_at_a_time,
+    the_last_load_is_of_what_the_bucket_holds,
     no_secret_is_shown_and_nothing_panics,
     a_pause_alone_fails_no_work_and_repeats_no_call,
     silent_watches_are_noticed,

@@ -45,6 +45,28 @@ def forged_deliveries(record: Record, uid: str, versions: list[Version]) -> list
     ]
 
 
+def forged_loads(record: Record) -> list[Forgery]:
+    (catalog, _), runs = next(it for it in check.loads(record).items() if it[0][1] in record.bucket)
+    stale = deepcopy(runs[-1])
+    stale[0].object["spec"]["params"]["pack"]["etag"] = "stale"
+    # The one starts together with the last run, and the other long after it.
+    late = deepcopy(stale)
+    late[0].object["metadata"]["resourceVersion"] = str(2**62)
+    again = deepcopy(runs[-1])
+    again[0].object["metadata"]["resourceVersion"] = str(2**62)
+    once, last = (
+        check.each_generation_has_one_run_and_a_key_one_at_a_time,
+        check.the_last_load_is_of_what_the_bucket_holds,
+    )
+    return [
+        (once, replace(record, history=record.history | {"twin": again})),
+        (once, replace(record, history=record.history | {"twin": stale})),
+        (last, replace(record, history=record.history | {"twin": late})),
+        (last, replace(record, bucket=record.bucket | {"good": "lost"})),
+        (last, replace(record, unloaded=record.unloaded | {catalog: [["good", "running"]]})),
+    ]
+
+
 def inert_rules(record: Record) -> list[str]:
     def first(kind: str) -> tuple[str, list[Version]]:
         return next(it for it in record.history.items() if kind_of(it[1][0].object) == kind)
@@ -91,8 +113,7 @@ def inert_rules(record: Record) -> list[str]:
         (check.a_pass_that_does_not_finish_stays_owed, followed_by("PackReconcile", {"owed": True}, {"owed": False})),
         (check.a_pass_that_does_not_finish_stays_owed, followed_by("PackReconcile", {"lastPass": {"failed": 1}})),
         (check.the_catalog_ends_equal_to_the_bucket, replace(record, bucket=record.bucket | {"good": "lost"})),
-        (check.each_pack_has_one_run, replace(record, bucket=record.bucket | {"good": "lost"})),
-        (check.each_pack_has_one_run, replace(record, history=record.history | {"twin": first("triggered")[1]})),
+        *forged_loads(record),
         (check.no_secret_is_shown_and_nothing_panics, followed_by("healthy", {"message": record.secrets[0]})),
         (check.a_pause_alone_fails_no_work_and_repeats_no_call, replace(paused, calls=[call, call])),
         (check.a_pause_alone_fails_no_work_and_repeats_no_call, replace(paused, history=failed)),

@@ -83,10 +83,10 @@ class Lake:
             for serial in count():
                 if not goes_on():
                     return
-                change = dice.choices(["new", "corrupt", "overwrite", "delete"], [6, 1, 2, 1])[0]
-                number = serial if change in ("new", "corrupt") else dice.randint(max(0, serial - 20), serial)
+                change = dice.choices(["new", "corrupt", "overwrite", "restore", "delete"], [4, 1, 3, 3, 1])[0]
+                number = serial if change in ("new", "corrupt") else dice.randint(max(0, serial - 6), serial)
                 key = f"{'corrupt' if change == 'corrupt' else 'good'}-{number}.parquet"
-                body = parquet(serial)[:-1] if change == "corrupt" else parquet(serial)
+                body = parquet(number if change == "restore" else serial)[: -1 if change == "corrupt" else None]
                 await s3("DELETE" if change == "delete" else "PUT", f"/{key}", body)
                 for name in CATALOGS:
                     if dice.random() < 0.5:
@@ -109,4 +109,5 @@ class Lake:
             rows = await sql(name, f"SELECT key, etag, state FROM {name}")
             found = {key: (etag, state, entries.pop((key, etag), 0)) for key, etag, state in rows}
             found |= {f"{key}@{etag}": (etag, "no row", number) for (key, etag), number in entries.items()}
+            record.unloaded[name] = await sql(name, f"SELECT key, state FROM {name}_unloaded")
             record.catalogs[name] = {key: row for key, row in found.items() if row[1] != "missing"}

@@ -60,5 +60,7 @@ class Record:
     # At the end: each key's ETag, and by PackReconcile each key's ETag, state and number of entries.
     bucket: dict[str, str] = field(default_factory=dict)
     catalogs: dict[str, dict[str, tuple[str, str, int]]] = field(default_factory=dict)
+    # At the end: by PackReconcile, the key and the state of each pack that its catalog lists as not loaded.
+    unloaded: dict[str, list[list[str]]] = field(default_factory=dict)
     # At the end: the id of each row that a `sql` step has inserted, and the UID of its Execution.
     bookings: list[list[str]] = field(default_factory=list)

@@ -20,6 +20,7 @@ mod steps;
 mod stuck;
 mod synthetic;
 mod temporal;
+mod trigger;
 mod usage;
 mod webhooks;
 
@@ -41,6 +42,7 @@ async fn main() {
         ("growth", bounds::measure_growth().boxed_local()),
         ("rclone", packs::measure_beside_rclone().boxed_local()),
         ("bucket", packs::measure_bucket().boxed_local()),
+        ("trigger", trigger::measure().boxed_local()),
         ("synthetic", packs::measure_synthetic().boxed_local()),
     ];
     let names = parts.each_ref().map(|(name, _)| *name);

@@ -26,7 +26,7 @@ const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8
 pub struct Client {
     http: reqwest::Client,
     url: String,
-    token: String,
+    pub token: String,
 }
 
 impl Client {

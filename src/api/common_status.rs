@@ -169,7 +169,7 @@ impl CommonStatus {
         self.message = message;
     }
 
-    fn set(&mut self, type_: &str, holds: bool, reason: &str, message: &str, now: Timestamp) {
+    pub(crate) fn set(&mut self, type_: &str, holds: bool, reason: &str, message: &str, now: Timestamp) {
         let status = if holds { "True" } else { "False" };
         let unchanged = self.condition(type_).filter(|old| old.status == status);
         let condition = Condition {

@@ -16,11 +16,15 @@ pub const TRIGGER: &str = "redrive.dev/trigger";
 pub const WEBHOOK: &str = "redrive.dev/webhook";
 /// The annotation that expressions read as `execution.scheduledAt`.
 pub const SCHEDULED_AT: &str = "redrive.dev/scheduledAt";
-/// The annotation that holds off `ttl` until whatever started an Execution has recorded that. Till then, only the
-/// object's name prevents a second start.
+/// The annotation that holds off `ttl` until a schedule has recorded the start of an Execution, or a trigger its
+/// outcome.
 pub const UNRECORDED: &str = "redrive.dev/unrecorded";
 /// The annotation through which a replica that has carried out a notification tells the leader that rows have changed.
 pub const INDEXED_AT: &str = "redrive.dev/indexedAt";
+/// The annotation on a retry or a rerun that is suspended only until its trigger has room for it.
+pub const AWAITS_TRIGGER: &str = "redrive.dev/awaitsTrigger";
+/// How the names of the annotations begin that ask a trigger to load packs again. Each request has its own.
+pub const RELOAD: &str = "reload.redrive.dev/";
 /// The annotation that names the Execution of which this one is a rerun.
 pub const RERUN_OF: &str = "redrive.dev/rerunOf";
 /// The annotation that names the Execution which has taken this one's place.

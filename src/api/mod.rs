@@ -18,6 +18,7 @@ mod http;
 pub(crate) mod marks;
 mod pack;
 mod pack_status;
+mod pack_trigger;
 mod policy;
 pub(crate) mod quantity;
 mod repair;
@@ -50,9 +51,10 @@ pub use http::{HttpStep, Method, Pages, SecretHeader, SecretKey};
 pub use marks::{OWED_AT, REQUESTED_AT};
 pub use pack::{
     Addressing, Catalog, Format, Notifications, PackReconcile, PackReconcileSpec, SecretRef, Source, SqsQueue, Table,
-    Trigger,
 };
 pub use pack_status::{PackPhase, PackReason, PackReconcileStatus, Pass, Problem, QueueProblem, Tally, TriggerStatus};
+pub(crate) use pack_trigger::ReloadRequest;
+pub use pack_trigger::{PackBatch, PackOrder, Trigger};
 pub use policy::{
     Bulkhead, Circuit, CircuitBreaker, Exhausted, RateLimit, Retry, StepPolicy, StepPolicySpec, StepPolicyStatus,
 };

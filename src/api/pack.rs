@@ -1,11 +1,10 @@
 //! The `PackReconcile` resource and its spec.
 
-use jiff::Timestamp;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Backoff, BackoffConfig, Duration, GiveUp, PackReconcileStatus, is_unset, schema, words};
+use super::{Backoff, BackoffConfig, Duration, GiveUp, PackReconcileStatus, Trigger, is_unset, schema, words};
 
 /// Which files to index, and where.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -52,7 +51,7 @@ pub struct PackReconcileSpec {
     /// How the bucket's notifications arrive, so that packs are indexed without waiting for a pass.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub notifications: Option<Notifications>,
-    /// Starts one Execution for each indexed version of a pack.
+    /// Starts an Execution for each pack that is new or has changed, and records how it ends.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trigger: Option<Trigger>,
     /// Ends the pass under way. No pass starts, the trigger pauses, and notifications are refused.
@@ -82,6 +81,14 @@ pub struct Source {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 1024))]
     pub suffix: Option<String>,
+    /// Only keys that match one of these globs, after the prefix. `*` stops at a slash, and `**` does not. Default: all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32), inner(length(min = 1, max = 256)))]
+    pub include: Vec<String>,
+    /// No keys that match one of these globs, after the prefix.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32), inner(length(min = 1, max = 256)))]
+    pub exclude: Vec<String>,
     /// The URL of a store other than AWS. It may have a path, but no query and no credentials.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 512), pattern(r"^https?://[^/@?#\s]+(/[^?#\s]*)?$"))]
@@ -164,30 +171,6 @@ pub struct SqsQueue {
     pub queue_url: String,
 }
 
-/// Which Executions to start, and how many at once. Newer packs go first.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct Trigger {
-    /// An ExecutionTemplate of this namespace. It gets `params.pack`: {bucket, key, etag, size, records}.
-    #[schemars(length(max = 253), pattern(schema::NAME))]
-    pub template: String,
-    /// How many of its Executions may run at once. Default: 20.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(range(min = 1, max = 10_000))]
-    pub max_active: Option<u32>,
-    /// It pauses while this many of its Executions stand failed or tombstoned. Default: 100.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(range(min = 1, max = 100_000))]
-    pub max_stuck: Option<u32>,
-    /// Packs last modified before this time, such as 2026-01-31T00:00:00Z, are left out. Default: none is.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub since: Option<Timestamp>,
-    /// While true, it starts nothing. Packs are still indexed, and wait their turn.
-    #[serde(default, skip_serializing_if = "is_unset")]
-    pub suspend: bool,
-}
-
 /// A Secret of the same namespace.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
@@ -231,9 +214,18 @@ impl PackReconcileSpec {
         self.notifications.as_ref()?.sqs.as_ref().filter(|_| !self.suspend)
     }
 
-    /// Whether a key is among those that this spec is about.
-    pub(crate) fn covers(&self, key: &str) -> bool {
-        key.starts_with(&self.source.prefix) && key.ends_with(self.suffix())
+    /// Whether a key is among those that this spec is about, before its globs have their say.
+    pub(crate) fn may_cover(&self, key: &str) -> bool {
+        key.starts_with(&self.source.prefix) && (key.ends_with(self.suffix()) || self.is_marker(key))
+    }
+
+    fn marker(&self) -> Option<&str> {
+        self.trigger.as_ref()?.marker.as_deref()
+    }
+
+    /// Whether a key is that of a file which says that its directory is complete. Such a file is no pack.
+    pub(crate) fn is_marker(&self, key: &str) -> bool {
+        self.marker().is_some_and(|marker| key.rsplit('/').next() == Some(marker))
     }
 
     pub(crate) fn suffix(&self) -> &str {
@@ -248,5 +240,6 @@ impl PackReconcileSpec {
     /// Whether a pass under the other spec does the same work.
     pub(crate) fn has_same_target(&self, other: &Self) -> bool {
         (&self.source, self.format, &self.catalog) == (&other.source, other.format, &other.catalog)
+            && self.marker() == other.marker()
     }
 }

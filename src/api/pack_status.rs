@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{CommonStatus, OWED_AT, PackReconcile, words};
+use super::{CommonStatus, OWED_AT, PackReconcile, is_unset, words};
 
 /// How the catalog stands against the bucket.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -58,10 +58,20 @@ pub struct PackReconcileStatus {
 
 /// The Executions that a trigger has started, and is yet to start.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct TriggerStatus {
-    /// Indexed packs that have had no Execution.
+    /// Packs that wait for an Execution, and retries and reruns that wait for room.
     pub pending: u64,
+    /// When the pack that has waited longest began to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub oldest_pending_at: Option<Timestamp>,
+    /// Packs whose directory lacks its marker, or has an archived pack. They do not count as pending.
+    #[serde(default, skip_serializing_if = "is_unset")]
+    pub awaiting_marker: u64,
+    /// Packs that are left out as work files.
+    #[serde(default, skip_serializing_if = "is_unset")]
+    pub skipped_work_files: u64,
     /// Its Executions that have not ended, and are not tombstoned.
     pub active: u64,
     /// Its Executions that stand failed or tombstoned.
@@ -127,7 +137,7 @@ pub struct Tally {
 pub struct Problem {
     /// Its key.
     pub key: String,
-    /// HeadFailed and IndexFailed leave the pass owed. Rejected does not.
+    /// HeadFailed and IndexFailed leave the pass owed. Rejected and Conflict do not.
     pub reason: PackReason,
     /// The reason in words.
     pub message: String,
@@ -160,6 +170,8 @@ words! {
         StartFailed,
         Undecodable,
         QueueFailed,
+        InvalidSpec,
+        Conflict,
     }
 }
 

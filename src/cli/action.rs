@@ -15,6 +15,7 @@ use super::{
     error::CliError,
     listing,
     retry::Retrier,
+    triggered,
 };
 use crate::{
     api::{Execution, REQUESTED_AT, marks},
@@ -184,11 +185,16 @@ async fn patch(
 async fn rerun(cluster: &ClusterClient, summary: &ObjectSummary, earlier: Value) -> Result<Applied, CliError> {
     let api = Api::<Execution>::namespaced(cluster.client.clone(), &summary.metadata.namespace);
     let params = PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), dry_run: false };
-    let again = rerun_of(&serde_json::from_value(earlier)?);
+    let earlier = serde_json::from_value(earlier)?;
+    let mut again = rerun_of(&earlier);
+    let is_held = triggered::hand_to_trigger(cluster, &mut again, &earlier).await?;
     let name = api.create(&params, &again).await.map_err(|error| cluster.explain(error))?.name_any();
-    let mut warnings = Vec::new();
+    let mut warnings = Vec::from_iter(is_held.then(|| triggered::HELD.to_owned()));
     if summary.status.phase == "Tombstoned" {
-        warnings.push("a tombstoned Execution can still resume beside its rerun; cancel it if it must not".to_owned());
+        warnings.push(match is_held {
+            true => "a tombstoned run keeps its packs, so its rerun waits until you cancel it".to_owned(),
+            false => "a tombstoned Execution can still resume beside its rerun; cancel it if it must not".to_owned(),
+        });
     }
     if let Err(error) = patch(cluster, summary, json!({"metadata": {"annotations": {marks::RERUN_AS: name}}})).await {
         warnings.push(format!("{} is not marked as rerun: {}", summary.metadata.name, cluster.explain(error)));
@@ -196,7 +202,7 @@ async fn rerun(cluster: &ClusterClient, summary: &ObjectSummary, earlier: Value)
     Ok(Applied { started: Some(name), warnings })
 }
 
-/// A copy to start afresh. It keeps its scheduled time, but no schedule or trigger counts it as its own.
+/// A copy to start afresh. It keeps its scheduled time, but no schedule counts it as its own.
 fn rerun_of(earlier: &Execution) -> Execution {
     let mut again = Execution::new("", resume::whole_spec(earlier));
     let first = earlier.annotations().get(marks::RERUN_OF).cloned().unwrap_or_else(|| earlier.name_any());

@@ -7,6 +7,7 @@ use super::{
     action::Obstacle,
     input::InputError,
     logs::LogsError,
+    reload::ReloadError,
     retry::RetryError,
     run::ParamError,
     skip::SkipError,
@@ -26,6 +27,8 @@ pub enum CliError {
     Obstacle(#[from] Obstacle),
     #[error(transparent)]
     Retry(#[from] RetryError),
+    #[error(transparent)]
+    Reload(#[from] ReloadError),
     #[error(transparent)]
     Skip(#[from] SkipError),
     #[error(transparent)]

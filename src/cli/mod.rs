@@ -11,6 +11,7 @@ mod logs;
 mod manifest;
 mod operator;
 mod output;
+mod reload;
 mod retry;
 mod run;
 mod send;
@@ -18,6 +19,7 @@ mod skip;
 mod stuck;
 mod test;
 mod throttling;
+mod triggered;
 mod validate;
 mod watch;
 mod why;
@@ -61,6 +63,8 @@ enum Command {
     Skip(skip::SkipArgs),
     /// Repeat every step, in a new Execution with the same params and the template as it is now
     Rerun(bulk::BulkArgs),
+    /// Have a PackReconcile's trigger load packs again
+    Reload(reload::ReloadArgs),
     /// Start nothing new, and poll nothing
     Suspend(bulk::BulkArgs),
     /// Undo suspend
@@ -104,6 +108,7 @@ fn dispatch(Cli { access, command }: Cli) -> Result<ExitCode, CliError> {
         Command::Retry(args) => block_on(retry::run(args, access)),
         Command::Skip(args) => block_on(skip::run(args, access)),
         Command::Rerun(args) => block_on(bulk::run(BulkAction::Rerun, args, access)),
+        Command::Reload(args) => block_on(reload::run(args, access)),
         Command::Suspend(args) => block_on(bulk::run(BulkAction::Suspend, args, access)),
         Command::Resume(args) => block_on(bulk::run(BulkAction::Resume, args, access)),
         Command::Cancel(args) => block_on(bulk::run(BulkAction::Cancel, args, access)),

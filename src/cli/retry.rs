@@ -16,7 +16,7 @@ use super::{
     bulk::{self, BulkArgs},
     error::CliError,
     run::{param_value, split_param},
-    skip,
+    skip, triggered,
 };
 use crate::{
     api::{Execution, ExecutionSpec, ExecutionTemplate, ExecutionTemplateSpec, Override, ResumeFrom, marks},
@@ -97,7 +97,10 @@ impl Retrier {
             Some(name) => self.template(cluster, source, name).await?,
             None => None,
         };
-        let warnings = self.changes.apply(&mut retry, source, template)?;
+        let mut warnings = self.changes.apply(&mut retry, source, template)?;
+        if triggered::hand_to_trigger(cluster, &mut retry, source).await? {
+            warnings.push(triggered::HELD.to_owned());
+        }
         let started = if is_dry_run { None } else { Some(create(cluster, retry, source).await?) };
         Ok(Applied { started, warnings })
     }
@@ -186,7 +189,8 @@ async fn create(cluster: &ClusterClient, mut retry: Execution, source: &Executio
         let is_of_source = earlier.spec.resume_from.as_ref().is_some_and(|from| from.name == source.name_any());
         if is_of_source && !(earlier.has_ended() && earlier.awaited_source().is_some()) {
             // To report one with other changes as started would let the user believe that theirs were made.
-            let is_same = ExecutionSpec { events: Vec::new(), ..earlier.spec } == retry.spec;
+            let is_same =
+                ExecutionSpec { events: Vec::new(), suspend: retry.spec.suspend, ..earlier.spec } == retry.spec;
             return if is_same { Ok(name) } else { Err(Obstacle::Retried(name).into()) };
         }
     }

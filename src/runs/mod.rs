@@ -2,8 +2,8 @@
 //! templates and runs exist, and [`RunStarter`] makes the requests.
 //!
 //! A run's name is derived from its cause, which prevents a second start for as long as the object exists. So a run is
-//! created with an annotation that holds off its `ttl`, then the start is recorded, and only then is the annotation
-//! removed.
+//! created with an annotation that holds off its `ttl`. That is removed only once a schedule has recorded the start, or
+//! a trigger the outcome.
 
 mod template_copy;
 
@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 pub use self::template_copy::TemplateCopy;
-use crate::api::{Execution, Phase, marks};
+use crate::api::{Execution, Phase, Reason, marks, text};
 use crate::runtime::{FIELD_MANAGER, IndexGuard, WatchIndex, client};
 
 /// An in-memory index of the templates, and of the Executions that schedules and triggers have started. The watches
@@ -30,7 +30,7 @@ pub struct RunIndex {
     /// The runs that schedules have started, grouped by the value of their schedule label.
     pub scheduled: WatchIndex<Arc<RunSummary>>,
     /// The runs that triggers have started, grouped by their trigger label. Those that have been recorded, and have
-    /// succeeded or made way for a retry, are left out.
+    /// succeeded or made way for a retry or a rerun, are left out.
     pub triggered: WatchIndex<Arc<RunSummary>>,
     /// The retries, grouped by the name of their source.
     pub retries: WatchIndex<RetrySummary>,
@@ -47,8 +47,18 @@ pub struct RunSummary {
     pub phase: Option<Phase>,
     pub scheduled_at: Option<Timestamp>,
     pub is_cancelled: bool,
-    /// Present while its start is not known to be recorded.
-    pub unrecorded: Option<UnrecordedStart>,
+    /// Whether it has the annotation that holds off its `ttl`.
+    pub is_unrecorded: bool,
+    /// Why it has failed, was cancelled or is tombstoned. In other phases these would wake the watchers for nothing.
+    pub reason: Option<Reason>,
+    pub message: String,
+    pub finished_at: Option<Timestamp>,
+    /// The Execution of which it is a retry.
+    pub source: Option<String>,
+    /// Whether it is a retry or a rerun that is suspended until its trigger has room for it.
+    pub is_held: bool,
+    /// Whether it is for a pack, and was started by 0.1.0.
+    pub predates_ledger: bool,
 }
 
 /// What a source needs to know about a retry of it.
@@ -59,34 +69,29 @@ pub struct RetrySummary {
     pub source_uid: Option<String>,
 }
 
-/// What it takes to record that an Execution was started.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct UnrecordedStart {
-    pub template: String,
-    /// The pack that it was started for, if `params.pack` names one.
-    pub pack: Option<PackVersion>,
-}
-
-/// Identifies one version of a pack.
-#[derive(Clone, Debug, PartialEq)]
-pub struct PackVersion {
-    pub bucket: String,
-    pub key: String,
-    pub etag: String,
-}
-
-impl PackVersion {
-    /// A key has at most 1 KiB, and a bucket's name and an ETag far less.
-    const MAX_FIELD_BYTES: usize = 4096;
-
-    /// Anyone can label an Execution as a trigger's and fill its params, so the index keeps only these short strings.
-    fn from_param(pack: &Value) -> Option<Self> {
-        let field = |name| pack[name].as_str().filter(|text| text.len() <= Self::MAX_FIELD_BYTES).map(str::to_owned);
-        Some(Self { bucket: field("bucket")?, key: field("key")?, etag: field("etag")? })
-    }
-}
-
 impl RunSummary {
+    pub fn of(execution: &Execution) -> Self {
+        let (annotations, spec, status) = (execution.annotations(), &execution.spec, execution.status.as_ref());
+        let phase = status.and_then(|status| status.phase);
+        let stopped = status.filter(|_| matches!(phase, Some(Phase::Failed | Phase::Cancelled | Phase::Tombstoned)));
+        let pack = execution.specs().find_map(|spec| spec.params.get("pack"));
+        Self {
+            uid: execution.uid().unwrap_or_default(),
+            phase,
+            scheduled_at: annotations.get(marks::SCHEDULED_AT).and_then(|at| at.parse().ok()),
+            is_cancelled: spec.cancel,
+            is_unrecorded: annotations.contains_key(marks::UNRECORDED),
+            reason: stopped.and_then(|status| status.reason),
+            message: stopped.map(|status| text::message(&status.standing.message)).unwrap_or_default(),
+            finished_at: status.and_then(|status| status.finished_at),
+            source: spec.resume_from.as_ref().map(|source| source.name.clone()),
+            is_held: annotations.contains_key(marks::AWAITS_TRIGGER)
+                && execution.is_suspended()
+                && !execution.has_ended(),
+            predates_ledger: pack.is_some_and(|pack| pack.get("generation").is_none()),
+        }
+    }
+
     pub fn has_ended(&self) -> bool {
         self.phase.is_some_and(Phase::is_final)
     }
@@ -105,22 +110,12 @@ impl RunIndex {
     /// there.
     pub fn enter(&self, execution: &Execution) -> Option<IndexGuard<Arc<RunSummary>>> {
         let labels = execution.labels();
-        let annotations = execution.annotations();
-        let spec = &execution.spec;
         let of_schedule = labels.get(marks::SCHEDULE).map(|group| (&self.scheduled, group));
         let (index, group) = of_schedule.or(labels.get(marks::TRIGGER).map(|group| (&self.triggered, group)))?;
-        let run = RunSummary {
-            uid: execution.uid()?,
-            phase: execution.status.as_ref().and_then(|status| status.phase),
-            scheduled_at: annotations.get(marks::SCHEDULED_AT).and_then(|at| at.parse().ok()),
-            is_cancelled: spec.cancel,
-            unrecorded: annotations.get(marks::UNRECORDED).map(|_| UnrecordedStart {
-                template: spec.template.clone().unwrap_or_default(),
-                pack: spec.params.get("pack").and_then(PackVersion::from_param),
-            }),
-        };
-        let is_settled = run.phase == Some(Phase::Succeeded) || (run.has_ended() && execution.successor().is_some());
-        let matters = of_schedule.is_some() || !is_settled || run.unrecorded.is_some();
+        let run = RunSummary::of(execution);
+        let is_replaced = execution.successor().is_some() || execution.annotations().contains_key(marks::RERUN_AS);
+        let is_settled = run.phase == Some(Phase::Succeeded) || (run.has_ended() && is_replaced);
+        let matters = of_schedule.is_some() || !is_settled || run.is_unrecorded;
         matters
             .then(|| index.enter(&execution.namespace().unwrap_or_default(), group, &execution.name_any(), run.into()))
     }
@@ -173,6 +168,16 @@ impl RunStarter {
         self.patch(name, json!({"metadata": {"annotations": {marks::UNRECORDED: null}}})).await
     }
 
+    pub async fn mark_unrecorded(&self, name: &str) -> Result<(), RunError> {
+        self.patch(name, json!({"metadata": {"annotations": {marks::UNRECORDED: "true"}}})).await
+    }
+
+    /// Lets a run go that was waiting for its trigger to have room.
+    pub async fn release(&self, name: &str) -> Result<(), RunError> {
+        self.patch(name, json!({"metadata": {"annotations": {marks::AWAITS_TRIGGER: null}}, "spec": {"suspend": null}}))
+            .await
+    }
+
     pub async fn cancel(&self, name: &str) -> Result<(), RunError> {
         self.patch(name, json!({"spec": {"cancel": true}})).await
     }
@@ -207,12 +212,9 @@ mod tests {
 
     #[test]
     fn the_index_keeps_no_large_params() {
-        let large = "x".repeat(200 << 10);
-        let kept = |pack: Value| format!("{:?}", PackVersion::from_param(&pack));
-        assert_eq!(
-            kept(json!({"bucket": "b", "key": "k", "etag": "e", "more": large})),
-            r#"Some(PackVersion { bucket: "b", key: "k", etag: "e" })"#
-        );
-        assert_eq!(kept(json!({"bucket": "b", "key": large, "etag": "e"})), "None");
+        let mut execution = Execution::from_template("run", "load");
+        let pack = json!({"bucket": "b", "key": "x".repeat(200 << 10), "etag": "e"});
+        execution.spec.params.insert("pack".to_owned(), pack);
+        assert_eq!(RunSummary::of(&execution), RunSummary { predates_ledger: true, ..RunSummary::default() });
     }
 }

@@ -113,7 +113,10 @@ pub fn explain_pack(pack: &PackReconcile, commands: &CommandBuilder, now: Timest
     facts.extend(status.trigger.as_ref().map(|it| {
         let pause =
             it.reason.map(|reason| format!("; paused as {}: {}", reason.as_str(), it.message)).unwrap_or_default();
-        ("Trigger", format!("{} pending, {} active, {} stuck{pause}", it.pending, it.active, it.stuck))
+        let aside = [(it.awaiting_marker, "awaiting a marker"), (it.skipped_work_files, "left out as work files")];
+        let aside = aside.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!(", {count} {what}"));
+        let aside = String::from_iter(aside);
+        ("Trigger", format!("{} pending, {} active, {} stuck{aside}{pause}", it.pending, it.active, it.stuck))
     }));
     facts.extend(status.queue.as_ref().map(|it| ("Queue", format!("{}: {}", it.reason.as_str(), it.message))));
     let phase = status.phase.map(|phase| phase.as_str());

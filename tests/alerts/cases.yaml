@@ -68,6 +68,27 @@ tests:
           - exp_labels: {job: r, namespace: data, severity: warning}
             exp_annotations: {summary: "A catalog in data may lack packs: its pass has been owed for 30 minutes"}
 
+  # One trigger pauses with a pack that came after a minute. The other has nothing to do.
+  - interval: 1m
+    input_series:
+      - {series: 'redrive_trigger_paused{job="r",namespace="data",name="lake"}', values: 1x90}
+      - {series: 'redrive_trigger_paused{job="r",namespace="data",name="idle"}', values: 0x90}
+      - {series: 'redrive_trigger_oldest_pending_timestamp_seconds{job="r",namespace="data",name="lake"}', values: 60x90}
+      - {series: 'redrive_trigger_oldest_pending_timestamp_seconds{job="r",namespace="data",name="idle"}', values: 0x90}
+    alert_rule_test:
+      - {alertname: RedriveTriggerPaused, eval_time: 10m, exp_alerts: []}
+      - alertname: RedriveTriggerPaused
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {job: r, namespace: data, name: lake, severity: warning}
+            exp_annotations: {summary: "The trigger of PackReconcile data/lake has paused, and loads nothing"}
+      - {alertname: RedriveTriggerBehind, eval_time: 70m, exp_alerts: []}
+      - alertname: RedriveTriggerBehind
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {job: r, namespace: data, name: lake, severity: warning}
+            exp_annotations: {summary: A pack of PackReconcile data/lake has waited over an hour for its load}
+
   # A leader, then two replicas that stand by, then none at all.
   - interval: 1m
     input_series:

@@ -80,7 +80,8 @@ async fn the_metrics_page_and_a_real_scrape_agree_and_promtool_accepts_it() {
     world.secret("s3", S3::keys()).await;
     world.secret("catalog", serde_json::json!({"url": Database::Postgres.url()})).await;
     let source = format!("{{bucket: {}, endpoint: '{}', secretRef: {{name: s3}}}}", bucket.name, bucket.server.url);
-    let spec = format!("{{source: {source}, format: Opaque, catalog: {{postgres: {{secretRef: {{name: catalog}}}}}}}}");
+    let catalog = "{postgres: {secretRef: {name: catalog}}}";
+    let spec = format!("{{source: {source}, format: Opaque, catalog: {catalog}, trigger: {{template: absent}}}}");
     world
         .try_apply(yaml(&format!(
             "{{apiVersion: redrive.dev/v1alpha1, kind: PackReconcile, metadata: {{name: p}}, spec: {spec}}}"

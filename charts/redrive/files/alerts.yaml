@@ -33,6 +33,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A catalog in {{ $labels.namespace }} may lack packs: its pass has been owed for 30 minutes"
+      - alert: RedriveTriggerPaused
+        expr: max by (job, namespace, name) (redrive_trigger_paused) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The trigger of PackReconcile {{ $labels.namespace }}/{{ $labels.name }} has paused, and loads nothing"
+      - alert: RedriveTriggerBehind
+        expr: time() - max by (job, namespace, name) (redrive_trigger_oldest_pending_timestamp_seconds > 0) > 3600
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A pack of PackReconcile {{ $labels.namespace }}/{{ $labels.name }} has waited over an hour for its load"
       - alert: RedriveNoLeader
         expr: max by (job, namespace) (redrive_leader) == 0 or absent(redrive_leader)
         for: 5m

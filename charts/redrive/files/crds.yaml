@@ -5972,6 +5972,22 @@ spec:
                     maxLength: 512
                     pattern: ^https?://[^/@?#\s]+(/[^?#\s]*)?$
                     type: string
+                  exclude:
+                    description: No keys that match one of these globs, after the prefix.
+                    items:
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    maxItems: 32
+                    type: array
+                  include:
+                    description: "Only keys that match one of these globs, after the prefix. `*` stops at a slash, and `**` does not. Default: all."
+                    items:
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    maxItems: 32
+                    type: array
                   prefix:
                     description: Only keys that begin with this.
                     maxLength: 1024
@@ -6007,8 +6023,41 @@ spec:
                   are refused.
                 type: boolean
               trigger:
-                description: Starts one Execution for each indexed version of a pack.
+                description: >-
+                  Starts an Execution for each pack that is new or has changed, and records how
+                  it ends.
                 properties:
+                  batch:
+                    description: Gives each Execution a list of packs, as `params.packs`.
+                    properties:
+                      maxBytes:
+                        description: "The most that their sizes add up to, such as 1Gi. A larger pack gets a batch of its own. Default: no limit."
+                        maximum: 2147483647.0
+                        minimum: 1.0
+                        pattern: ^[0-9]{1,18}(\.[0-9]{1,9})?([kMGT]|[KMGT]i)?$
+                        x-kubernetes-int-or-string: true
+                      maxPacks:
+                        description: "The most packs in a batch. Default: 100."
+                        format: int64
+                        maximum: 1000.0
+                        minimum: 1.0
+                        type: integer
+                      maxWait:
+                        description: "How long a pack waits for its batch to fill. Default: 1m."
+                        maxLength: 64
+                        maximum: 0.0
+                        minimum: 0.0
+                        pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))+)$
+                        x-kubernetes-int-or-string: true
+                    type: object
+                  marker:
+                    description: |-
+                      A file name, such as _SUCCESS. The packs of a directory wait until it has this file. One Execution then gets them
+                      all as `params.packs`, with `params.directory`.
+                    maxLength: 255
+                    minLength: 1
+                    pattern: ^[^/\x00]+$
+                    type: string
                   maxActive:
                     description: "How many of its Executions may run at once. Default: 20."
                     format: int64
@@ -6021,15 +6070,33 @@ spec:
                     maximum: 100000.0
                     minimum: 1.0
                     type: integer
+                  onDelete:
+                    description: >-
+                      Another ExecutionTemplate, which runs for a pack that was loaded and has gone
+                      missing.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    type: string
+                  order:
+                    description: "Which packs go first, by the time of their last modification. Default: NewestFirst."
+                    enum:
+                    - NewestFirst
+                    - OldestFirst
+                    type: string
                   since:
                     description: "Packs last modified before this time, such as 2026-01-31T00:00:00Z, are left out. Default: none is."
                     format: date-time
                     type: string
+                  skipWorkFiles:
+                    description: "Whether to leave out the work files of Spark, Hive and Delta Lake, such as those under _temporary/. Default: true."
+                    type: boolean
                   suspend:
                     description: While true, it starts nothing. Packs are still indexed, and wait their turn.
                     type: boolean
                   template:
-                    description: "An ExecutionTemplate of this namespace. It gets `params.pack`: {bucket, key, etag, size, records}."
+                    description: |-
+                      An ExecutionTemplate of this namespace. It gets `params.pack`: {bucket, key, etag, size, records, generation,
+                      partition}.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                     type: string
@@ -6318,7 +6385,7 @@ spec:
                       description: The reason in words.
                       type: string
                     reason:
-                      description: HeadFailed and IndexFailed leave the pass owed. Rejected does not.
+                      description: HeadFailed and IndexFailed leave the pass owed. Rejected and Conflict do not.
                       enum:
                       - LeaseHeld
                       - SecretMissing
@@ -6337,6 +6404,8 @@ spec:
                       - StartFailed
                       - Undecodable
                       - QueueFailed
+                      - InvalidSpec
+                      - Conflict
                       type: string
                   required:
                   - key
@@ -6372,6 +6441,8 @@ spec:
                     - StartFailed
                     - Undecodable
                     - QueueFailed
+                    - InvalidSpec
+                    - Conflict
                     type: string
                 required:
                 - message
@@ -6397,6 +6468,8 @@ spec:
                 - StartFailed
                 - Undecodable
                 - QueueFailed
+                - InvalidSpec
+                - Conflict
                 type: string
               rejected:
                 description: How many stand rejected.
@@ -6415,11 +6488,22 @@ spec:
                     format: int64
                     minimum: 0.0
                     type: integer
+                  awaitingMarker:
+                    description: >-
+                      Packs whose directory lacks its marker, or has an archived pack. They do not
+                      count as pending.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
                   message:
                     description: The reason in words.
                     type: string
+                  oldestPendingAt:
+                    description: When the pack that has waited longest began to.
+                    format: date-time
+                    type: string
                   pending:
-                    description: Indexed packs that have had no Execution.
+                    description: Packs that wait for an Execution, and retries and reruns that wait for room.
                     format: int64
                     minimum: 0.0
                     type: integer
@@ -6443,7 +6527,14 @@ spec:
                     - StartFailed
                     - Undecodable
                     - QueueFailed
+                    - InvalidSpec
+                    - Conflict
                     type: string
+                  skippedWorkFiles:
+                    description: Packs that are left out as work files.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
                   stuck:
                     description: Its Executions that stand failed or tombstoned.
                     format: int64

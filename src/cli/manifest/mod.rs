@@ -259,7 +259,9 @@ fn compile(kind: &str, object: Value, is_whole: bool) -> Result<Vec<InvalidSpec>
             );
             faults
         }
-        "PackReconcile" => decode::<PackReconcile>(object).map(|_| Vec::new())?,
+        "PackReconcile" => {
+            Vec::from_iter(crate::controllers::pack::check(&decode::<PackReconcile>(object)?.spec).err())
+        }
         "Webhook" => Vec::from_iter(WebhookRules::compile(&decode::<Webhook>(object)?.spec).err()),
         _ => Vec::from_iter(policy::check(&decode::<StepPolicy>(object)?.spec).err()),
     })

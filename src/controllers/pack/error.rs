@@ -6,6 +6,7 @@ use std::fmt::Display;
 use crate::{
     api::PackReason,
     connect::{DatabaseConnectError, EgressDenied, s3::S3Error, sqs::SqsError},
+    engine::InvalidSpec,
     runs::RunError,
     runtime::{LeaseError, SecretError},
 };
@@ -62,6 +63,12 @@ impl From<DatabaseConnectError> for PackError {
             DatabaseConnectError::BadCertificates(error) => Self::bad_certificate("catalog", &error),
             other => Self::catalog(other),
         }
+    }
+}
+
+impl From<InvalidSpec> for PackError {
+    fn from(invalid: InvalidSpec) -> Self {
+        Self::new(PackReason::InvalidSpec, invalid.to_string())
     }
 }
 

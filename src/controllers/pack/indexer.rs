@@ -8,11 +8,12 @@ use parking_lot::Mutex;
 
 use super::{
     PackError,
-    catalog::{self, CatalogClient, CatalogDialer, CatalogPools},
+    catalog::{self, CatalogClient, CatalogDialer, CatalogPools, KeyFacts},
     decide,
     format::FooterBudget,
+    keys::KeyFilter,
     metrics::PackMetrics,
-    pass::{IndexingContext, ListingSplits, PassProgress, PassReport},
+    pass::{IndexingContext, ListingSplits, PassProgress, PassReport, RowWriter},
 };
 use crate::{
     api::{PackReconcile, Source, SqsQueue, Tally},
@@ -100,8 +101,28 @@ impl Indexer {
     ) -> Result<PassReport, PackError> {
         let _permit = self.notifications.acquire(&object.namespace().unwrap_or_default()).await;
         let progress = self.new_progress(object);
-        self.open(object, &progress).await?.look_at(keys).await?;
+        let context = self.open(object, &progress).await?;
+        context.look_at(keys.clone()).await?;
+        // Even a row that was up to date may be news to this trigger, if another PackReconcile has written it.
+        if object.spec.trigger.is_some() {
+            context.catalog.post_notice(getrandom::u64().map_err(PackError::catalog)?, &keys).await?;
+        }
         Ok(progress.report(Ok(String::new())))
+    }
+
+    /// Brings the rows that are right in a directory up to date, and returns the keys that it has looked at.
+    pub(super) async fn look_at_directory(
+        &self,
+        object: &PackReconcile,
+        directory: &str,
+        known: &[KeyFacts],
+    ) -> Result<Vec<String>, PackError> {
+        let _permit = self.notifications.acquire(&object.namespace().unwrap_or_default()).await;
+        let progress = self.new_progress(object);
+        let context = self.open(object, &progress).await?;
+        let keys = context.doubtful_keys_in(directory, known).await?;
+        context.look_at(keys.clone()).await?;
+        progress.report(Ok(String::new())).result.map(|_| keys)
     }
 
     /// Secrets are read each time, so a rotated one is in use from the next pass.
@@ -112,10 +133,13 @@ impl Indexer {
     ) -> Result<IndexingContext<'a>, PackError> {
         let spec = &object.spec;
         let namespace = object.namespace().unwrap_or_default();
+        let filter = KeyFilter::new(spec)?;
         let login = self.login(&spec.source, &namespace, spec.source.endpoint.is_none()).await?;
         let store = BucketClient::new(&spec.source, &login, &self.guard)?;
         Ok(IndexingContext {
             spec,
+            filter,
+            writer: RowWriter::of(object),
             store,
             catalog: self.catalog(object).await?,
             footers: FooterBudget { memory: &self.memory, namespace },

@@ -6,6 +6,7 @@ mod error;
 pub(crate) mod format;
 mod healing;
 mod indexer;
+mod keys;
 mod metrics;
 pub(crate) mod notification;
 mod pass;
@@ -25,9 +26,11 @@ use tracing::Instrument;
 
 use self::{
     decide::{ObservedPass, PackObservation, decide},
+    keys::KeyFilter,
+    metrics::TriggerSeries,
     notification::{QueueTask, Recounter},
     pass::{ArchiveSchedule, ListingSplits, PackTotals, PassProgress, PassReport},
-    trigger::TriggerTask,
+    trigger::{TriggerRules, TriggerTask},
 };
 pub use self::{error::PackError, indexer::Indexer};
 use crate::{
@@ -35,6 +38,7 @@ use crate::{
         BackoffConfig, CommonStatus, PackReason, PackReconcile, PackReconcileSpec, PackReconcileStatus, REQUESTED_AT,
         SecretVersions,
     },
+    engine::InvalidSpec,
     runs::RunIndex,
     runtime::{
         Cluster, ControllerState, HealingWaits, Kind, ReconcileError, Reconciler, Reconciliation, Secret, Stored,
@@ -57,6 +61,7 @@ struct PackState {
     has_taken_charge: bool,
     pass: Option<RunningPass>,
     trigger: Option<TriggerTask>,
+    trigger_series: Option<TriggerSeries>,
     queue: Option<QueueTask>,
     recounter: Recounter,
     archive: ArchiveSchedule,
@@ -73,6 +78,14 @@ struct RunningPass {
     /// Its report, and the Secrets that it read.
     result: Arc<OnceLock<(PassReport, SecretVersions)>>,
     _task: AbortOnDropHandle<()>,
+}
+
+/// Finds what is wrong with a spec that the CRD's schema lets through.
+pub fn check(spec: &PackReconcileSpec) -> Result<(), InvalidSpec> {
+    match &spec.trigger {
+        Some(trigger) => TriggerRules::new(spec, trigger).map(drop),
+        None => KeyFilter::new(spec).map(drop),
+    }
 }
 
 /// Builds the controller for one namespace, or for all.
@@ -100,6 +113,7 @@ async fn reconcile(pack: Arc<Stored<PackReconcile>>, ctx: Arc<PackContext>) -> R
     // A pass is stored as owed before it starts, so that a crash can never lose it.
     current.write_status(&decision.status, decision.stage, decision.gave_up).await?;
     state.has_taken_charge = true;
+    ctx.indexer.metrics.show_trigger(&current.object, &mut state.trigger_series);
     state.healing.follow_status(&current, mendable);
     state.recounter.follow(&ctx.indexer, &current, recount, decision.ended.is_some());
     if let Some(finished) = decision.ended {

@@ -70,7 +70,7 @@ pub fn decide(
         status: ExecutionTemplateStatus { next_scheduled_at: None, ..stored.clone() },
         ..TemplateDecision::default()
     };
-    let is_recorded = |run: &RunSummary| run.unrecorded.is_some() && run.scheduled_at <= stored.last_scheduled_at;
+    let is_recorded = |run: &RunSummary| run.is_unrecorded && run.scheduled_at <= stored.last_scheduled_at;
     decision.recorded = runs.iter().filter(|(_, run)| is_recorded(run)).map(|(name, _)| name.clone()).collect();
     let (schedule, clock) = match (&template.spec.schedule, checked) {
         (_, Err(invalid)) => {
@@ -85,8 +85,7 @@ pub fn decide(
     for (name, run) in runs {
         by_time.entry((run.scheduled_at, run.scheduled_at.is_none().then_some(name))).or_default().push((name, run));
     }
-    let ended =
-        by_time.values().rev().filter(|runs| runs.iter().all(|(_, run)| run.has_ended() && run.unrecorded.is_none()));
+    let ended = by_time.values().rev().filter(|runs| runs.iter().all(|(_, run)| run.has_ended() && !run.is_unrecorded));
     let surplus = ended.skip(schedule.history_limit.unwrap_or(HISTORY_LIMIT) as usize).flatten();
     decision.delete = surplus.map(|(name, run)| ((*name).clone(), run.uid.clone())).collect();
     if schedule.suspend {

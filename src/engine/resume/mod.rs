@@ -128,6 +128,10 @@ fn copy_marks(taken: &mut Execution, source: &Execution) {
     for (label, value) in labels.filter_map(|label| source.labels().get_key_value(label)) {
         taken.labels_mut().entry(label.clone()).or_insert_with(|| value.clone());
     }
+    if source.labels().contains_key(marks::TRIGGER) {
+        // Its trigger takes this off once the outcome is in the ledger.
+        taken.annotations_mut().insert(marks::UNRECORDED.to_owned(), "true".to_owned());
+    }
     for (name, value) in
         [marks::SCHEDULED_AT, marks::LINEAGE].iter().filter_map(|name| source.annotations().get_key_value(*name))
     {

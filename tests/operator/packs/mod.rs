@@ -21,17 +21,21 @@ mod access;
 mod cli;
 mod connections;
 mod corpus;
+mod example;
 mod guards;
 mod indexing;
 mod limits;
 mod listing;
+mod loads;
 mod notify;
+mod promise;
 mod property;
 mod queue;
 mod releases;
 mod samples;
 mod stores;
 mod trigger;
+mod warehouse;
 
 use axum::response::{IntoResponse, Response};
 use kube::{

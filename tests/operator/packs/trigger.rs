@@ -23,7 +23,7 @@ impl Packs {
         self.world.template("t", &json!({"ttl": {"succeeded": 0}, "steps": [step]}).to_string()).await;
     }
 
-    async fn trigger(&self, holds: impl Fn(&TriggerStatus) -> bool) -> TriggerStatus {
+    pub(super) async fn trigger(&self, holds: impl Fn(&TriggerStatus) -> bool) -> TriggerStatus {
         eventually(async || {
             let trigger = self.api.get("packs").await.unwrap().status.and_then(|status| status.trigger);
             trigger.clone().filter(&holds).ok_or(trigger)
@@ -63,7 +63,7 @@ async fn each_version_runs_once_newest_first_through_a_lost_record(database: Dat
     let calls = endpoint.receives(2).await;
     assert_eq!(
         yaml(&calls[1].body),
-        json!({"bucket": packs.bucket.name, "key": "a", "etag": etag, "size": 1, "records": null})
+        json!({"bucket": packs.bucket.name, "key": "a", "etag": etag, "size": 1, "records": null, "generation": 1, "partition": {}})
     );
     eventually_equals(0, async || packs.world.names().await.len()).await;
 

@@ -3,15 +3,17 @@
 //! There are no transactions, so entries go in first and the pack's row last: the view of entries
 //! shows only those that belong to the current row of a pack. The SQL works on old and current servers alike.
 
-use std::collections::HashMap;
+mod ledger;
+
+use std::{collections::HashMap, time::Duration};
 
 use async_trait::async_trait;
 use clickhouse::{Client, query::Query};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CatalogClient, CatalogDialer, CatalogRow, PendingPack, QUEUE_ROWS, RowState, RowSummary, SCAN_ROWS, StartedRun,
-    TIMEOUT, TriggerFilter, failed, in_time, pending, prefix_end,
+    CatalogClient, CatalogDialer, CatalogRow, RowState, RowSummary, SCAN_ROWS, TIMEOUT, failed, in_time, pending,
+    prefix_end,
 };
 use crate::{
     api::text,
@@ -21,7 +23,7 @@ use crate::{
 
 /// Each takes the tables from one version to the next, and may be run again after a crash. `{t}` is
 /// the table's name. Never edit one that was released.
-const MIGRATIONS: [&[&str]; 1] = [&[
+const MIGRATIONS: [&[&str]; 2] = [&[
     "CREATE TABLE IF NOT EXISTS `{t}_schema` (version UInt32) ENGINE = MergeTree() ORDER BY version",
     "CREATE TABLE IF NOT EXISTS `{t}_rows` (
         bucket String, key String, etag String, size UInt64, last_modified DateTime, state String, reason String,
@@ -42,13 +44,12 @@ const MIGRATIONS: [&[&str]; 1] = [&[
     ) ENGINE = ReplacingMergeTree() ORDER BY (bucket, key, etag, template)",
     "CREATE VIEW IF NOT EXISTS `{t}_runs` AS
         SELECT bucket, key, etag, template, execution, started_at FROM `{t}_run_rows` FINAL",
-]];
+], ledger::MIGRATION];
 
 const SELECT: &str =
-    "SELECT key, etag, size, last_modified, state, reason, format FROM `{t}_rows` FINAL WHERE bucket = ?";
-const UNSTARTED: &str = "FROM `{t}_rows` FINAL
-    WHERE bucket = ? AND state = 'indexed' AND startsWith(key, ?) AND endsWith(key, ?) AND toInt64(toUInt32(last_modified)) >= ?
-    AND (key, etag) NOT IN (SELECT key, etag FROM `{t}_run_rows` WHERE bucket = ? AND template = ?)";
+    "SELECT key, etag, size, last_modified, state, reason, format, writer FROM `{t}_rows` FINAL WHERE bucket = ?";
+/// A statement of a migration fails if another writer runs it at the same moment, so it gets a few tries.
+const MIGRATION_TRIES: u32 = 5;
 /// A query may have 256 KiB, and a key 1 KiB before it is escaped.
 const KEYS_PER_QUERY: usize = 100;
 
@@ -72,6 +73,7 @@ struct ClickHouseSummaryRow {
     state: String,
     reason: String,
     format: String,
+    writer: String,
 }
 
 /// What is inserted into `<table>_rows` for one version of a pack.
@@ -88,6 +90,9 @@ struct ClickHousePackRow<'a> {
     metadata: &'a str,
     format: &'a str,
     version: u64,
+    generation: u64,
+    partition: String,
+    writer: &'a str,
 }
 
 /// What is inserted into `<table>_entry_rows` for one entry of a pack.
@@ -102,16 +107,6 @@ struct ClickHouseEntryRow<'a> {
     byte_length: u64,
     records: u64,
     attributes: &'a str,
-}
-
-/// What is inserted into `<table>_run_rows` for one Execution that a trigger started.
-#[derive(clickhouse::Row, Serialize)]
-struct ClickHouseRunRow<'a> {
-    bucket: &'a str,
-    key: &'a str,
-    etag: &'a str,
-    template: &'a str,
-    execution: &'a str,
 }
 
 impl ClickHouseCatalog {
@@ -144,32 +139,55 @@ impl ClickHouseCatalog {
 
     async fn migrate(&self) -> Result<(), PackError> {
         let present = "SELECT name FROM system.tables WHERE database = currentDatabase()
-            AND name IN ('{t}', '{t}_entries', '{t}_rows', '{t}_entry_rows', '{t}_runs', '{t}_run_rows', '{t}_schema')";
+            AND name IN ('{t}', '{t}_entries', '{t}_rows', '{t}_entry_rows', '{t}_runs', '{t}_run_rows', '{t}_schema',
+                '{t}_load_rows', '{t}_loads', '{t}_unloaded')";
         let present: Vec<String> = self.run(self.query(present).fetch_all()).await?;
         let mut stored = None;
         if present.contains(&format!("{}_schema", self.table)) {
             stored =
                 Some(self.run(self.query("SELECT max(version) FROM `{t}_schema`").fetch_one::<u32>()).await? as usize);
         }
+        // `IF NOT EXISTS` would take over a table of the user's that has one of the newer names.
+        let has = |ending: &str| present.iter().find(|name| name.strip_prefix(&self.table) == Some(ending));
+        if let Some(name) = has("_loads").or(has("_unloaded")).filter(|_| has("_load_rows").is_none()) {
+            return Err(failed(format!("a table {name:?} exists that redrive did not create, and needs; rename it")));
+        }
         for (version, statements) in pending(&MIGRATIONS, &self.table, stored, present.first().map(String::as_str))? {
             for statement in *statements {
-                self.run(self.query(statement).execute()).await?;
+                self.change_schema(statement).await?;
             }
             self.run(self.query(&format!("INSERT INTO `{{t}}_schema` SELECT toUInt32({version})")).execute()).await?;
         }
         Ok(())
     }
 
+    async fn change_schema(&self, statement: &str) -> Result<(), PackError> {
+        let mut tries = 1;
+        loop {
+            match self.run(self.query(statement).execute()).await {
+                // Old servers have no `ADD COLUMN IF NOT EXISTS`.
+                Err(error) if error.message.contains("column with this name already exists") => return Ok(()),
+                Err(error) if tries < MIGRATION_TRIES && error.message.contains("DB::Exception") => {
+                    tokio::time::sleep(Duration::from_millis(50) * tries).await;
+                }
+                result => return result,
+            }
+            tries += 1;
+        }
+    }
+
     async fn select(&self, query: Query) -> Result<Vec<RowSummary>, PackError> {
-        let summary = |ClickHouseSummaryRow { key, etag, size, last_modified, state, reason, format }| RowSummary {
-            key,
-            etag,
-            size,
-            last_modified: last_modified.into(),
-            state: RowState::from_stored(&state),
-            reason,
-            format,
-        };
+        let summary =
+            |ClickHouseSummaryRow { key, etag, size, last_modified, state, reason, format, writer }| RowSummary {
+                key,
+                etag,
+                size,
+                last_modified: last_modified.into(),
+                state: RowState::from_stored(&state),
+                reason,
+                format,
+                writer,
+            };
         Ok(self.run(query.fetch_all()).await?.into_iter().map(summary).collect())
     }
 
@@ -198,10 +216,10 @@ impl ClickHouseCatalog {
         insert.end().await
     }
 
-    async fn insert_packs(&self, rows: &[CatalogRow]) -> clickhouse::error::Result<()> {
+    async fn insert_packs(&self, rows: &[CatalogRow], generations: Vec<u64>) -> clickhouse::error::Result<()> {
         let insert = self.client.insert::<ClickHousePackRow>(&format!("{}_rows", self.table)).await?;
         let mut insert = insert.with_timeouts(Some(TIMEOUT), Some(TIMEOUT));
-        for CatalogRow { summary, records, metadata, version, .. } in rows {
+        for (CatalogRow { summary, records, metadata, version, .. }, generation) in rows.iter().zip(generations) {
             let row = ClickHousePackRow {
                 bucket: &self.bucket,
                 key: &summary.key,
@@ -214,6 +232,9 @@ impl ClickHouseCatalog {
                 metadata,
                 format: &summary.format,
                 version: version.unsigned_abs(),
+                generation,
+                partition: summary.partition(),
+                writer: &summary.writer,
             };
             insert.write(&row).await?;
         }
@@ -260,38 +281,7 @@ impl CatalogClient for ClickHouseCatalog {
         if rows.iter().any(|row| !row.entries.is_empty()) {
             self.insert_entries(rows).await.map_err(|error| self.refused(&error))?;
         }
-        self.insert_packs(rows).await.map_err(|error| self.refused(&error))
-    }
-
-    async fn pending_packs(
-        &self,
-        TriggerFilter { prefix, suffix, since, template }: &TriggerFilter,
-    ) -> Result<(u64, Vec<PendingPack>), PackError> {
-        let query = |sql: String| {
-            self.query(&sql).bind(&self.bucket).bind(prefix).bind(suffix).bind(since).bind(&self.bucket).bind(template)
-        };
-        let newest = format!(
-            "SELECT key, etag, size, records {UNSTARTED} ORDER BY last_modified DESC, key DESC LIMIT {QUEUE_ROWS}"
-        );
-        let rows: Vec<(String, String, u64, Option<u64>)> = self.run(query(newest).fetch_all()).await?;
-        let count = match rows.len() {
-            QUEUE_ROWS => self.run(query(format!("SELECT count() {UNSTARTED}")).fetch_one()).await?,
-            all => all as u64,
-        };
-        Ok((
-            count,
-            rows.into_iter().map(|(key, etag, size, records)| PendingPack { key, etag, size, records }).collect(),
-        ))
-    }
-
-    async fn record(&self, runs: &[StartedRun]) -> Result<(), PackError> {
-        self.run(async {
-            let mut insert = self.client.insert::<ClickHouseRunRow>(&format!("{}_run_rows", self.table)).await?;
-            for StartedRun { key, etag, template, execution } in runs {
-                insert.write(&ClickHouseRunRow { bucket: &self.bucket, key, etag, template, execution }).await?;
-            }
-            insert.end().await
-        })
-        .await
+        let generations = self.next_generations(rows).await?;
+        self.insert_packs(rows, generations).await.map_err(|error| self.refused(&error))
     }
 }

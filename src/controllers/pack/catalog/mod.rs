@@ -1,11 +1,12 @@
-//! The SQL catalog, which has a row for each pack, the entries of each pack, and a record of the runs that triggers
-//! have started. [`CatalogClient`] is all that passes and triggers need of it, and PostgreSQL and ClickHouse each
+//! The SQL catalog, which has a row for each pack, the entries of each pack, and a ledger of what triggers
+//! have loaded. [`CatalogClient`] is all that passes and triggers need of it, and PostgreSQL and ClickHouse each
 //! implement it.
 //!
 //! Keys are compared as exact bytes and sorted in byte order, whatever the database's collation.
 
 mod clickhouse;
 mod connections;
+mod ledger;
 mod postgres;
 #[cfg(test)]
 mod tests;
@@ -14,23 +15,25 @@ use std::{collections::HashMap, time::Duration};
 
 use async_trait::async_trait;
 
-pub use self::connections::{CatalogDialer, CatalogPools};
+pub use self::{
+    connections::{CatalogDialer, CatalogPools},
+    ledger::{DIRECTORY_KEYS, KeyFacts, KeySelection, Ledger, LoadAction, LoadRow, LoadState, StartedRun},
+};
 use super::{
     PackError,
     format::{PackEntry, PackRejection},
+    keys::partition_of,
 };
 use crate::api::{self, Format};
 
 /// The most that one scan gives: a little over a page of a listing, so that one scan covers one page.
 pub const SCAN_ROWS: usize = 1200;
-/// The most packs that a trigger reads at once.
-const QUEUE_ROWS: usize = 1000;
 /// For one statement.
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// An open catalog, limited to the rows of one bucket.
 #[async_trait]
-pub trait CatalogClient: Send + Sync {
+pub trait CatalogClient: Ledger {
     /// Returns the catalog's time in microseconds. It is the version of any row for an object that is looked at
     /// afterwards.
     async fn clock(&self) -> Result<i64, PackError>;
@@ -41,39 +44,10 @@ pub trait CatalogClient: Send + Sync {
     async fn lookup(&self, keys: &[String]) -> Result<HashMap<String, RowSummary>, PackError>;
 
     /// Stores each row unless a higher version of it is there. No row is visible before its entries are.
+    ///
+    /// A key's generation rises if its ETag or size has changed, if it is back after it was missing, or if it is empty and
+    /// has a later modification time. Any other object keeps it then, since encrypting a bucket anew must not reload it.
     async fn write(&self, rows: &[CatalogRow]) -> Result<(), PackError>;
-
-    /// How many indexed packs have had no run in their current version, and the newest [`QUEUE_ROWS`] of them.
-    async fn pending_packs(&self, wanted: &TriggerFilter) -> Result<(u64, Vec<PendingPack>), PackError>;
-
-    /// Recording a run again is harmless.
-    async fn record(&self, runs: &[StartedRun]) -> Result<(), PackError>;
-}
-
-/// Selects the packs for which a trigger starts Executions.
-pub struct TriggerFilter<'a> {
-    pub prefix: &'a str,
-    pub suffix: &'a str,
-    /// In seconds since 1970.
-    pub since: i64,
-    pub template: &'a str,
-}
-
-/// An indexed pack for whose current version no Execution has been started yet.
-#[derive(Clone, Debug, PartialEq)]
-pub struct PendingPack {
-    pub key: String,
-    pub etag: String,
-    pub size: u64,
-    pub records: Option<u64>,
-}
-
-/// The record that an Execution was started for one version of a pack.
-pub struct StartedRun {
-    pub key: String,
-    pub etag: String,
-    pub template: String,
-    pub execution: String,
 }
 
 /// What became of a pack, as the catalog's `state` column says.
@@ -83,6 +57,8 @@ pub enum RowState {
     Rejected,
     Archived,
     Missing,
+    /// It is no pack, but a trigger's marker.
+    Marker,
 }
 
 impl RowState {
@@ -92,12 +68,13 @@ impl RowState {
             Self::Rejected => "rejected",
             Self::Archived => "archived",
             Self::Missing => "missing",
+            Self::Marker => "marker",
         }
     }
 
     /// A state that someone else wrote counts as missing, so the object is looked at again.
     fn from_stored(word: &str) -> Self {
-        [Self::Indexed, Self::Rejected, Self::Archived]
+        [Self::Indexed, Self::Rejected, Self::Archived, Self::Marker]
             .into_iter()
             .find(|state| state.as_str() == word)
             .unwrap_or(Self::Missing)
@@ -115,6 +92,8 @@ pub struct RowSummary {
     pub state: RowState,
     pub reason: String,
     pub format: String,
+    /// Which PackReconcile wrote the row. It is empty in the rows of 0.1.0.
+    pub writer: String,
 }
 
 impl RowSummary {
@@ -124,7 +103,14 @@ impl RowSummary {
         // The same bytes with other user metadata have the same ETag.
         let may_be_fixed = PackRejection::blames_user_metadata(&self.reason) && self.last_modified != last_modified;
         let may_be_fixed = may_be_fixed || PackRejection::is_outdated(&self.reason);
-        is_same && !may_be_fixed && matches!(self.state, RowState::Indexed | RowState::Rejected)
+        // All empty objects have one ETag, so only its time shows that one was written again.
+        let is_same = is_same && (size > 0 || last_modified <= self.last_modified);
+        is_same && !may_be_fixed && matches!(self.state, RowState::Indexed | RowState::Rejected | RowState::Marker)
+    }
+
+    /// The JSON for the column `partition`.
+    fn partition(&self) -> String {
+        serde_json::Value::from(partition_of(&self.key)).to_string()
     }
 }
 

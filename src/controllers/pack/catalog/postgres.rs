@@ -2,6 +2,8 @@
 //!
 //! Statements are unnamed, so they work through a pooler in transaction mode.
 
+mod ledger;
+
 use std::collections::{HashMap, HashSet};
 
 use async_trait::async_trait;
@@ -12,13 +14,14 @@ use tokio_postgres::{
 };
 
 use super::{
-    CatalogClient, CatalogDialer, CatalogRow, PendingPack, QUEUE_ROWS, RowState, RowSummary, SCAN_ROWS, StartedRun,
-    TriggerFilter, connections::PooledPostgres, failed, in_time, pending, prefix_end,
+    CatalogClient, CatalogDialer, CatalogRow, RowState, RowSummary, SCAN_ROWS, connections::PooledPostgres, failed,
+    in_time, pending, prefix_end,
 };
 use crate::{connect, controllers::pack::PackError};
 
 /// Each takes the tables from one version to the next. `{t}` is the table's name. Never edit one that was released.
-const MIGRATIONS: [&str; 1] = [r#"
+const MIGRATIONS: [&str; 2] = [
+    r#"
     CREATE TABLE "{t}_schema" (version integer PRIMARY KEY);
     CREATE TABLE "{t}" (
         bucket text COLLATE "C" NOT NULL,
@@ -54,17 +57,23 @@ const MIGRATIONS: [&str; 1] = [r#"
         execution text NOT NULL,
         started_at timestamptz NOT NULL,
         PRIMARY KEY (bucket, key, etag, template)
-    )"#];
+    )"#,
+    ledger::MIGRATION,
+];
 
-const SELECT: &str = r#"SELECT key, etag, size, extract(epoch FROM last_modified)::bigint, state, reason, format FROM "{t}" WHERE bucket = $1"#;
+const SELECT: &str = r#"SELECT key, etag, size, extract(epoch FROM last_modified)::bigint, state, reason, format, writer FROM "{t}" WHERE bucket = $1"#;
 const UPSERT: &str = r#"
-    INSERT INTO "{t}" AS old (bucket, key, etag, size, last_modified, state, reason, records, metadata, indexed_at, format, version)
-    SELECT $1, key, etag, size, to_timestamp(modified), state, reason, records, metadata::jsonb, now(), format, version
-    FROM unnest($2, $3, $4, $5, $6, $7, $8, $9, $10, $11) AS new (key, etag, size, modified, state, reason, records, metadata, format, version)
+    INSERT INTO "{t}" AS old (bucket, key, etag, size, last_modified, state, reason, records, metadata, indexed_at, format, version, partition, writer)
+    SELECT $1, key, etag, size, to_timestamp(modified), state, reason, records, metadata::jsonb, now(), format, version, partition::jsonb, writer
+    FROM unnest($2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)
+        AS new (key, etag, size, modified, state, reason, records, metadata, format, version, partition, writer)
     ON CONFLICT (bucket, key) DO UPDATE SET
-        (etag, size, last_modified, state, reason, records, metadata, indexed_at, format, version) =
+        (etag, size, last_modified, state, reason, records, metadata, indexed_at, format, version, partition, writer) =
         (excluded.etag, excluded.size, excluded.last_modified, excluded.state, excluded.reason, excluded.records,
-         excluded.metadata, excluded.indexed_at, excluded.format, excluded.version)
+         excluded.metadata, excluded.indexed_at, excluded.format, excluded.version, excluded.partition, excluded.writer),
+        generation = old.generation + (excluded.state <> 'missing' AND (
+            old.state = 'missing' OR (old.etag, old.size) <> (excluded.etag, excluded.size)
+            OR (excluded.size = 0 AND excluded.last_modified > old.last_modified)))::integer
     WHERE old.version <= excluded.version
     RETURNING key"#;
 const DELETE_ENTRIES: &str = r#"DELETE FROM "{t}_entries" WHERE bucket = $1 AND key = ANY($2)"#;
@@ -72,16 +81,6 @@ const INSERT_ENTRIES: &str = r#"
     INSERT INTO "{t}_entries" (bucket, key, etag, ordinal, byte_offset, byte_length, records, attributes)
     SELECT $1, key, etag, ordinal, byte_offset, byte_length, records, attributes::jsonb
     FROM unnest($2, $3, $4, $5, $6, $7, $8) AS new (key, etag, ordinal, byte_offset, byte_length, records, attributes)"#;
-const UNSTARTED: &str = r#"
-    SELECT key, etag, size, records, count(*) OVER () FROM "{t}" AS pack
-    WHERE bucket = $1 AND state = 'indexed' AND starts_with(key, $2) AND right(key, length($3)) = $3
-        AND last_modified >= to_timestamp($4) AND NOT EXISTS (
-            SELECT FROM "{t}_runs" AS run
-            WHERE (run.bucket, run.key, run.etag, run.template) = (pack.bucket, pack.key, pack.etag, $5))
-    ORDER BY last_modified DESC, key DESC"#;
-const INSERT_RUNS: &str = r#"
-    INSERT INTO "{t}_runs" (bucket, key, etag, template, execution, started_at)
-    SELECT $1, *, now() FROM unnest($2, $3, $4, $5) ON CONFLICT DO NOTHING"#;
 const ENTRIES_PER_STATEMENT: usize = 2000;
 
 /// A statement's parameter with its SQL type, which an unnamed statement has to state.
@@ -128,7 +127,7 @@ impl PostgresCatalog {
         let transaction = begin(&mut client).await?;
         run(transaction.batch_execute(&self.sql("SELECT pg_advisory_xact_lock(hashtext('redrive {t}'))"))).await?;
         let present = self.sql(
-            "SELECT relname::text FROM pg_class WHERE relname IN ('{t}', '{t}_entries', '{t}_runs', '{t}_schema') AND pg_table_is_visible(oid)",
+            "SELECT relname::text FROM pg_class WHERE relname IN ('{t}', '{t}_entries', '{t}_runs', '{t}_loads', '{t}_schema') AND pg_table_is_visible(oid)",
         );
         let present = run(transaction.query_typed(&present, &[])).await?;
         let present: Vec<&str> = present.iter().map(|row| row.try_get(0)).collect::<Result<_, _>>().map_err(refused)?;
@@ -160,6 +159,7 @@ impl PostgresCatalog {
                 state: RowState::from_stored(row.try_get(4)?),
                 reason: row.try_get(5)?,
                 format: row.try_get(6)?,
+                writer: row.try_get(7)?,
             })
         };
         rows.iter().map(summary).collect::<Result<_, _>>().map_err(refused)
@@ -199,7 +199,7 @@ impl CatalogClient for PostgresCatalog {
         let bucket: PostgresParam = (&self.bucket, Type::TEXT);
         let mut client = self.client.lock().await;
         let transaction = begin(&mut client).await?;
-        let columns: [PostgresParam; 11] = [
+        let columns: [PostgresParam; 13] = [
             bucket.clone(),
             (&column(rows, |row| &row.summary.key), texts.clone()),
             (&column(rows, |row| &row.summary.etag), texts.clone()),
@@ -211,6 +211,8 @@ impl CatalogClient for PostgresCatalog {
             (&column(rows, |row| &row.metadata), texts.clone()),
             (&column(rows, |row| &row.summary.format), texts.clone()),
             (&column(rows, |row| row.version), numbers.clone()),
+            (&column(rows, |row| row.summary.partition()), texts.clone()),
+            (&column(rows, |row| &row.summary.writer), texts.clone()),
         ];
         let won = run(transaction.query_typed(&self.sql(UPSERT), &columns)).await?;
         let won: Vec<&str> = won.iter().map(|row| row.try_get(0)).collect::<Result<_, _>>().map_err(refused)?;
@@ -235,36 +237,5 @@ impl CatalogClient for PostgresCatalog {
             run(transaction.query_typed(&self.sql(INSERT_ENTRIES), &columns)).await?;
         }
         run(transaction.commit()).await
-    }
-
-    async fn pending_packs(&self, wanted: &TriggerFilter) -> Result<(u64, Vec<PendingPack>), PackError> {
-        let text = Type::TEXT;
-        let params: [PostgresParam; 5] = [
-            (&self.bucket, text.clone()),
-            (&wanted.prefix, text.clone()),
-            (&wanted.suffix, text.clone()),
-            (&wanted.since, Type::INT8),
-            (&wanted.template, text),
-        ];
-        let query = format!("{} LIMIT {QUEUE_ROWS}", self.sql(UNSTARTED));
-        let rows = run(self.client.lock().await.query_typed(&query, &params)).await?;
-        let pack = |row: &tokio_postgres::Row| {
-            let size = row.try_get::<_, i64>(2)?.unsigned_abs();
-            let records = row.try_get::<_, Option<i64>>(3)?.map(i64::unsigned_abs);
-            Ok(PendingPack { key: row.try_get(0)?, etag: row.try_get(1)?, size, records })
-        };
-        let count: i64 = rows.first().map_or(Ok(0), |row| row.try_get(4)).map_err(refused)?;
-        Ok((count.unsigned_abs(), rows.iter().map(pack).collect::<Result<_, _>>().map_err(refused)?))
-    }
-
-    async fn record(&self, runs: &[StartedRun]) -> Result<(), PackError> {
-        let columns: [PostgresParam; 5] = [
-            (&self.bucket, Type::TEXT),
-            (&column(runs, |run| &run.key), Type::TEXT_ARRAY),
-            (&column(runs, |run| &run.etag), Type::TEXT_ARRAY),
-            (&column(runs, |run| &run.template), Type::TEXT_ARRAY),
-            (&column(runs, |run| &run.execution), Type::TEXT_ARRAY),
-        ];
-        run(self.client.lock().await.query_typed(&self.sql(INSERT_RUNS), &columns)).await.map(drop)
     }
 }

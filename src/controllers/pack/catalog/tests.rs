@@ -44,6 +44,7 @@ fn row(key: &str, etag: &str, version: i64) -> CatalogRow {
         state: RowState::Indexed,
         reason: String::new(),
         format: "Opaque".to_owned(),
+        writer: "ns/name 0".to_owned(),
     };
     CatalogRow { summary, records: None, metadata: "{}".to_owned(), entries: Vec::new(), version }
 }
@@ -123,6 +124,94 @@ async fn a_name_cannot_become_sql_and_the_guard_holds(kind: &str) {
     }
 }
 
+async fn facts_of(catalog: &dyn CatalogClient, selection: KeySelection<'_>) -> Vec<KeyFacts> {
+    let mut all = catalog.key_facts("t", selection).await.unwrap();
+    all.sort_by(|one, other| one.key.cmp(&other.key));
+    all
+}
+
+async fn a_generation_rises_only_with_new_content(kind: &str) {
+    use RowState::{Archived, Indexed, Missing};
+    let catalog = open_in(kind, &new_table(), "b").await;
+    let history = [
+        ("A", 1, 10, Indexed, 1),
+        ("A", 1, 11, Indexed, 1),
+        ("B", 1, 12, Indexed, 2),
+        ("A", 1, 13, Archived, 3),
+        ("A", 1, 13, Indexed, 3),
+        ("A", 1, 13, Missing, 3),
+        ("A", 1, 14, Indexed, 4),
+        ("empty", 0, 15, Indexed, 5),
+        ("empty", 0, 15, Indexed, 5),
+        ("empty", 0, 16, Indexed, 6),
+    ];
+    for ((etag, size, last_modified, state, generation), version) in history.into_iter().zip(1..) {
+        let mut row = row("k", etag, version);
+        row.summary = RowSummary { size, last_modified, state, ..row.summary };
+        catalog.write(&[row]).await.unwrap();
+        assert_eq!(
+            facts_of(&*catalog, KeySelection::Keys(&["k".to_owned()])).await[0].generation,
+            generation,
+            "{version}"
+        );
+    }
+}
+
+async fn the_ledger_gives_back_the_last_revision_of_the_last_load(kind: &str) {
+    let catalog = open_in(kind, &new_table(), "b").await;
+    let key = "é'?{t}\\/a";
+    catalog.write(&[key, "é'?{t}\\/below/b", "other"].map(|key| row(key, "e", 1))).await.unwrap();
+    let first = LoadRow {
+        bucket: "b".to_owned(),
+        key: key.to_owned(),
+        etag: "e".to_owned(),
+        template: "t".to_owned(),
+        load_template: "t".to_owned(),
+        execution: "one".to_owned(),
+        owner: "ns/p".to_owned(),
+        state: LoadState::Running,
+        started_micros: 1_700_000_000_000_001,
+        ordinal: 1,
+        records: Some(7),
+        is_batch: true,
+        ..LoadRow::default()
+    };
+    let ended = LoadRow {
+        state: LoadState::Failed,
+        finished_micros: Some(1_700_000_001_999_999),
+        revision: 1,
+        ..first.clone()
+    };
+    let second = LoadRow { execution: "two".to_owned(), ordinal: 2, ..first.clone() };
+    for (row, last, is_open) in
+        [(&first, &first, true), (&ended, &ended, false), (&first, &ended, false), (&second, &second, true)]
+    {
+        catalog.save_loads(std::slice::from_ref(row)).await.unwrap();
+        let [facts] = &facts_of(&*catalog, KeySelection::Directory("é'?{t}\\/")).await[..] else { panic!() };
+        assert_eq!((facts.last.as_ref(), facts.has_run), (Some(last), true));
+        assert_eq!(catalog.open_loads("ns/p").await.unwrap(), Vec::from_iter(is_open.then(|| last.clone())));
+    }
+    let page = facts_of(&*catalog, KeySelection::Page { prefix: "", after: "", upto: Some(key) }).await;
+    assert_eq!(Vec::from_iter(page.iter().map(|it| (it.has_run, it.last.is_some()))), [(false, false), (true, true)]);
+
+    let now = catalog.clock().await.unwrap();
+    catalog.post_notice(u64::MAX, &[key.to_owned()]).await.unwrap();
+    assert_eq!(catalog.notices_since(now).await.unwrap(), [u64::MAX]);
+    assert_eq!(catalog.noticed_keys(now, &[u64::MAX]).await.unwrap(), [key]);
+}
+
+async fn pages_cover_each_key_once(kind: &str) {
+    let catalog = open_in(kind, &new_table(), "b").await;
+    let all = Vec::from_iter((0..ledger::PAGE_KEYS + 2).map(|number| format!("p/{number:05}")));
+    catalog.write(&Vec::from_iter(all.iter().map(|key| row(key, "e", 1)).chain([row("q", "e", 1)]))).await.unwrap();
+    let end = catalog.page_end("p/", "").await.unwrap().unwrap();
+    assert_eq!(catalog.page_end("p/", &end).await.unwrap(), None);
+    let mut found = facts_of(&*catalog, KeySelection::Page { prefix: "p/", after: "", upto: Some(&end) }).await;
+    found.extend(facts_of(&*catalog, KeySelection::Page { prefix: "p/", after: &end, upto: None }).await);
+    assert_eq!(Vec::from_iter(found.into_iter().map(|facts| facts.key)), all);
+    assert_eq!(facts_of(&*catalog, KeySelection::Keys(&all)).await.len(), all.len());
+}
+
 macro_rules! on_both {
     ($($test:ident),+) => {$(
         mod $test {
@@ -140,6 +229,9 @@ macro_rules! on_both {
 }
 
 on_both!(
+    a_generation_rises_only_with_new_content,
+    the_ledger_gives_back_the_last_revision_of_the_last_load,
+    pages_cover_each_key_once,
     keys_are_values_and_scan_in_byte_order,
     the_highest_version_wins_in_whatever_order_they_come,
     buckets_share_a_table_and_large_results_come_in_parts,

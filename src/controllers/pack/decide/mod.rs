@@ -19,6 +19,7 @@ use crate::api::{
     PackReconcileStatus, Pass, QueueProblem, Stage, Tally, TriggerStatus,
 };
 
+const TRIGGERING: &str = "Triggering";
 /// How often a long pass shows its progress.
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 
@@ -276,6 +277,23 @@ impl PackDecider<'_> {
         status.phase = Some(phase);
         let message = std::mem::take(&mut status.standing.message);
         status.standing.conclude(health, status.reason.map_or(phase.as_str(), PackReason::as_str), &message, self.now);
+        set_triggering(status, self.now);
         self.decision
+    }
+}
+
+/// `Ready` is about the catalog alone, so a paused trigger has a condition of its own.
+fn set_triggering(status: &mut PackReconcileStatus, now: Timestamp) {
+    match &status.trigger {
+        Some(TriggerStatus { reason, message, .. }) => {
+            status.standing.set(
+                TRIGGERING,
+                reason.is_none(),
+                reason.map_or("Running", PackReason::as_str),
+                message,
+                now,
+            );
+        }
+        None => status.standing.conditions.retain(|condition| condition.type_ != TRIGGERING),
     }
 }

@@ -95,7 +95,7 @@ pub fn keys(body: &[u8], spec: &PackReconcileSpec) -> Result<Vec<String>, BadNot
     if keys.len() > MAX_KEYS {
         return Err(BadNotification::TooManyKeys);
     }
-    keys.retain(|key| !key.is_empty() && spec.covers(key));
+    keys.retain(|key| !key.is_empty() && spec.may_cover(key));
     if keys.iter().any(|key| key.len() > MAX_KEY_BYTES || key.contains('\0')) {
         return Err(BadNotification::BadKey);
     }

@@ -18,6 +18,7 @@ use crate::{
     controllers::pack::{
         Indexer, PackError,
         catalog::{RowState, SCAN_ROWS},
+        keys::KeyFilter,
         pass::PackTotals,
     },
     runtime::Reconciliation,
@@ -105,12 +106,13 @@ impl Recounter {
 /// It reads the rows as a pass does, because it is the spec that says which keys are packs.
 async fn count(indexer: &Indexer, object: &PackReconcile) -> Result<PackTotals, PackError> {
     let spec = &object.spec;
+    let filter = KeyFilter::new(spec)?;
     let catalog = indexer.catalog(object).await?;
     let mut totals = PackTotals::default();
     let mut after = String::new();
     loop {
         let rows = catalog.scan(&spec.source.prefix, &after, None).await?;
-        for row in rows.iter().filter(|row| spec.covers(&row.key)) {
+        for row in rows.iter().filter(|row| filter.covers(&row.key)) {
             totals.packs += u64::from(row.state == RowState::Indexed);
             totals.rejected += u64::from(row.state == RowState::Rejected);
         }

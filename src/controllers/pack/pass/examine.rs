@@ -56,12 +56,16 @@ impl IndexingContext<'_> {
         }
         let unanswered = self.progress.count_unanswered(matches!(result, Err(ObjectError::NoAnswer(_))));
         let failure = match result {
-            Ok(change) => return Ok(change),
+            Ok(change) => return Ok(change.inspect(|change| self.note_conflict(candidate.row.as_ref(), &change.row))),
             Err(ObjectError::Gone) => {
                 let row = candidate
                     .row
                     .filter(|row| candidate.found_by != FoundBy::Listing && row.state != RowState::Missing);
-                return Ok(row.map(|row| RowChange { row: missing(row, version), reserved: None }));
+                return Ok(row.map(|stored| {
+                    let row = missing(RowSummary { writer: self.writer.to_string(), ..stored.clone() }, version);
+                    self.note_conflict(Some(&stored), &row);
+                    RowChange { row, reserved: None }
+                }));
             }
             Err(ObjectError::Changed) => {
                 PackError::new(PackReason::IndexFailed, "it was overwritten each time that it was read")
@@ -75,22 +79,29 @@ impl IndexingContext<'_> {
         if is_store_down { Err(failure) } else { Ok(None) }
     }
 
+    fn note_conflict(&self, stored: Option<&RowSummary>, CatalogRow { summary, .. }: &CatalogRow) {
+        if let Some(conflict) = stored.and_then(|stored| self.writer.conflict(stored, summary)) {
+            self.progress.count_conflict(&summary.key, &conflict);
+        }
+    }
+
     async fn read_row(&self, candidate: &CandidateKey, version: i64) -> Result<Option<RowChange>, ObjectError> {
         let head = self.store.head(&candidate.key).await?;
-        let format = self.spec.format;
+        let (format, is_marker) = (self.spec.format, self.spec.is_marker(&head.key));
         if is_directory_marker(&head.key, head.size) {
             return Err(ObjectError::Gone);
         }
         // Nothing is read of an opaque pack, so no refusal would show that it is archived.
-        let is_archived = format == Format::Opaque && head.is_archived && !self.is_readable(&head).await?;
+        let is_archived =
+            !is_marker && format == Format::Opaque && head.is_archived && !self.is_readable(&head).await?;
         if let Some(row) =
-            candidate.row.as_ref().filter(|row| row.is_up_to_date(head.etag(), head.size, head.last_modified, format))
+            candidate.row.as_ref().filter(|row| self.is_up_to_date(row, head.etag(), head.size, head.last_modified))
             && !is_archived
         {
             self.progress.count_unchanged(&row.key, row.state, &row.reason);
             return Ok(None);
         }
-        let read = match format::reader(format) {
+        let read = match format::reader(format).filter(|_| !is_marker) {
             Some(reader) => {
                 self.read_footer(reader, &head).await.map(|(index, reserved)| (Some(index), Some(reserved)))
             }
@@ -98,6 +109,7 @@ impl IndexingContext<'_> {
             None => Ok((None, None)),
         };
         let (state, reason, (index, reserved)) = match read {
+            Ok(read) if is_marker => (RowState::Marker, String::new(), read),
             Ok(read) => (RowState::Indexed, String::new(), read),
             Err(FooterError::Rejected(rejection)) => (RowState::Rejected, rejection.to_string(), (None, None)),
             Err(FooterError::Unreadable(ObjectError::Archived)) => (RowState::Archived, String::new(), (None, None)),
@@ -111,8 +123,10 @@ impl IndexingContext<'_> {
             state,
             reason,
             format: format.as_str().to_owned(),
+            writer: self.writer.to_string(),
         };
-        if candidate.row.as_ref() == Some(&summary) {
+        let is_same = |row: &RowSummary| RowSummary { writer: summary.writer.clone(), ..row.clone() } == summary;
+        if candidate.row.as_ref().is_some_and(|row| !row.writer.is_empty() && is_same(row)) {
             return Ok(None);
         }
         let mut metadata = json!({"user": head.user_metadata});

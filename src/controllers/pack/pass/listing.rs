@@ -83,7 +83,8 @@ impl ListingResult {
     }
 
     fn note_unlisted(&mut self, row: RowSummary) {
-        self.unlisted_bytes += size_of::<RowSummary>() + row.key.len() + row.etag.len() + row.reason.len();
+        self.unlisted_bytes +=
+            size_of::<RowSummary>() + row.key.len() + row.etag.len() + row.reason.len() + row.writer.len();
         self.has_more_unlisted = self.unlisted_bytes > MAX_UNLISTED_BYTES;
         if !self.has_more_unlisted {
             self.unlisted.push(row);
@@ -130,7 +131,7 @@ impl<'a> BucketListing<'a> {
         through: Option<&str>,
         candidates: &Sender<CandidateKey>,
     ) -> Result<(), PackError> {
-        let IndexingContext { spec, store, .. } = self.context;
+        let IndexingContext { spec, filter, store, progress, .. } = self.context;
         let prefix = &spec.source.prefix;
         let is_whole = after.is_none() && through.is_none();
         let mut page = store.list(prefix, after, None).await?;
@@ -166,7 +167,10 @@ impl<'a> BucketListing<'a> {
             let mut objects = page.objects;
             objects.retain(|object| {
                 let is_in_range = through.is_none_or(|through| object.key.as_str() <= through);
-                is_in_range && spec.covers(&object.key) && !is_directory_marker(&object.key, object.size)
+                if !is_in_range || is_directory_marker(&object.key, object.size) {
+                    return false;
+                }
+                filter.left_out_by(&object.key).map(|field| progress.count_left_out(&object.key, field)).is_none()
             });
             let next = async {
                 match &token {
@@ -195,14 +199,15 @@ impl<'a> BucketListing<'a> {
             Some((after, upto)) => self.rows_in(after, upto, &objects).await?,
             None => catalog.lookup(&objects.iter().map(|object| object.key.clone()).collect::<Vec<_>>()).await?,
         };
-        progress.count_listed(objects.len());
+        progress.count_listed(objects.iter().filter(|object| !spec.is_marker(&object.key)).count());
         for object in objects {
             let row = rows.remove(&object.key);
             let archive_keeps = row.as_ref().and_then(|row| self.archive.keeps(row, &object, spec.format));
             let ListedObject { key, etag, size, last_modified, .. } = object;
             match row {
                 Some(row)
-                    if archive_keeps.unwrap_or_else(|| row.is_up_to_date(&etag, size, last_modified, spec.format)) =>
+                    if archive_keeps
+                        .unwrap_or_else(|| self.context.is_up_to_date(&row, &etag, size, last_modified)) =>
                 {
                     progress.count_unchanged(&key, row.state, &row.reason)
                 }
@@ -219,7 +224,7 @@ impl<'a> BucketListing<'a> {
         upto: Option<&str>,
         objects: &[ListedObject],
     ) -> Result<HashMap<String, RowSummary>, PackError> {
-        let IndexingContext { spec, catalog, .. } = self.context;
+        let IndexingContext { spec, filter, catalog, .. } = self.context;
         let mut after = after.to_owned();
         let mut listed = HashMap::new();
         loop {
@@ -228,7 +233,7 @@ impl<'a> BucketListing<'a> {
             for row in rows {
                 if objects.binary_search_by(|object| object.key.cmp(&row.key)).is_ok() {
                     listed.insert(row.key.clone(), row);
-                } else if row.state != RowState::Missing && spec.covers(&row.key) {
+                } else if row.state != RowState::Missing && filter.covers(&row.key) {
                     self.found.lock().note_unlisted(row);
                 }
             }

@@ -9,10 +9,12 @@
 //! Each arrow is a bounded channel, so memory does not grow with the bucket.
 
 mod archive;
+mod directory;
 mod examine;
 mod listing;
 mod progress;
 mod write;
+mod writer;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
@@ -23,11 +25,13 @@ pub use self::{
     archive::ArchiveSchedule,
     listing::ListingSplits,
     progress::{PackTotals, PassProgress, PassReport},
+    writer::RowWriter,
 };
 use super::{
     PackError,
-    catalog::{CatalogClient, RowSummary},
+    catalog::{CatalogClient, RowState, RowSummary},
     format::FooterBudget,
+    keys::{KeyFilter, partition_of},
 };
 use crate::{api::PackReconcileSpec, connect::s3::BucketClient};
 
@@ -40,6 +44,8 @@ const QUEUE: usize = 1000;
 /// All that one pass or one notification works with: an open bucket, an open catalog, and where progress is counted.
 pub struct IndexingContext<'a> {
     pub spec: &'a PackReconcileSpec,
+    pub filter: KeyFilter,
+    pub writer: RowWriter,
     pub store: BucketClient,
     pub catalog: Box<dyn CatalogClient>,
     pub footers: FooterBudget<'a>,
@@ -99,13 +105,14 @@ impl IndexingContext<'_> {
                 |row: RowSummary| CandidateKey { key: row.key.clone(), row: Some(row), found_by: FoundBy::Absence };
             self.process_all(found.unlisted.into_iter().map(absent)).await?;
             if !found.has_more_unlisted || self.progress.tally().missing == missing_before {
-                return Ok(String::new());
+                return Ok(self.progress.note(self.spec));
             }
         }
     }
 
     /// Brings the rows of the keys that a notification named up to date.
-    pub async fn look_at(&self, keys: Vec<String>) -> Result<(), PackError> {
+    pub async fn look_at(&self, mut keys: Vec<String>) -> Result<(), PackError> {
+        keys.retain(|key| self.filter.covers(key));
         let mut rows = self.catalog.lookup(&keys).await?;
         self.process_all(keys.into_iter().map(|key| CandidateKey {
             row: rows.remove(&key),
@@ -113,6 +120,14 @@ impl IndexingContext<'_> {
             found_by: FoundBy::Notification,
         }))
         .await
+    }
+
+    /// Whether reading this object again could not change its row.
+    fn is_up_to_date(&self, row: &RowSummary, etag: &str, size: u64, last_modified: i64) -> bool {
+        // 0.1.0 stored neither a writer nor a partition.
+        let lacks_partition = row.writer.is_empty() && !partition_of(&row.key).is_empty();
+        let has_same_role = (row.state == RowState::Marker) == self.spec.is_marker(&row.key);
+        row.is_up_to_date(etag, size, last_modified, self.spec.format) && has_same_role && !lacks_partition
     }
 
     /// Processes the candidates, and then looks once more at those that it marked as missing. The same bytes may have

@@ -4,8 +4,8 @@
 use parking_lot::Mutex;
 
 use crate::{
-    api::{PackReason, Problem, Tally, text},
-    controllers::pack::{PackError, catalog::RowState, metrics::PackMetrics},
+    api::{PackReason, PackReconcileSpec, Problem, Tally, text},
+    controllers::pack::{PackError, catalog::RowState, keys::LeftOutBy, metrics::PackMetrics},
 };
 
 const MAX_PROBLEMS: usize = 10;
@@ -42,6 +42,10 @@ struct PassCounts {
     is_listing_complete: bool,
     failures: Vec<Problem>,
     rejections: Vec<Problem>,
+    /// Rows that another PackReconcile had written differently.
+    conflicts: Vec<Problem>,
+    /// How many of the listed objects each field has left out, and the first of them.
+    left_out: Vec<(LeftOutBy, u64, String)>,
     marked_missing: Vec<String>,
     /// Requests in a row that the store did not answer.
     unanswered: usize,
@@ -80,21 +84,74 @@ impl PassProgress {
                 keep_first(&mut counts.rejections, key, PackReason::Rejected, reason);
             }
             RowState::Missing => counts.marked_missing.push(key.to_owned()),
-            RowState::Archived => {}
+            RowState::Archived | RowState::Marker => {}
         }
     }
 
     /// Counts a pack whose row has just been written.
     pub(super) fn count_written(&self, key: &str, state: RowState, reason: &str) {
         self.count_unchanged(key, state, reason);
-        self.metrics.pack(&self.namespace, state.as_str());
         let tally = &mut self.counts.lock().tally;
         *match state {
             RowState::Indexed => &mut tally.indexed,
             RowState::Rejected => &mut tally.rejected,
             RowState::Archived => &mut tally.archived,
             RowState::Missing => &mut tally.missing,
+            RowState::Marker => return,
         } += 1;
+        self.metrics.pack(&self.namespace, state.as_str());
+    }
+
+    pub(super) fn count_left_out(&self, key: &str, field: LeftOutBy) {
+        let left_out = &mut self.counts.lock().left_out;
+        match left_out.iter_mut().find(|(other, ..)| *other == field) {
+            Some((_, count, first)) => {
+                *count += 1;
+                if key < first.as_str() {
+                    key.clone_into(first);
+                }
+            }
+            None => left_out.push((field, 1, key.to_owned())),
+        }
+    }
+
+    pub(super) fn count_conflict(&self, key: &str, message: &str) {
+        keep_first(&mut self.counts.lock().conflicts, key, PackReason::Conflict, message);
+    }
+
+    /// What a finished pass has to say: that it has met another writer, or why it has found no pack.
+    pub(super) fn note(&self, spec: &PackReconcileSpec) -> String {
+        let counts = self.counts.lock();
+        if let Some(Problem { key, message, .. }) = counts.conflicts.first() {
+            return format!("pack {}: {message}", quoted(key));
+        }
+        if counts.tally.listed > 0 {
+            return String::new();
+        }
+        let prefix = &spec.source.prefix;
+        let place = if prefix.is_empty() { String::new() } else { format!(" under the prefix {}", quoted(prefix)) };
+        let why = |(field, count, first): &(LeftOutBy, u64, String)| {
+            let cause = match field {
+                LeftOutBy::Prefix => "the prefix".to_owned(),
+                LeftOutBy::Suffix => format!("the suffix {}", quoted(spec.suffix())),
+                LeftOutBy::Include => "source.include".to_owned(),
+                LeftOutBy::Exclude => "source.exclude".to_owned(),
+            };
+            format!("; {cause} leaves out {count}, such as {:?}", text::excerpt(first, 80))
+        };
+        let hint = if prefix.contains('*') || spec.suffix().contains('*') {
+            "; a prefix and a suffix are plain text, and globs belong in source.include"
+        } else if prefix.starts_with('/') {
+            "; keys seldom begin with a slash"
+        } else {
+            ""
+        };
+        let listed: u64 = counts.left_out.iter().map(|(_, count, _)| count).sum();
+        let objects = if listed == 1 { "object was" } else { "objects were" };
+        format!(
+            "no packs: {listed} {objects} listed{place}{}{hint}",
+            String::from_iter(counts.left_out.iter().map(why))
+        )
     }
 
     pub(super) fn take_marked_missing(&self) -> Vec<String> {
@@ -128,7 +185,14 @@ impl PassProgress {
                 format!("{count} packs failed, such as {}: {}", quoted(&first.key), first.message),
             )),
         });
-        let problems = counts.failures.iter().chain(&counts.rejections).take(MAX_PROBLEMS).cloned().collect();
+        let problems = counts
+            .failures
+            .iter()
+            .chain(&counts.conflicts)
+            .chain(&counts.rejections)
+            .take(MAX_PROBLEMS)
+            .cloned()
+            .collect();
         PassReport {
             tally: counts.tally,
             totals: counts.is_listing_complete.then_some(counts.totals),

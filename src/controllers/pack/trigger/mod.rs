@@ -1,11 +1,22 @@
-//! The trigger, which starts one Execution for each indexed version of a pack. The catalog is its queue.
+//! The trigger, which starts an Execution for each generation of a pack, and keeps a ledger of how each has ended.
 //!
-//! It runs as a task beside the passes, and works in rounds. It never polls: a round runs when a pack has been indexed,
-//! when one of its Executions has changed, or to retry a round that failed.
+//! It runs as a task beside the passes, and works in rounds. It never polls: a round runs after a pass or a notification,
+//! when one of its Executions has changed, when a batch has waited long enough, or to retry a round that failed.
+//!
+//! `rules`, `backlog` and `loads` decide, and are pure. `worker` runs the rounds.
 
+mod backlog;
+mod finding;
+mod following;
+mod loads;
+mod rules;
+mod starting;
+#[cfg(test)]
+mod tests;
 mod worker;
 
 use std::{
+    collections::BTreeMap,
     sync::Arc,
     task::{Wake, Waker},
     time::Duration,
@@ -20,11 +31,12 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use self::worker::TriggerWorker;
+pub use self::rules::TriggerRules;
+use self::worker::{RoundReport, TriggerWorker};
 use super::Indexer;
 use crate::{
-    api::{BackoffConfig, PackReconcile, PackReconcileSpec, REQUESTED_AT, TriggerStatus, marks},
-    runs::{RunIndex, RunStarter},
+    api::{BackoffConfig, PackReason, PackReconcile, PackReconcileSpec, REQUESTED_AT, TriggerStatus, marks, text},
+    runs::RunIndex,
     runtime::Reconciliation,
 };
 
@@ -32,7 +44,7 @@ use crate::{
 const ROUND_INTERVAL: Duration = Duration::from_millis(100);
 /// The least time between two changes of `status.trigger`.
 const STATUS_INTERVAL: Duration = Duration::from_secs(1);
-/// Notifications within one second leave one mark, so the catalog is read again this long after a new one.
+/// Notifications within one second leave one mark, so the notices are read again this long after a new one.
 const RECHECK_AFTER: Duration = Duration::from_secs(2);
 
 /// The handle of the task that runs one object's trigger. Dropping it ends the task.
@@ -48,17 +60,24 @@ pub struct TriggerTask {
 #[derive(Clone, PartialEq)]
 struct TriggerSignals {
     marks: [Option<String>; 2],
-    pass: (Option<u64>, Option<Timestamp>),
+    /// The annotations of `redrive reload`.
+    reloads: BTreeMap<String, String>,
+    has_had_pass: bool,
+    /// It changes when a pass ends, unless that failed before it had seen any pack.
+    pass: [Option<Timestamp>; 2],
     is_tombstoned: bool,
 }
 
 impl TriggerSignals {
     fn of(object: &PackReconcile) -> Self {
         let status = object.status.clone().unwrap_or_default();
-        let indexed = status.current_pass.map(|pass| pass.tally.indexed).filter(|indexed| *indexed > 0);
+        let reloads = object.annotations().iter().filter(|(name, _)| name.starts_with(marks::RELOAD));
+        let fruitful_pass = status.last_pass.as_ref().filter(|pass| pass.tally.listed + pass.tally.missing > 0);
         Self {
             marks: [marks::INDEXED_AT, REQUESTED_AT].map(|mark| object.annotations().get(mark).cloned()),
-            pass: (indexed, status.last_pass.and_then(|pass| pass.finished_at)),
+            reloads: reloads.map(|(name, value)| (name.clone(), value.clone())).collect(),
+            has_had_pass: status.last_pass.is_some(),
+            pass: [status.last_finished_at, fruitful_pass.and_then(|pass| pass.finished_at)],
             is_tombstoned: status.standing.is_tombstoned(),
         }
     }
@@ -80,9 +99,9 @@ impl TriggerTask {
         current: &Reconciliation<PackReconcile>,
     ) -> Option<Self> {
         let object = current.object.clone();
-        let starter = RunStarter::new(&current.cluster.client, &object.namespace()?);
-        let worker =
-            TriggerWorker::new(indexer.clone(), runs.clone(), starter, object.spec.trigger.clone()?, object.clone());
+        let worker = TriggerRules::new(&object.spec, object.spec.trigger.as_ref()?).map(|rules| {
+            TriggerWorker::new(indexer.clone(), runs.clone(), &current.cluster.client, rules, object.clone())
+        });
         let (signals, signals_receiver) = watch::channel(TriggerSignals::of(&object));
         let (after_round, mut newest) = watch::channel(None);
         let (published, status) = watch::channel(None);
@@ -95,7 +114,16 @@ impl TriggerTask {
                 sleep(STATUS_INTERVAL).await;
             }
         };
-        let task = async move { _ = tokio::join!(run(worker, backoff_config, signals_receiver, after_round), publish) };
+        let work = async move {
+            match worker {
+                Ok(worker) => run(worker, backoff_config, signals_receiver, after_round).await,
+                Err(invalid) => {
+                    let (reason, message) = (Some(PackReason::InvalidSpec), text::message(&invalid.to_string()));
+                    after_round.send_replace(Some(TriggerStatus { reason, message, ..TriggerStatus::default() }));
+                }
+            }
+        };
+        let task = async move { _ = tokio::join!(work, publish) };
         let task = AbortOnDropHandle::new(tokio::spawn(task.in_current_span()));
         Some(Self { spec: object.spec.clone(), signals, status, _task: task })
     }
@@ -121,21 +149,34 @@ async fn run(
     let changed = Arc::new(RunsChanged(Notify::new()));
     let _watches = worker.watch(&Waker::from(changed.clone()));
     let mut failures = 0;
-    let mut recheck_at = None;
+    let mut latest = signals.borrow_and_update().clone();
+    let mut recheck_at = Some(Instant::now() + RECHECK_AFTER);
     loop {
-        let (status, has_failed) = worker.run().await;
+        let RoundReport { status, has_failed, next_round_at } = worker.run(&latest).await;
         after_round.send_if_modified(|old| old.replace(status.clone()) != Some(status));
         failures = if has_failed { failures + 1 } else { 0 };
         sleep(ROUND_INTERVAL).await;
-        // A failed round is tried again on the backoff. Under a tombstone it waits for a signal, as a pass does.
-        let is_retried = has_failed && !signals.borrow().is_tombstoned;
+        let wait = if has_failed {
+            // A failed round is tried again on the backoff. Under a tombstone it waits for a signal, as a pass does.
+            (!latest.is_tombstoned).then(|| backoff_config.wait(failures).into())
+        } else {
+            next_round_at.map(|at| at.duration_since(Timestamp::now()).try_into().unwrap_or_default())
+        };
+        // In this order, so that a trigger which is never idle still hears of new packs.
         tokio::select! {
-            () = changed.0.notified(), if !has_failed => continue,
-            () = sleep(backoff_config.wait(failures).into()), if is_retried => {}
-            () = sleep_until(recheck_at.unwrap_or_else(Instant::now)), if recheck_at.is_some() => recheck_at = None,
-            Ok(()) = signals.changed() => recheck_at = Some(Instant::now() + RECHECK_AFTER),
+            biased;
+            Ok(()) = signals.changed() => {
+                latest = signals.borrow_and_update().clone();
+                recheck_at = Some(Instant::now() + RECHECK_AFTER);
+                worker.expect_notices();
+            }
+            () = sleep_until(recheck_at.unwrap_or_else(Instant::now)), if recheck_at.is_some() => {
+                recheck_at = None;
+                worker.expect_notices();
+            }
+            () = changed.0.notified(), if !has_failed => {}
+            () = sleep(wait.unwrap_or_default()), if wait.is_some() => {}
             else => return,
         }
-        worker.expect_new_rows();
     }
 }
