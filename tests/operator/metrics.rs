@@ -90,6 +90,12 @@ async fn the_metrics_page_and_a_real_scrape_agree_and_promtool_accepts_it() {
         .unwrap();
     world.reaches("run", Phase::Succeeded).await;
     operator.http.post(crate::webhooks::route(&operator, &world, "absent")).send().await.unwrap();
+    let moto = S3::moto();
+    moto.sqs().create_queue().queue_name(&world.namespace).send().await.unwrap();
+    let queue = format!("{}/123456789012/{}", moto.url, world.namespace);
+    moto.sqs().send_message().queue_url(&queue).message_body(r#"{"keys": []}"#).send().await.unwrap();
+    let with_queue = serde_json::json!({"spec": {"notifications": {"sqs": {"queueUrl": queue}}}}).to_string();
+    world.kubectl(&["patch", "packreconcile", "p", "--type=merge", "--patch", &with_queue]).await.unwrap();
 
     let documented = documented_series();
     eventually_equals(documented, async || {

@@ -82,6 +82,17 @@ impl S3 {
         Client::from_conf(config.build())
     }
 
+    /// A client for the queues of moto.
+    pub fn sqs(&self) -> aws_sdk_sqs::Client {
+        let config = aws_sdk_sqs::Config::builder()
+            .behavior_version(BehaviorVersion::latest())
+            .http_client(aws_smithy_http_client::Builder::new().build_http())
+            .credentials_provider(Credentials::new("redrive", server("S3_SECRET"), None, None, "test"))
+            .region(Region::new("us-east-1"))
+            .endpoint_url(&self.url);
+        aws_sdk_sqs::Client::from_conf(config.build())
+    }
+
     pub async fn bucket(self, name: &str) -> Bucket {
         let client = Self::client(&self.url);
         eventually(async || client.create_bucket().bucket(name).send().await).await;

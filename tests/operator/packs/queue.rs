@@ -1,25 +1,16 @@
 //! Notifications from an SQS queue, which moto fills with the events of its own bucket.
 
 use aws_sdk_s3::types::{Event, NotificationConfiguration, QueueConfiguration};
-use aws_sdk_sqs::{
-    config::{BehaviorVersion, Credentials, Region},
-    types::QueueAttributeName::{
-        ApproximateNumberOfMessages, ApproximateNumberOfMessagesNotVisible, VisibilityTimeout,
-    },
+use aws_sdk_sqs::types::QueueAttributeName::{
+    ApproximateNumberOfMessages, ApproximateNumberOfMessagesNotVisible, VisibilityTimeout,
 };
 
 use super::*;
 
 /// A client of moto, and the URL of the queue that is named after the test's namespace.
 fn queue_of(packs: &Packs) -> (aws_sdk_sqs::Client, String) {
-    let moto = &packs.bucket.server.url;
-    let config = aws_sdk_sqs::Config::builder()
-        .behavior_version(BehaviorVersion::latest())
-        .http_client(aws_smithy_http_client::Builder::new().build_http())
-        .credentials_provider(Credentials::new("redrive", server("S3_SECRET"), None, None, "test"))
-        .region(Region::new("us-east-1"))
-        .endpoint_url(moto);
-    (aws_sdk_sqs::Client::from_conf(config.build()), format!("{moto}/123456789012/{}", packs.world.namespace))
+    let moto = &packs.bucket.server;
+    (moto.sqs(), format!("{}/123456789012/{}", moto.url, packs.world.namespace))
 }
 
 #[tokio::test]
