@@ -167,3 +167,15 @@ fn each_parser_takes_its_seeds() {
         }
     }
 }
+
+#[cfg(test)]
+proptest::proptest! {
+    #![proptest_config(crate::simulate::seeded(2000))]
+
+    #[test]
+    fn no_form_panics_or_adds_markup_to_its_page(
+        body in r#"([bnstol]=|&|[=+%<>"{}\[\],:.e é-]|%[0-9A-F]{2}|%0D%0A|true|[0-9]{1,25}|</textarea>){0,16}"#,
+    ) {
+        form(body.as_bytes());
+    }
+}

@@ -38,10 +38,29 @@ struct PropertySchema<'a> {
 impl<'a> PropertySchema<'a> {
     /// A schema that has compiled does not refer to itself, so this ends.
     fn get(self, keyword: &str) -> Option<&'a Value> {
-        self.own.get(keyword).or_else(|| {
-            let (section, name) = self.own.get("$ref")?.as_str()?.strip_prefix("#/")?.split_once('/')?;
-            self.inner(self.root.get(section)?.get(name)?)?.get(keyword)
-        })
+        self.own.get(keyword).or_else(|| self.referred()?.get(keyword)).or_else(|| self.wrapped()?.get(keyword))
+    }
+
+    fn referred(self) -> Option<Self> {
+        let (section, name) = self.own.get("$ref")?.as_str()?.strip_prefix("#/")?.split_once('/')?;
+        self.inner(self.root.get(section)?.get(name)?)
+    }
+
+    /// The one schema in its `anyOf`, `oneOf` or `allOf`, apart from null. Generators write an optional field that way.
+    fn wrapped(self) -> Option<Self> {
+        let listed = ["anyOf", "oneOf", "allOf"].iter().find_map(|keyword| self.own.get(*keyword)?.as_array())?;
+        let mut others = listed.iter().filter(|schema| schema["type"] != "null");
+        self.inner(others.next().filter(|_| others.next().is_none())?)
+    }
+
+    /// Its alternatives, if each is a `const`. That is how JSON Schema gives titles to choices.
+    fn constants(self) -> Option<&'a Vec<Value>> {
+        let listed = self.get("oneOf").or_else(|| self.get("anyOf"))?.as_array()?;
+        listed.iter().all(|schema| schema.get("const").is_some()).then_some(listed)
+    }
+
+    fn items(self) -> Option<Self> {
+        self.inner(self.get("items")?)
     }
 
     fn inner(self, schema: &'a Value) -> Option<Self> {
@@ -55,6 +74,7 @@ impl<'a> PropertySchema<'a> {
 
     fn choices(self) -> Option<Vec<Value>> {
         let listed = self.get("enum").and_then(Value::as_array).cloned();
+        let listed = listed.or_else(|| Some(self.constants()?.iter().map(|it| it["const"].clone()).collect()));
         let listed = listed.or_else(|| Some(vec![self.get("const")?.clone()]));
         listed.or_else(|| (self.type_name()? == "boolean").then(|| vec![true.into(), false.into()]))
     }
@@ -63,11 +83,10 @@ impl<'a> PropertySchema<'a> {
         if let Some(choices) = self.choices() {
             return FieldKind::OneOf(choices);
         }
-        let choices_of_items = || self.inner(self.get("items")?)?.choices();
         match self.type_name() {
             Some("integer") => FieldKind::Integer,
             Some("number") => FieldKind::Number,
-            Some("array") => choices_of_items().map_or(FieldKind::Json, FieldKind::AnyOf),
+            Some("array") => self.items().and_then(Self::choices).map_or(FieldKind::Json, FieldKind::AnyOf),
             Some("object") => FieldKind::Json,
             _ => FieldKind::Text,
         }
@@ -78,6 +97,18 @@ impl<'a> FormField<'a> {
     /// The value of a keyword in its schema, such as `title`.
     pub fn keyword(&self, keyword: &str) -> Option<&'a Value> {
         self.schema.get(keyword)
+    }
+
+    /// What one of its choices is called.
+    pub fn label_of(&self, choice: &Value) -> String {
+        let constants = self.schema.items().unwrap_or(self.schema).constants().into_iter().flatten();
+        let title = constants.filter(|it| it["const"] == *choice).find_map(|it| it["title"].as_str());
+        match (title, choice) {
+            (Some(title), _) => title.to_owned(),
+            (None, Value::Bool(true)) => "Yes".to_owned(),
+            (None, Value::Bool(false)) => "No".to_owned(),
+            (None, other) => spell(other),
+        }
     }
 
     fn value_of(&self, text: &str) -> Value {
@@ -192,6 +223,23 @@ mod tests {
         );
         let digits = "123456789012345678901234567890";
         assert_eq!(json::as_large_integer(&sent(json!({"count": digits}))["count"]), Some(digits));
+    }
+
+    #[test]
+    fn generated_optional_fields_and_choices_with_titles_are_understood() {
+        let schema = json!({"$defs": {"size": {"oneOf": [{"const": 1, "title": "Small"}, {"const": 2}]}}, "properties": {
+            "count": {"anyOf": [{"type": "integer"}, {"type": "null"}]},
+            "either": {"anyOf": [{"type": "integer"}, {"type": "string"}]},
+            "size": {"allOf": [{"$ref": "#/$defs/size"}]},
+            "sizes": {"type": "array", "items": {"$ref": "#/$defs/size"}},
+        }});
+        let fields = fields(schema.as_object().unwrap());
+        let sizes = || vec![json!(1), json!(2)];
+        let kinds = [FieldKind::Integer, FieldKind::Text, FieldKind::OneOf(sizes()), FieldKind::AnyOf(sizes())];
+        assert!(fields.iter().map(|field| &field.kind).eq(&kinds));
+        for field in &fields[2..] {
+            assert_eq!([field.label_of(&json!(1)), field.label_of(&json!(2))], ["Small", "2"]);
+        }
     }
 
     #[test]

@@ -79,6 +79,10 @@ fn read_data(headers: &HeaderMap, body: &[u8]) -> Result<(Option<Value>, EventOr
     if text.is_empty() {
         return Ok((None, EventOrigin::Json));
     }
+    if text.starts_with(b"--") && form_body::is_multipart(headers) {
+        let message = "multipart/form-data is not supported; send JSON or application/x-www-form-urlencoded";
+        return Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
+    }
     // A form always encodes these characters, and has an equals sign. So JSON with a slip in it is not taken for one.
     if !form_body::is_declared(headers) || b"{[\"'".contains(&text[0]) || !text.contains(&b'=') {
         return Ok((super::json(body)?, EventOrigin::Json));

@@ -11,9 +11,18 @@ const MAX_FIELDS: usize = 1000;
 
 /// Whether the request says that its body is a form. curl says so by default, even of JSON.
 pub fn is_declared(headers: &HeaderMap) -> bool {
+    has_type(headers, "application/x-www-form-urlencoded")
+}
+
+/// Whether it says that its body is the other kind of form, which is not read.
+pub fn is_multipart(headers: &HeaderMap) -> bool {
+    has_type(headers, "multipart/form-data")
+}
+
+fn has_type(headers: &HeaderMap, wanted: &str) -> bool {
     let content_type = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
     let media_type = content_type.and_then(|text| text.split(';').next());
-    media_type.is_some_and(|media| media.trim().eq_ignore_ascii_case("application/x-www-form-urlencoded"))
+    media_type.is_some_and(|media| media.trim().eq_ignore_ascii_case(wanted))
 }
 
 /// The fields by name. Each is a string, or a list of strings if its name occurs more than once.

@@ -78,7 +78,9 @@ pub fn notice(status: StatusCode, notice: PageNotice, was_refused: bool) -> Resp
             "This question cannot be answered here",
             "It matters who answers, and a link does not say who you are. Answer it with redrive send.",
         ),
-        PageNotice::NoForm => ("This link has no form", "It is meant for a program, which sends a POST request to it."),
+        PageNotice::NoForm => {
+            ("This link has no form", "No step asks a question through it. It may be meant for a program.")
+        }
     };
     let content = html! {
         h1 { (heading) }
@@ -107,7 +109,7 @@ pub fn failure(error: ApiError) -> Response {
 /// The question and its form. After a refusal, `entered` is what was sent, and `problem` says what was wrong with it.
 pub fn form(question: &Question, entered: Option<&Map<String, Value>>, problem: Option<&str>) -> Markup {
     let fields = question.schema.as_ref().map(form::fields).unwrap_or_default();
-    let prompt = question.prompt.as_deref().unwrap_or("Your answer is needed").trim();
+    let prompt = question.prompt.as_deref().unwrap_or("Your answer is needed");
     let (heading, details) = prompt.split_once('\n').unwrap_or((prompt, ""));
     let content = html! {
         h1 dir="auto" { (heading) }
@@ -143,7 +145,7 @@ fn layout(title: &str, content: Markup) -> Markup {
 
 /// What a field holds as the page opens: what was entered before, or else its default.
 fn shown_values(field: &FormField, entered: Option<&Map<String, Value>>) -> Vec<String> {
-    match (entered, field.keyword("default"), &field.kind) {
+    match (entered, field.keyword("default").filter(|default| !default.is_null()), &field.kind) {
         (Some(entered), ..) => entered.get(field.name).into_iter().flat_map(form::texts).map(str::to_owned).collect(),
         (None, Some(Value::Array(defaults)), FieldKind::AnyOf(_)) => defaults.iter().map(spell).collect(),
         (None, default, _) => default.into_iter().map(spell).collect(),
@@ -167,7 +169,7 @@ fn labelled(field: &FormField, values: &[String]) -> Markup {
                         label.choice {
                             input type=(type_) name=(field.name) value=(value) required[is_required]
                                 checked[values.contains(&value)];
-                            span { (choice_label(choice)) }
+                            span { (field.label_of(choice)) }
                         }
                     }
                 }
@@ -181,14 +183,6 @@ fn labelled(field: &FormField, values: &[String]) -> Markup {
     }
 }
 
-fn choice_label(choice: &Value) -> String {
-    match choice {
-        Value::Bool(true) => "Yes".to_owned(),
-        Value::Bool(false) => "No".to_owned(),
-        other => spell(other),
-    }
-}
-
 /// The browser checks what it can. The schema has the last word.
 fn control(field: &FormField, value: &str) -> Markup {
     let (name, required) = (field.name, field.is_required);
@@ -199,7 +193,7 @@ fn control(field: &FormField, value: &str) -> Markup {
             select name=(name) required[required] {
                 option value="" {}
                 @for choice in choices {
-                    option value=(spell(choice)) selected[spell(choice) == value] { (choice_label(choice)) }
+                    option value=(spell(choice)) selected[spell(choice) == value] { (field.label_of(choice)) }
                 }
             }
         },

@@ -216,6 +216,8 @@ async fn a_callback_keeps_its_form_and_its_query_and_tells_deliveries_apart() {
         }
     }
     assert_says(approval.post("", &[FORM], r#"{"a": "b=c""#).await, 400, "not JSON");
+    let multipart = ("content-type", "multipart/form-data; boundary=b");
+    assert_says(approval.post("", &[multipart], "--b--").await, 415, "multipart/form-data is not supported");
     assert_says(approval.post("", &[FORM], "who=Zo%EB").await, 400, "UTF-8");
     assert_says(approval.post(&format!("?{}", "x".repeat(9000)), &[], "").await, 414, "8 KiB");
     let data = json!([{"id": "007", "to": ["a", "b c"]}, {"sum": "1+1=2"}, {}, {}, {}, {}, {}]);

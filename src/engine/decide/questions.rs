@@ -52,14 +52,14 @@ pub struct Question {
 #[derive(Debug, PartialEq)]
 pub enum QuestionState {
     Open(Question),
-    /// A step waits, but it has nothing from which to make a form.
+    /// No step is for this type, or the one that waits has nothing from which to make a form.
     NoForm,
     /// A step waits, but its `match` rules out this sender, so an answer would never count.
     OtherSender,
     /// A step may yet ask.
     NotYet,
     Answered,
-    /// No step waits, and none will.
+    /// The steps for this type have ended without an answer.
     Closed,
 }
 
@@ -98,7 +98,9 @@ pub fn accept_event(execution: &Execution, event: Event, origin: &EventOrigin) -
         if let (EventOrigin::Form | EventOrigin::Page(_), Some(Value::Object(fields))) = (origin, &mut event.data) {
             *fields = form::typed(std::mem::take(fields), &schema.source);
         }
-        let Some(problem) = schema.checker()(&event) else { return Ok(event) };
+        // A person who pastes too much can shorten it, which is better than failing the steps that read the answer.
+        let too_long = || taker.wait.too_long(&event).filter(|_| matches!(origin, EventOrigin::Page(_)));
+        let Some(problem) = schema.checker()(&event).or_else(too_long) else { return Ok(event) };
         if taker.is_named {
             refusal.get_or_insert(EventRefusal::Schema { step: graph.spec(taker.key).name.clone(), problem });
         }
@@ -128,7 +130,7 @@ pub fn question(execution: &Execution, event: &Event) -> QuestionState {
     }
     let prompt = match wait.prompt.as_ref().map(|prompt| graph.known_text(key, prompt)) {
         Some(None) => return QuestionState::NotYet,
-        prompt => prompt.flatten(),
+        prompt => prompt.flatten().map(|prompt| prompt.trim().to_owned()).filter(|prompt| !prompt.is_empty()),
     };
     QuestionState::Open(Question { id: graph.question_id(key, event), prompt, schema: schema.cloned() })
 }
@@ -192,7 +194,12 @@ impl<'a> Graph<'a> {
         }
         // The link is usually sent by the step before, so it may be opened a moment before this one starts.
         let may_come = !has_ended && takers.iter().any(|taker| is_to_come(taker.key) || self[taker.key].parked);
-        early.copied().ok_or(if may_come { QuestionState::NotYet } else { QuestionState::Closed })
+        match early {
+            Some(taker) => Ok(*taker),
+            None if may_come => Err(QuestionState::NotYet),
+            None if named().next().is_none() => Err(QuestionState::NoForm),
+            None => Err(QuestionState::Closed),
+        }
     }
 
     /// It depends on the answers that have come through the same URL, since `match` may have passed one over.

@@ -10,6 +10,7 @@ use crate::{
         chain::Gap,
         data_schema::DataSchema,
         expr::{Equality, Expr, Template},
+        sizes,
     },
 };
 
@@ -35,7 +36,12 @@ pub struct EventSchema {
 
 impl EventSchema {
     fn new(source: &Map<String, Value>, path: String) -> Result<Self, InvalidSpec> {
-        let schema = Self { source: source.clone(), patterns: 0, path };
+        let mut source = source.clone();
+        // To JSON Schema, `required` says nothing of a value that is no object, so an event with no data would pass.
+        if source.contains_key("required") || source.contains_key("properties") {
+            source.entry("type").or_insert("object".into());
+        }
+        let schema = Self { source, patterns: 0, path };
         Ok(Self { patterns: schema.compile()?.patterns, ..schema })
     }
 
@@ -81,6 +87,12 @@ impl EventWait {
             return Err(InvalidSpec::new(&format!("{path}.prompt"), problem));
         }
         Ok(Self { type_, match_, equality, output, prompt, schema })
+    }
+
+    /// Says so if the step would keep the whole event, and that is too large for an output.
+    pub fn too_long(&self, event: &Event) -> Option<String> {
+        (self.output.is_none() && sizes::stored_bytes(event) > sizes::OUTPUT_BYTES)
+            .then(|| format!("It is longer than {} KiB. Shorten it.", sizes::OUTPUT_BYTES / sizes::KIB))
     }
 }
 

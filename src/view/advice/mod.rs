@@ -88,12 +88,15 @@ impl Adviser<'_> {
     }
 
     /// Advice for a step that asks a person, if this one does: its question, and the fields of the answer.
-    fn answer(&self, execution: &Execution, awaited: &Awaited) -> Option<Advice> {
+    fn answer(&self, execution: &Execution, key: StepKey, awaited: &Awaited) -> Option<Advice> {
         let Awaited::Type(Some(type_)) = awaited else { return None };
+        let with_data = ["--type", type_.as_str(), "--data", "JSON"];
         let event = Event { type_: type_.clone(), ..Event::default() };
-        let QuestionState::Open(Question { prompt, schema, .. }) = question(execution, &event) else { return None };
-        let asks =
-            prompt.map(|prompt| format!("It asks \"{}\" ", text::excerpt(prompt.trim(), 300))).unwrap_or_default();
+        let QuestionState::Open(Question { prompt, schema, .. }) = question(execution, &event) else {
+            execution.step(key.step).event.as_ref()?.schema.as_ref()?;
+            return Some(self.redrive("Send the event, with JSON that fits the step's schema:", "send", &with_data));
+        };
+        let asks = prompt.map(|prompt| format!("It asks \"{}\" ", text::excerpt(&prompt, 300))).unwrap_or_default();
         let Some(schema) = schema else {
             return Some(self.redrive(&format!("{asks}To confirm:"), "send", &["--type", type_]));
         };
@@ -101,11 +104,7 @@ impl Adviser<'_> {
         let fields = fields.iter().map(|it| format!("{}{}", it.name, if it.is_required { "" } else { " (optional)" }));
         let fields = text::excerpt(&Vec::from_iter(fields).join(", "), 300);
         let with = if fields.is_empty() { String::new() } else { format!(", with {fields}") };
-        Some(self.redrive(
-            &format!("{asks}Answer with a JSON object{with}:"),
-            "send",
-            &["--type", type_, "--data", "JSON"],
-        ))
+        Some(self.redrive(&format!("{asks}Answer with a JSON object{with}:"), "send", &with_data))
     }
 
     /// A retry of work that would fail again as it is.
@@ -136,7 +135,8 @@ impl Adviser<'_> {
         match cure {
             Cure::Event => {
                 let data = mentions::event_data_read(execution, key.step);
-                let advice = |awaited| self.answer(execution, &awaited).unwrap_or_else(|| self.event(awaited, &data));
+                let advice =
+                    |awaited| self.answer(execution, key, &awaited).unwrap_or_else(|| self.event(awaited, &data));
                 Vec::from_iter(awaited(execution, key).map(advice))
             }
             Cure::Policy => vec![Advice::words(format!("Apply the StepPolicy {policy:?}. It then resumes by itself."))],

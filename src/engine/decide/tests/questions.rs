@@ -61,7 +61,7 @@ fn a_question_opens_once_its_prompt_is_known_and_closes_with_its_step() {
             {name: a, needs: [s], event: {type: a, prompt: Early}},
             {name: b, needs: [s], timeout: 1m, continueOnError: true, event: {type: b, prompt: '${{ steps.s.phase }}'}}]",
     );
-    assert_eq!(["a", "b", "c"].map(|type_| shown(&run, &format!("type: {type_}"))), ["Early", "NotYet", "Closed"]);
+    assert_eq!(["a", "b", "c"].map(|type_| shown(&run, &format!("type: {type_}"))), ["Early", "NotYet", "NoForm"]);
     // A mail tool may have added to the link through which someone else has answered.
     run.append("{id: '1', type: a, query: {utm_source: mail}}");
     assert_eq!(shown(&run, "type: a"), "Answered");
@@ -115,6 +115,29 @@ fn the_schemas_of_all_steps_share_one_limit_on_patterns() {
     let step = |name| format!("{{name: {name}, event: {{type: t, schema: {{allOf: [{patterns}]}}}}}}");
     let run = Simulation::start(&format!("steps: [{}, {}]", step("a"), step("b")));
     assert!(run.status().standing.message.contains("spec.steps[1].event.schema: the schemas of all steps together"));
+}
+
+#[test]
+fn a_schema_that_names_fields_takes_only_an_object_unless_it_has_a_type() {
+    let start = |schema| Simulation::start(&format!("steps: [{{name: a, event: {{type: t, schema: {schema}}}}}]"));
+    let run = start("{required: [ok]}");
+    assert!(!is_accepted(&run, "type: t") && !is_accepted(&run, "type: t, data: text"));
+    assert!(is_accepted(&run, "type: t, data: {ok: 1}"));
+    assert!(is_accepted(&start("{type: [object, 'null'], required: [ok]}"), "type: t"));
+}
+
+#[test]
+fn the_page_refuses_an_answer_that_is_too_long_for_later_steps_to_read() {
+    for (output, length, is_taken) in [("", 30_000, true), ("", 33_000, false), (", output: event.id", 33_000, true)] {
+        let step = format!("{{name: a, event: {{type: t, schema: {{properties: {{note: {{}}}}}}{output}}}}}");
+        let run = Simulation::start(&format!("steps: [{step}]"));
+        let answer = event(&format!("type: t, data: {{note: {}}}", "x".repeat(length)));
+        let accepted = on_operator_stack(|| {
+            let QuestionState::Open(open) = engine::question(&run.execution, &event("type: t")) else { panic!() };
+            engine::accept_event(&run.execution, answer, &EventOrigin::Page(open.id))
+        });
+        assert_eq!(accepted.is_ok(), is_taken, "{output} {length}");
+    }
 }
 
 #[test]
