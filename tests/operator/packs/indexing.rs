@@ -1,6 +1,11 @@
 //! What ends up in the catalog.
 
 use aws_sdk_s3::types::{CompletedMultipartUpload, CompletedPart, StorageClass};
+use parquet::{
+    basic::Type::{self as PhysicalType, DOUBLE, INT64},
+    file::writer::SerializedFileWriter,
+    schema::types::Type,
+};
 
 use super::*;
 
@@ -9,6 +14,7 @@ on_both!(
     a_corrupt_pack_is_rejected_for_good_and_the_pass_finishes,
     keys_are_exact_and_a_second_pass_only_lists,
     a_dmi_pack_gives_an_entry_for_each_tensor,
+    each_column_of_a_parquet_pack_has_a_row_so_that_drift_shows,
 );
 
 async fn rows_and_entries_follow_uploads_overwrites_and_deletions(database: Database) {
@@ -43,6 +49,37 @@ async fn rows_and_entries_follow_uploads_overwrites_and_deletions(database: Data
     assert_eq!(packs.states().await, ["v1/a.parquet|indexed", "v1/m.parquet|missing"]);
     assert_eq!(entries().await, ["v1/a.parquet|0|1"]);
     assert_eq!(packs.proxy.count(|line| !line.starts_with("GET") && !line.starts_with("HEAD")), 0);
+}
+
+/// A Parquet file with no rows, and a column of each name and type.
+fn parquet_with_columns(columns: &[(&str, PhysicalType)]) -> Vec<u8> {
+    let field = |(name, physical): &(&str, _)| Type::primitive_type_builder(name, *physical).build().unwrap().into();
+    let schema = Type::group_type_builder("pack").with_fields(columns.iter().map(field).collect()).build().unwrap();
+    SerializedFileWriter::new(Vec::new(), schema.into(), Default::default()).unwrap().into_inner().unwrap()
+}
+
+async fn each_column_of_a_parquet_pack_has_a_row_so_that_drift_shows(database: Database) {
+    const ODD: &str = r#"é ☃,{"name":"x","type":"y"}\"#;
+    let packs = Packs::new(database).await;
+    let looks_like_a_column = [("name", "user"), ("type", "metadata")].map(|(name, value)| (name.into(), value.into()));
+    let first = parquet_with_columns(&[("amount", INT64), (ODD, INT64)]);
+    packs.bucket.put_with("a", first, looks_like_a_column.into()).await;
+    packs.bucket.put("b", parquet_with_columns(&[("amount", DOUBLE)])).await;
+    packs.bucket.put("junk", "junk").await;
+    packs.create("{format: Parquet}").await;
+    let _operator = packs.world.operator(&[]).await;
+    packs.synced().await;
+    let hex =
+        if database == Database::Postgres { "encode(convert_to(name, 'UTF8'), 'hex')" } else { "lower(hex(name))" };
+    let row = |key, name, kind| format!("{key}|{}|{kind}", hex::encode(name));
+    let expected = [row("a", "amount", "int64"), row("a", ODD, "int64"), row("b", "amount", "double")];
+    assert_eq!(packs.sql(&format!("SELECT key, {hex}, type FROM {{t}}_columns")).await, expected);
+
+    let drift = "SELECT name, min(type), max(type) FROM {t}_columns GROUP BY name HAVING count(DISTINCT type) > 1";
+    assert_eq!(packs.sql(drift).await, ["amount|double|int64"]);
+    packs.bucket.delete("b").await;
+    packs.pass().await;
+    assert_eq!(packs.sql(drift).await, [""; 0]);
 }
 
 async fn a_corrupt_pack_is_rejected_for_good_and_the_pass_finishes(database: Database) {

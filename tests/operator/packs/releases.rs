@@ -51,6 +51,9 @@ async fn a_stored_catalog_is_kept_and_only_a_new_pack_is_indexed_and_run(databas
         eventually_equals(expected, async || packs.sql("SELECT key, generation, state, reason FROM {t}_loads").await)
             .await;
         assert_eq!(packs.sql("SELECT key FROM {t}_unloaded").await, [""; 0]);
+        let columns = async |key| packs.sql(&format!("SELECT name, type FROM {{t}}_columns WHERE key = '{key}'")).await;
+        assert!(!columns("good.parquet").await.is_empty());
+        assert_eq!(columns("good.parquet").await, columns("new.parquet").await);
         assert_eq!(futures::future::join_all(TABLES.map(old_rows)).await, before);
         assert_eq!(packs.proxy.count(|line| line.contains("good.parquet") || line.contains("junk.parquet")), 0);
     }

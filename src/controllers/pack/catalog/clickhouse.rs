@@ -140,7 +140,7 @@ impl ClickHouseCatalog {
     async fn migrate(&self) -> Result<(), PackError> {
         let present = "SELECT name FROM system.tables WHERE database = currentDatabase()
             AND name IN ('{t}', '{t}_entries', '{t}_rows', '{t}_entry_rows', '{t}_runs', '{t}_run_rows', '{t}_schema',
-                '{t}_load_rows', '{t}_loads', '{t}_unloaded')";
+                '{t}_load_rows', '{t}_loads', '{t}_unloaded', '{t}_columns')";
         let present: Vec<String> = self.run(self.query(present).fetch_all()).await?;
         let mut stored = None;
         if present.contains(&format!("{}_schema", self.table)) {
@@ -149,7 +149,9 @@ impl ClickHouseCatalog {
         }
         // `IF NOT EXISTS` would take over a table of the user's that has one of the newer names.
         let has = |ending: &str| present.iter().find(|name| name.strip_prefix(&self.table) == Some(ending));
-        if let Some(name) = has("_loads").or(has("_unloaded")).filter(|_| has("_load_rows").is_none()) {
+        if let Some(name) =
+            ["_loads", "_unloaded", "_columns"].into_iter().find_map(has).filter(|_| has("_load_rows").is_none())
+        {
             return Err(failed(format!("a table {name:?} exists that redrive did not create, and needs; rename it")));
         }
         for (version, statements) in pending(&MIGRATIONS, &self.table, stored, present.first().map(String::as_str))? {

@@ -35,6 +35,11 @@ pub const MIGRATION: &[&str] = &[
         SELECT bucket, key, etag, size, last_modified, state, reason, records, metadata, indexed_at, format, version,
             generation, `partition`, writer
         FROM `{t}_rows` FINAL",
+    // Old servers cannot parse JSON. In what we write, only a column is an object in a list, and so follows `[` or `,`.
+    r#"CREATE VIEW IF NOT EXISTS `{t}_columns` AS
+        SELECT bucket, key, visitParamExtractString(field, 'name') AS name, visitParamExtractString(field, 'type') AS type
+        FROM (SELECT bucket, key, metadata FROM `{t}_rows` FINAL WHERE state = 'indexed' AND format = 'Parquet')
+        ARRAY JOIN extractAll(metadata, '[,\\[]\\{("name":"([^"\\\\]|\\\\.)*","type":"[^"]*")') AS field"#,
     "CREATE VIEW IF NOT EXISTS `{t}_loads` AS
         SELECT bucket, key, etag, generation, template, execution, state, reason,
             toDateTime(intDiv(started_micros, 1000000)) AS started_at,

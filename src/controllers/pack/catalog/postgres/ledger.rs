@@ -52,6 +52,10 @@ pub const MIGRATION: &str = r#"
         keys text[] NOT NULL,
         PRIMARY KEY (bucket, posted_micros, id)
     );
+    CREATE VIEW "{t}_columns" AS
+    SELECT pack.bucket, pack.key, field.name, field.type
+    FROM "{t}" AS pack, jsonb_to_recordset(pack.metadata -> 'schema') AS field (name text, type text)
+    WHERE pack.state = 'indexed' AND pack.format = 'Parquet';
     CREATE VIEW "{t}_unloaded" AS
     SELECT pack.bucket, pack.key, pack.etag, pack.generation, pack.size, pack.last_modified, pack.partition,
         coalesce(tried.template, '') AS template,
