@@ -112,14 +112,15 @@ impl<'a> FormField<'a> {
     }
 
     fn value_of(&self, text: &str) -> Value {
+        // A browser sends each line break as two characters.
+        let with_plain_breaks = |text: &str| text.replace("\r\n", "\n");
         let value = match &self.kind {
             FieldKind::OneOf(choices) | FieldKind::AnyOf(choices) => {
-                choices.iter().find(|choice| spell(choice) == text).cloned()
+                choices.iter().find(|choice| with_plain_breaks(&spell(choice)) == with_plain_breaks(text)).cloned()
             }
             FieldKind::Integer | FieldKind::Number => number(text.trim()),
             FieldKind::Json => json::parse(text.as_bytes()).ok(),
-            // A browser sends each line break as two characters.
-            FieldKind::Text => Some(text.replace("\r\n", "\n").into()),
+            FieldKind::Text => Some(with_plain_breaks(text).into()),
         };
         value.unwrap_or_else(|| text.into())
     }

@@ -73,7 +73,7 @@ pub fn notice(status: StatusCode, notice: PageNotice, was_refused: bool) -> Resp
         PageNotice::Answered => ("This question has been answered", "There is nothing more to do here."),
         PageNotice::Ended => ("This run has ended", "It no longer takes an answer."),
         PageNotice::Closed => ("This question is closed", "The run no longer waits for an answer."),
-        PageNotice::NotYet => ("This question is not open yet", "Open this link again later."),
+        PageNotice::NotYet => ("This question is not open yet", "This page will show it as soon as it is."),
         PageNotice::OtherSender => (
             "This question cannot be answered here",
             "It matters who answers, and a link does not say who you are. Answer it with redrive send.",
@@ -87,7 +87,12 @@ pub fn notice(status: StatusCode, notice: PageNotice, was_refused: bool) -> Resp
         @if was_refused { p.problem role="alert" { strong { "Your answer was not recorded." } } }
         p { (text) }
     };
-    respond(status, layout(heading, content))
+    let mut response = respond(status, layout(heading, content));
+    // The link is usually sent by the step before, so it may be opened a moment before its own step starts.
+    if matches!(notice, PageNotice::NotYet) && !was_refused {
+        response.headers_mut().insert(header::REFRESH, header::HeaderValue::from_static("5"));
+    }
+    response
 }
 
 /// The page for a request that has failed.

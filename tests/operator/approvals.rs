@@ -148,6 +148,17 @@ async fn opening_the_link_changes_nothing_and_says_how_things_stand() {
 }
 
 #[tokio::test]
+async fn a_page_that_is_opened_early_shows_the_question_once_its_step_starts() {
+    let steps =
+        "\n  - {name: gate, event: {type: go}}\n  - {name: a, needs: [gate], event: {type: review, prompt: Ready?}}";
+    let (approval, browser) = tokio::join!(Approval::of(steps), Browser::start());
+    browser.goto(&approval.url).await.unwrap();
+    browser.shows("This question is not open yet").await;
+    approval.world.redrive(&["send", "run", "--type", "go"]).await;
+    browser.shows("Ready?").await;
+}
+
+#[tokio::test]
 async fn one_of_several_answers_counts_and_none_goes_to_the_next_question() {
     let next = "\n  - {name: next, needs: [review], event: {type: review, prompt: Delete the old one?}}";
     let approval = Approval::of(&format!("{REVIEW}{next}")).await;

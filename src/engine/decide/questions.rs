@@ -83,7 +83,7 @@ pub fn accept_event(execution: &Execution, event: Event, origin: &EventOrigin) -
     let graph = Graph::of_stored(&plan, execution, &observed);
     let mut takers = graph.takers(&event);
     if let EventOrigin::Page(shown) = origin {
-        let open = graph.open_taker(&takers, &event).ok().filter(|open| graph.question_id(open.key, &event) == *shown);
+        let open = graph.open_taker(&takers).ok().filter(|open| graph.question_id(open.key, &event) == *shown);
         takers = vec![open.ok_or(EventRefusal::NotAsked)?];
     }
     takers.retain(|taker| !graph[taker.key].phase.is_final());
@@ -116,7 +116,7 @@ pub fn question(execution: &Execution, event: &Event) -> QuestionState {
     }
     let observed = Observed::default();
     let graph = Graph::of_stored(&plan, execution, &observed);
-    let EventTaker { key, wait, .. } = match graph.open_taker(&graph.takers(event), event) {
+    let EventTaker { key, wait, .. } = match graph.open_taker(&graph.takers(event)) {
         Ok(open) => open,
         Err(state) => return state,
     };
@@ -170,7 +170,7 @@ impl<'a> Graph<'a> {
     }
 
     /// The one whose question is open, or else how things stand.
-    fn open_taker(&self, takers: &[EventTaker<'a>], event: &Event) -> Result<EventTaker<'a>, QuestionState> {
+    fn open_taker(&self, takers: &[EventTaker<'a>]) -> Result<EventTaker<'a>, QuestionState> {
         let named = || takers.iter().filter(|taker| taker.is_named);
         let is_to_come = |key: StepKey| {
             self[key].phase == StepPhase::Pending || self[key].for_each.is_some() && !self[key].phase.is_final()
@@ -183,22 +183,17 @@ impl<'a> Graph<'a> {
         if let Some(taker) = named().find(|taker| is_waiting(taker.key) && !has_ended) {
             return if has_answer(taker) { Err(QuestionState::Answered) } else { Ok(*taker) };
         }
-        // A step that has yet to start may be unable to evaluate its `match`, so an event from the same URL counts too.
-        let is_alike =
-            |stored: &Event| stored.type_ == event.type_ && stored.query == event.query && stored.by == event.by;
-        let early = named().find(|taker| is_to_come(taker.key)).filter(|_| !has_ended);
-        if named().any(|taker| self[taker.key].event_id.is_some())
-            || early.is_some_and(|taker| has_answer(taker) || self.execution().spec.events.iter().any(is_alike))
-        {
+        if named().any(|taker| self[taker.key].event_id.is_some()) {
             return Err(QuestionState::Answered);
         }
-        // The link is usually sent by the step before, so it may be opened a moment before this one starts.
-        let may_come = !has_ended && takers.iter().any(|taker| is_to_come(taker.key) || self[taker.key].parked);
-        match early {
-            Some(taker) => Ok(*taker),
-            None if may_come => Err(QuestionState::NotYet),
-            None if named().next().is_none() => Err(QuestionState::NoForm),
-            None => Err(QuestionState::Closed),
+        // A step that has yet to start asks nothing. Its `when` may skip it, or a retry may change its params, and the
+        // answer would then go to a question that nobody has seen.
+        if !has_ended && takers.iter().any(|taker| is_to_come(taker.key) || self[taker.key].parked) {
+            Err(QuestionState::NotYet)
+        } else if named().next().is_none() {
+            Err(QuestionState::NoForm)
+        } else {
+            Err(QuestionState::Closed)
         }
     }
 
@@ -225,7 +220,10 @@ impl<'a> Graph<'a> {
     fn rules_out(&self, key: StepKey, match_: &Expr, event: &SharedValue) -> bool {
         let Some(Ok(mut scope)) = self.is_known(key, match_).then(|| self.scope(key)) else { return false };
         scope.share("event", event.clone());
-        matches!(scope.holds(match_), Ok(false))
+        // A step passes over an event on which `match` fails. Here that is certain only if the data has no part in it.
+        let fields = match_.fields_of("event");
+        let is_certain = !fields.is_empty() && fields.iter().all(|field| ["by", "query", "type"].contains(field));
+        scope.holds(match_).map_or(is_certain, |holds| !holds)
     }
 
     /// Whether an expression gives now what it gives once its step has started.

@@ -55,20 +55,31 @@ fn data_is_refused_only_if_no_step_could_take_it() {
 }
 
 #[test]
-fn a_question_opens_once_its_prompt_is_known_and_closes_with_its_step() {
+fn a_question_opens_and_closes_with_its_step() {
     let mut run = Simulation::start(
         "steps: [{name: s, sleep: 1m}, {name: stay, sleep: 1d},
             {name: a, needs: [s], event: {type: a, prompt: Early}},
             {name: b, needs: [s], timeout: 1m, continueOnError: true, event: {type: b, prompt: '${{ steps.s.phase }}'}}]",
     );
-    assert_eq!(["a", "b", "c"].map(|type_| shown(&run, &format!("type: {type_}"))), ["Early", "NotYet", "NoForm"]);
+    assert_eq!(["a", "b", "c"].map(|type_| shown(&run, &format!("type: {type_}"))), ["NotYet", "NotYet", "NoForm"]);
     // A mail tool may have added to the link through which someone else has answered.
     run.append("{id: '1', type: a, query: {utm_source: mail}}");
-    assert_eq!(shown(&run, "type: a"), "Answered");
     run.wait(60);
     assert_eq!([shown(&run, "type: a"), shown(&run, "type: b")], ["Answered", "Succeeded"]);
     run.wait(60);
     assert_eq!(shown(&run, "type: b"), "Closed");
+}
+
+#[test]
+fn the_question_of_a_step_that_will_be_skipped_is_never_shown() {
+    let mut run = Simulation::start(
+        "steps: [{name: s, sleep: 1m},
+            {name: small, needs: [s], when: 'false', event: {type: t, prompt: Small?}},
+            {name: large, needs: [s], event: {type: t, prompt: Large?}}]",
+    );
+    assert_eq!(shown(&run, "type: t"), "NotYet");
+    run.wait(60);
+    assert_eq!(shown(&run, "type: t"), "Large?");
 }
 
 #[test]
@@ -80,6 +91,7 @@ fn the_query_says_which_item_is_asked() {
     let both =
         |run: &Simulation| ["eu", "us"].map(|region| shown(run, &format!("type: t, query: {{region: {region}}}")));
     assert_eq!(both(&run), ["eu?", "us?"]);
+    assert_eq!(shown(&run, "type: t"), "NoForm", "no item would take an answer without the query");
     run.append("{id: '1', type: t, query: {region: us}}");
     assert_eq!(both(&run), ["eu?", "Answered"]);
     run.reconcile();
