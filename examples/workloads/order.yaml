@@ -42,7 +42,7 @@ metadata:
 spec:
   verify: {scheme: Stripe, secretRef: {name: stripe}}
   rules:
-    - when: request.body.type == 'checkout.session.completed'
+    - when: request.body.type == 'checkout.session.completed' && has(request.body.data.object.metadata.order)
       start:
         template: order
         name: order-${{ request.body.data.object.metadata.order }}
@@ -50,7 +50,7 @@ spec:
       send:
         type: placed
         data: {amount: "${{ request.body.data.object.amount_total }}"}
-    - when: request.body.type == 'payment_intent.succeeded'
+    - when: request.body.type == 'payment_intent.succeeded' && has(request.body.data.object.metadata.order)
       start:
         template: order
         name: order-${{ request.body.data.object.metadata.order }}

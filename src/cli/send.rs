@@ -57,7 +57,7 @@ pub async fn run(
     let cluster = access.connect(outer).await?;
     let by = own_name(cluster.api::<Execution>().into_client()).await.map_err(|error| cluster.explain(error))?;
     let event = event.sent_by(by);
-    let Appended { id, is_new } =
+    let Appended { id, is_new, .. } =
         runtime::append(&cluster.api(), &name, None, &event).await.map_err(|error| match error {
             AppendError::Request(error) => cluster.explain(error).into(),
             other => CliError::Append(other),

@@ -89,6 +89,8 @@ pub struct Appended {
     pub id: String,
     /// False if the event had been stored before.
     pub is_new: bool,
+    /// Whether what had been stored under this id is an event of another type, and so no true repeat.
+    pub has_other_type: bool,
 }
 
 impl CheckedEvent {
@@ -217,7 +219,8 @@ pub async fn append(
         }
         let event = event.for_execution(&execution);
         if holds(&execution, &event.id) {
-            return Ok(Appended { id: event.id, is_new: false });
+            let has_other_type = execution.spec.events.iter().any(|it| it.id == event.id && it.type_ != event.type_);
+            return Ok(Appended { id: event.id, is_new: false, has_other_type });
         }
         if execution.has_ended() {
             return Err(AppendError::Ended);
@@ -228,7 +231,7 @@ pub async fn append(
         // A parsed Execution can be large, and the write can be slow.
         drop(execution);
         match api.clone().into_client().request::<IgnoredAny>(request).await {
-            Ok(_) => return Ok(Appended { id: event.id, is_new: true }),
+            Ok(_) => return Ok(Appended { id: event.id, is_new: true, has_other_type: false }),
             Err(kube::Error::Api(status)) if status.code == 422 => refused = Some((version, status.message)),
             Err(error) => return Err(error.into()),
         }
@@ -284,7 +287,8 @@ fn patch_request(
         .map_err(kube::Error::HttpError)
 }
 
-fn check_room(execution: &Execution, event: &CheckedEvent) -> Result<(), AppendError> {
+/// Whether the Execution can hold this event too.
+pub fn check_room(execution: &Execution, event: &CheckedEvent) -> Result<(), AppendError> {
     let spec = &execution.spec;
     let bytes = sizes::stored_bytes(event) + r#","events":[]"#.len();
     let limit = if spec.events.len() >= Event::MAX_COUNT {

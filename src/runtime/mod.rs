@@ -30,7 +30,7 @@ use jiff::Timestamp;
 use kube::Client;
 
 pub use self::{
-    append::{AppendError, Appended, CheckedEvent, append, forward_events, recipient},
+    append::{AppendError, Appended, CheckedEvent, append, check_room, forward_events, recipient},
     cache::Attachment,
     error_policy::{ReconcileError, catch_panic, error_policy},
     healer::{Healer, QuotaCount, Remedy},

@@ -47,7 +47,7 @@ pub async fn store(
 }
 
 /// Tells a sender that its event is stored.
-pub fn receipt(Appended { id, is_new }: Appended) -> (StatusCode, Json<Value>) {
+pub fn receipt(Appended { id, is_new, .. }: Appended) -> (StatusCode, Json<Value>) {
     let status = if is_new { StatusCode::CREATED } else { StatusCode::OK };
     (status, Json(json!({"id": id, "duplicate": !is_new})))
 }

@@ -206,6 +206,43 @@ async fn status_and_the_command_line_follow_the_secret_and_the_rules() {
 }
 
 #[tokio::test]
+async fn a_new_run_is_stored_with_its_event_and_no_other_effect_counts_as_its_repeat() {
+    let world = World::new().await;
+    world.template("fails", "steps: [{name: a, sleep: 0, failIf: 'true'}]").await;
+    world.secret("shop", json!({"secret": "s1"})).await;
+    let rules = "
+- when: request.body.type == 'a'
+  start: {template: fails, params: {text: '${{ request.body.text }}'}}
+  send: {type: '${{ request.body.event }}', data: '${{ request.body.text }}'}
+- {when: request.body.type == 'b', start: {template: other}}";
+    create(&world, "shop", "Stripe", rules).await;
+    let proxy = world.cluster.proxy().await;
+    let operator = world.operator_behind(&proxy, &[]).await;
+    is_served(&operator, &world).await;
+
+    let (code, answer) = deliver(&operator, &world, "{id: '1', type: a, event: paid, text: x}").await;
+    let name = answer["execution"].as_str().unwrap();
+    world.reaches(name, Phase::Failed).await;
+    let stored = world.executions.get(name).await.unwrap();
+    assert_eq!((code, stored.metadata.generation, stored.spec.events.len()), (201, Some(1), 1));
+    let large = format!("{{id: '2', type: a, event: paid, text: {}}}", "x".repeat(400 << 10));
+    for (body, expected) in [
+        ("{id: '1', type: a, event: paid, text: x}", 200),
+        ("{id: '1', type: a, event: refunded, text: x}", 409),
+        ("{id: '1', type: b}", 409),
+        (&large, 413),
+    ] {
+        assert_eq!(deliver(&operator, &world, body).await.0, expected);
+    }
+    assert_eq!(world.names().await, [name]);
+
+    let message = "executions \"x\" is forbidden: ValidatingAdmissionPolicy 'p' denied request";
+    let denial = json!({"status": "Failure", "code": 422, "reason": "Invalid", "message": message});
+    proxy.inject(move |line| line.starts_with("POST").then(|| reply(422, denial.clone())));
+    assert_eq!(deliver(&operator, &world, "{id: '3', type: b}").await.0, 503);
+}
+
+#[tokio::test]
 async fn slack_gets_its_challenge_back_and_a_bare_200_for_a_command() {
     let world = World::new().await;
     world.secret("chat", json!({"secret": "s1"})).await;

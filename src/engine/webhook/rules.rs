@@ -44,8 +44,6 @@ pub struct RuleEffects {
     pub path: String,
     /// The name of the Execution that is started, or sent to, or both.
     pub name: String,
-    /// Whether the rule chose that name, so that something else may have it.
-    pub is_named: bool,
     pub start: Option<Execution>,
     pub event: Option<Event>,
 }
@@ -102,6 +100,11 @@ impl CompiledRule {
         if start.is_none() && names.is_empty() {
             return Err(InvalidSpec::new(&path, WebhookRule::NEEDS_A_RUN));
         }
+        if let [started, sent_to] = names.as_slice()
+            && let Some((started, sent_to)) = started.literal().zip(sent_to.literal())
+        {
+            check_one_run(&path, started, sent_to)?;
+        }
         let when = Expr::compile_optional(rule.when.as_deref(), &path, "when")?;
         let delivery_id = Expr::compile_optional(rule.delivery_id.as_deref(), &path, "deliveryId")?;
         let compiled = Self { path, when, delivery_id, names, start, send };
@@ -123,12 +126,16 @@ impl CompiledRule {
 
     fn apply(&self, webhook: &str, scope: &Scope, identity: &str) -> Result<RuleEffects, RuleFailure> {
         let own_id = self.delivery_id.as_ref().map(|id| identifier(id, scope)).transpose()?;
-        let identity = json!([webhook, own_id.as_deref().unwrap_or(identity)]).to_string();
-        let chosen = self.chosen_name(scope)?;
-        let is_named = chosen.is_some();
-        let name = chosen.unwrap_or_else(|| marks::derived(webhook, &identity));
+        // A user's id may name a thing, such as an order, of which several rules each make something else. The default
+        // id stays alone, or a captured request could be replayed to another rule by changing an unsigned header.
+        let identity_for = |effect: &str| match &own_id {
+            Some(id) => json!([webhook, id, effect]).to_string(),
+            None => json!([webhook, identity]).to_string(),
+        };
+        let template = self.start.as_ref().map_or("", |(template, _)| template);
+        let name = self.chosen_name(scope)?.unwrap_or_else(|| marks::derived(webhook, &identity_for(template)));
 
-        let mut effects = RuleEffects { path: self.path.clone(), name, is_named, start: None, event: None };
+        let mut effects = RuleEffects { path: self.path.clone(), name, start: None, event: None };
         if let Some((template, params)) = &self.start {
             let mut execution = Execution::from_template(&effects.name, template);
             execution.labels_mut().insert(marks::WEBHOOK.to_owned(), marks::label(webhook));
@@ -138,9 +145,10 @@ impl CompiledRule {
             effects.start = Some(execution);
         }
         if let Some((type_, data)) = &self.send {
+            let type_ = identifying_text(type_, scope)?;
             effects.event = Some(Event {
-                id: format!("webhook-{}", hex::encode(&Sha256::digest(&identity)[..16])),
-                type_: identifying_text(type_, scope)?,
+                id: format!("webhook-{}", hex::encode(&Sha256::digest(identity_for(&type_))[..16])),
+                type_,
                 data: data.as_ref().map(|data| self.storable(data.json(scope)?, "send.data")).transpose()?,
                 by: Some(format!("webhook/{webhook}")),
                 ..Event::default()
@@ -151,12 +159,8 @@ impl CompiledRule {
 
     fn chosen_name(&self, scope: &Scope) -> Result<Option<String>, RuleFailure> {
         let names: Vec<_> = self.names.iter().map(|name| identifying_text(name, scope)).collect::<Result<_, _>>()?;
-        if let [started, sent_to] = names.as_slice()
-            && started != sent_to
-        {
-            let [started, sent_to] = [started, sent_to].map(|name| text::excerpt(name, 100));
-            let problem = format!("it is {sent_to:?}, but the rule starts {started:?}; leave it out");
-            return Err(InvalidSpec::new(&format!("{}.send.execution", self.path), problem).into());
+        if let [started, sent_to] = names.as_slice() {
+            check_one_run(&self.path, started, sent_to)?;
         }
         Ok(names.first().map(|name| valid_name(name)))
     }
@@ -175,6 +179,16 @@ impl CompiledRule {
         };
         Err(InvalidSpec::new(&format!("{}.{field}", self.path), problem).into())
     }
+}
+
+/// A rule with both `start` and `send` sends to the run that it starts.
+fn check_one_run(path: &str, started: &str, sent_to: &str) -> Result<(), InvalidSpec> {
+    if started == sent_to {
+        return Ok(());
+    }
+    let [started, sent_to] = [started, sent_to].map(|name| text::excerpt(name, 100));
+    let problem = format!("it is {sent_to:?}, but the rule starts {started:?}; leave it out");
+    Err(InvalidSpec::new(&format!("{path}.send.execution"), problem))
 }
 
 /// A value that tells one thing from another. Null and empty text do not: all such deliveries would count as repeats.

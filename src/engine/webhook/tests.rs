@@ -217,6 +217,17 @@ fn a_repeat_has_the_same_name_and_event_id() {
 }
 
 #[test]
+fn rules_that_share_a_delivery_id_do_not_repeat_each_other() {
+    let ids = |template: &str, type_: &str| {
+        let rule = format!("start: {{template: {template}}}, send: {{type: {type_}}}, deliveryId: request.body.order");
+        let effects = apply(&format!("[{{{rule}}}]"), json!({"order": 7}), "").unwrap().unwrap();
+        (effects.name, effects.event.unwrap().id)
+    };
+    let (first, other_template, other_type) = (ids("ship", "paid"), ids("refund", "paid"), ids("ship", "refunded"));
+    assert!(first.0 != other_template.0 && first.0 == other_type.0 && first.1 != other_type.1);
+}
+
+#[test]
 fn any_text_gives_a_valid_name_of_its_own() {
     let long = "x".repeat(300);
     let texts = ["order-7", "order-A", "order_a", "Order-a", "../../secrets/x", "ü", "-", "a?b=c", &long, &long[1..]];

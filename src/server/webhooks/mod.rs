@@ -8,7 +8,7 @@ mod body;
 pub(crate) mod request;
 mod store;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     extract::{Path, Request, State},
@@ -35,6 +35,8 @@ use crate::{
 const COPIES_OF_BODY: usize = 3;
 /// A delivery that needs no more memory than this does not count against the memory budget, and never waits for it.
 const UNCOUNTED_BYTES: usize = 512 << 10;
+/// Less than the listener's limit, whose 408 some senders take as final.
+const DELIVERY_TIMEOUT: Duration = Duration::from_secs(25);
 
 /// What the requests to all Webhooks share. Only signed ones get as far as the queues, in which they wait and are not
 /// refused, since some senders never deliver again.
@@ -68,7 +70,9 @@ pub(super) async fn deliver(
 ) -> Response {
     let registry = &server.webhooks.registry;
     let found = registry.find(&target.namespace, &target.name).await;
-    let outcome = receive(&server, &target, &found, request).await;
+    let outcome = tokio::time::timeout(DELIVERY_TIMEOUT, receive(&server, &target, &found, request)).await;
+    let outcome =
+        outcome.unwrap_or_else(|_| Err(DeliveryRefusal::unavailable("it was not stored in time; deliver it again")));
     let webhook = found.ok().flatten();
     let series = webhook.as_ref().map_or(&registry.unknown, |webhook| &webhook.series);
     match outcome {
@@ -78,7 +82,7 @@ pub(super) async fn deliver(
         }
         Err(DeliveryRefusal { result, error }) => {
             series.count(result);
-            if let (Some(webhook), DeliveryResult::RuleFailed) = (&webhook, result) {
+            if let (Some(webhook), DeliveryResult::RuleFailed | DeliveryResult::Malformed) = (&webhook, result) {
                 webhook.report(&server.client, &error.message);
             }
             error.into_response()

@@ -76,6 +76,7 @@ impl RawDelivery<'_> {
 
     fn parse_body(&self) -> Result<Value, ApiError> {
         let content_type = self.headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
+        let content_type = content_type.unwrap_or_default().to_ascii_lowercase();
         if self.text().is_empty() {
             Ok(Value::Null)
         } else if self.is_form() {
@@ -86,8 +87,11 @@ impl RawDelivery<'_> {
                 Some(payload) => server::json(payload.as_bytes()),
                 None => Ok(fields.into()),
             }
-        } else if self.begins_as_json() || content_type.is_some_and(|it| it.to_ascii_lowercase().contains("json")) {
+        } else if content_type.contains("json") || (self.begins_as_json() && !content_type.starts_with("text/")) {
             server::json(self.body)
+        } else if let Some(Ok(value)) = self.begins_as_json().then(|| server::json(self.body)) {
+            // SNS labels its JSON as text, and an alert's text may begin with a bracket.
+            Ok(value)
         } else {
             str::from_utf8(self.body).map(Value::from).map_err(|_| ApiError::bad_request("the body is not UTF-8 text"))
         }
@@ -158,6 +162,8 @@ mod tests {
             (GitHub, &[FORM], "payload=%7B%22n%22%3A1%7D", json!({"n": 1})),
             (Hmac, &[("content-type", "application/json")], "7", json!(7)),
             (Hmac, &[], "7", json!("7")),
+            (Hmac, &[("content-type", "text/plain")], "[FIRING:1] disk", json!("[FIRING:1] disk")),
+            (Hmac, &[("content-type", "text/plain")], "[1]", json!([1])),
             (Hmac, &[], "", json!(null)),
         ] {
             assert_eq!(parsed(scheme, headers, "", body).unwrap().request["body"], expected, "{body}");

@@ -1,5 +1,5 @@
-//! Stores what a rule has made of a delivery: first the run, and then the event. Each is safe to repeat, so a delivery
-//! that is cut off between the two is completed when it comes again.
+//! Stores what a rule has made of a delivery, in one write: a new run together with its event, or else the event for a run
+//! that exists. So a delivery is never half stored, and is safe to repeat.
 
 use http::{StatusCode, header};
 use kube::Resource;
@@ -10,9 +10,9 @@ use super::answer::{DeliveryReceipt, DeliveryRefusal};
 use crate::{
     api::Execution,
     controllers::webhook::DeliveryResult,
-    engine::webhook::RuleEffects,
+    engine::{steps::resource::is_from_admission_control, webhook::RuleEffects},
     runs::RunStarter,
-    runtime::{AppendError, CheckedEvent, FIELD_MANAGER, client},
+    runtime::{AppendError, CheckedEvent, FIELD_MANAGER, check_room, client},
     server::{ApiError, ObjectPath, ServerState, events},
 };
 
@@ -27,21 +27,29 @@ pub struct PendingDelivery {
 /// An Execution that is to be created.
 struct PendingRun {
     json: Vec<u8>,
-    /// Its template, if the rule has chosen its name. Another Execution of that name is a repeat only if it has this too.
-    expected_template: Option<String>,
+    /// Another Execution of its name is a repeat only if it has this template too.
+    template: String,
 }
 
 impl PendingDelivery {
     pub fn new(namespace: &str, effects: RuleEffects) -> Result<Self, DeliveryRefusal> {
-        let RuleEffects { path: rule, name, is_named, start, event } = effects;
+        let RuleEffects { path: rule, name, mut start, event } = effects;
+        let refused = |status, problem| DeliveryRefusal::rule_failed(status, format!("{rule}.send{problem}"));
+        let checked = event.clone().map(CheckedEvent::new).transpose();
+        let checked = checked.map_err(|error| refused(StatusCode::UNPROCESSABLE_ENTITY, format!(".{error}")))?;
+        if let Some((execution, checked)) = start.as_mut().zip(checked.as_ref()) {
+            check_room(execution, checked).map_err(|_| {
+                let problem =
+                    ": its data and start.params are too large together; pass on only the fields that are needed";
+                refused(StatusCode::PAYLOAD_TOO_LARGE, problem.to_owned())
+            })?;
+            execution.spec.events.extend(event);
+        }
         let start = start.map(|execution| PendingRun {
             json: serde_json::to_vec(&execution).expect("an Execution has only strings as keys"),
-            expected_template: execution.spec.template.filter(|_| is_named),
+            template: execution.spec.template.unwrap_or_default(),
         });
-        let event = event.map(CheckedEvent::new).transpose().map_err(|error| {
-            DeliveryRefusal::rule_failed(StatusCode::UNPROCESSABLE_ENTITY, format!("{rule}.send.{error}"))
-        })?;
-        Ok(Self { rule, target: ObjectPath { namespace: namespace.to_owned(), name }, start, event })
+        Ok(Self { rule, target: ObjectPath { namespace: namespace.to_owned(), name }, start, event: checked })
     }
 
     pub async fn store(mut self, server: &ServerState) -> Result<DeliveryReceipt, DeliveryRefusal> {
@@ -49,12 +57,8 @@ impl PendingDelivery {
         if let Some(run) = self.start.take() {
             result = self.start(server, run).await?;
         }
-        if let Some(event) = self.event.take() {
-            let sent = self.send(server, event).await?;
-            // A run that this delivery has started may have ended before its event came.
-            if result != DeliveryResult::Stored {
-                result = sent;
-            }
+        if let Some(event) = self.event.take().filter(|_| result != DeliveryResult::Stored) {
+            result = self.send(server, event).await?;
         }
         let mut body = json!({"execution": self.target.name});
         if result == DeliveryResult::Ended {
@@ -72,8 +76,7 @@ impl PendingDelivery {
         match create(server, namespace, run.json).await {
             Ok(()) => return Ok(DeliveryResult::Stored),
             Err(kube::Error::Api(status)) if status.code == 409 && status.reason == "AlreadyExists" => {}
-            // A quota or an admission policy. The sender should try again, and someone should look.
-            Err(kube::Error::Api(status)) if status.code == 403 => {
+            Err(kube::Error::Api(status)) if is_forbidden(&status) => {
                 return Err(failed(StatusCode::SERVICE_UNAVAILABLE, &status.message));
             }
             Err(kube::Error::Api(status)) if matches!(status.code, 400 | 413 | 422) => {
@@ -81,12 +84,15 @@ impl PendingDelivery {
             }
             Err(error) => return Err(request_failed(&client::describe(&error))),
         }
-        let Some(template) = run.expected_template else { return Ok(DeliveryResult::Repeat) };
+        let template = run.template;
         let existing = RunStarter::new(&server.client, namespace).get(name).await;
         match existing.map_err(|error| request_failed(&error.to_string()))? {
             Some(existing) if existing.template_name() == Some(template.as_str()) => Ok(DeliveryResult::Repeat),
             Some(_) => {
-                let problem = format!("an Execution that does not run the template {template:?} has that name");
+                let problem = format!(
+                    "an Execution that does not run the template {template:?} has that name; \
+                     set start.name or deliveryId so that the two differ"
+                );
                 Err(failed(StatusCode::CONFLICT, &problem))
             }
             None => Err(DeliveryRefusal::unavailable("the Execution has just been deleted; deliver it again")),
@@ -95,23 +101,40 @@ impl PendingDelivery {
 
     async fn send(&self, server: &ServerState, event: CheckedEvent) -> Result<DeliveryResult, DeliveryRefusal> {
         let name = &self.target.name;
+        let failed = |status, problem: &str| {
+            DeliveryRefusal::rule_failed(status, format!("{}.send: cannot send to {name:?}: {problem}", self.rule))
+        };
         match events::store(server, &self.target, None, event).await {
+            Ok(appended) if appended.has_other_type => {
+                let problem = "a delivery with the same id has become an event of another type; set deliveryId";
+                Err(failed(StatusCode::CONFLICT, problem))
+            }
             Ok(appended) => Ok(if appended.is_new { DeliveryResult::Stored } else { DeliveryResult::Repeat }),
             Err(AppendError::Ended) => Ok(DeliveryResult::Ended),
             Err(AppendError::Request(kube::Error::Api(status))) if status.is_not_found() => {
                 let message = format!("the Execution {name:?} does not exist yet; deliver it again");
                 Err(DeliveryRefusal::new(DeliveryResult::NoExecution, StatusCode::SERVICE_UNAVAILABLE, message))
             }
+            Err(AppendError::Request(kube::Error::Api(status))) if is_forbidden(&status) => {
+                Err(failed(StatusCode::SERVICE_UNAVAILABLE, &status.message))
+            }
+            Err(AppendError::Refused(message)) if is_from_admission_control(&message) => {
+                Err(failed(StatusCode::SERVICE_UNAVAILABLE, &message))
+            }
             Err(error @ (AppendError::Request(_) | AppendError::Contended)) => {
                 Err(DeliveryRefusal { result: DeliveryResult::Unavailable, error: error.into() })
             }
             Err(error) => {
                 let ApiError { status, message } = error.into();
-                let message = format!("{}.send: cannot send to {name:?}: {message}", self.rule);
-                Err(DeliveryRefusal::rule_failed(status, message))
+                Err(failed(status, &message))
             }
         }
     }
+}
+
+/// Whether a quota, RBAC or an admission policy stands in the way. The sender should try again, and someone should look.
+fn is_forbidden(status: &kube::core::Status) -> bool {
+    status.code == 403 || is_from_admission_control(&status.message)
 }
 
 async fn create(server: &ServerState, namespace: &str, json: Vec<u8>) -> kube::Result<()> {
