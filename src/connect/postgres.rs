@@ -68,8 +68,10 @@ struct PostgresDialer<'a> {
 impl PostgresDialer<'_> {
     async fn connect(&self) -> Result<(Client, AbortOnDropHandle<()>), BoxError> {
         let (client, connection) = match (self.log_in(self.settings.tls.mode).await, self.settings.tls.fallback) {
+            // libpq also tries plain text after a failed handshake. Here that would turn off TLS, unseen, for any
+            // certificate that OpenSSL can read and rustls cannot.
             // If the other way is not let in either, the first error is the one that says most.
-            (Err(first), Some(mode)) if is_about_encryption(first.as_ref()) => {
+            (Err(first), Some(mode)) if sql_state(first.as_ref()) == Some(NOT_AUTHORIZED) => {
                 let is_telling = |second: &BoxError| sql_state(second.as_ref()).is_some_and(|it| it != NOT_AUTHORIZED);
                 self.log_in(mode).await.map_err(|second| if is_telling(&second) { second } else { first })?
             }
@@ -114,11 +116,6 @@ async fn check_session_kind(client: &Client, kind: &str) -> Result<(), BoxError>
     };
     let is_right: bool = client.query_typed_one(test, &[]).await?.try_get(0)?;
     if is_right { Ok(()) } else { Err(format!("the server is not {kind}, as target_session_attrs asks").into()) }
-}
-
-/// Whether the server might let the connection in with the other choice of TLS or plain text.
-fn is_about_encryption(error: &(dyn Error + 'static)) -> bool {
-    sql_state(error) == Some(NOT_AUTHORIZED) || causes(error).any(|cause| cause.is::<rustls::Error>())
 }
 
 fn sql_state<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a str> {
@@ -166,7 +163,8 @@ mod tests {
             ("localhost", "sslmode=verify-full&sslrootcert=/ca.crt", ours, "encrypted"),
             ("127.0.0.1", "sslmode=verify-full", ours, "not valid for name"),
             ("127.0.0.1", "sslmode=verify-ca", ours, "encrypted"),
-            ("localhost", "sslmode=verify-ca", None, "UnknownIssuer"),
+            ("localhost", "sslmode=verify-ca", None, "sslmode verify-ca needs the Secret's ca.crt"),
+            ("localhost", "sslmode=disable", Some("not PEM"), "plain"),
             ("localhost", "sslmode=require", None, "encrypted"),
             ("localhost", "sslmode=require", other, "UnknownIssuer"),
             ("localhost", "sslmode=require", Some("not PEM"), "ca.crt"),
@@ -216,6 +214,7 @@ mod tests {
             ("", None, "requires a valid client certificate"),
             ("&sslcertmode=disable", with(&key), "requires a valid client certificate"),
             ("", with(&other_key), "do not make a usable pair"),
+            ("&sslmode=disable", with(&other_key), "pg_hba.conf rejects"),
         ] {
             let result = ask(&format!("{base}&user=certified{more}"), None, identity, who).await;
             assert!(if expected == "certified" { result == expected } else { result.contains(expected) }, "{result}");

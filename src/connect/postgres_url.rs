@@ -88,17 +88,18 @@ impl UrlParameters {
             let is_word = |name: &String| name.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_');
             all.insert(decoded(name).filter(is_word)?, decoded(value)?);
         }
-        all.retain(|name, value| !value.is_empty() && !WITHOUT_EFFECT.contains(&name.as_str()));
+        all.retain(|name, _| !WITHOUT_EFFECT.contains(&name.as_str()));
         Some(Self(all))
     }
 
+    /// Empty text stands for the default.
     fn text(&mut self, name: &str) -> Option<String> {
-        self.0.remove(name)
+        self.0.remove(name).filter(|text| !text.is_empty())
     }
 
-    /// The first of `words` is the default.
+    /// The first of `words` is the default. An empty value is refused, since an unset variable must not weaken `sslmode`.
     fn one_of(&mut self, name: &str, words: &[&'static str]) -> Result<&'static str, DatabaseConnectError> {
-        let Some(given) = self.text(name) else { return Ok(words[0]) };
+        let Some(given) = self.0.remove(name) else { return Ok(words[0]) };
         let found = words.iter().find(|word| **word == given).copied();
         found.ok_or_else(|| refused(name, format!("must be one of {}", words.join(", "))))
     }
@@ -154,6 +155,10 @@ impl UrlParameters {
         if ssl_mode == "require" && root_file.is_some() && authority.is_none() {
             return Err(refused("sslrootcert", "names a file; put its content in the Secret's ca.crt"));
         }
+        // The system's authorities vouch for anyone who has a name, so they mean nothing unless the name is checked.
+        if ssl_mode == "verify-ca" && authority.is_none() {
+            return Err(refused("sslmode", "verify-ca needs the Secret's ca.crt; add that, or use verify-full"));
+        }
         let at_least = if authority.is_some() { CertificateCheck::Issuer } else { CertificateCheck::Nothing };
         let (mode, fallback, check) = match ssl_mode {
             "disable" => (SslMode::Disable, None, CertificateCheck::Nothing),
@@ -176,7 +181,8 @@ impl UrlParameters {
         // Nothing older than TLS 1.2 is ever spoken.
         self.one_of("ssl_min_protocol_version", &["TLSv1", "TLSv1.1", "TLSv1.2"])?;
         let sends_name = self.one_of("sslsni", &["1", "0"])? == "1";
-        let identity = address.identity.filter(|_| shows_certificate);
+        let identity = address.identity.filter(|_| shows_certificate && ssl_mode != "disable");
+        let authority = authority.filter(|_| ssl_mode != "disable");
         Ok(PostgresTls { mode, fallback, check, authority, identity, sends_name })
     }
 
@@ -252,6 +258,8 @@ mod tests {
             "passfile=/pgpass",
             "ssl_min_protocol_version=TLSv1.3",
             "sslmode=verify",
+            "sslmode=",
+            "sslmode=verify-ca&sslrootcert=/ca.crt",
             "sslmode=require&sslrootcert=system",
             "sslrootcert=/ca.crt&sslmode=require",
             "sslnegotiation=direct",

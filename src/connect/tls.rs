@@ -100,7 +100,9 @@ pub fn config(
     let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(certificate.as_bytes()).collect();
     let chain = chain.ok().filter(|chain| !chain.is_empty()).ok_or(BadCertificates::Certificate)?;
     let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|_| BadCertificates::Key)?;
-    trusting(authority, check)?.with_client_auth_cert(chain, key).map_err(BadCertificates::Pair)
+    trusting(authority, check)?
+        .with_client_auth_cert(chain, key)
+        .map_err(|error| BadCertificates::Pair(explained(error)))
 }
 
 fn trusting(
@@ -133,6 +135,14 @@ fn is_only_an_authority(error: &Error) -> bool {
     matches!(error, Error::InvalidCertificate(CertificateError::Other(why)) if format!("{why:?}").contains("CaUsedAsEndEntity"))
 }
 
+/// `openssl x509 -req` makes certificates of version 1 unless it is given an extension, and rustls cannot read those.
+fn explained(error: Error) -> Error {
+    if format!("{error:?}").contains("UnsupportedCertVersion") {
+        return Error::General("a certificate is of X.509 version 1; issue it again, with a subjectAltName".to_owned());
+    }
+    error
+}
+
 impl ServerCertVerifier for ServerVerifier {
     fn verify_server_cert(
         &self,
@@ -145,7 +155,7 @@ impl ServerCertVerifier for ServerVerifier {
         if self.check == CertificateCheck::Nothing {
             return Ok(ServerCertVerified::assertion());
         }
-        let parsed = ParsedCertificate::try_from(own)?;
+        let parsed = ParsedCertificate::try_from(own).map_err(explained)?;
         match verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, chain, now, self.algorithms.all) {
             Err(error) if is_only_an_authority(&error) => {
                 if !self.given.iter().any(|given| given.as_ref() == own.as_ref()) {
@@ -166,7 +176,7 @@ impl ServerCertVerifier for ServerVerifier {
         own: &CertificateDer,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls12_signature(message, own, signed, &self.algorithms)
+        crypto::verify_tls12_signature(message, own, signed, &self.algorithms).map_err(explained)
     }
 
     fn verify_tls13_signature(
@@ -175,7 +185,7 @@ impl ServerCertVerifier for ServerVerifier {
         own: &CertificateDer,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls13_signature(message, own, signed, &self.algorithms)
+        crypto::verify_tls13_signature(message, own, signed, &self.algorithms).map_err(explained)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

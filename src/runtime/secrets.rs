@@ -105,7 +105,8 @@ impl Secret {
     /// The database that this Secret names. Some operators of databases call its key `uri`.
     pub fn database_address<'a>(&'a self, guard: &'a EgressGuard) -> Result<DatabaseAddress<'a>, SecretError> {
         let key = if self.data.contains_key("uri") && !self.data.contains_key("url") { "uri" } else { "url" };
-        let identity = match self.optional_text("tls.key")? {
+        // A Helm template leaves an unused key empty.
+        let identity = match self.optional_text("tls.key")?.filter(|key| !key.is_empty()) {
             Some(key) => Some(ClientIdentity { certificate: self.text("tls.crt")?, key }),
             None => None,
         };

@@ -2,14 +2,15 @@
 //!
 //! Keys are asked for in their encoded form, since XML cannot hold every character. Some stores say that they have
 //! encoded them and have not, or leave a `+` as it is. No page shows that by itself: `a+b` is also how AWS writes
-//! `a b`. So the first key that could be read in two ways is put to the store.
+//! `a b`. So keys that could be read in two ways are put to the store, until one settles it.
+
+use std::sync::OnceLock;
 
 use aws_sdk_s3::{
     operation::list_objects_v2::{ListObjectsV2Output, builders::ListObjectsV2FluentBuilder},
     types::{EncodingType, Object, OptionalObjectAttributes},
 };
 use percent_encoding::percent_decode_str;
-use tokio::sync::OnceCell;
 
 use super::{BodyLimit, BucketClient, S3Error, is_archival, unquoted};
 
@@ -37,8 +38,8 @@ pub struct ListingPage {
 /// Whether `%` and `+` stand for themselves in the keys that a store calls encoded, once that is known.
 #[derive(Default)]
 pub(super) struct KeySpelling {
-    percent_is_literal: OnceCell<bool>,
-    plus_is_literal: OnceCell<bool>,
+    percent_is_literal: OnceLock<bool>,
+    plus_is_literal: OnceLock<bool>,
 }
 
 /// Undoes the encoding of keys in listings and notifications, in which `+` is a space.
@@ -123,36 +124,59 @@ impl BucketClient {
             return Ok(form_decode(listed));
         }
         let KeySpelling { percent_is_literal, plus_is_literal } = &self.spelling;
-        if listed.contains('%') && self.is_listed_as(listed, listed, percent_is_literal).await? {
+        let (with_plus, with_space) = (percent_decode(listed), form_decode(listed));
+        let decoded = [with_plus.as_deref(), with_space.as_deref()];
+        if listed.contains('%') && self.is_spelled(listed, &decoded, listed, percent_is_literal).await? {
             return Ok(Some(listed.to_owned()));
         }
-        let Some(with_plus) = percent_decode(listed) else { return Ok(None) };
-        let keeps_plus = !listed.contains('+') || self.is_listed_as(&with_plus, listed, plus_is_literal).await?;
-        Ok(if keeps_plus { Some(with_plus) } else { form_decode(listed) })
+        let Some(key) = &with_plus else { return Ok(None) };
+        let keeps_plus = !listed.contains('+') || self.is_spelled(key, &decoded[1..], listed, plus_is_literal).await?;
+        Ok(if keeps_plus { with_plus } else { with_space })
     }
 
-    /// Whether `key` exists, and is the one that the store lists as `listed`. The first answer holds for all keys.
-    async fn is_listed_as(&self, key: &str, listed: &str, answer: &OnceCell<bool>) -> Result<bool, S3Error> {
-        if let Some(known) = answer.get() {
+    /// Whether what the store lists as `listed` is `key`, and not one of `others`. An answer that is proved holds for all
+    /// keys. One that is not, as for an object that cannot be read or has just been deleted, holds only for this one.
+    async fn is_spelled(
+        &self,
+        key: &str,
+        others: &[Option<&str>],
+        listed: &str,
+        proved: &OnceLock<bool>,
+    ) -> Result<bool, S3Error> {
+        if let Some(known) = proved.get() {
             return Ok(*known);
         }
         let ask = async {
-            // Such a key may be too long to exist, or lie outside the prefix that the credentials may list.
-            let denies = |status: Option<u16>| matches!(status, Some(400 | 403 | 404));
-            let request = self.list_request(key).max_keys(1).customize().interceptor(PAGE_LIMIT);
-            match request.send().await {
-                Ok(page) if page.contents().iter().any(|object| object.key() == Some(listed)) => {}
-                Ok(_) => return Ok(false),
-                Err(error) if denies(error.raw_response().map(|it| it.status().as_u16())) => return Ok(false),
-                Err(error) => return Err(self.request_error(&error, |problem| self.list_error(&problem))),
+            if self.lists_first(key, listed).await? {
+                // A store that decodes a prefix twice would pass that test.
+                return match self.client.head_object().bucket(&self.bucket).key(key).send().await {
+                    Ok(_) => Ok(*proved.get_or_init(|| true)),
+                    Err(error) => match error.raw_response().map(|it| it.status().as_u16()) {
+                        Some(404) => Ok(*proved.get_or_init(|| false)),
+                        Some(400 | 403) => Ok(true),
+                        _ => Err(self.request_error(&error, |problem| self.list_error(&problem))),
+                    },
+                };
             }
-            // A store that decodes a prefix twice would pass the first test.
-            match self.client.head_object().bucket(&self.bucket).key(key).send().await {
-                Ok(_) => Ok(true),
-                Err(error) if denies(error.raw_response().map(|it| it.status().as_u16())) => Ok(false),
-                Err(error) => Err(self.request_error(&error, |problem| self.list_error(&problem))),
+            for other in others.iter().flatten() {
+                if self.lists_first(other, listed).await? {
+                    return Ok(*proved.get_or_init(|| false));
+                }
             }
+            Ok(false)
         };
-        answer.get_or_try_init(|| Box::pin(ask)).await.copied()
+        Box::pin(ask).await
+    }
+
+    /// Whether the first key under `prefix` is listed as `listed`.
+    async fn lists_first(&self, prefix: &str, listed: &str) -> Result<bool, S3Error> {
+        match self.list_request(prefix).max_keys(1).customize().interceptor(PAGE_LIMIT).send().await {
+            Ok(page) => Ok(page.contents().iter().any(|object| object.key() == Some(listed))),
+            // Such a prefix may be too long, or lie outside the one that the credentials may list.
+            Err(error) if error.raw_response().is_some_and(|it| matches!(it.status().as_u16(), 400 | 403 | 404)) => {
+                Ok(false)
+            }
+            Err(error) => Err(self.request_error(&error, |problem| self.list_error(&problem))),
+        }
     }
 }

@@ -111,6 +111,11 @@ fn is_archival(storage_class: &str) -> bool {
     matches!(storage_class, "GLACIER" | "DEEP_ARCHIVE")
 }
 
+/// Another store may run behind a load balancer or on a machine whose name is in Amazon's domain too.
+fn is_amazon_s3(host: &str) -> bool {
+    host.ends_with(".amazonaws.com") && host.split('.').any(|label| matches!(label, "s3" | "s3-fips"))
+}
+
 /// The endpoint with the bucket before its host. Where that is not possible, the SDK would silently use path style.
 fn virtual_host(bucket: &str, endpoint: &Url) -> Result<Url, S3Error> {
     let is_label = (3..=63).contains(&bucket.len())
@@ -161,7 +166,7 @@ impl BucketClient {
             client: Client::from_conf(config.build()),
             bucket: source.bucket.clone(),
             redactor: login.redactor.clone(),
-            is_aws: endpoint.is_none_or(|url| url.domain().is_some_and(|host| host.ends_with(".amazonaws.com"))),
+            is_aws: endpoint.is_none_or(|url| url.domain().is_some_and(is_amazon_s3)),
             spelling: KeySpelling::default(),
         })
     }
@@ -209,7 +214,8 @@ impl BucketClient {
         let answer = request.range(format!("bytes={}-{}", range.start, range.end - 1)).send().await;
         let answer = answer.map_err(|error| self.object_error(&error, S3Error::Get))?;
         // Some stores ignore If-Match.
-        if answer.e_tag.as_deref().is_some_and(|etag| unquoted(etag) != head.etag()) {
+        let strong = |etag: &str| unquoted(etag.trim_start_matches("W/")).to_owned();
+        if answer.e_tag.as_deref().is_some_and(|etag| strong(etag) != strong(&head.quoted_etag)) {
             return Err(ObjectError::Changed);
         }
         if answer.content_length.map(i64::unsigned_abs) != Some(range.end - range.start) {
@@ -248,6 +254,15 @@ impl BucketClient {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn not_every_host_of_amazon_is_s3() {
+        assert!(
+            ["s3.eu-west-1.amazonaws.com", "bucket.vpce-1.s3.us-east-1.vpce.amazonaws.com"].map(is_amazon_s3)
+                == [true; 2]
+        );
+        assert!(["s3-gateway-1.us-east-1.elb.amazonaws.com", "s3.example.com"].map(is_amazon_s3) == [false; 2]);
+    }
 
     #[test]
     fn a_bucket_that_cannot_be_part_of_a_host_name_is_refused_for_virtual_hosts() {

@@ -62,7 +62,7 @@ pub enum BadNotification {
     NotJson(#[from] serde_json::Error),
     #[error(transparent)]
     BadField(#[from] serde_path_to_error::Error<serde_json::Error>),
-    #[error("the body must have keys, Records or detail, or be an SNS notification whose Message has")]
+    #[error("the body must have keys, Records or detail, or be an SNS notification whose Message has one of them")]
     UnknownShape,
 }
 
@@ -83,7 +83,12 @@ pub fn keys(body: &[u8], spec: &PackReconcileSpec) -> Result<Vec<String>, BadNot
     let mut keys: Vec<_> = match body {
         NotificationBody { keys: Some(keys), .. } => keys,
         NotificationBody { records: Some(records), .. } => {
-            records.into_iter().filter_map(|record| form_decode(&ours(record.s3)?)).collect()
+            // A key that does not decode cannot have been encoded.
+            records
+                .into_iter()
+                .filter_map(|record| ours(record.s3))
+                .map(|key| form_decode(&key).unwrap_or(key))
+                .collect()
         }
         // Looking at a key that does not exist is harmless, so it need not be known whether this one is encoded.
         NotificationBody { detail: Some(change), .. } => {
@@ -118,6 +123,7 @@ mod tests {
         let change = |key: &str| json!({"bucket": {"name": "b"}, "object": {"key": key}});
         for (body, expected) in [
             (json!({"Records": [{"s3": change("a+b%2B")}]}), Some("a b+")),
+            (json!({"Records": [{"s3": change("50%ff")}]}), Some("50%ff")),
             (json!({"detail": change("a")}), Some("a")),
             (json!({"keys": ["a"], "Type": 7, "Message": {}, "Event": []}), Some("a")),
             (json!({"Service": "Amazon S3", "Event": "s3:TestEvent", "Bucket": "b"}), Some("")),
