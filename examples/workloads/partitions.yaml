@@ -1,5 +1,6 @@
 # Loads Spark's output, such as events/dt=2026-03-01/part-0.parquet, into ClickHouse a day at a time, with no pod. A day
-# waits for its _SUCCESS, and one that is written again replaces what was loaded before.
+# waits for its own _SUCCESS, so each is written to its own path and not with partitionBy. A day that is written again
+# replaces what was loaded before.
 #
 # It needs the Secrets "s3" and "warehouse", and this in a ClickHouse that has the table function s3:
 #

@@ -87,7 +87,7 @@ impl Indexer {
         result
     }
 
-    /// Brings the rows of these keys up to date. It takes no Lease, and never lists.
+    /// Brings the rows of these keys up to date. It takes no Lease, and does not list the bucket.
     pub async fn look_at(&self, object: &PackReconcile, keys: Vec<String>) -> Result<Tally, PackError> {
         let report = self.look_at_each(object, keys).await?;
         report.result.map(|_| report.tally)

@@ -93,6 +93,10 @@ async fn a_failure_outlives_its_ttl_and_is_reloaded_on_request(database: Databas
     packs.shows("SELECT key FROM {t}_unloaded", &[]).await;
     packs.world.redrive(&["reload", "packreconcile/packs", "--prefix", "g", "--since", "1d"]).await;
     warehouse.has_had(&["load good", "load bad", "load bad", "load good"]).await;
+    // A reload that fails may have replaced some of what the earlier load wrote.
+    warehouse.state.lock().is_broken = true;
+    packs.world.redrive(&["reload", "packs", "--prefix", "b"]).await;
+    packs.shows("SELECT key, state FROM {t}_unloaded", &["bad|failed"]).await;
     let annotations = packs.api.get("packs").await.unwrap().metadata.annotations.unwrap();
     assert!(!annotations.keys().any(|name| name.starts_with("reload.")), "{annotations:?}");
 }
@@ -180,6 +184,42 @@ async fn retries_and_reruns_keep_to_max_active_and_the_pause_is_shown() {
 }
 
 #[tokio::test]
+async fn a_key_waits_for_the_run_of_a_pack_reconcile_that_had_another_name() {
+    let packs = Packs::new(Database::Postgres).await;
+    let warehouse = Warehouse::of(&packs, json!({})).await;
+    warehouse.is_held.send_replace(true);
+    packs.bucket.put("a", "A").await;
+    packs.create_named("earlier", "trigger: {template: load}").await;
+    let _operator = packs.world.operator(&[]).await;
+    warehouse.has_had(&["load a"]).await;
+    packs.api.delete("earlier", &Default::default()).await.unwrap();
+
+    let newer = packs.bucket.put("a", "B").await;
+    packs.bucket.put("b", "B").await;
+    packs.create("trigger: {template: load}").await;
+    packs.trigger(|trigger| (trigger.pending, trigger.active) == (1, 1)).await;
+    warehouse.has_had(&["load a", "load b"]).await;
+    warehouse.is_held.send_replace(false);
+    warehouse.has_had(&["load a", "load b", "load a"]).await;
+    assert_eq!(warehouse.state.lock().contents["a"], newer);
+}
+
+#[tokio::test]
+async fn a_directory_that_cannot_be_read_holds_up_no_other() {
+    let packs = Packs::new(Database::Postgres).await;
+    let warehouse = Warehouse::of(&packs, json!({})).await;
+    for key in ["first/a", "first/_SUCCESS", "second/a", "second/_SUCCESS"] {
+        packs.bucket.put(key, "x").await;
+    }
+    packs.proxy.inject(|line| (is_list(line) && line.contains("prefix=first")).then(|| s3_error(403, "AccessDenied")));
+    packs.create("trigger: {template: load, marker: _SUCCESS, order: OldestFirst, maxActive: 1}").await;
+    let _operator = packs.world.operator(&[]).await;
+    warehouse.has_had(&["load second/a"]).await;
+    packs.proxy.heal();
+    warehouse.has_had(&["load second/a", "load first/a"]).await;
+}
+
+#[tokio::test]
 async fn a_source_that_matches_nothing_says_why_and_a_narrowed_one_loads_no_old_row() {
     let packs = Packs::new(Database::Postgres).await;
     let warehouse = Warehouse::of(&packs, json!({})).await;
@@ -187,11 +227,14 @@ async fn a_source_that_matches_nothing_says_why_and_a_narrowed_one_loads_no_old_
         packs.bucket.put(key, "x").await;
     }
     packs.create("source: {suffix: '*.csv'}").await;
-    let _operator = packs.world.operator(&[]).await;
+    let operator = packs.world.operator(&[]).await;
     let message = packs.synced().await.standing.message;
     assert!(message.starts_with(r#"no packs: 2 objects were listed; the suffix "*.csv" leaves out 2"#), "{message}");
     packs.patch(yaml("spec: {source: {suffix: .csv, prefix: absent/}}")).await;
     assert_eq!(packs.pass().await.standing.message, r#"no packs: 0 objects were listed under the prefix "absent/""#);
+    packs.put_and_notify(&operator, "absent/a.csv", "x").await;
+    packs.history.first("packs", |status| status.packs == Some(1) && status.standing.message.is_empty()).await;
+    packs.bucket.delete("absent/a.csv").await;
     packs.patch(yaml("spec: {source: {prefix: '', include: ['[a']}}")).await;
     assert!(packs.owed(PackReason::InvalidSpec).await.standing.message.starts_with("spec.source.include[0]"));
     packs.patch(yaml("spec: {source: {include: null}}")).await;

@@ -49,9 +49,9 @@ async fn a_head_may_lack_its_length_and_have_metadata_in_any_encoding() {
         ] {
             headers.append(name, HeaderValue::from_bytes(value).unwrap());
         }
+        headers.insert(header::ETAG, weak.clone());
         if line.starts_with("HEAD") {
             headers.remove(header::CONTENT_LENGTH);
-            headers.insert(header::ETAG, weak.clone());
         }
     });
     packs.create("format: Parquet").await;
@@ -83,6 +83,36 @@ async fn keys_are_exact_however_much_of_them_a_store_encodes() {
         packs.pass().await;
         assert_eq!(packs.sql("SELECT key FROM {t}").await, keys);
     }
+}
+
+#[tokio::test]
+async fn an_object_that_cannot_be_read_does_not_decide_how_other_keys_are_spelled() {
+    let packs = Packs::new(Database::Postgres).await;
+    let etag = packs.bucket.put("c%20d.csv", "x").await;
+    let entries = ["a%20b.tmp", "c%20d.csv"]
+        .map(|key| format!("<Contents><Key>{key}</Key><ETag>{etag}</ETag><Size>1</Size></Contents>"));
+    let head = "<EncodingType>url</EncodingType><IsTruncated>false</IsTruncated>";
+    let page = format!("<ListBucketResult>{head}{}</ListBucketResult>", entries.concat());
+    packs.proxy.inject(move |line| match line {
+        _ if is_list(line) => Some(page.clone().into_response()),
+        _ => line.contains(".tmp").then(|| s3_error(403, "AccessDenied")),
+    });
+    packs.create("source: {suffix: .csv}").await;
+    let _operator = packs.world.operator(&[]).await;
+    packs.synced().await;
+    assert_eq!(packs.states().await, ["c%20d.csv|indexed"]);
+}
+
+#[tokio::test]
+async fn an_opaque_pack_is_archived_if_only_the_listing_gives_its_class() {
+    let packs = on_moto().await;
+    let put = packs.bucket.client.put_object().bucket(&packs.bucket.name).key("cold").body(b"x".to_vec().into());
+    put.storage_class(StorageClass::Glacier).send().await.unwrap();
+    packs.proxy.edit_headers(|_, headers| _ = headers.remove("x-amz-storage-class"));
+    packs.create("{}").await;
+    let _operator = packs.world.operator(&[]).await;
+    packs.synced().await;
+    assert_eq!(packs.states().await, ["cold|archived"]);
 }
 
 #[tokio::test]

@@ -95,6 +95,26 @@ struct ClickHousePackRow<'a> {
     writer: &'a str,
 }
 
+/// A row of `<table>_rows` as it is stored, for inserting it again with a change.
+#[derive(clickhouse::Row, Deserialize, Serialize)]
+struct ClickHouseStoredRow {
+    bucket: String,
+    key: String,
+    etag: String,
+    size: u64,
+    last_modified: u32,
+    state: String,
+    reason: String,
+    records: Option<u64>,
+    metadata: String,
+    indexed_at: u32,
+    format: String,
+    version: u64,
+    generation: u64,
+    partition: String,
+    writer: String,
+}
+
 /// What is inserted into `<table>_entry_rows` for one entry of a pack.
 #[derive(clickhouse::Row, Serialize)]
 struct ClickHouseEntryRow<'a> {
@@ -277,6 +297,26 @@ impl CatalogClient for ClickHouseCatalog {
             );
         }
         Ok(rows)
+    }
+
+    /// Each row is inserted again with its own version. Of equal versions the later wins, and a newer write beats both.
+    async fn fill_partitions(&self, rows: &[&RowSummary], writer: &str) -> Result<(), PackError> {
+        let partitions: HashMap<_, _> = rows.iter().map(|row| (&row.key, row.partition())).collect();
+        self.run(async {
+            let mut insert = self.client.insert::<ClickHouseStoredRow>(&format!("{}_rows", self.table)).await?;
+            for some in rows.chunks(KEYS_PER_QUERY) {
+                let marks = vec!["?"; some.len()].join(", ");
+                let query = format!("SELECT ?fields FROM `{{t}}_rows` FINAL WHERE bucket = ? AND key IN ({marks})");
+                let query = some.iter().map(|row| &row.key).fold(self.query(&query).bind(&self.bucket), Query::bind);
+                for stored in query.fetch_all::<ClickHouseStoredRow>().await? {
+                    if let Some(partition) = partitions.get(&stored.key).filter(|_| stored.writer.is_empty()).cloned() {
+                        insert.write(&ClickHouseStoredRow { partition, writer: writer.to_owned(), ..stored }).await?;
+                    }
+                }
+            }
+            insert.end().await
+        })
+        .await
     }
 
     async fn write(&self, rows: &[CatalogRow]) -> Result<(), PackError> {

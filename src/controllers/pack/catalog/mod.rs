@@ -48,6 +48,10 @@ pub trait CatalogClient: Ledger {
     /// A key's generation rises if its ETag or size has changed, if it is back after it was missing, or if it is empty and
     /// has a later modification time. Any other object keeps it then, since encrypting a bucket anew must not reload it.
     async fn write(&self, rows: &[CatalogRow]) -> Result<(), PackError>;
+
+    /// Gives rows of 0.1.0 their `partition` and a `writer`, and changes nothing else. Reading the packs again would be
+    /// slow, and would lose the entries of those that have been archived since.
+    async fn fill_partitions(&self, rows: &[&RowSummary], writer: &str) -> Result<(), PackError>;
 }
 
 /// What became of a pack, as the catalog's `state` column says.
@@ -106,6 +110,11 @@ impl RowSummary {
         // All empty objects have one ETag, so only its time shows that one was written again.
         let is_same = is_same && (size > 0 || last_modified <= self.last_modified);
         is_same && !may_be_fixed && matches!(self.state, RowState::Indexed | RowState::Rejected | RowState::Marker)
+    }
+
+    /// 0.1.0 stored neither a writer nor a partition.
+    pub fn lacks_partition(&self) -> bool {
+        self.writer.is_empty() && !partition_of(&self.key).is_empty()
     }
 
     /// The JSON for the column `partition`.

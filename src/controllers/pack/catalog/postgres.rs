@@ -193,6 +193,14 @@ impl CatalogClient for PostgresCatalog {
         Ok(rows.into_iter().map(|row| (row.key.clone(), row)).collect())
     }
 
+    async fn fill_partitions(&self, rows: &[&RowSummary], writer: &str) -> Result<(), PackError> {
+        let statement = r#"UPDATE "{t}" AS old SET (partition, writer) = (new.partition::jsonb, $2)
+            FROM unnest($3, $4) AS new (key, partition) WHERE (old.bucket, old.key, old.writer) = ($1, new.key, '')"#;
+        let (keys, partitions) = (column(rows, |row| &row.key), column(rows, |row| row.partition()));
+        self.change(statement, &[(&writer, Type::TEXT), (&keys, Type::TEXT_ARRAY), (&partitions, Type::TEXT_ARRAY)])
+            .await
+    }
+
     async fn write(&self, rows: &[CatalogRow]) -> Result<(), PackError> {
         let texts = Type::TEXT_ARRAY;
         let numbers = Type::INT8_ARRAY;

@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 
 use super::{
     PackError,
-    pass::{PackTotals, PassReport},
+    pass::{NO_PACKS, PackTotals, PassReport},
 };
 use crate::api::{
     BackoffConfig, Duration, GaveUp, Health, Noop, PackPhase, PackReason, PackReconcile, PackReconcileSpec,
@@ -85,6 +85,9 @@ pub fn decide(
     if let Some(totals) = observed.recount {
         status.packs = Some(totals.packs);
         status.rejected = Some(totals.rejected);
+        if totals.packs + totals.rejected > 0 && status.standing.message.starts_with(NO_PACKS) {
+            status.standing.message.clear();
+        }
     }
     let is_ready = status.standing.holds("Ready");
     let decision =

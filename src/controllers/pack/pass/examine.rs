@@ -58,9 +58,9 @@ impl IndexingContext<'_> {
         let failure = match result {
             Ok(change) => return Ok(change.inspect(|change| self.note_conflict(candidate.row.as_ref(), &change.row))),
             Err(ObjectError::Gone) => {
-                let row = candidate
-                    .row
-                    .filter(|row| candidate.found_by != FoundBy::Listing && row.state != RowState::Missing);
+                let row = candidate.row.filter(|row| {
+                    !matches!(candidate.found_by, FoundBy::Listing { .. }) && row.state != RowState::Missing
+                });
                 return Ok(row.map(|stored| {
                     let row = missing(RowSummary { writer: self.writer.to_string(), ..stored.clone() }, version);
                     self.note_conflict(Some(&stored), &row);
@@ -92,8 +92,12 @@ impl IndexingContext<'_> {
             return Err(ObjectError::Gone);
         }
         // Nothing is read of an opaque pack, so no refusal would show that it is archived.
-        let is_archived =
-            !is_marker && format == Format::Opaque && head.is_archived && !self.is_readable(&head).await?;
+        // Some stores give the storage class only in listings, and then only reading a byte can show a restore.
+        let is_listed_so = candidate.found_by == FoundBy::Listing { is_archived: true } && head.size > 0;
+        let is_archived = !is_marker
+            && format == Format::Opaque
+            && (head.is_archived || is_listed_so)
+            && !self.is_readable(&head).await?;
         if let Some(row) =
             candidate.row.as_ref().filter(|row| self.is_up_to_date(row, head.etag(), head.size, head.last_modified))
             && !is_archived
@@ -126,7 +130,7 @@ impl IndexingContext<'_> {
             writer: self.writer.to_string(),
         };
         let is_same = |row: &RowSummary| RowSummary { writer: summary.writer.clone(), ..row.clone() } == summary;
-        if candidate.row.as_ref().is_some_and(|row| !row.writer.is_empty() && is_same(row)) {
+        if candidate.row.as_ref().is_some_and(is_same) {
             return Ok(None);
         }
         let mut metadata = json!({"user": head.user_metadata});

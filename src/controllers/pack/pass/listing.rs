@@ -199,11 +199,15 @@ impl<'a> BucketListing<'a> {
             Some((after, upto)) => self.rows_in(after, upto, &objects).await?,
             None => catalog.lookup(&objects.iter().map(|object| object.key.clone()).collect::<Vec<_>>()).await?,
         };
+        let old_rows = Vec::from_iter(rows.values().filter(|row| row.lacks_partition()));
+        if !old_rows.is_empty() {
+            catalog.fill_partitions(&old_rows, &self.context.writer.to_string()).await?;
+        }
         progress.count_listed(objects.iter().filter(|object| !spec.is_marker(&object.key)).count());
         for object in objects {
             let row = rows.remove(&object.key);
             let archive_keeps = row.as_ref().and_then(|row| self.archive.keeps(row, &object, spec.format));
-            let ListedObject { key, etag, size, last_modified, .. } = object;
+            let ListedObject { key, etag, size, last_modified, is_archived } = object;
             match row {
                 Some(row)
                     if archive_keeps
@@ -211,7 +215,7 @@ impl<'a> BucketListing<'a> {
                 {
                     progress.count_unchanged(&key, row.state, &row.reason)
                 }
-                row => _ = candidates.send(CandidateKey { key, row, found_by: FoundBy::Listing }).await,
+                row => _ = candidates.send(CandidateKey { key, row, found_by: FoundBy::Listing { is_archived } }).await,
             }
         }
         Ok(())

@@ -24,14 +24,14 @@ use self::{archive::ArchivePolicy, listing::BucketListing};
 pub use self::{
     archive::ArchiveSchedule,
     listing::ListingSplits,
-    progress::{PackTotals, PassProgress, PassReport},
+    progress::{NO_PACKS, PackTotals, PassProgress, PassReport},
     writer::RowWriter,
 };
 use super::{
     PackError,
     catalog::{CatalogClient, RowState, RowSummary},
     format::FooterBudget,
-    keys::{KeyFilter, partition_of},
+    keys::KeyFilter,
 };
 use crate::{api::PackReconcileSpec, connect::s3::BucketClient};
 
@@ -63,7 +63,7 @@ struct CandidateKey {
 #[derive(Clone, Copy, PartialEq)]
 enum FoundBy {
     /// The listing named it. A 404 shows nothing yet, because the listing is not complete.
-    Listing,
+    Listing { is_archived: bool },
     /// A complete listing lacked it, so a 404 shows that it is gone.
     Absence,
     /// A notification named it. A 404 shows that it is gone only if the bucket itself is there.
@@ -124,10 +124,8 @@ impl IndexingContext<'_> {
 
     /// Whether reading this object again could not change its row.
     fn is_up_to_date(&self, row: &RowSummary, etag: &str, size: u64, last_modified: i64) -> bool {
-        // 0.1.0 stored neither a writer nor a partition.
-        let lacks_partition = row.writer.is_empty() && !partition_of(&row.key).is_empty();
         let has_same_role = (row.state == RowState::Marker) == self.spec.is_marker(&row.key);
-        row.is_up_to_date(etag, size, last_modified, self.spec.format) && has_same_role && !lacks_partition
+        row.is_up_to_date(etag, size, last_modified, self.spec.format) && has_same_role
     }
 
     /// Processes the candidates, and then looks once more at those that it marked as missing. The same bytes may have

@@ -9,6 +9,8 @@ use crate::{
 };
 
 const MAX_PROBLEMS: usize = 10;
+/// How the note of a pass that has found nothing begins.
+pub const NO_PACKS: &str = "no packs";
 
 /// How a pass ended.
 pub struct PassReport {
@@ -149,7 +151,7 @@ impl PassProgress {
         let listed: u64 = counts.left_out.iter().map(|(_, count, _)| count).sum();
         let objects = if listed == 1 { "object was" } else { "objects were" };
         format!(
-            "no packs: {listed} {objects} listed{place}{}{hint}",
+            "{NO_PACKS}: {listed} {objects} listed{place}{}{hint}",
             String::from_iter(counts.left_out.iter().map(why))
         )
     }

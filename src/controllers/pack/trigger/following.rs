@@ -105,12 +105,14 @@ impl TriggerWorker {
     /// Enters an Execution in the ledger that the trigger has not planned, or that it had recorded just before a crash.
     async fn adopt(&mut self, name: &str, run: &RunSummary) -> Result<(), PackError> {
         let Some(foreign) = self.read_foreign_run(name).await? else { return Ok(()) };
-        let (rules, keys) = (self.rules.clone(), foreign.keys());
-        let facts = self.catalog().await?.key_facts(foreign.load_template(&rules), KeySelection::Keys(&keys)).await?;
+        let (template, keys) = (self.rules.trigger.template.clone(), foreign.keys());
+        let facts = self.catalog().await?.key_facts(&template, KeySelection::Keys(&keys)).await?;
         let mut rows = self.row_maker().adopted(&foreign, name, run.has_ended(), &facts);
         if run.has_ended() && !run.is_unrecorded {
             // It failed under 0.1.0. That is worth a row only while nothing has happened to its key since.
-            rows.retain(|row| row.ordinal == 1 && row.generation == 1 && row.state == LoadState::Running);
+            rows.retain(|row| {
+                (row.ordinal, row.generation, row.state, &row.template) == (1, 1, LoadState::Running, &template)
+            });
         } else if !run.is_unrecorded {
             self.starter.mark_unrecorded(name).await?;
         }

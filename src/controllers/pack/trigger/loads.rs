@@ -124,11 +124,6 @@ impl ForeignRun {
     fn is_unload(&self, rules: &TriggerRules) -> bool {
         rules.trigger.on_delete.as_ref() == Some(&self.template)
     }
-
-    /// The template in whose history it belongs.
-    pub fn load_template<'a>(&'a self, rules: &'a TriggerRules) -> &'a str {
-        if self.is_unload(rules) { &rules.trigger.template } else { &self.template }
-    }
 }
 
 /// Makes the rows of one trigger.
@@ -170,7 +165,7 @@ impl RowMaker<'_> {
         let mut rows = Vec::from_iter(packs.iter().map(|facts| self.next(facts, action)));
         rows.extend(marker.map(|facts| self.next(facts, LoadAction::Marker)));
         let members = Vec::from_iter(rows.iter().map(|row| (&row.key, &row.etag, row.modified, row.ordinal)));
-        let identity = json!([template, trigger.template, spec.catalog.table().table, spec.source.bucket, members]);
+        let identity = json!([template, trigger.template, spec.catalog, spec.source.bucket, members]);
         let execution = marks::derived(template, &identity.to_string());
         let is_batch = batch.is_some() || marker.is_some();
         let named = |row| LoadRow { template: template.clone(), execution: execution.clone(), is_batch, ..row };
@@ -191,7 +186,10 @@ impl RowMaker<'_> {
         let action = if run.is_unload(self.rules) { LoadAction::Unload } else { LoadAction::Load };
         let row = |pack: &PackParam| {
             let facts = facts.get(&pack.key)?;
+            // Runs that nothing has kept apart, such as two of 0.1.0, may end in either order. Another follows them both.
+            let overlaps = facts.last.as_ref().is_some_and(|last| last.state.is_open() && last.etag != pack.etag);
             Some(LoadRow {
+                reload_micros: overlaps.then_some(self.now_micros),
                 etag: pack.etag.clone(),
                 generation: pack.generation.unwrap_or(u64::from(pack.etag == facts.etag)),
                 size: pack.size.unwrap_or_default(),
@@ -212,10 +210,8 @@ impl RowMaker<'_> {
             let generation = marker.last.as_ref().filter(is_repeat).map_or(0, |last| last.generation);
             rows.push(LoadRow { generation, ..self.next(marker, LoadAction::Marker) });
         }
-        let load_template = run.load_template(self.rules);
         let named = |row| LoadRow {
             template: run.template.clone(),
-            load_template: load_template.to_owned(),
             execution: execution.to_owned(),
             is_batch: run.is_batch,
             ..row

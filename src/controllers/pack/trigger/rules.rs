@@ -86,8 +86,10 @@ impl TriggerRules {
     pub fn need(&self, facts: &KeyFacts) -> KeyNeed {
         let is_marker = self.spec.is_marker(&facts.key);
         let is_loaded = |last: &LoadRow| {
-            let is_same = (last.generation, &last.etag) == (facts.generation, &facts.etag);
-            is_same && last.action != LoadAction::Unload && last.reload_micros.is_none() && facts.has_run
+            // An unload has another template, and so may the retry of a run from before `template` was changed.
+            let is_same = (last.generation, &last.etag, &last.template)
+                == (facts.generation, &facts.etag, &self.trigger.template);
+            is_same && last.reload_micros.is_none() && facts.has_run
         };
         let need = match (facts.state, &facts.last) {
             (_, Some(last)) if facts.state != RowState::Missing && is_loaded(last) => KeyNeed::Nothing,
@@ -129,6 +131,14 @@ impl TriggerRules {
         };
         // A directory that has been emptied is loaded as such, but one that never had packs is not.
         let is_rewritten = self.need(marker) == KeyNeed::Load && (marker.last.is_some() || !packs.is_empty());
+        // A template takes an empty list to mean that the data is gone, which is not so if it is excluded or corrupt.
+        let is_left_out = |facts: &KeyFacts| {
+            let is_there =
+                matches!(facts.state, RowState::Indexed | RowState::Rejected) && !self.is_skipped(&facts.key);
+            let was_data = facts.last.as_ref().is_some_and(|last| last.action == LoadAction::Load);
+            is_there && (was_data || is_data(&facts))
+        };
+        let is_rewritten = is_rewritten && !(packs.is_empty() && all.iter().any(is_left_out));
         let is_refused = marker.last.as_ref().is_some_and(|last| last.reason == DIRECTORY_TOO_LARGE);
         if !is_rewritten && (due == 0 || is_refused) {
             DirectoryNeed::Nothing

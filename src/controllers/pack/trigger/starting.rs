@@ -1,7 +1,10 @@
 //! Gives the room under `maxActive` away: first to retries and reruns, then to unloads, and then to loads. No key ever
 //! has two runs at once, so runs for one key end in the order in which they start.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
 
 use super::{
     backlog::{BacklogFinding, BatchLimits, ReadyBatches},
@@ -53,14 +56,14 @@ impl TriggerWorker {
                     continue;
                 }
                 let Some(foreign) = self.read_foreign_run(name).await? else { continue };
-                let (rules, keys) = (self.rules.clone(), foreign.keys());
+                let keys = foreign.keys();
                 let busy = self.busy_keys(source);
                 if let Some(key) = keys.iter().find(|key| busy.contains(key.as_str())) {
                     self.awaited_keys.insert(name.clone(), key.clone());
                     continue;
                 }
                 let catalog = self.catalog().await?;
-                let facts = catalog.key_facts(foreign.load_template(&rules), KeySelection::Keys(&keys)).await?;
+                let facts = catalog.key_facts(&self.rules.trigger.template, KeySelection::Keys(&keys)).await?;
                 let rows = self.row_maker().adopted(&foreign, name, false, &facts);
                 self.save(&rows).await?;
                 self.open.insert(name.clone(), OpenRun::new(rows, true));
@@ -71,6 +74,8 @@ impl TriggerWorker {
     }
 
     pub(super) async fn start_runs(&mut self) -> Result<(), PackError> {
+        let now = now_micros();
+        self.deferred.retain(|_, until| *until > now);
         self.start_packs(LoadAction::Unload).await?;
         if self.rules.trigger.marker.is_some() {
             self.start_directories().await
@@ -87,13 +92,44 @@ impl TriggerWorker {
         if action == LoadAction::Load && self.rules.trigger.marker.is_some() {
             busy = busy.into_iter().map(directory_of).collect();
         }
+        let now = now_micros();
+        busy.extend(self.unreadable_directories.iter().map(String::as_str));
+        let deferred = self.deferred.iter().filter(|(_, until)| **until > now);
+        busy.extend(deferred.clone().map(|(name, _)| name.as_str()));
+        let deferred_until = deferred.map(|(_, until)| *until).min();
         let queue = if action == LoadAction::Unload { &backlog.unloads } else { &backlog.loads };
-        let ReadyBatches { batches, next_micros } = queue.ready(limits, room, now_micros(), |name| busy.contains(name));
+        let ReadyBatches { batches, next_micros } = queue.ready(limits, room, now, |name| busy.contains(name));
         // Some of these may turn out to need no run, and then the next round fills their room.
-        if let Some(micros) = (!batches.is_empty()).then_some(0).or(next_micros) {
+        for micros in [(!batches.is_empty()).then_some(0), next_micros, deferred_until].into_iter().flatten() {
             self.run_again_at(micros);
         }
         batches
+    }
+
+    /// The keys whose last run belongs to another PackReconcile of this namespace, perhaps a deleted one, and has not ended.
+    async fn keys_held_by_others<'a>(&self, all: &'a [KeyFacts]) -> Result<HashSet<&'a str>, PackError> {
+        let is_others = |last: &&LoadRow| {
+            let is_neighbour = last.owner.split_once('/').is_some_and(|(namespace, _)| namespace == self.namespace);
+            last.state.is_open() && last.owner != self.owner && is_neighbour
+        };
+        let mut by_run = HashMap::<_, Vec<_>>::new();
+        for last in all.iter().filter_map(|facts| facts.last.as_ref()).filter(is_others) {
+            by_run.entry(&last.execution).or_default().push(last.key.as_str());
+        }
+        let mut held = HashSet::new();
+        for (name, keys) in by_run {
+            if self.starter.get(name).await?.is_some_and(|run| !run.has_ended()) {
+                held.extend(keys);
+            }
+        }
+        Ok(held)
+    }
+
+    /// Passes a key or a directory over for a while. No watch tells this trigger when another's run ends.
+    fn defer(&mut self, name: &str) {
+        let wait = Duration::from(self.object.spec.backoff_config().max_backoff);
+        let until = now_micros().saturating_add(wait.as_micros().try_into().unwrap_or(i64::MAX));
+        self.deferred.insert(name.to_owned(), until);
     }
 
     async fn start_packs(&mut self, action: LoadAction) -> Result<(), PackError> {
@@ -106,6 +142,13 @@ impl TriggerWorker {
         let wanted = if action == LoadAction::Unload { KeyNeed::Unload } else { KeyNeed::Load };
         let (due, changed): (Vec<_>, Vec<_>) = all.iter().partition(|facts| self.rules.need(facts) == wanted);
         let due: HashMap<_, _> = due.into_iter().map(|facts| (&facts.key, facts)).collect();
+        let mut held = self.keys_held_by_others(&all).await?;
+        held.retain(|key| due.contains_key(&key.to_string()));
+        if !held.is_empty() {
+            // The next round forms the batches anew without them.
+            held.into_iter().for_each(|key| self.defer(key));
+            return Ok(());
+        }
         let plan = |batch: &Vec<String>| {
             let packs = Vec::from_iter(batch.iter().filter_map(|key| due.get(key).copied()));
             self.row_maker().planned(action, &packs, None)
@@ -117,16 +160,23 @@ impl TriggerWorker {
         self.create_executions().await
     }
 
-    /// A directory that cannot be checked keeps no other from starting.
+    /// A directory that cannot be checked is tried again only after all others, so it keeps none from starting.
     async fn start_directories(&mut self) -> Result<(), PackError> {
         let mut first_failure = Ok(());
-        for directory in self.ready(LoadAction::Load, BatchLimits::SINGLE).concat() {
+        let mut directories = self.ready(LoadAction::Load, BatchLimits::SINGLE).concat();
+        if directories.is_empty() && self.room() > 0 && !std::mem::take(&mut self.unreadable_directories).is_empty() {
+            directories = self.ready(LoadAction::Load, BatchLimits::SINGLE).concat();
+        }
+        for directory in directories {
             if self.room() == 0 {
                 break;
             }
             match self.checked_directory(&directory).await {
                 Ok(all) => self.start_directory(directory, &all).await?,
-                Err(failure) => first_failure = first_failure.and(Err(failure)),
+                Err(failure) => {
+                    self.unreadable_directories.insert(directory);
+                    first_failure = first_failure.and(Err(failure));
+                }
             }
         }
         first_failure
@@ -156,6 +206,10 @@ impl TriggerWorker {
             self.note(&rules.directory_finding(&directory, &all, now_micros()));
             return Ok(());
         };
+        if !self.keys_held_by_others(&all).await?.is_empty() {
+            self.defer(&directory);
+            return Ok(());
+        }
         let rows = self.row_maker().planned(LoadAction::Load, &packs, Some(marker));
         if is_cut_short || packs.iter().map(|facts| param_bytes(&facts.key)).sum::<usize>() > PARAMS_BYTES {
             tracing::warn!(directory, "it has too many packs for one Execution, and is not loaded");

@@ -130,7 +130,12 @@ fn a_directory_waits_for_its_marker_and_is_then_loaded_whole() {
     let [done_a, done_marker] = [&a, &marker].map(|facts| loaded(&rules, facts));
     let rewritten = KeyFacts { generation: 2, ..done_marker.clone() };
     let archived = KeyFacts { state: RowState::Archived, ..b.clone() };
+    let corrupt = KeyFacts { state: RowState::Rejected, ..b.clone() };
+    let excluded = loaded(&rules, &pack("out/d/a"));
     for (all, expected) in [
+        (vec![&corrupt, &rewritten], "nothing"),
+        (vec![&excluded, &rewritten], "nothing"),
+        (vec![&crc, &rewritten], "load 0"),
         (vec![&a, &b, &crc], "wait 2"),
         (vec![&a, &b, &crc, &marker], "load 2"),
         (vec![&a, &archived, &marker], "wait 1"),
@@ -173,6 +178,33 @@ fn a_retry_of_older_content_has_the_current_content_loaded_after_it() {
     assert!(is_due_after_retry(&first, &[KeyFacts { generation: 2, ..a.clone() }, marker.clone()]));
     let second = run(&[&a, &b], &marker);
     assert!(is_due_after_retry(&first, &[&a, &b, &marker].map(|facts| with(&second, facts))));
+}
+
+/// The key once the trigger has found a run of this template and ETag that it had not planned.
+fn after_adopting(rules: &TriggerRules, facts: &KeyFacts, template: &str, etag: &str) -> KeyFacts {
+    let params = json!({"pack": {"bucket": "b", "key": facts.key, "etag": etag}});
+    let run = ForeignRun::new(rules, template, params.as_object().unwrap());
+    let last = maker(rules).adopted(&run, &format!("{template}-{etag}"), false, std::slice::from_ref(facts)).pop();
+    KeyFacts { has_run: true, last, ..facts.clone() }
+}
+
+#[test]
+fn two_runs_of_a_release_that_overlap_are_followed_by_a_third_in_whichever_order_they_are_found() {
+    let rules = rules(json!({}));
+    for etags in [["old", "A"], ["A", "old"]] {
+        let facts = etags.into_iter().fold(pack("in/a"), |facts, etag| after_adopting(&rules, &facts, "t", etag));
+        assert_eq!(rules.need(&facts), KeyNeed::Load, "{etags:?}");
+    }
+    assert_eq!(rules.need(&after_adopting(&rules, &pack("in/a"), "t", "A")), KeyNeed::Nothing);
+}
+
+#[test]
+fn the_retry_of_an_earlier_template_is_followed_by_a_run_of_the_current_one() {
+    let rules = rules(json!({"onDelete": "u"}));
+    let mut retried = after_adopting(&rules, &loaded(&rules, &pack("in/a")), "earlier", "A");
+    assert_eq!((rules.need(&retried), retried.last.as_ref().unwrap().load_template.as_str()), (KeyNeed::Load, "t"));
+    retried.state = RowState::Missing;
+    assert_eq!(rules.need(&retried), KeyNeed::Unload);
 }
 
 #[test]

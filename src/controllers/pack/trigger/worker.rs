@@ -59,6 +59,10 @@ pub struct TriggerWorker {
     pub(super) closed: HashSet<String>,
     /// For each retry or rerun that waits for a key, that key.
     pub(super) awaited_keys: HashMap<String, String>,
+    /// The keys and directories that another PackReconcile's run holds, each with the time at which to look again.
+    pub(super) deferred: HashMap<String, i64>,
+    /// The directories that could not be checked against the bucket when their turn came.
+    pub(super) unreadable_directories: HashSet<String>,
 
     /// `None` until the first survey has ended.
     pub(super) backlog: Option<Backlog>,
@@ -110,6 +114,8 @@ impl TriggerWorker {
             knows_open_runs: false,
             closed: HashSet::new(),
             awaited_keys: HashMap::new(),
+            deferred: HashMap::new(),
+            unreadable_directories: HashSet::new(),
             backlog: None,
             survey: None,
             notices: NoticeReader::default(),

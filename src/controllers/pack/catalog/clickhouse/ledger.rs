@@ -54,16 +54,17 @@ pub const MIGRATION: &[&str] = &[
                 'WorkFile', tried_reason) AS reason,
             tried_message AS message
         FROM (
-            SELECT bucket, key, etag, generation, size, last_modified, `partition` FROM `{t}_rows` FINAL
-            WHERE state = 'indexed' AND (bucket, key, etag, generation) NOT IN (
+            SELECT bucket, key, etag, generation, size, last_modified, `partition`, (bucket, key, etag, generation) IN (
                 SELECT bucket, key, argMax(etag, started_micros), argMax(generation, started_micros)
-                FROM `{t}_load_rows` WHERE state = 'succeeded' GROUP BY bucket, key)
+                FROM `{t}_load_rows` WHERE state = 'succeeded' GROUP BY bucket, key) AS is_loaded
+            FROM `{t}_rows` FINAL WHERE state = 'indexed'
         ) AS pack ANY LEFT JOIN (
             SELECT bucket, key, etag, generation, argMax(template, started_micros) AS tried_template,
                 argMax(execution, started_micros) AS tried_execution, argMax(state, started_micros) AS tried_state,
                 argMax(reason, started_micros) AS tried_reason, argMax(message, started_micros) AS tried_message
             FROM `{t}_load_rows` FINAL GROUP BY bucket, key, etag, generation
-        ) AS tried USING (bucket, key, etag, generation)",
+        ) AS tried USING (bucket, key, etag, generation)
+        WHERE NOT is_loaded OR tried_state IN ('failed', 'cancelled', 'stuck')",
 ];
 
 /// A query may have 256 KiB. Keys stand in it twice, and escaping may double them.

@@ -73,7 +73,8 @@ pub const MIGRATION: &str = r#"
         SELECT template, execution, state, reason, message FROM "{t}_loads"
         WHERE (bucket, key, etag, generation) = (pack.bucket, pack.key, pack.etag, pack.generation)
         ORDER BY started_at DESC LIMIT 1) AS tried ON true
-    WHERE pack.state = 'indexed' AND (loaded.etag, loaded.generation) IS DISTINCT FROM (pack.etag, pack.generation)"#;
+    WHERE pack.state = 'indexed' AND (tried.state IN ('failed', 'cancelled', 'stuck')
+        OR (loaded.etag, loaded.generation) IS DISTINCT FROM (pack.etag, pack.generation))"#;
 
 /// The columns that [`load_row`] reads, of a table that is called `load`.
 const LOAD_COLUMNS: &str = "load.bucket, load.key, load.etag, load.generation, load.template, load.execution,
@@ -143,7 +144,7 @@ impl PostgresCatalog {
     }
 
     /// Runs a statement whose `$1` is the bucket.
-    async fn change(&self, statement: &str, params: &[PostgresParam<'_>]) -> Result<(), PackError> {
+    pub(super) async fn change(&self, statement: &str, params: &[PostgresParam<'_>]) -> Result<(), PackError> {
         let params = [&[(&self.bucket as _, Type::TEXT)], params].concat();
         let mut client = self.client.lock().await;
         let transaction = begin(&mut client).await?;
