@@ -82,7 +82,7 @@ pub(super) async fn deliver(
         }
         Err(DeliveryRefusal { result, error }) => {
             series.count(result);
-            if let (Some(webhook), DeliveryResult::RuleFailed | DeliveryResult::Malformed) = (&webhook, result) {
+            if let (Some(webhook), DeliveryResult::RuleFailed) = (&webhook, result) {
                 webhook.report(&server.client, &error.message);
             }
             error.into_response()

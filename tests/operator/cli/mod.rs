@@ -66,6 +66,6 @@ async fn bash_completes_commands_and_flags() {
         );
         shell.quietly(&format!("bash -c '{script}'")).await.stdout
     };
-    assert_eq!(complete("redrive", "re").await, "retry rerun resume\n");
+    assert_eq!(complete("redrive", "re").await, "retry rerun reload resume\n");
     assert_eq!(complete("redrive wake", "--dr").await, "--dry-run\n");
 }

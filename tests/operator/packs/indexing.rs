@@ -66,7 +66,7 @@ async fn each_column_of_a_parquet_pack_has_a_row_so_that_drift_shows(database: D
     packs.bucket.put_with("a", first, looks_like_a_column.into()).await;
     packs.bucket.put("b", parquet_with_columns(&[("amount", DOUBLE)])).await;
     packs.bucket.put("junk", "junk").await;
-    packs.create("{format: Parquet}").await;
+    packs.create("{format: Parquet, source: {suffix: ''}}").await;
     let _operator = packs.world.operator(&[]).await;
     packs.synced().await;
     let hex =

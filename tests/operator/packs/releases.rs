@@ -88,5 +88,9 @@ async fn a_run_that_had_failed_is_recorded_as_such_and_an_old_row_gets_its_parti
     packs.trigger(|trigger| (trigger.pending, trigger.active, trigger.stuck) == (0, 0, 1)).await;
     assert_eq!(packs.world.names().await, [name]);
     assert_eq!(packs.sql("SELECT key, records FROM {t}_entries").await, [format!("{KEY}|3")]);
-    assert_eq!(packs.proxy.count(|line| line.contains("good.parquet")), 0, "an archived pack could not be read again");
+    assert_eq!(
+        packs.proxy.count(|line| !is_list(line) && line.contains("good.parquet")),
+        0,
+        "an archived pack could not be read again"
+    );
 }
