@@ -75,4 +75,6 @@ def puts(result: Json) -> Iterator[tuple[int, Json]]:
         if event.get("type") != "DELETE":
             stored = json.loads(base64.b64decode(event["kv"]["value"]))
             stored["metadata"].pop("managedFields", None)
+            # It is not stored, since the API server takes it from etcd's revision.
+            stored["metadata"]["resourceVersion"] = event["kv"]["mod_revision"]
             yield int(event["kv"]["mod_revision"]), stored
