@@ -149,14 +149,14 @@ impl BucketClient {
         let ask = async {
             if self.lists_first(key, listed).await? {
                 // A store that decodes a prefix twice would pass that test.
-                return match self.client.head_object().bucket(&self.bucket).key(key).send().await {
-                    Ok(_) => Ok(*proved.get_or_init(|| true)),
+                match self.client.head_object().bucket(&self.bucket).key(key).send().await {
+                    Ok(_) => return Ok(*proved.get_or_init(|| true)),
                     Err(error) => match error.raw_response().map(|it| it.status().as_u16()) {
-                        Some(404) => Ok(*proved.get_or_init(|| false)),
-                        Some(400 | 403) => Ok(true),
-                        _ => Err(self.request_error(&error, |problem| self.list_error(&problem))),
+                        Some(404) => {}
+                        Some(400 | 403) => return Ok(true),
+                        _ => return Err(self.request_error(&error, |problem| self.list_error(&problem))),
                     },
-                };
+                }
             }
             for other in others.iter().flatten() {
                 if self.lists_first(other, listed).await? {

@@ -127,7 +127,7 @@ impl CompiledRule {
     fn apply(&self, webhook: &str, scope: &Scope, identity: &str) -> Result<RuleEffects, RuleFailure> {
         let own_id = self.delivery_id.as_ref().map(|id| identifier(id, scope)).transpose()?;
         // A user's id may name a thing, such as an order, of which several rules each make something else. The default
-        // id stays alone, or a captured request could be replayed to another rule by changing an unsigned header.
+        // id stays alone, or a captured request could start a second run when an unsigned header leads it to another rule.
         let identity_for = |effect: &str| match &own_id {
             Some(id) => json!([webhook, id, effect]).to_string(),
             None => json!([webhook, identity]).to_string(),

@@ -215,6 +215,7 @@ async fn a_directory_that_cannot_be_read_holds_up_no_other() {
     packs.create("trigger: {template: load, marker: _SUCCESS, order: OldestFirst, maxActive: 1}").await;
     let _operator = packs.world.operator(&[]).await;
     warehouse.has_had(&["load second/a"]).await;
+    packs.trigger(|trigger| trigger.reason == Some(PackReason::ListFailed)).await;
     packs.proxy.heal();
     warehouse.has_had(&["load second/a", "load first/a"]).await;
 }

@@ -25,6 +25,7 @@ enum Happening {
     /// Loads take until this is undone, so that later changes meet them under way.
     LoadsHang(bool),
     Retry,
+    Reload,
     Pass,
     /// The operator is killed after so many milliseconds.
     Crash(u64),
@@ -37,9 +38,17 @@ fn happening() -> impl Strategy<Value = Happening> {
         2 => any::<bool>().prop_map(Happening::LoadsFail),
         2 => any::<bool>().prop_map(Happening::LoadsHang),
         1 => Just(Happening::Retry),
+        1 => Just(Happening::Reload),
         1 => Just(Happening::Pass),
         1 => (0..300u64).prop_map(Happening::Crash),
     ]
+}
+
+/// The trigger may let an earlier retry go just now, whose source is then no longer there to be retried.
+async fn retry_all(packs: &Packs) {
+    let stderr = Shell::of(&packs.world).quietly("redrive retry --all").await.stderr;
+    let mut errors = stderr.lines().filter(|line| line.starts_with("error"));
+    assert!(errors.all(|line| line.ends_with("it has moved on since it was listed")), "{stderr}");
 }
 
 /// Checks the promise once the trigger has nothing under way.
@@ -89,7 +98,8 @@ async fn the_last_load_is_of_the_current_content_or_sql_shows_why_not(database: 
                 }
                 Happening::LoadsFail(is_broken) => warehouse.state.lock().is_broken = is_broken,
                 Happening::LoadsHang(is_held) => _ = warehouse.is_held.send_replace(is_held),
-                Happening::Retry => _ = packs.world.redrive(&["retry", "--all"]).await,
+                Happening::Retry => retry_all(&packs).await,
+                Happening::Reload => _ = packs.world.redrive(&["reload", "packs"]).await,
                 Happening::Pass => _ = packs.patch(new_request()).await,
                 Happening::Crash(millis) => {
                     tokio::time::sleep(Duration::from_millis(millis)).await;
@@ -105,7 +115,7 @@ async fn the_last_load_is_of_the_current_content_or_sql_shows_why_not(database: 
 
     // Retries of older content run too, and must not have the last word.
     warehouse.state.lock().is_broken = false;
-    packs.world.redrive(&["retry", "--all"]).await;
+    retry_all(&packs).await;
     eventually(async || {
         let runs = packs.world.executions.list(&Default::default()).await.unwrap();
         let is_at_rest = runs.iter().all(|run| run.has_ended());

@@ -110,8 +110,10 @@ async fn an_opaque_pack_is_archived_if_only_the_listing_gives_its_class() {
     put.storage_class(StorageClass::Glacier).send().await.unwrap();
     packs.proxy.edit_headers(|_, headers| _ = headers.remove("x-amz-storage-class"));
     packs.create("{}").await;
-    let _operator = packs.world.operator(&[]).await;
+    let operator = packs.world.operator(&[]).await;
     packs.synced().await;
+    assert_eq!(packs.states().await, ["cold|archived"]);
+    packs.notify(&operator, json!({"keys": ["cold"]})).await;
     assert_eq!(packs.states().await, ["cold|archived"]);
 }
 

@@ -93,10 +93,12 @@ impl IndexingContext<'_> {
         }
         // Nothing is read of an opaque pack, so no refusal would show that it is archived.
         // Some stores give the storage class only in listings, and then only reading a byte can show a restore.
-        let is_listed_so = candidate.found_by == FoundBy::Listing { is_archived: true } && head.size > 0;
+        let was_archived = candidate.row.as_ref().is_some_and(|row| row.state == RowState::Archived);
+        let may_be_cold =
+            (was_archived || candidate.found_by == FoundBy::Listing { is_archived: true }) && head.size > 0;
         let is_archived = !is_marker
             && format == Format::Opaque
-            && (head.is_archived || is_listed_so)
+            && (head.is_archived || may_be_cold)
             && !self.is_readable(&head).await?;
         if let Some(row) =
             candidate.row.as_ref().filter(|row| self.is_up_to_date(row, head.etag(), head.size, head.last_modified))

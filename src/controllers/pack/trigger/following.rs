@@ -108,11 +108,13 @@ impl TriggerWorker {
         let (template, keys) = (self.rules.trigger.template.clone(), foreign.keys());
         let facts = self.catalog().await?.key_facts(&template, KeySelection::Keys(&keys)).await?;
         let mut rows = self.row_maker().adopted(&foreign, name, run.has_ended(), &facts);
+        if run.predates_ledger {
+            // As a key's last run, one of an earlier template would have what 0.1.0 has since loaded run again.
+            rows.retain(|row| row.template == template);
+        }
         if run.has_ended() && !run.is_unrecorded {
             // It failed under 0.1.0. That is worth a row only while nothing has happened to its key since.
-            rows.retain(|row| {
-                (row.ordinal, row.generation, row.state, &row.template) == (1, 1, LoadState::Running, &template)
-            });
+            rows.retain(|row| row.ordinal == 1 && row.generation == 1 && row.state == LoadState::Running);
         } else if !run.is_unrecorded {
             self.starter.mark_unrecorded(name).await?;
         }

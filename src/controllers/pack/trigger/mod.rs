@@ -6,6 +6,7 @@
 //! `rules`, `backlog` and `loads` decide, and are pure. `worker` runs the rounds.
 
 mod backlog;
+mod deferring;
 mod finding;
 mod following;
 mod loads;

@@ -1,10 +1,7 @@
 //! Gives the room under `maxActive` away: first to retries and reruns, then to unloads, and then to loads. No key ever
 //! has two runs at once, so runs for one key end in the order in which they start.
 
-use std::{
-    collections::{HashMap, HashSet},
-    time::Duration,
-};
+use std::collections::{HashMap, HashSet};
 
 use super::{
     backlog::{BacklogFinding, BatchLimits, ReadyBatches},
@@ -75,7 +72,7 @@ impl TriggerWorker {
 
     pub(super) async fn start_runs(&mut self) -> Result<(), PackError> {
         let now = now_micros();
-        self.deferred.retain(|_, until| *until > now);
+        self.deferred.retain(|_, deferral| deferral.until_micros > now);
         self.start_packs(LoadAction::Unload).await?;
         if self.rules.trigger.marker.is_some() {
             self.start_directories().await
@@ -92,13 +89,10 @@ impl TriggerWorker {
         if action == LoadAction::Load && self.rules.trigger.marker.is_some() {
             busy = busy.into_iter().map(directory_of).collect();
         }
-        let now = now_micros();
-        busy.extend(self.unreadable_directories.iter().map(String::as_str));
-        let deferred = self.deferred.iter().filter(|(_, until)| **until > now);
-        busy.extend(deferred.clone().map(|(name, _)| name.as_str()));
-        let deferred_until = deferred.map(|(_, until)| *until).min();
+        busy.extend(self.deferred.keys().map(String::as_str));
+        let deferred_until = self.deferred.values().map(|deferral| deferral.until_micros).min();
         let queue = if action == LoadAction::Unload { &backlog.unloads } else { &backlog.loads };
-        let ReadyBatches { batches, next_micros } = queue.ready(limits, room, now, |name| busy.contains(name));
+        let ReadyBatches { batches, next_micros } = queue.ready(limits, room, now_micros(), |name| busy.contains(name));
         // Some of these may turn out to need no run, and then the next round fills their room.
         for micros in [(!batches.is_empty()).then_some(0), next_micros, deferred_until].into_iter().flatten() {
             self.run_again_at(micros);
@@ -106,80 +100,44 @@ impl TriggerWorker {
         batches
     }
 
-    /// The keys whose last run belongs to another PackReconcile of this namespace, perhaps a deleted one, and has not ended.
-    async fn keys_held_by_others<'a>(&self, all: &'a [KeyFacts]) -> Result<HashSet<&'a str>, PackError> {
-        let is_others = |last: &&LoadRow| {
-            let is_neighbour = last.owner.split_once('/').is_some_and(|(namespace, _)| namespace == self.namespace);
-            last.state.is_open() && last.owner != self.owner && is_neighbour
-        };
-        let mut by_run = HashMap::<_, Vec<_>>::new();
-        for last in all.iter().filter_map(|facts| facts.last.as_ref()).filter(is_others) {
-            by_run.entry(&last.execution).or_default().push(last.key.as_str());
-        }
-        let mut held = HashSet::new();
-        for (name, keys) in by_run {
-            if self.starter.get(name).await?.is_some_and(|run| !run.has_ended()) {
-                held.extend(keys);
-            }
-        }
-        Ok(held)
-    }
-
-    /// Passes a key or a directory over for a while. No watch tells this trigger when another's run ends.
-    fn defer(&mut self, name: &str) {
-        let wait = Duration::from(self.object.spec.backoff_config().max_backoff);
-        let until = now_micros().saturating_add(wait.as_micros().try_into().unwrap_or(i64::MAX));
-        self.deferred.insert(name.to_owned(), until);
-    }
-
     async fn start_packs(&mut self, action: LoadAction) -> Result<(), PackError> {
         let batches = self.ready(action, self.rules.batch.unwrap_or(BatchLimits::SINGLE));
         if batches.is_empty() {
             return Ok(());
         }
-        let keys = batches.concat();
+        let mut keys = batches.concat();
         let all = self.read_facts(KeySelection::Keys(&keys)).await?;
         let wanted = if action == LoadAction::Unload { KeyNeed::Unload } else { KeyNeed::Load };
         let (due, changed): (Vec<_>, Vec<_>) = all.iter().partition(|facts| self.rules.need(facts) == wanted);
-        let due: HashMap<_, _> = due.into_iter().map(|facts| (&facts.key, facts)).collect();
-        let mut held = self.keys_held_by_others(&all).await?;
-        held.retain(|key| due.contains_key(&key.to_string()));
-        if !held.is_empty() {
-            // The next round forms the batches anew without them.
-            held.into_iter().for_each(|key| self.defer(key));
-            return Ok(());
+        let mut due: HashMap<_, _> = due.into_iter().map(|facts| (facts.key.as_str(), facts)).collect();
+        for key in self.keys_held_by_others(&all).await? {
+            if due.remove(key).is_some() {
+                self.defer(key, None);
+            }
         }
         let plan = |batch: &Vec<String>| {
-            let packs = Vec::from_iter(batch.iter().filter_map(|key| due.get(key).copied()));
+            let packs = Vec::from_iter(batch.iter().filter_map(|key| due.get(key.as_str()).copied()));
             self.row_maker().planned(action, &packs, None)
         };
         let planned = Vec::from_iter(batches.iter().map(plan));
         self.open_runs(planned).await?;
+        keys.retain(|key| !self.deferred.contains_key(key));
         keys.into_iter().for_each(|name| self.note(&BacklogFinding { name, place: None }));
         changed.into_iter().for_each(|facts| self.note(&self.rules.finding(facts, now_micros())));
         self.create_executions().await
     }
 
-    /// A directory that cannot be checked is tried again only after all others, so it keeps none from starting.
+    /// A directory that cannot be checked fails the round, and is then passed over, so that it keeps no other from starting.
     async fn start_directories(&mut self) -> Result<(), PackError> {
-        let mut first_failure = Ok(());
-        let mut directories = self.ready(LoadAction::Load, BatchLimits::SINGLE).concat();
-        if directories.is_empty() && self.room() > 0 && !std::mem::take(&mut self.unreadable_directories).is_empty() {
-            directories = self.ready(LoadAction::Load, BatchLimits::SINGLE).concat();
-        }
-        for directory in directories {
+        for directory in self.ready(LoadAction::Load, BatchLimits::SINGLE).concat() {
             if self.room() == 0 {
                 break;
             }
-            match self.checked_directory(&directory).await {
-                Ok(all) => self.start_directory(directory, &all).await?,
-                Err(failure) => {
-                    self.unreadable_directories.insert(directory);
-                    first_failure = first_failure.and(Err(failure));
-                }
-            }
+            let checked = self.checked_directory(&directory).await;
+            let all = checked.inspect_err(|failure| self.defer(&directory, Some(failure.clone())))?;
+            self.start_directory(directory, &all).await?;
         }
-        first_failure
+        Ok(())
     }
 
     /// What is in a directory. The catalog may learn of a marker before the packs, so the bucket has the last word.
@@ -207,7 +165,7 @@ impl TriggerWorker {
             return Ok(());
         };
         if !self.keys_held_by_others(&all).await?.is_empty() {
-            self.defer(&directory);
+            self.defer(&directory, None);
             return Ok(());
         }
         let rows = self.row_maker().planned(LoadAction::Load, &packs, Some(marker));

@@ -13,6 +13,7 @@ use kube::{Api, Client, ResourceExt};
 use super::{
     TriggerSignals,
     backlog::Backlog,
+    deferring::Deferral,
     finding::{CatalogSurvey, NoticeReader},
     following::OpenRun,
     loads::RowMaker,
@@ -59,10 +60,8 @@ pub struct TriggerWorker {
     pub(super) closed: HashSet<String>,
     /// For each retry or rerun that waits for a key, that key.
     pub(super) awaited_keys: HashMap<String, String>,
-    /// The keys and directories that another PackReconcile's run holds, each with the time at which to look again.
-    pub(super) deferred: HashMap<String, i64>,
-    /// The directories that could not be checked against the bucket when their turn came.
-    pub(super) unreadable_directories: HashSet<String>,
+    /// The keys and directories that are passed over for now.
+    pub(super) deferred: BTreeMap<String, Deferral>,
 
     /// `None` until the first survey has ended.
     pub(super) backlog: Option<Backlog>,
@@ -114,8 +113,7 @@ impl TriggerWorker {
             knows_open_runs: false,
             closed: HashSet::new(),
             awaited_keys: HashMap::new(),
-            deferred: HashMap::new(),
-            unreadable_directories: HashSet::new(),
+            deferred: BTreeMap::new(),
             backlog: None,
             survey: None,
             notices: NoticeReader::default(),
@@ -179,7 +177,7 @@ impl TriggerWorker {
         if pause.is_none() && !self.is_marking_reloads() {
             self.start_runs().await?;
         }
-        Ok(pause)
+        Ok(pause.or_else(|| self.deferred.values().find_map(|deferral| deferral.failure.clone())))
     }
 
     fn count(&mut self, runs: &TriggeredRuns) {
