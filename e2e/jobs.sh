@@ -162,12 +162,13 @@ redrive() {
   docker run --rm --network kind --user "$(id -u)" --volume "$state/internal:/kubeconfig:ro" "$image" --kubeconfig /kubeconfig "$@"
 }
 
+# containerd can lose the end of a burst that a container prints just before it exits, so those that print much wait.
 a_printed_result_is_the_output_and_a_failure_shows_its_last_lines() {
   create shop prints "{steps: [
     {name: a, job: {output: stdout, container: $(container 'printf "{\n\"rows\": 3}"')}},
-    {name: b, job: {output: lastLine, container: $(container 'seq 8000; printf "%030000dx\n\n" 0')}},
-    {name: c, job: {output: stdout, container: $(container 'seq 8000')}}]}"
-  run_job complains "$(container 'seq 1000; echo no such table; exit 4')"
+    {name: b, job: {output: lastLine, container: $(container 'seq 8000; printf "%030000dx\n\n" 0; sleep 3')}},
+    {name: c, job: {output: stdout, container: $(container 'seq 8000; sleep 3')}}]}"
+  run_job complains "$(container 'seq 1000; echo no such table; sleep 3; exit 4')"
   reaches shop execution/prints phase Succeeded
   expect "the output" 3 "$(status shop execution/prints 'steps[0].output.rows')"
   expect "the length of the last line" 30001 "$(status shop execution/prints 'steps[1].output' | wc -c)"
