@@ -2,7 +2,7 @@
 # Sourced after lib.sh: the object stores and the databases.
 
 # Makes these in $state/tls: an authority, a certificate from it for the name localhost alone, one for the PostgreSQL
-# user "certified", and a self-signed one for localhost.
+# user "certified" and another of X.509 version 1, and a self-signed one for localhost.
 make_certificates() {
   local tls=$state/tls key=(-newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -days 2)
   [[ -d $tls ]] && return
@@ -12,6 +12,7 @@ make_certificates() {
     -CA "$tls/ca.crt" -CAkey "$tls/ca.key" -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:localhost 2>/dev/null
   openssl req -x509 "${key[@]}" -subj /CN=certified -keyout "$tls/client.key" -out "$tls/client.crt" \
     -CA "$tls/ca.crt" -CAkey "$tls/ca.key" -addext basicConstraints=CA:FALSE 2>/dev/null
+  openssl req -x509v1 -config /dev/null -key "$tls/client.key" -subj /CN=certified -out "$tls/version-1.crt"
   openssl req -x509 "${key[@]}" -subj /CN=localhost -keyout "$tls/self-signed.key" -out "$tls/self-signed.crt" \
     -addext subjectAltName=DNS:localhost 2>/dev/null
 }

@@ -206,6 +206,7 @@ mod tests {
         assert_eq!(ask(&by_password, None, None, who).await, "redrive");
 
         let (certificate, key, other_key) = (pem("client.crt"), pem("client.key"), pem("private.key"));
+        let outdated = pem("version-1.crt");
         let with = |key| Some(ClientIdentity { certificate: &certificate, key });
         for (more, identity, expected) in [
             ("", with(&key), "certified"),
@@ -214,6 +215,7 @@ mod tests {
             ("", None, "requires a valid client certificate"),
             ("&sslcertmode=disable", with(&key), "requires a valid client certificate"),
             ("", with(&other_key), "do not make a usable pair"),
+            ("", Some(ClientIdentity { certificate: &outdated, key: &key }), "X.509 version 1"),
             ("&sslmode=disable", with(&other_key), "pg_hba.conf rejects"),
         ] {
             let result = ask(&format!("{base}&user=certified{more}"), None, identity, who).await;
