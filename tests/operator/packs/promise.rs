@@ -45,8 +45,8 @@ fn happening() -> impl Strategy<Value = Happening> {
 }
 
 /// The trigger may let an earlier retry go just now, whose source is then no longer there to be retried.
-async fn retry_all(packs: &Packs) {
-    let stderr = Shell::of(&packs.world).quietly("redrive retry --all").await.stderr;
+async fn retry_all(shell: &Shell) {
+    let stderr = shell.quietly("redrive retry --all").await.stderr;
     let mut errors = stderr.lines().filter(|line| line.starts_with("error"));
     assert!(errors.all(|line| line.ends_with("it has moved on since it was listed")), "{stderr}");
 }
@@ -76,6 +76,7 @@ async fn the_last_load_is_of_the_current_content_or_sql_shows_why_not(database: 
 
     let packs = Packs::new(database).await;
     let warehouse = Warehouse::of(&packs, json!({"succeeded": 0})).await;
+    let shell = Shell::of(&packs.world);
     packs.create("trigger: {template: load, onDelete: unload, maxActive: 2}").await;
     let (mut operator, mut bucket) = (packs.world.operator(&[]).await, BTreeMap::new());
     for (number, round) in rounds.iter().enumerate() {
@@ -98,7 +99,7 @@ async fn the_last_load_is_of_the_current_content_or_sql_shows_why_not(database: 
                 }
                 Happening::LoadsFail(is_broken) => warehouse.state.lock().is_broken = is_broken,
                 Happening::LoadsHang(is_held) => _ = warehouse.is_held.send_replace(is_held),
-                Happening::Retry => retry_all(&packs).await,
+                Happening::Retry => retry_all(&shell).await,
                 Happening::Reload => _ = packs.world.redrive(&["reload", "packs"]).await,
                 Happening::Pass => _ = packs.patch(new_request()).await,
                 Happening::Crash(millis) => {
@@ -115,8 +116,9 @@ async fn the_last_load_is_of_the_current_content_or_sql_shows_why_not(database: 
 
     // Retries of older content run too, and must not have the last word.
     warehouse.state.lock().is_broken = false;
-    retry_all(&packs).await;
     eventually(async || {
+        // A run that began before the warehouse was mended may fail only now.
+        retry_all(&shell).await;
         let runs = packs.world.executions.list(&Default::default()).await.unwrap();
         let is_at_rest = runs.iter().all(|run| run.has_ended());
         let loaded = warehouse.state.lock().contents.clone();
