@@ -3,6 +3,7 @@
 //! There are no transactions, so entries go in first and the pack's row last: the view of entries
 //! shows only those that belong to the current row of a pack. The SQL works on old and current servers alike.
 
+mod key_condition;
 mod ledger;
 
 use std::{collections::HashMap, time::Duration};
@@ -11,6 +12,7 @@ use async_trait::async_trait;
 use clickhouse::{Client, query::Query};
 use serde::{Deserialize, Serialize};
 
+use self::key_condition::KeyCondition;
 use super::{
     CatalogClient, CatalogDialer, CatalogRow, RowState, RowSummary, SCAN_ROWS, TIMEOUT, failed, in_time, pending,
     prefix_end,
@@ -50,8 +52,6 @@ const SELECT: &str =
     "SELECT key, etag, size, last_modified, state, reason, format, writer FROM `{t}_rows` FINAL WHERE bucket = ?";
 /// A statement of a migration fails if another writer runs it at the same moment, so it gets a few tries.
 const MIGRATION_TRIES: u32 = 5;
-/// A query may have 256 KiB, and a key 1 KiB before it is escaped.
-const KEYS_PER_QUERY: usize = 100;
 
 /// The rows of one bucket in a ClickHouse catalog.
 pub struct ClickHouseCatalog {
@@ -278,23 +278,16 @@ impl CatalogClient for ClickHouseCatalog {
     async fn scan(&self, prefix: &str, after: &str, upto: Option<&str>) -> Result<Vec<RowSummary>, PackError> {
         let end = prefix_end(prefix);
         let bounds = [(">=", Some(prefix)), (">", Some(after)), ("<=", upto), ("<", end.as_deref())];
-        let conditions: String = bounds
-            .iter()
-            .filter(|(_, bound)| bound.is_some())
-            .map(|(operator, _)| format!(" AND key {operator} ?"))
-            .collect();
-        let query = self.query(&format!("{SELECT}{conditions} ORDER BY key LIMIT {SCAN_ROWS}")).bind(&self.bucket);
-        self.select(bounds.iter().filter_map(|(_, bound)| *bound).fold(query, Query::bind)).await
+        let keys = KeyCondition::between(&bounds);
+        let query = self.query(&format!("{SELECT} AND {} ORDER BY key LIMIT {SCAN_ROWS}", keys.sql));
+        self.select(keys.bind(query.bind(&self.bucket))).await
     }
 
     async fn lookup(&self, keys: &[String]) -> Result<HashMap<String, RowSummary>, PackError> {
         let mut rows = HashMap::new();
-        for some in keys.chunks(KEYS_PER_QUERY) {
-            let query =
-                self.query(&format!("{SELECT} AND key IN ({})", vec!["?"; some.len()].join(", "))).bind(&self.bucket);
-            rows.extend(
-                self.select(some.iter().fold(query, Query::bind)).await?.into_iter().map(|row| (row.key.clone(), row)),
-            );
+        for keys in KeyCondition::any_of(keys) {
+            let query = keys.bind(self.query(&format!("{SELECT} AND {}", keys.sql)).bind(&self.bucket));
+            rows.extend(self.select(query).await?.into_iter().map(|row| (row.key.clone(), row)));
         }
         Ok(rows)
     }
@@ -304,10 +297,9 @@ impl CatalogClient for ClickHouseCatalog {
         let partitions: HashMap<_, _> = rows.iter().map(|row| (&row.key, row.partition())).collect();
         self.run(async {
             let mut insert = self.client.insert::<ClickHouseStoredRow>(&format!("{}_rows", self.table)).await?;
-            for some in rows.chunks(KEYS_PER_QUERY) {
-                let marks = vec!["?"; some.len()].join(", ");
-                let query = format!("SELECT ?fields FROM `{{t}}_rows` FINAL WHERE bucket = ? AND key IN ({marks})");
-                let query = some.iter().map(|row| &row.key).fold(self.query(&query).bind(&self.bucket), Query::bind);
+            for keys in KeyCondition::any_of(partitions.keys().copied()) {
+                let query = format!("SELECT ?fields FROM `{{t}}_rows` FINAL WHERE bucket = ? AND {}", keys.sql);
+                let query = keys.bind(self.query(&query).bind(&self.bucket));
                 for stored in query.fetch_all::<ClickHouseStoredRow>().await? {
                     if let Some(partition) = partitions.get(&stored.key).filter(|_| stored.writer.is_empty()).cloned() {
                         insert.write(&ClickHouseStoredRow { partition, writer: writer.to_owned(), ..stored }).await?;

@@ -4,10 +4,9 @@
 use std::collections::HashMap;
 
 use async_trait::async_trait;
-use clickhouse::query::Query;
 use serde::{Deserialize, Serialize};
 
-use super::ClickHouseCatalog;
+use super::{ClickHouseCatalog, key_condition::KeyCondition};
 use crate::controllers::pack::{
     PackError,
     catalog::{
@@ -66,45 +65,6 @@ pub const MIGRATION: &[&str] = &[
         ) AS tried USING (bucket, key, etag, generation)
         WHERE NOT is_loaded OR tried_state IN ('failed', 'cancelled', 'stuck')",
 ];
-
-/// A query may have 256 KiB. Keys stand in it twice, and escaping may double them.
-const KEY_BYTES_PER_QUERY: usize = 56 << 10;
-
-/// A condition on the column `key`, with the values for its `?`s.
-struct KeyCondition<'a> {
-    sql: String,
-    values: Vec<&'a str>,
-}
-
-impl<'a> KeyCondition<'a> {
-    fn between(bounds: &[(&str, Option<&'a str>)]) -> Self {
-        let given = bounds.iter().filter_map(|(operator, bound)| Some((format!("key {operator} ?"), (*bound)?)));
-        let (parts, values): (Vec<_>, _) = given.unzip();
-        Self { sql: parts.join(" AND "), values }
-    }
-
-    /// As many conditions as it takes to name all the keys.
-    fn any_of(keys: impl IntoIterator<Item = &'a String>) -> Vec<Self> {
-        let mut groups = Vec::<Vec<&str>>::new();
-        let mut room = 0;
-        for key in keys {
-            let bytes = key.len() + 4;
-            if bytes > room {
-                groups.push(Vec::new());
-                room = KEY_BYTES_PER_QUERY.max(bytes);
-            }
-            room -= bytes;
-            groups.last_mut().into_iter().for_each(|group| group.push(key));
-        }
-        let condition =
-            |values: Vec<&'a str>| Self { sql: format!("key IN ({})", vec!["?"; values.len()].join(", ")), values };
-        groups.into_iter().map(condition).collect()
-    }
-
-    fn bind(&self, query: Query) -> Query {
-        self.values.iter().fold(query, Query::bind)
-    }
-}
 
 /// The columns of a pack's row that become [`KeyFacts`].
 #[derive(clickhouse::Row, Deserialize)]
