@@ -45,7 +45,10 @@ async fn a_stored_catalog_is_kept_and_only_a_new_pack_is_indexed_and_run(databas
         let _operator = packs.world.operator(&[]).await;
         packs.history.first("packs", |status| status.packs == Some(2)).await;
         eventually_equals(2, async || packs.sql("SELECT key FROM {t}_runs").await.len()).await;
-        let [run] = &packs.world.names().await[..] else { panic!("an old pack was run again") };
+        // A run's rows are stored before its Execution is created.
+        eventually_equals(false, async || packs.world.names().await.is_empty()).await;
+        let names = packs.world.names().await;
+        let [run] = &names[..] else { panic!("an old pack was run again: {names:?}") };
         packs.world.reaches(run, Phase::Succeeded).await;
         let expected = ["good.parquet|1|succeeded|Assumed", "new.parquet|1|succeeded|"].map(str::to_owned).to_vec();
         eventually_equals(expected, async || packs.sql("SELECT key, generation, state, reason FROM {t}_loads").await)

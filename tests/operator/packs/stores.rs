@@ -149,6 +149,8 @@ async fn an_archived_opaque_pack_costs_few_heads_and_gets_its_one_run_once_it_is
     }
     assert_eq!(packs.states().await, ["cold|indexed", "warm|indexed"]);
     eventually_equals("cold warm".to_owned(), runs).await;
+    // A run's rows are stored before its Execution is created.
+    eventually_equals(true, async || packs.world.names().await.len() >= 2).await;
     assert_eq!(packs.world.names().await.len(), 2, "a pack was loaded again for being restored");
 }
 
