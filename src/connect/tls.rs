@@ -102,7 +102,7 @@ pub fn config(
     let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|_| BadCertificates::Key)?;
     trusting(authority, check)?
         .with_client_auth_cert(chain, key)
-        .map_err(|error| BadCertificates::Pair(explained(error)))
+        .map_err(|error| BadCertificates::Pair(explain_version_1(error)))
 }
 
 fn trusting(
@@ -136,7 +136,7 @@ fn is_only_an_authority(error: &Error) -> bool {
 }
 
 /// `openssl x509 -req` makes certificates of version 1 unless it is given an extension, and rustls cannot read those.
-fn explained(error: Error) -> Error {
+fn explain_version_1(error: Error) -> Error {
     if format!("{error:?}").contains("UnsupportedCertVersion") {
         return Error::General("a certificate is of X.509 version 1; issue it again, with a subjectAltName".to_owned());
     }
@@ -155,7 +155,7 @@ impl ServerCertVerifier for ServerVerifier {
         if self.check == CertificateCheck::Nothing {
             return Ok(ServerCertVerified::assertion());
         }
-        let parsed = ParsedCertificate::try_from(own).map_err(explained)?;
+        let parsed = ParsedCertificate::try_from(own).map_err(explain_version_1)?;
         match verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, chain, now, self.algorithms.all) {
             Err(error) if is_only_an_authority(&error) => {
                 if !self.given.iter().any(|given| given.as_ref() == own.as_ref()) {
@@ -176,7 +176,7 @@ impl ServerCertVerifier for ServerVerifier {
         own: &CertificateDer,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls12_signature(message, own, signed, &self.algorithms).map_err(explained)
+        crypto::verify_tls12_signature(message, own, signed, &self.algorithms).map_err(explain_version_1)
     }
 
     fn verify_tls13_signature(
@@ -185,7 +185,7 @@ impl ServerCertVerifier for ServerVerifier {
         own: &CertificateDer,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls13_signature(message, own, signed, &self.algorithms).map_err(explained)
+        crypto::verify_tls13_signature(message, own, signed, &self.algorithms).map_err(explain_version_1)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
