@@ -25,6 +25,10 @@ mod cli;
 
 mod operator;
 
+mod ui;
+
+mod actions;
+
 mod server;
 
 mod view;
@@ -34,6 +38,8 @@ mod simulate;
 mod controllers;
 
 mod runs;
+
+mod history;
 
 mod runtime;
 

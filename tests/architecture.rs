@@ -7,14 +7,17 @@ use std::{collections::BTreeMap, fs, path::Path, sync::LazyLock};
 use regex_lite::Regex;
 
 /// The folders of `src`. Each may import only from those that come after it.
-const LAYERS: [&str; 13] = [
+const LAYERS: [&str; 16] = [
     "cli",
     "operator",
+    "ui",
+    "actions",
     "server",
     "view",
     "simulate",
     "controllers",
     "runs",
+    "history",
     "runtime",
     "connect",
     "limits",
@@ -30,7 +33,7 @@ const ENTRY_POINTS: [&str; 3] = ["lib", "main", "bin"];
 const PURE_LAYERS: [&str; 3] = ["engine", "view", "simulate"];
 
 /// How the paths begin that lead to a client, a clock, a random source or an async runtime.
-const IMPURE_PATHS: [&str; 25] = [
+const IMPURE_PATHS: [&str; 26] = [
     "async",
     "tokio",
     "tokio_util",
@@ -45,6 +48,7 @@ const IMPURE_PATHS: [&str; 25] = [
     "kube::runtime",
     "crate::controllers",
     "crate::runs",
+    "crate::history",
     "crate::runtime",
     "crate::connect",
     "crate::limits",

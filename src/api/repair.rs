@@ -17,6 +17,11 @@ pub struct ResumeFrom {
     /// An Execution of this namespace that has ended, or is blocked, tombstoned or suspended.
     #[schemars(length(max = 253), pattern(schema::NAME))]
     pub name: String,
+    /// The source's UID. With it, a source that has been deleted is taken from the operator's history, and a later
+    /// Execution of the same name is not taken for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 64), pattern("^[-0-9a-zA-Z]+$"))]
+    pub uid: Option<String>,
     /// Steps to run again under new idempotency keys although they have succeeded, with all the steps that need them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 200), inner(length(max = 63)))]

@@ -1,22 +1,31 @@
 //! `redrive wake`, `retry`, `rerun`, `suspend`, `resume` and `cancel`: each applies one action to many objects, at a steady pace.
 
-use std::{collections::HashSet, process::ExitCode, time::Duration};
+use std::{collections::HashSet, process::ExitCode};
 
-use futures::{StreamExt, stream};
+use futures::StreamExt;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
-use tokio::time::{MissedTickBehavior, interval};
 
 use super::{
-    access::{ClusterClient, ClusterFlags},
-    action::{Applied, BulkAction},
+    access::{ClusterFlags, OperatorFlags},
     error::CliError,
     listing::{ObjectName, SelectionFlags},
     output::{self, OutputFlags},
 };
-use crate::view::ObjectSummary;
+use crate::{
+    actions::{self, ActionError, Applied, BulkAction},
+    view::ObjectSummary,
+};
 
-const REQUESTS_AT_ONCE: usize = 8;
+/// The arguments of a bulk command that can take a run from the history.
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct RecallingArgs {
+    #[command(flatten)]
+    bulk: BulkArgs,
+    #[command(flatten)]
+    operator: OperatorFlags,
+}
 
 /// The arguments that all the bulk commands share.
 #[derive(clap::Args)]
@@ -54,8 +63,17 @@ impl BulkArgs {
     }
 }
 
-pub async fn run(action: BulkAction<'_>, mut args: BulkArgs, outer: ClusterFlags) -> Result<ExitCode, CliError> {
-    let cluster = std::mem::take(&mut args.access).connect(outer).await?;
+pub async fn run(action: BulkAction<'_>, bulk: BulkArgs, outer: ClusterFlags) -> Result<ExitCode, CliError> {
+    run_recalling(action, RecallingArgs { bulk, operator: OperatorFlags::default() }, outer).await
+}
+
+pub async fn run_recalling(
+    action: BulkAction<'_>,
+    args: RecallingArgs,
+    outer: ClusterFlags,
+) -> Result<ExitCode, CliError> {
+    let RecallingArgs { bulk: mut args, operator } = args;
+    let cluster = std::mem::take(&mut args.access).connect_with(outer, operator).await?;
     // List everything before changing anything. A paced command can outlast the list's continue token, and it must not
     // come across its own reruns and retries.
     let mut summaries = Vec::new();
@@ -68,7 +86,11 @@ pub async fn run(action: BulkAction<'_>, mut args: BulkArgs, outer: ClusterFlags
             .await?;
     }
     for name in &args.names {
-        match name.fetch(&cluster).await {
+        let fetched = match action.starts_a_run() {
+            true => name.fetch_or_recall(&cluster).await.and_then(|found| found.summary()),
+            false => name.fetch(&cluster).await.map_err(ActionError::from),
+        };
+        match fetched {
             Ok(summary) => summaries.push(summary),
             Err(error) => {
                 output::error(&error);
@@ -83,7 +105,12 @@ pub async fn run(action: BulkAction<'_>, mut args: BulkArgs, outer: ClusterFlags
     let bar = progress_bar(summaries.len());
     let mut changed = Vec::new();
     let mut warned = HashSet::new();
-    let mut results = std::pin::pin!(paced(action, &args, &cluster, &summaries));
+    let (args, cluster) = (&args, &cluster);
+    let apply = |summary| async move {
+        (summary, action.apply(cluster, summary, |summary| args.is_for(action, summary), args.dry_run).await)
+    };
+    let rate = Some(args.rate).filter(|_| !args.dry_run);
+    let mut results = std::pin::pin!(actions::paced(summaries.iter().collect(), rate, apply));
     while let Some((ObjectSummary { kind, metadata, .. }, result)) = results.next().await {
         let place = if args.selection.all_namespaces { format!(" in {}", metadata.namespace) } else { String::new() };
         let name = format!("{}/{}{place}", kind.word(), metadata.name);
@@ -121,29 +148,6 @@ pub async fn run(action: BulkAction<'_>, mut args: BulkArgs, outer: ClusterFlags
         output::note(&format!("{} of {} {}", changed.len(), changed.len() + failed.len(), action.past_tense()));
     }
     Ok(if failed.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-}
-
-/// Applies the action to each object at the rate of `--rate`, and yields the results in order.
-fn paced<'a>(
-    action: BulkAction<'a>,
-    args: &'a BulkArgs,
-    cluster: &'a ClusterClient,
-    summaries: &'a [ObjectSummary],
-) -> impl futures::Stream<Item = (&'a ObjectSummary, Result<Applied, CliError>)> + use<'a> {
-    let is_dry_run = args.dry_run;
-    let mut ticks = interval(Duration::from_secs(1) / args.rate);
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let turns = stream::poll_fn(
-        move |context| if is_dry_run { Some(()).into() } else { ticks.poll_tick(context).map(|_| Some(())) },
-    );
-    let apply = move |(summary, ())| async move {
-        let result = match action.obstacle(summary) {
-            Some(obstacle) => Err(obstacle.into()),
-            None => action.apply(cluster, summary, |summary| args.is_for(action, summary), is_dry_run).await,
-        };
-        (summary, result)
-    };
-    stream::iter(summaries).zip(turns).map(apply).buffered(REQUESTS_AT_ONCE)
 }
 
 /// A progress bar, which is drawn only on a terminal.

@@ -2,17 +2,12 @@
 
 use std::io;
 
-use super::{
-    access::{ClusterError, InvalidName},
-    action::Obstacle,
-    input::InputError,
-    logs::LogsError,
-    reload::ReloadError,
-    retry::RetryError,
-    run::ParamError,
-    skip::SkipError,
+use super::{access::InvalidName, input::InputError, reload::ReloadError, ui::UiError};
+use crate::{
+    actions::{ActionError, ClusterError, HistoryUnavailable, ParamError, logs::LogsError},
+    history::InvalidQuery,
+    operator,
 };
-use crate::{operator, runtime::AppendError};
 
 /// Why a command, or its work on one object, failed.
 #[derive(Debug, thiserror::Error)]
@@ -24,17 +19,17 @@ pub enum CliError {
     #[error(transparent)]
     Param(#[from] ParamError),
     #[error(transparent)]
-    Obstacle(#[from] Obstacle),
+    Action(#[from] ActionError),
     #[error(transparent)]
-    Retry(#[from] RetryError),
+    History(#[from] HistoryUnavailable),
     #[error(transparent)]
     Reload(#[from] ReloadError),
     #[error(transparent)]
-    Skip(#[from] SkipError),
+    Query(#[from] InvalidQuery),
     #[error(transparent)]
     Logs(#[from] LogsError),
     #[error(transparent)]
-    Append(AppendError),
+    Ui(#[from] UiError),
     #[error(transparent)]
     Operator(Box<operator::OperatorError>),
     #[error("the operator takes its flags after its name, and its cluster from KUBECONFIG")]
@@ -45,14 +40,14 @@ pub enum CliError {
     NameTaken(String),
     #[error("--data is not JSON ({0}); text needs its quotes, as in '\"ok\"'")]
     DataNotJson(serde_json::Error),
+    #[error("--output is not JSON ({0}); text needs its quotes, as in '\"ok\"'")]
+    OutputNotJson(serde_json::Error),
     #[error("there is no object to check; folders within a folder are not read")]
     NothingToValidate,
     #[error("no case has {0:?} in its name")]
     NoSuchCase(String),
     #[error("only an Execution has steps to draw")]
     NoStepsToDraw,
-    #[error("this version of redrive cannot read {0}")]
-    Undecodable(#[from] serde_path_to_error::Error<serde_json::Error>),
     #[error("the Execution was deleted")]
     Deleted,
     #[error(transparent)]
@@ -61,8 +56,6 @@ pub enum CliError {
     Json(#[from] serde_json::Error),
     #[error(transparent)]
     Yaml(#[from] serde_saphyr::SerializeError),
-    #[error(transparent)]
-    Http(#[from] http::Error),
     #[error("{0}")]
     Random(getrandom::Error),
 }

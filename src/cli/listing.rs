@@ -3,22 +3,16 @@
 use std::str::FromStr;
 
 use jiff::Timestamp;
-use kube::{
-    Resource,
-    api::{GetParams, ListParams},
-    core::{ListMeta, Request},
-};
+use kube::{api::ListParams, core::ListMeta};
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{
-    access::{self, ClusterClient, ClusterError, InvalidName},
+    access::{self, InvalidName},
     output,
 };
 use crate::{
-    api::{
-        Duration, Execution, InvalidDuration, PackReason, PackReconcile, Reason, RuleError, Webhook, WebhookReason,
-        text,
-    },
+    actions::{ActionError, ClusterClient, ClusterError, FoundRun, is_absent, requests},
+    api::{Duration, InvalidDuration, PackReason, Reason, RuleError, WebhookReason, text},
     view::{ObjectSummary, WorkKind},
 };
 
@@ -38,26 +32,6 @@ pub enum SelectionError {
     EmptySelector,
     #[error("there is no such reason{hint}")]
     UnknownReason { hint: String },
-}
-
-/// Builds requests for the objects of one kind, in one namespace or in all.
-pub fn requests(kind: WorkKind, namespace: Option<&str>) -> Request {
-    Request::new(match kind {
-        WorkKind::Execution => Execution::url_path(&(), namespace),
-        WorkKind::PackReconcile => PackReconcile::url_path(&(), namespace),
-        WorkKind::Webhook => Webhook::url_path(&(), namespace),
-    })
-}
-
-/// Reads one object, decoded as whichever type the caller needs.
-pub async fn get<T: DeserializeOwned>(
-    cluster: &ClusterClient,
-    kind: WorkKind,
-    namespace: &str,
-    name: &str,
-) -> kube::Result<T> {
-    let request = requests(kind, Some(namespace)).get(name, &GetParams::default());
-    cluster.client.request(request.map_err(kube::Error::BuildRequest)?).await
 }
 
 /// An argument that names one object, as `NAME` or `KIND/NAME`.
@@ -98,17 +72,25 @@ impl ObjectName {
 
     /// Reads the object. A name without a kind is looked up as an Execution first, and then as each other kind.
     pub async fn fetch<T: DeserializeOwned>(&self, cluster: &ClusterClient) -> Result<T, ClusterError> {
-        let get = |kind: WorkKind| get(cluster, kind, &cluster.namespace, &self.name);
+        let get = |kind: WorkKind| cluster.get(kind, &self.name);
         let found = match get(self.kind.unwrap_or_default()).await {
-            Err(error) if self.kind.is_none() && access::is_absent(&error) => {
-                match get(WorkKind::PackReconcile).await {
-                    Err(_) => get(WorkKind::Webhook).await.or(Err(error)),
-                    found => found,
-                }
-            }
+            Err(error) if self.kind.is_none() && is_absent(&error) => match get(WorkKind::PackReconcile).await {
+                Err(_) => get(WorkKind::Webhook).await.or(Err(error)),
+                found => found,
+            },
             found => found,
         };
         found.map_err(|error| cluster.explain(error))
+    }
+
+    /// Like [`Self::fetch`], but an Execution that is gone is taken from the history.
+    pub async fn fetch_or_recall(&self, cluster: &ClusterClient) -> Result<FoundRun, ActionError> {
+        match self.fetch(cluster).await {
+            Err(error) if self.kind.unwrap_or_default() == WorkKind::Execution => {
+                cluster.find_deleted_run(&self.name, None, error).await
+            }
+            fetched => Ok(FoundRun { object: fetched?, is_deleted: false }),
+        }
     }
 }
 
@@ -160,11 +142,11 @@ pub struct SelectionFlags {
 }
 
 /// Refuses an empty selector, so that an unset variable in a script does not select everything.
-fn labels(text: &str) -> Result<String, SelectionError> {
+pub fn labels(text: &str) -> Result<String, SelectionError> {
     if text.trim().is_empty() { Err(SelectionError::EmptySelector) } else { Ok(text.to_owned()) }
 }
 
-fn reason(text: &str) -> Result<&'static str, SelectionError> {
+pub fn reason(text: &str) -> Result<&'static str, SelectionError> {
     let mut known =
         Reason::WORDS.iter().chain(PackReason::WORDS).chain(WebhookReason::WORDS).copied().chain([RuleError::REASON]);
     let meant = text::did_you_mean(text, known.clone());

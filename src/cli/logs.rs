@@ -11,19 +11,20 @@ use std::{
 };
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
-use kube::{
-    ResourceExt,
-    api::{ListParams, LogParams},
-};
+use k8s_openapi::api::core::v1::ContainerStatus;
+use kube::{ResourceExt, api::LogParams};
 
 use super::{
-    access::{self, ClusterClient, ClusterError, ClusterFlags},
+    access::{self, ClusterFlags},
     error::CliError,
     output,
 };
 use crate::{
-    api::{Execution, NoSuchWork, Phase, StepKey, marks, text},
+    actions::{
+        ClusterClient, ClusterError,
+        logs::{self, find_job_step, printable},
+    },
+    api::{Execution, Phase, StepKey},
     runtime::{LogError, PodLog},
 };
 
@@ -44,15 +45,6 @@ pub struct LogsArgs {
     follow: bool,
     #[command(flatten)]
     access: ClusterFlags,
-}
-
-/// Why there is no log to print.
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum LogsError {
-    #[error("--step: {0}")]
-    NoSuchStep(#[from] NoSuchWork),
-    #[error("step {0:?} is not a job step, and so has no log")]
-    NotAJob(String),
 }
 
 /// Prints the logs of one Execution, and remembers how far it has come with each container.
@@ -100,12 +92,8 @@ impl LogPrinter {
         let has_steps = !execution.sections().0.is_empty();
         let key = step.filter(|_| has_steps).map(|step| find_job_step(&execution, step)).transpose()?;
         let is_last = !follows || has_come_to_rest(&execution, key);
-        for pod in self.pods(&execution, key).await? {
-            let statuses =
-                pod.status.iter().flat_map(|status| [&status.init_container_statuses, &status.container_statuses]);
-            let containers = Vec::from_iter(statuses.flatten().flatten());
-            for container in &containers {
-                let label = label(&pod, (containers.len() > 1).then_some(&container.name));
+        for pod in logs::pods(&self.cluster, &execution, key).await? {
+            for (container, label) in logs::started_containers(&pod) {
                 self.print_container(&pod.name_any(), container, &label, is_last).await?;
             }
         }
@@ -113,18 +101,6 @@ impl LogPrinter {
             self.explain_gaps(&execution, key);
         }
         Ok(is_last)
-    }
-
-    /// The pods of the Execution or of one step, the oldest first.
-    async fn pods(&self, execution: &Execution, key: Option<StepKey>) -> Result<Vec<Pod>, CliError> {
-        let mut labels = format!("{}={}", marks::EXECUTION_UID, execution.uid().unwrap_or_default());
-        labels.extend(key.map(|key| format!(",{}={}", marks::STEP, marks::label(&execution.step(key.step).name))));
-        let listed = self.cluster.api::<Pod>().list(&ListParams::default().labels(&labels)).await;
-        let mut pods = listed.map_err(|error| self.cluster.explain(error))?.items;
-        pods.retain(|pod| key.and_then(|key| key.item).is_none_or(|item| number(pod, marks::ITEM) == Some(item)));
-        // A creation time has only whole seconds.
-        pods.sort_by_key(|pod| (pod.creation_timestamp(), number(pod, marks::ATTEMPT), number(pod, marks::ITEM)));
-        Ok(pods)
     }
 
     async fn print_container(
@@ -135,10 +111,6 @@ impl LogPrinter {
         is_last: bool,
     ) -> io::Result<()> {
         let state = container.state.clone().unwrap_or_default();
-        let has_started = state.running.is_some() || state.terminated.is_some() || container.restart_count > 0;
-        if !has_started {
-            return Ok(());
-        }
         let cursor = self.cursors.entry((pod.to_owned(), container.name.clone())).or_default();
         if cursor.finished_run == Some(container.restart_count) {
             return Ok(());
@@ -168,7 +140,7 @@ impl LogPrinter {
         let mut jobs = steps.filter(|(at, (spec, _))| spec.job.is_some() && key.is_none_or(|key| key.step == *at));
         if let Some(source) = execution.spec.resume_from.as_ref().filter(|_| jobs.any(|(_, (_, step))| step.inherited))
         {
-            let command = self.cluster.flags.commands().redrive(&["logs", &source.name], Some(&self.cluster.namespace));
+            let command = self.cluster.commands.redrive(&["logs", &source.name], Some(&self.cluster.namespace));
             output::note(&format!("The logs of the steps that it has inherited are its source's: {command}"));
         } else if self.cursors.is_empty() {
             output::note("There is no log: no container has started, or the pods have been deleted.");
@@ -220,11 +192,6 @@ impl LogCursor {
     }
 }
 
-fn find_job_step(execution: &Execution, name: &str) -> Result<StepKey, LogsError> {
-    let key = execution.find_work(name)?;
-    execution.step(key.step).job.as_ref().map(|_| key).ok_or_else(|| LogsError::NotAJob(name.to_owned()))
-}
-
 fn has_come_to_rest(execution: &Execution, key: Option<StepKey>) -> bool {
     let steps = execution.stored_steps();
     let has_step_ended = |key: StepKey| {
@@ -234,24 +201,4 @@ fn has_come_to_rest(execution: &Execution, key: Option<StepKey>) -> bool {
     };
     let is_tombstoned = execution.status.as_ref().is_some_and(|status| status.phase == Some(Phase::Tombstoned));
     execution.has_ended() || is_tombstoned || key.is_some_and(has_step_ended)
-}
-
-fn number(pod: &Pod, annotation: &str) -> Option<usize> {
-    pod.annotations().get(annotation)?.parse().ok()
-}
-
-/// Such as `load`, or `load[3]/sidecar #2` for one of several containers, in the second attempt of an item.
-fn label(pod: &Pod, container: Option<&String>) -> String {
-    let mut label = pod.labels().get(marks::STEP).cloned().unwrap_or_default();
-    label.extend(number(pod, marks::ITEM).map(|item| format!("[{item}]")));
-    label.extend(container.map(|container| format!("/{container}")));
-    label.extend(number(pod, marks::ATTEMPT).filter(|attempt| *attempt > 1).map(|attempt| format!(" #{attempt}")));
-    label
-}
-
-/// A line without its colours, and with no other escape sequence either. Tabs stay.
-fn printable(line: &[u8]) -> String {
-    let line = String::from_utf8_lossy(line);
-    let line = console::strip_ansi_codes(line.trim_end_matches(['\r', '\n']));
-    Vec::from_iter(line.split('\t').map(|part| text::excerpt(part, usize::MAX))).join("\t")
 }

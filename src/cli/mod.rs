@@ -2,9 +2,9 @@
 //! connecting to the cluster, finding objects, reading files and printing.
 
 mod access;
-mod action;
 mod bulk;
 mod error;
+mod history;
 mod input;
 mod listing;
 mod logs;
@@ -19,7 +19,7 @@ mod skip;
 mod stuck;
 mod test;
 mod throttling;
-mod triggered;
+mod ui;
 mod validate;
 mod watch;
 mod why;
@@ -28,8 +28,8 @@ use std::{panic, process::ExitCode, thread};
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use self::{access::ClusterFlags, action::BulkAction, error::CliError};
-use crate::{api, connect, engine};
+use self::{access::ClusterFlags, error::CliError};
+use crate::{actions::BulkAction, api, connect, engine};
 
 /// A Kubernetes operator for work that must finish, or else stop costing anything and say why
 #[derive(Parser)]
@@ -49,6 +49,10 @@ enum Command {
     Stuck(stuck::StuckArgs),
     /// Show what holds up an Execution, a PackReconcile or a Webhook, and what to type
     Why(why::WhyArgs),
+    /// Search the runs that have ended, also those that have been deleted
+    History(history::HistoryArgs),
+    /// Serve the web console
+    Ui(ui::UiArgs),
     /// Print the logs of an Execution's Jobs
     Logs(logs::LogsArgs),
     /// Start an Execution from a file or a template
@@ -62,7 +66,7 @@ enum Command {
     /// Count a step as succeeded without running it, so that its Execution goes on
     Skip(skip::SkipArgs),
     /// Repeat every step, in a new Execution with the same params and the template as it is now
-    Rerun(bulk::BulkArgs),
+    Rerun(bulk::RecallingArgs),
     /// Have a PackReconcile's trigger load packs again
     Reload(reload::ReloadArgs),
     /// Start nothing new, and poll nothing
@@ -101,13 +105,15 @@ fn dispatch(Cli { access, command }: Cli) -> Result<ExitCode, CliError> {
     match command {
         Command::Stuck(args) => block_on(stuck::run(args, access)),
         Command::Why(args) => block_on(why::run(args, access)),
+        Command::History(args) => block_on(history::run(args, access)),
+        Command::Ui(args) => ui::run(args, access),
         Command::Logs(args) => block_on(logs::run(args, access)),
         Command::Run(args) => block_on(run::run(args, access)),
         Command::Send(args) => block_on(send::run(args, access)),
         Command::Wake(args) => block_on(bulk::run(BulkAction::Wake, args, access)),
         Command::Retry(args) => block_on(retry::run(args, access)),
         Command::Skip(args) => block_on(skip::run(args, access)),
-        Command::Rerun(args) => block_on(bulk::run(BulkAction::Rerun, args, access)),
+        Command::Rerun(args) => block_on(bulk::run_recalling(BulkAction::Rerun, args, access)),
         Command::Reload(args) => block_on(reload::run(args, access)),
         Command::Suspend(args) => block_on(bulk::run(BulkAction::Suspend, args, access)),
         Command::Resume(args) => block_on(bulk::run(BulkAction::Resume, args, access)),

@@ -8,12 +8,13 @@ use kube::api::{Patch, PatchParams};
 use serde_json::json;
 
 use super::{
-    access::{self, ClusterFlags, FIELD_MANAGER, InvalidName},
+    access::{self, ClusterFlags, InvalidName},
     error::CliError,
     listing::Since,
     output::{self, OutputFlags},
 };
 use crate::{
+    actions::FIELD_MANAGER,
     api::{PackReconcile, ReloadRequest, marks},
     view::clean,
 };

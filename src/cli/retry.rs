@@ -1,48 +1,18 @@
 //! `redrive retry`: starts an Execution that goes on from where another one stopped.
-//!
-//! The operator does the taking over, and sees to it that a source has one successor. This command works out beforehand
-//! what the operator will do, so that a mistake is refused while nothing has changed yet. A retry's name follows from its
-//! source's UID, so a command that is interrupted and repeated finds its earlier retries, claimed or not.
 
-use std::{cell::RefCell, collections::HashMap, process::ExitCode, sync::Arc};
-
-use kube::{Api, ResourceExt, api::PostParams};
-use serde_json::json;
-use sha2::{Digest, Sha256};
+use std::process::ExitCode;
 
 use super::{
-    access::{ClusterClient, ClusterFlags, FIELD_MANAGER},
-    action::{self, Applied, BulkAction, Obstacle},
-    bulk::{self, BulkArgs},
+    access::ClusterFlags,
+    bulk::{self, RecallingArgs},
     error::CliError,
-    run::{param_value, split_param},
-    skip, triggered,
 };
-use crate::{
-    api::{Execution, ExecutionSpec, ExecutionTemplate, ExecutionTemplateSpec, Override, ResumeFrom, marks},
-    engine::{ignored_overrides, resume},
-    view,
-};
-
-/// What stands between a retry's stem and its hash.
-const INFIX: &str = "retry-";
-const HASH_DIGITS: usize = 8;
-/// How many names are tried. One is passed over only if an earlier retry has it, which failed before it took over.
-const MAX_NAMES: usize = 20;
+use crate::actions::{BulkAction, Retrier, RetryChanges};
 
 /// The arguments of `redrive retry`.
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct RetryArgs {
-    #[command(flatten)]
-    changes: RetryChanges,
-    #[command(flatten)]
-    bulk: BulkArgs,
-}
-
-/// How a retry is to differ from its source.
-#[derive(clap::Args)]
-struct RetryChanges {
     /// Correct a param: NAME=TEXT, or NAME:=JSON; repeatable
     #[arg(short, long = "param", value_name = "NAME=VALUE")]
     params: Vec<String>,
@@ -52,147 +22,11 @@ struct RetryChanges {
     /// Run this step again although it has succeeded, with all that need it; repeatable
     #[arg(long, value_name = "STEP")]
     from: Vec<String>,
+    #[command(flatten)]
+    bulk: RecallingArgs,
 }
 
-/// Why a retry is not started.
-#[derive(Debug, thiserror::Error)]
-pub enum RetryError {
-    /// This holds what the operator would say.
-    #[error("{0}")]
-    WouldFail(String),
-    #[error("--skip {0}")]
-    SkipWithoutEffect(String),
-    #[error("the names for its retry are taken, up to {0}; delete the failed retries")]
-    NamesTaken(String),
-}
-
-/// The spec of a template, if it exists.
-type FoundTemplate = Option<Arc<ExecutionTemplateSpec>>;
-
-/// Starts the retries of one command.
-pub struct Retrier {
-    changes: RetryChanges,
-    /// The templates that have been read, by namespace and name.
-    templates: RefCell<HashMap<(String, String), FoundTemplate>>,
-}
-
-pub async fn run(RetryArgs { mut changes, bulk }: RetryArgs, outer: ClusterFlags) -> Result<ExitCode, CliError> {
-    changes.params.iter().try_for_each(|param| split_param(param).map(drop))?;
-    for steps in [&mut changes.skip, &mut changes.from] {
-        steps.sort();
-        steps.dedup();
-    }
-    bulk::run(BulkAction::Retry(&Retrier { changes, templates: RefCell::default() }), bulk, outer).await
-}
-
-impl Retrier {
-    pub async fn retry(
-        &self,
-        cluster: &ClusterClient,
-        source: &Execution,
-        is_dry_run: bool,
-    ) -> Result<Applied, CliError> {
-        let mut retry = plain_retry(source);
-        let template = match resume::template_name(&retry, source) {
-            Some(name) => self.template(cluster, source, name).await?,
-            None => None,
-        };
-        let mut warnings = self.changes.apply(&mut retry, source, template)?;
-        if triggered::hand_to_trigger(cluster, &mut retry, source).await? {
-            warnings.push(triggered::HELD.to_owned());
-        }
-        let started = if is_dry_run { None } else { Some(create(cluster, retry, source).await?) };
-        Ok(Applied { started, warnings })
-    }
-
-    async fn template(
-        &self,
-        cluster: &ClusterClient,
-        source: &Execution,
-        name: &str,
-    ) -> Result<FoundTemplate, CliError> {
-        let key = (source.namespace().unwrap_or_default(), name.to_owned());
-        if let Some(template) = self.templates.borrow().get(&key) {
-            return Ok(template.clone());
-        }
-        let template = Api::<ExecutionTemplate>::namespaced(cluster.client.clone(), &key.0).get_opt(name).await;
-        let template = template.map_err(|error| cluster.explain(error))?.map(|template| Arc::new(template.spec));
-        self.templates.borrow_mut().insert(key, template.clone());
-        Ok(template)
-    }
-}
-
-impl RetryChanges {
-    /// Makes the changes to a plain retry, and checks them. Returns the warnings.
-    fn apply(
-        &self,
-        retry: &mut Execution,
-        source: &Execution,
-        template: FoundTemplate,
-    ) -> Result<Vec<String>, CliError> {
-        for param in &self.params {
-            // The source's own value may be the mistake, so the template's default has the first say on the type.
-            let (name, value) = split_param(param)?;
-            let value = param_value(name, value, [&json!(template), &json!(resume::whole_spec(source))])?;
-            retry.spec.params.insert(name.to_owned(), value);
-        }
-        retry.spec.resume_from.get_or_insert_default().repeat = self.from.clone();
-        let skip = |step: &String| Override { step: step.clone(), ..Override::default() };
-        retry.spec.overrides = self.skip.iter().map(skip).collect();
-
-        let preview =
-            resume::take_over(retry, source, template).map_err(|cause| RetryError::WouldFail(cause.message))?;
-        if let Some(why) = ignored_overrides(&preview).pop() {
-            return Err(RetryError::SkipWithoutEffect(why).into());
-        }
-        let mut warnings = Vec::from_iter(view::outdated_steps(&preview, source).iter().map(ToString::to_string));
-        let skipped = self.skip.iter().filter_map(|step| preview.find_work(step).ok());
-        warnings.extend(skipped.filter_map(|key| skip::missing_output(&preview, key)));
-        if let Some(rerun) = source.annotations().get(marks::RERUN_AS) {
-            warnings.push(format!("{} has also been rerun, as {rerun}", source.name_any()));
-        }
-        Ok(warnings)
-    }
-}
-
-/// A retry that changes nothing. It has its source's labels, so that the same selectors find it.
-fn plain_retry(source: &Execution) -> Execution {
-    let resume_from = Some(ResumeFrom { name: source.name_any(), repeat: Vec::new() });
-    let mut retry = Execution::new(&retry_name(source, 0), ExecutionSpec { resume_from, ..ExecutionSpec::default() });
-    retry.metadata.namespace = source.namespace();
-    *retry.labels_mut() = action::users_labels(source);
-    retry
-}
-
-/// The same for the same source and `ordinal`. The name of a retry of a retry is no longer than the first.
-fn retry_name(source: &Execution, ordinal: usize) -> String {
-    let name = source.name_any();
-    let earlier = name.rsplit_once(&format!("-{INFIX}")).filter(|(_, hash)| hash.len() == HASH_DIGITS);
-    let stem = earlier.filter(|_| source.spec.resume_from.is_some()).map_or(name.as_str(), |(stem, _)| stem);
-    let hash = hex::encode(Sha256::digest(format!("{}/{ordinal}", source.uid().unwrap_or_default())));
-    marks::suffixed(stem, &format!("{INFIX}{}", &hash[..HASH_DIGITS]))
-}
-
-/// Creates the retry, or finds the same one from an earlier command, and returns its name.
-async fn create(cluster: &ClusterClient, mut retry: Execution, source: &Execution) -> Result<String, CliError> {
-    let api = Api::<Execution>::namespaced(cluster.client.clone(), &source.namespace().unwrap_or_default());
-    let params = PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), dry_run: false };
-    for ordinal in 0..MAX_NAMES {
-        let name = retry_name(source, ordinal);
-        retry.metadata.name = Some(name.clone());
-        let earlier = match api.create(&params, &retry).await {
-            Ok(_) => return Ok(name),
-            Err(kube::Error::Api(status)) if status.is_already_exists() => api.get(&name).await,
-            Err(error) => Err(error),
-        };
-        let earlier = earlier.map_err(|error| cluster.explain(error))?;
-        let is_of_source = earlier.spec.resume_from.as_ref().is_some_and(|from| from.name == source.name_any());
-        if is_of_source && !(earlier.has_ended() && earlier.awaited_source().is_some()) {
-            // To report one with other changes as started would let the user believe that theirs were made.
-            let is_same =
-                ExecutionSpec { events: Vec::new(), suspend: retry.spec.suspend, ..earlier.spec } == retry.spec;
-            return if is_same { Ok(name) } else { Err(Obstacle::Retried(name).into()) };
-        }
-    }
-    Err(RetryError::NamesTaken(retry.name_any()).into())
+pub async fn run(RetryArgs { params, skip, from, bulk }: RetryArgs, outer: ClusterFlags) -> Result<ExitCode, CliError> {
+    let retrier = Retrier::new(RetryChanges { params, skip, from })?;
+    bulk::run_recalling(BulkAction::Retry(&retrier), bulk, outer).await
 }

@@ -1,9 +1,7 @@
-//! `redrive send`: appends an event to an Execution. It writes to the API server directly, so it needs no operator.
+//! `redrive send`: appends an event to an Execution.
 
 use std::process::ExitCode;
 
-use k8s_openapi::api::authentication::v1::SelfSubjectReview;
-use kube::{Api, Client, api::PostParams};
 use serde_json::{Value, json};
 
 use super::{
@@ -14,9 +12,10 @@ use super::{
     output::{self, OutputFlags},
 };
 use crate::{
-    api::{Event, Execution},
+    actions::{self, ActionError},
+    api::Event,
     engine::json,
-    runtime::{self, AppendError, Appended, CheckedEvent},
+    runtime::{Appended, CheckedEvent},
     view::clean,
 };
 
@@ -49,19 +48,15 @@ pub async fn run(
     SendArgs { name, type_, id, prev, data, output, access }: SendArgs,
     outer: ClusterFlags,
 ) -> Result<ExitCode, CliError> {
-    let id = id
-        .map_or_else(|| getrandom::u64().map(|random| format!("sent-{random:016x}")), Ok)
-        .map_err(CliError::Random)?;
+    let id = id.map_or_else(actions::random_event_id, Ok)?;
     let data = data.as_deref().map(read_data).transpose()?.flatten();
-    let event = CheckedEvent::new(Event { id, type_, prev, data, ..Event::default() }).map_err(CliError::Append)?;
+    let event = CheckedEvent::new(Event { id, type_, prev, data, ..Event::default() }).map_err(ActionError::Append)?;
     let cluster = access.connect(outer).await?;
-    let by = own_name(cluster.api::<Execution>().into_client()).await.map_err(|error| cluster.explain(error))?;
-    let event = event.sent_by(by);
-    let Appended { id, is_new, .. } =
-        runtime::append(&cluster.api(), &name, None, &event).await.map_err(|error| match error {
-            AppendError::Request(error) => cluster.explain(error).into(),
-            other => CliError::Append(other),
-        })?;
+    let by = cluster.own_name().await?;
+    if by.is_none() {
+        output::warn(&"the cluster does not say who you are, so the event has no `by`");
+    }
+    let Appended { id, is_new, .. } = actions::send(&cluster, &name, None, &event.sent_by(by)).await?;
     if output.is_json() {
         output::print_json(&json!({"id": id, "duplicate": !is_new}))?;
     } else {
@@ -69,18 +64,6 @@ pub async fn run(
         output::print(&format!("execution/{name}: event {} {outcome}", clean(&id)))?;
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// Who the API server takes this user for. Every user may ask that, unless the cluster has been set up otherwise.
-async fn own_name(client: Client) -> kube::Result<Option<String>> {
-    match Api::all(client).create(&PostParams::default(), &SelfSubjectReview::default()).await {
-        Ok(review) => Ok(review.status.and_then(|status| status.user_info?.username)),
-        Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => {
-            output::warn(&"the cluster does not say who you are, so the event has no `by`");
-            Ok(None)
-        }
-        Err(error) => Err(error),
-    }
 }
 
 fn read_data(argument: &str) -> Result<Option<Value>, CliError> {

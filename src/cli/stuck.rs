@@ -6,17 +6,18 @@ use console::style;
 use jiff::Timestamp;
 
 use super::{
-    access::{ClusterClient, ClusterFlags},
+    access::ClusterFlags,
     error::CliError,
     listing::{SelectionFlags, Since},
     output::{self, OutputFlags},
 };
-use crate::view::{self, Cure, StuckGroup, StuckGrouper, StuckReport, WorkKind, clean};
+use crate::{
+    actions::ClusterClient,
+    view::{self, GroupCure, StuckGroup, StuckGrouper, StuckReport, WorkKind, clean},
+};
 
 /// How many groups of stuck work are shown with an example and with commands. Every group of failures is.
 const EXAMPLES: usize = 3;
-/// How far back failures are shown, unless `--since` says otherwise.
-const RECENT: &str = "24h";
 
 /// The arguments of `redrive stuck`.
 #[derive(clap::Args)]
@@ -35,12 +36,12 @@ pub async fn run(
     outer: ClusterFlags,
 ) -> Result<ExitCode, CliError> {
     let cluster = access.connect(outer).await?;
-    let recent = selection.since.clone().unwrap_or_else(|| RECENT.parse().expect("it is a duration"));
+    let recent = selection.since.clone().unwrap_or_else(|| view::RECENT_FAILURES.parse().expect("it is a duration"));
     let mut grouper = StuckGrouper::new(recent.moment);
     // A selector may leave out the Execution that would stand for the same cause.
     let add = |summary: view::ObjectSummary| {
-        if selection.is_narrowed() || !summary.is_counted_elsewhere() || summary.key(false).is_some() {
-            grouper.add(summary);
+        if selection.is_narrowed() || summary.is_in_full_report() {
+            grouper.add(&summary);
         }
     };
     selection.for_each(&cluster, WorkKind::ALL, add).await?;
@@ -83,16 +84,10 @@ impl StuckText<'_> {
         for group in groups.iter().take(EXAMPLES) {
             let is_shared = groups.iter().filter(|other| other.reason == group.reason).count() > 1;
             let since = self.selection.since.as_ref();
-            let command = match Cure::of_word(&group.reason) {
-                _ if group.kind == WorkKind::Webhook => None,
-                Cure::Definition if group.kind == WorkKind::Execution => {
-                    Some(self.command("retry", group, true, since))
-                }
-                cure if cure.is_waking_of_use() => {
-                    Some(self.command("wake", group, is_shared || self.selection.divides_reasons(), since))
-                }
-                _ => None,
-            };
+            let command = group.cure().map(|cure| match cure {
+                GroupCure::Retry => self.command("retry", group, true, since),
+                GroupCure::Wake => self.command("wake", group, is_shared || self.selection.divides_reasons(), since),
+            });
             paragraphs.push(self.example(group, command));
         }
         if !failures.is_empty() {
@@ -100,9 +95,8 @@ impl StuckText<'_> {
             paragraphs.push(format!("{}\n{}", style(heading).bold(), self.table(failures, &["TOMBSTONED", "KIND"])));
         }
         for group in failures {
-            let is_of_use = Cure::of_word(&group.reason).is_retrying_of_use();
-            paragraphs
-                .push(self.example(group, is_of_use.then(|| self.command("retry", group, true, Some(self.recent)))));
+            let command = group.cure().map(|_| self.command("retry", group, true, Some(self.recent)));
+            paragraphs.push(self.example(group, command));
         }
         paragraphs
     }
@@ -143,7 +137,7 @@ impl StuckText<'_> {
         let name = format!("{}/{}", kind.word(), objects[0].name);
         let share =
             if message_count < count { format!(" ({message_count} of {count} say this)") } else { String::new() };
-        let look = self.cluster.flags.commands().redrive(&["why", &name], Some(&objects[0].namespace));
+        let look = self.cluster.commands.redrive(&["why", &name], Some(&objects[0].namespace));
         let cure = cure.map(|command| format!("\n  once mended: {command}")).unwrap_or_default();
         format!("{}{share}: {}\n  look:        {look}{cure}", style(clean(reason)).bold(), clean(message))
     }
@@ -163,6 +157,6 @@ impl StuckText<'_> {
         }
         words.extend(self.selection.selector.iter().flat_map(|labels| ["-l", labels]));
         words.extend(since.iter().flat_map(|since| ["--since", &since.text]));
-        self.cluster.flags.commands().redrive(&words, self.selection.namespace(self.cluster))
+        self.cluster.commands.redrive(&words, self.selection.namespace(self.cluster))
     }
 }

@@ -12,9 +12,13 @@ use kube::{
 };
 use tokio::time::{Instant, sleep};
 
-use super::{access::ClusterClient, error::CliError, output};
-use crate::api::{Execution, Phase};
-use crate::{runtime::client::WATCH_SECONDS, view};
+use super::{error::CliError, output};
+use crate::{
+    actions::ClusterClient,
+    api::{Execution, Phase},
+    runtime::client::WATCH_SECONDS,
+    view,
+};
 
 const REDRAW_INTERVAL: Duration = Duration::from_secs(1);
 /// How long an Execution may go unseen before the user is told that no operator may be serving it.
@@ -52,7 +56,7 @@ pub async fn follow(
     };
     if is_shown {
         let was_drawn = display.clear();
-        let explanation = view::explain_execution(&execution, &cluster.flags.commands(), Timestamp::now());
+        let explanation = view::explain_execution(&execution, &cluster.commands, Timestamp::now());
         output::print(&if was_drawn { explanation.to_string() } else { explanation.without_steps().to_string() })?;
     }
     Ok((execution, code.into()))

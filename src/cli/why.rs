@@ -6,18 +6,15 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
-    access::{ClusterClient, ClusterFlags},
+    access::{ClusterFlags, OperatorFlags},
     error::CliError,
-    listing::{self, ObjectName, SelectionFlags},
+    listing::{ObjectName, SelectionFlags},
     output,
 };
 use crate::{
-    api::Execution,
+    actions::{self, ActionError, ClusterClient, FoundRun},
     view::{self, ObjectSummary, WorkKind},
 };
-
-/// More than the deepest tree has levels, with room for retries on the way. Keys can lead in a circle.
-const MAX_HOPS: usize = 32;
 
 /// The arguments of `redrive why`.
 #[derive(clap::Args)]
@@ -30,6 +27,8 @@ pub struct WhyArgs {
     output: WhyFormat,
     #[command(flatten)]
     access: ClusterFlags,
+    #[command(flatten)]
+    operator: OperatorFlags,
 }
 
 /// The output formats of `redrive why`, which can also draw the graph.
@@ -40,10 +39,13 @@ enum WhyFormat {
     Mermaid,
 }
 
-pub async fn run(WhyArgs { name, output, access }: WhyArgs, outer: ClusterFlags) -> Result<ExitCode, CliError> {
-    let cluster = access.connect(outer).await?;
-    let object: Value = name.fetch(&cluster).await?;
-    let commands = cluster.flags.commands();
+pub async fn run(
+    WhyArgs { name, output, access, operator }: WhyArgs,
+    outer: ClusterFlags,
+) -> Result<ExitCode, CliError> {
+    let cluster = access.connect_with(outer, operator).await?;
+    let FoundRun { object, is_deleted } = name.fetch_or_recall(&cluster).await?;
+    let commands = cluster.commands.clone();
     let now = Timestamp::now();
     let explanation = match (object["kind"] == "Execution", output) {
         (true, WhyFormat::Mermaid) => {
@@ -52,8 +54,8 @@ pub async fn run(WhyArgs { name, output, access }: WhyArgs, outer: ClusterFlags)
         (false, WhyFormat::Mermaid) => return Err(CliError::NoStepsToDraw),
         (true, _) => {
             let execution = decode(object)?;
-            let explanation = view::explain_execution(&execution, &commands, now);
-            match find_cause(&cluster, &execution).await {
+            let explanation = view::explain_execution(&execution, &commands, now).deleted(is_deleted);
+            match actions::find_cause(&cluster, &execution, |key| holder_of(&cluster, key)).await {
                 Some(cause) => explanation.caused_by(&cause, &commands, now),
                 None => explanation,
             }
@@ -65,29 +67,10 @@ pub async fn run(WhyArgs { name, output, access }: WhyArgs, outer: ClusterFlags)
     Ok(ExitCode::SUCCESS)
 }
 
-/// Follows children, their retries and the holders of concurrency keys to the Execution in which the real cause is. It
-/// stops at one that it cannot read, since the first Execution's own message still says much.
-async fn find_cause(cluster: &ClusterClient, execution: &Execution) -> Option<Execution> {
-    let mut cause: Option<Execution> = None;
-    for _ in 0..MAX_HOPS {
-        let last = cause.as_ref().unwrap_or(execution);
-        let name = match cause.as_ref().and_then(Execution::successor).or(last.child_at_fault()) {
-            Some(name) => Some(name.to_owned()),
-            None => holder_of_key(cluster, last).await,
-        };
-        let Some(name) = name else { break };
-        let Ok(next) = listing::get(cluster, WorkKind::Execution, &cluster.namespace, &name).await else { break };
-        cause = Some(next);
-    }
-    cause
-}
-
-/// A message names the Execution that was ahead when this one joined the queue, which may have ended since.
-async fn holder_of_key(cluster: &ClusterClient, execution: &Execution) -> Option<String> {
-    let key = &execution.concurrency_status().filter(|status| !status.acquired && !execution.has_ended())?.key;
+async fn holder_of(cluster: &ClusterClient, key: String) -> Option<String> {
     let mut holder = None;
     let visit = |other: ObjectSummary| {
-        if other.key(true) == Some(key) {
+        if other.key(true) == Some(&key) {
             holder.get_or_insert(other.metadata.name);
         }
     };
@@ -95,6 +78,6 @@ async fn holder_of_key(cluster: &ClusterClient, execution: &Execution) -> Option
     holder
 }
 
-fn decode<T: serde::de::DeserializeOwned>(object: Value) -> Result<T, CliError> {
+fn decode<T: serde::de::DeserializeOwned>(object: Value) -> Result<T, ActionError> {
     Ok(serde_path_to_error::deserialize(object)?)
 }

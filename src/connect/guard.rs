@@ -70,6 +70,11 @@ impl EgressGuard {
         Self { rules: defaults.into_iter().chain(allowed).chain(denied).collect(), proxy: None, trusts_proxy: false }
     }
 
+    /// A guard that refuses nothing, for an address that the administrator has chosen.
+    pub fn unrestricted() -> Self {
+        Self { rules: Arc::new([]), proxy: None, trusts_proxy: false }
+    }
+
     /// Sends calls and requests to buckets through `proxy`.
     pub fn with_proxy(self, proxy: Option<EgressProxy>) -> Self {
         Self { proxy: proxy.map(Arc::new), ..self }

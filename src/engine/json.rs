@@ -39,6 +39,11 @@ pub(super) fn damage(text: &str) -> Option<serde_json::Error> {
     text.trim_start().starts_with(['{', '[']).then_some(values)?.next()?.err()
 }
 
+/// A value as JSON text over several lines, for a person to read.
+pub fn to_pretty_string(value: &Value) -> String {
+    serde_json::to_string_pretty(&Unwrapped(value)).expect("a Value has only strings as keys")
+}
+
 /// A value as JSON text, to be sent or shown.
 pub fn to_string(value: &Value) -> String {
     serde_json::to_string(&Unwrapped(value)).expect("a Value has only strings as keys")

@@ -9,8 +9,9 @@ use ipnet::IpNet;
 use url::Url;
 
 use crate::{
-    api::{BackoffConfig, Duration},
+    api::{BackoffConfig, Duration, marks},
     connect::{EgressGuard, EgressProxy, ProxyUrl},
+    history::HistoryConfig,
     telemetry::logs,
 };
 
@@ -89,6 +90,14 @@ pub struct OperatorConfig {
     #[arg(long, env = "REDRIVE_AMBIENT_CREDENTIALS")]
     pub ambient_credentials: bool,
 
+    /// Record ended Executions in the PostgreSQL database whose url is in this Secret, in the operator's own namespace
+    #[arg(long, env = "REDRIVE_HISTORY_SECRET", value_name = "NAME", value_parser = secret_name)]
+    pub history_secret: Option<String>,
+
+    /// How long the history keeps a run after its end; 0 is for ever
+    #[arg(long, env = "REDRIVE_HISTORY_RETENTION", value_name = "DURATION", default_value = "90d")]
+    pub history_retention: Duration,
+
     /// How to write logs; RUST_LOG sets their level
     #[arg(long, env = "REDRIVE_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
     pub log_format: logs::LogFormat,
@@ -104,6 +113,11 @@ impl OperatorConfig {
     pub fn webhook_secret_interval(&self) -> std::time::Duration {
         let interval = std::time::Duration::from(self.heal_interval);
         if interval.is_zero() { std::time::Duration::from_secs(10) } else { interval }
+    }
+
+    pub fn history(&self) -> Option<HistoryConfig> {
+        let secret = self.history_secret.clone()?;
+        Some(HistoryConfig { secret, retention: self.history_retention, namespaces: self.namespaces.clone() })
     }
 
     pub fn egress_guard(&self) -> EgressGuard {
@@ -137,6 +151,8 @@ enum InvalidFlag {
     Namespace,
     #[error("write a host like example.com, an address or a range like 10.0.0.0/8, with no scheme and no port")]
     ExemptHost,
+    #[error("write the name of a Secret, and put the URL into that under the key url")]
+    SecretName,
 }
 
 /// An entry that can match no host is refused, or its calls would go to the proxy unnoticed. An empty one is harmless.
@@ -150,6 +166,10 @@ fn exempt_host(text: &str) -> Result<String, InvalidFlag> {
 fn public_url(text: &str) -> Result<Url, InvalidFlag> {
     let is_base = |url: &Url| matches!(url.scheme(), "http" | "https") && url.query().or(url.fragment()).is_none();
     Url::parse(text).ok().filter(is_base).ok_or(InvalidFlag::PublicUrl)
+}
+
+fn secret_name(text: &str) -> Result<String, InvalidFlag> {
+    if marks::is_name(text) { Ok(text.to_owned()) } else { Err(InvalidFlag::SecretName) }
 }
 
 fn range(text: &str) -> Result<IpNet, InvalidFlag> {

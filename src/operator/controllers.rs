@@ -17,6 +17,7 @@ use crate::{
         webhook::{self, WebhookContext, WebhookRegistry},
     },
     engine::Callbacks,
+    history::RunHistory,
     runs::RunIndex,
     runtime::{Cluster, WatchTask},
     telemetry::Metrics,
@@ -27,6 +28,7 @@ pub struct Controllers {
     pub indexer: Arc<Indexer>,
     pub callbacks: Option<Arc<Callbacks>>,
     pub webhook_registry: Arc<WebhookRegistry>,
+    pub history: Option<Arc<RunHistory>>,
     client: kube::Client,
     jobs: Arc<JobCache>,
     runs: Arc<RunIndex>,
@@ -51,7 +53,9 @@ impl Controllers {
         let indexer = Indexer::new(cluster, guard.clone(), config.ambient_credentials, metrics);
         let jobs = Arc::<JobCache>::default();
         let runs = Arc::<RunIndex>::default();
+        let history = config.history().map(|config| RunHistory::new(config, cluster, metrics));
         let shared = SharedState {
+            history: history.clone(),
             policies: policies.clone(),
             jobs: jobs.clone(),
             runs: runs.clone(),
@@ -65,10 +69,11 @@ impl Controllers {
             policies: PolicyContext::new(cluster, policies),
             executions: ExecutionContext::new(cluster, guard, shared, metrics, backoff),
             packs: PackContext::new(cluster, indexer.clone(), runs.clone(), metrics),
-            templates: TemplateContext::new(cluster, runs.clone()),
+            templates: TemplateContext::new(cluster, runs.clone(), history.clone()),
             webhooks: WebhookContext::new(cluster, webhook_registry.clone(), config.public_url.as_ref()),
             webhook_registry,
             client: cluster.client.clone(),
+            history,
             indexer,
             callbacks,
             jobs,
@@ -80,6 +85,9 @@ impl Controllers {
 
     /// Returns once all have listed their objects. A namespace that cannot be listed holds up no other.
     pub async fn start(&mut self) {
+        if let Some(history) = self.history.clone() {
+            self.tasks.spawn(history.keep_recording());
+        }
         join_all(self.scopes.clone().into_iter().map(|scope| self.start_in(scope))).await;
     }
 

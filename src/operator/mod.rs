@@ -31,7 +31,7 @@ use crate::{
     connect::LeaseGuard,
     engine::Callbacks,
     limits::MemoryBudget,
-    runtime::{Cluster, Healer, PollQueue, Shutdown, client},
+    runtime::{Cluster, Healer, ListsUnderWay, PollQueue, Shutdown, client},
     server::{self, WebhookRoute},
     telemetry::Metrics,
 };
@@ -142,7 +142,8 @@ async fn act(
     Ok(())
 }
 
-fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+/// Ends when the process is asked to stop.
+pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     Ok(async move {
@@ -172,6 +173,7 @@ async fn serve(
         controllers.indexer.clone(),
         controllers.callbacks.clone(),
         WebhookRoute::new(controllers.webhook_registry.clone(), cluster.memory.clone()),
+        controllers.history.clone(),
         config.namespaces.clone(),
     );
     let shutdown = cluster.shutdown.clone();
@@ -204,6 +206,7 @@ fn cluster(config: &OperatorConfig, client: kube::Client, anonymous_client: kube
         lease_guard,
         memory: Arc::new(MemoryBudget::new(config.memory_budget)),
         poll_queue: PollQueue::start(config.poll_rate),
+        lists: ListsUnderWay::default(),
         shutdown: Shutdown::default(),
         identity: std::env::var("HOSTNAME").unwrap_or_else(|_| "redrive".to_owned()),
     }

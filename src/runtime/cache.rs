@@ -12,7 +12,7 @@ use std::{
 
 use futures::{Stream, StreamExt, channel::mpsc, stream};
 use kube::{
-    Api, Resource, ResourceExt,
+    Resource, ResourceExt,
     runtime::{
         reflector::{ObjectRef, Store, store::Writer},
         watcher::{self, Event},
@@ -22,7 +22,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Kind, UNDECODABLE,
+    Cluster, Kind, UNDECODABLE,
     reconciliation::Bookkeeping,
     stored::{Stored, Unopened},
 };
@@ -82,9 +82,9 @@ impl<K: Kind, S: Default + Send + 'static> ObjectCache<K, S> {
     /// Returns the cache and the controller's two streams of triggers: the objects that have changed, and those that
     /// have been woken. Reading the first stream is what keeps the cache current.
     pub fn watch(
-        api: Api<Stored<K>>,
+        cluster: &Cluster,
+        namespace: Option<&str>,
         metrics: KindMetrics,
-        memory: MemoryPool,
         attach: Attach<K>,
     ) -> (Arc<Self>, impl Stream<Item = watcher::Result<Stored<K>>> + Send + use<K, S>, WokenObjects<K>) {
         let mut writer = Writer::default();
@@ -94,13 +94,22 @@ impl<K: Kind, S: Default + Send + 'static> ObjectCache<K, S> {
             entries: Mutex::default(),
             wakes,
             metrics,
-            memory,
+            memory: cluster.memory.cache.clone(),
             attach,
             listed: CancellationToken::new(),
         });
+        let api = super::scoped(&cluster.client, namespace);
         let changes = super::watch(api, watcher::Config::default()).flat_map({
-            let cache = cache.clone();
-            move |event| stream::iter(cache.apply(&mut writer, event)).map(Ok)
+            let (cache, lists, namespace) = (cache.clone(), cluster.lists.clone(), namespace.map(str::to_owned));
+            let mut list = None;
+            move |event| {
+                match event {
+                    Event::Init => _ = list.replace(lists.begin(&K::kind(&()), namespace.as_deref())),
+                    Event::InitDone => _ = list.take(),
+                    _ => {}
+                }
+                stream::iter(cache.apply(&mut writer, event)).map(Ok)
+            }
         });
         (cache, changes, woken)
     }

@@ -64,6 +64,13 @@ impl<V: Clone + PartialEq> WatchIndex<V> {
         self.add(namespace, group, None, |group, serial| _ = group.watchers.insert(serial, waker.clone()))
     }
 
+    /// Like [`Self::watch`], but returns nothing if the group has no members.
+    pub fn watch_until_empty(&self, namespace: &str, group: &str, waker: &Waker) -> Option<IndexGuard<V>> {
+        let watch = self.watch(namespace, group, waker);
+        let has_members = self.0.lock().groups.get(&watch.group).is_some_and(|group| !group.members.is_empty());
+        has_members.then_some(watch)
+    }
+
     pub fn members(&self, namespace: &str, group: &str) -> BTreeMap<String, V> {
         let all = self.0.lock();
         let members = all.groups.get(&(namespace.to_owned(), group.to_owned())).map(|group| &group.members);

@@ -14,6 +14,7 @@ mod healing;
 mod index;
 mod kind;
 mod lease;
+mod lists;
 mod pod_log;
 mod poll_queue;
 mod reconciler;
@@ -38,13 +39,14 @@ pub use self::{
     index::{IndexGuard, WatchIndex},
     kind::Kind,
     lease::{Lease, LeaseError},
+    lists::ListsUnderWay,
     pod_log::{LogError, PodLog},
     poll_queue::PollQueue,
     reconciler::{ControllerState, Reconciler},
     reconciliation::Reconciliation,
     secrets::{Secret, SecretError},
     shutdown::{Shutdown, WorkGuard},
-    stored::Stored,
+    stored::{Stored, Unopened},
     watch::{WatchTask, scoped, try_watch, watch},
 };
 use crate::{connect::LeaseGuard, limits::MemoryBudget};
@@ -68,6 +70,7 @@ pub struct Cluster {
     pub memory: Arc<MemoryBudget>,
     pub poll_queue: PollQueue,
     pub healer: Arc<Healer>,
+    pub lists: ListsUnderWay,
     pub shutdown: Shutdown,
     /// This process's name, in Events.
     pub identity: String,

@@ -94,9 +94,8 @@ impl<K: Kind, S: ControllerState> Reconciler<K, S> {
         namespace: Option<&str>,
         attach: impl Fn(&K) -> Option<Attachment> + Send + Sync + 'static,
     ) -> (Controller<Stored<K>>, CancellationToken) {
-        let api = super::scoped(&self.cluster.client, namespace);
         let (cache, changes, wakes) =
-            ObjectCache::watch(api, self.metrics.clone(), self.cluster.memory.cache.clone(), Box::new(attach));
+            ObjectCache::watch(&self.cluster, namespace, self.metrics.clone(), Box::new(attach));
         self.caches.lock().insert(namespace.map(str::to_owned), Arc::downgrade(&cache));
         let controller = Controller::for_stream(changes, cache.store())
             .reconcile_on(wakes)

@@ -117,6 +117,12 @@ impl<K: Kind> Stored<K> {
         }
     }
 
+    /// The object as the API server has sent it, or as it is kept at rest.
+    pub fn json(&self) -> Option<&str> {
+        let Self::Packed(packed) = self else { return None };
+        packed.json.as_deref()
+    }
+
     pub fn open(&self) -> Result<Arc<K>, Unopened> {
         match self {
             Self::Decoded(decoded) => Ok(decoded.object.clone()),

@@ -1,7 +1,8 @@
 //! Decides who may use a route, and how often.
 //!
 //! A sender presents a Kubernetes token. The API server is asked who owns it (a TokenReview), and whether that owner may
-//! `patch` the object (a SubjectAccessReview). A permission is cached for a few seconds.
+//! `patch` the object, or `list` its kind (a SubjectAccessReview).
+//! A permission is cached for a few seconds.
 
 use std::{
     any::TypeId,
@@ -59,6 +60,18 @@ pub fn bearer_token(headers: &HeaderMap) -> Result<&str, ApiError> {
     }
 }
 
+/// What a review of access asks about: one object, all of a namespace, or all of the cluster.
+pub fn attributes<K: Kind>(verb: &str, namespace: Option<&str>, name: Option<&str>) -> ResourceAttributes {
+    ResourceAttributes {
+        verb: Some(verb.to_owned()),
+        group: Some(K::group(&()).into_owned()),
+        resource: Some(K::plural(&()).into_owned()),
+        namespace: namespace.map(str::to_owned),
+        name: name.map(str::to_owned),
+        ..ResourceAttributes::default()
+    }
+}
+
 fn too_many<E>(_: E) -> ApiError {
     ApiError::new(StatusCode::TOO_MANY_REQUESTS, "too many requests; send it again shortly")
 }
@@ -77,15 +90,35 @@ impl Authorizer {
 
     /// Succeeds if the token may act on the object, and gives the name of its owner. `is_fixed_token` says whether the
     /// object's own Secret holds this token, and is awaited only if the permission is not cached.
-    pub async fn admit<K: Kind>(
+    pub(super) async fn admit<K: Kind>(
         &self,
         peer: IpAddr,
         token: &str,
         target: &ObjectPath,
         is_fixed_token: impl Future<Output = bool>,
     ) -> Result<Option<String>, ApiError> {
-        let key: [u8; 32] =
-            Sha256::digest(format!("{}/{}/{}/{token}", K::plural(&()), target.namespace, target.name)).into();
+        let attributes = attributes::<K>("patch", Some(&target.namespace), Some(&target.name));
+        self.review::<K>(peer, token, attributes, is_fixed_token).await
+    }
+
+    /// Succeeds if the token may list the objects of a namespace, or of all.
+    pub async fn admit_to_list<K: Kind>(
+        &self,
+        peer: IpAddr,
+        token: &str,
+        namespace: Option<&str>,
+    ) -> Result<(), ApiError> {
+        self.review::<K>(peer, token, attributes::<K>("list", namespace, None), async { false }).await.map(drop)
+    }
+
+    async fn review<K: Kind>(
+        &self,
+        peer: IpAddr,
+        token: &str,
+        attributes: ResourceAttributes,
+        is_fixed_token: impl Future<Output = bool>,
+    ) -> Result<Option<String>, ApiError> {
+        let key: [u8; 32] = Sha256::digest(serde_json::json!([attributes, token]).to_string()).into();
         let _turn = self.reviewing.acquire(&hex::encode(key)).await;
         let cached = self.allowed.lock().get(&key).cloned();
         if let Some(permission) = cached.filter(|permission| permission.confirmed_at.elapsed() <= REMEMBERED_FOR) {
@@ -97,16 +130,16 @@ impl Authorizer {
         if !is_fixed_token.await {
             let owner = self.authenticate(token).await?;
             user.clone_from(&owner.username);
-            self.authorize::<K>(owner, target).await?;
+            self.authorize::<K>(owner, attributes).await?;
         }
         self.allowed.lock().insert(key, Permission { confirmed_at: Instant::now(), user: user.clone() });
         Ok(user)
     }
 
     /// Counts a permitted request against its namespace's rate, and refuses it if that is used up.
-    pub fn throttle<K: Kind>(&self, target: &ObjectPath) -> Result<(), ApiError> {
+    pub fn throttle<K: 'static>(&self, namespace: &str) -> Result<(), ApiError> {
         self.forget_old();
-        self.requests.check_key(&(TypeId::of::<K>(), target.namespace.clone())).map_err(too_many)
+        self.requests.check_key(&(TypeId::of::<K>(), namespace.to_owned())).map_err(too_many)
     }
 
     /// Keeps the cache and the rate limiters small. A permission that is forgotten early is just reviewed again.
@@ -135,15 +168,8 @@ impl Authorizer {
         Err(ApiError::new(StatusCode::UNAUTHORIZED, "this token is not valid"))
     }
 
-    async fn authorize<K: Kind>(&self, user: UserInfo, target: &ObjectPath) -> Result<(), ApiError> {
-        let attributes = ResourceAttributes {
-            verb: Some("patch".to_owned()),
-            group: Some(K::group(&()).into_owned()),
-            resource: Some(K::plural(&()).into_owned()),
-            namespace: Some(target.namespace.clone()),
-            name: Some(target.name.clone()),
-            ..ResourceAttributes::default()
-        };
+    async fn authorize<K: Kind>(&self, user: UserInfo, attributes: ResourceAttributes) -> Result<(), ApiError> {
+        let ResourceAttributes { verb, namespace, name, .. } = attributes.clone();
         let UserInfo { username, uid, groups, extra } = user;
         let spec = SubjectAccessReviewSpec {
             user: username.clone(),
@@ -159,8 +185,9 @@ impl Authorizer {
             return Ok(());
         }
         let who = username.unwrap_or_default();
-        let ObjectPath { namespace, name } = target;
-        let message = format!("{who:?} may not patch {} {name:?} in the namespace {namespace:?}", K::kind(&()));
+        let what = name.map_or(format!("{}s", K::kind(&())), |name| format!("{} {name:?}", K::kind(&())));
+        let place = namespace.map_or("all namespaces".to_owned(), |namespace| format!("the namespace {namespace:?}"));
+        let message = format!("{who:?} may not {} {what} in {place}", verb.unwrap_or_default());
         Err(ApiError::new(StatusCode::FORBIDDEN, message))
     }
 }

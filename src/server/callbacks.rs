@@ -103,7 +103,7 @@ impl VerifiedUrl {
         };
         let target = ObjectPath { namespace, name };
         server.check(&target)?;
-        server.authorizer.throttle::<Execution>(&target)?;
+        server.authorizer.throttle::<Execution>(&target.namespace)?;
         let query = uri.query().unwrap_or_default();
         if query.len() > MAX_QUERY_BYTES {
             let message = format!("the query string is longer than {} KiB", MAX_QUERY_BYTES >> 10);

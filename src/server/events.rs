@@ -27,7 +27,7 @@ pub async fn append(
     let token = auth::bearer_token(&headers)?;
     server.check(&target)?;
     let by = server.authorizer.admit::<Execution>(peer, token, &target, async { false }).await?;
-    server.authorizer.throttle::<Execution>(&target)?;
+    server.authorizer.throttle::<Execution>(&target.namespace)?;
     let body = server.bodies.read(&target.namespace, request, sizes::EVENTS_BYTES).await?;
     let event = CheckedEvent::new(Event { by, ..cloud_event::read(&headers, &body.bytes)? })?;
     Ok(receipt(store(&server, &target, None, event).await?))

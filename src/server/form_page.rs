@@ -12,11 +12,8 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
-use super::ApiError;
-use crate::engine::{
-    Question,
-    form::{self, FieldKind, FormField, spell},
-};
+use super::{ApiError, form_fields};
+use crate::engine::{Question, form};
 
 /// The hidden field that holds the id of the question. It also tells a person's answer from a program's form.
 pub const QUESTION_FIELD: &str = "redrive.dev/question";
@@ -25,10 +22,6 @@ pub const OUTDATED: &str =
     "Another answer has arrived since you opened this page. This is the question that is open now.";
 
 const STYLE: &str = include_str!("form_page.css");
-/// More choices than this get a menu instead of a button each.
-const MAX_BUTTONS: usize = 6;
-/// A string that may be longer than this gets several lines.
-const MAX_LINE_CHARS: u64 = 200;
 
 static CONTENT_POLICY: LazyLock<String> = LazyLock::new(|| {
     let style = BASE64_STANDARD.encode(Sha256::digest(STYLE));
@@ -125,7 +118,7 @@ pub fn form(question: &Question, entered: Option<&Map<String, Value>>, problem: 
         // With no action, it is sent to the page's own URL, whatever prefix a proxy has given that.
         form method="post" {
             input type="hidden" name=(QUESTION_FIELD) value=(question.id);
-            @for field in &fields { (labelled(field, &shown_values(field, entered))) }
+            (form_fields::draw(&fields, "", entered))
             button type="submit" { @if fields.is_empty() { "Confirm" } @else { "Send" } }
         }
     };
@@ -145,83 +138,5 @@ fn layout(title: &str, content: Markup) -> Markup {
             }
             body { main { (content) } }
         }
-    }
-}
-
-/// What a field holds as the page opens: what was entered before, or else its default.
-fn shown_values(field: &FormField, entered: Option<&Map<String, Value>>) -> Vec<String> {
-    match (entered, field.keyword("default").filter(|default| !default.is_null()), &field.kind) {
-        (Some(entered), ..) => entered.get(field.name).into_iter().flat_map(form::texts).map(str::to_owned).collect(),
-        (None, Some(Value::Array(defaults)), FieldKind::AnyOf(_)) => defaults.iter().map(spell).collect(),
-        (None, default, _) => default.into_iter().map(spell).collect(),
-    }
-}
-
-fn labelled(field: &FormField, values: &[String]) -> Markup {
-    let text = |keyword| field.keyword(keyword).and_then(Value::as_str);
-    let caption = html! {
-        span.title { (text("title").unwrap_or(field.name)) }
-        @if !field.is_required { span.hint { " (optional)" } }
-        @if let Some(description) = text("description") { span.hint.description { (description) } }
-    };
-    let buttons = |choices: &[Value], type_: &str, is_required: bool| {
-        html! {
-            fieldset.field {
-                legend { (caption) }
-                div.choices {
-                    @for choice in choices {
-                        @let value = spell(choice);
-                        label.choice {
-                            input type=(type_) name=(field.name) value=(value) required[is_required]
-                                checked[values.contains(&value)];
-                            span { (field.label_of(choice)) }
-                        }
-                    }
-                }
-            }
-        }
-    };
-    match &field.kind {
-        FieldKind::AnyOf(choices) => buttons(choices, "checkbox", false),
-        FieldKind::OneOf(choices) if choices.len() <= MAX_BUTTONS => buttons(choices, "radio", field.is_required),
-        _ => html! { label.field { (caption) (control(field, values.first().map_or("", String::as_str))) } },
-    }
-}
-
-/// The browser checks what it can. The schema has the last word.
-fn control(field: &FormField, value: &str) -> Markup {
-    let (name, required) = (field.name, field.is_required);
-    let format = field.keyword("format").and_then(Value::as_str);
-    let is_short = field.keyword("maxLength").and_then(Value::as_u64).is_some_and(|most| most <= MAX_LINE_CHARS);
-    match &field.kind {
-        FieldKind::OneOf(choices) => html! {
-            select name=(name) required[required] {
-                option value="" {}
-                @for choice in choices {
-                    option value=(spell(choice)) selected[spell(choice) == value] { (field.label_of(choice)) }
-                }
-            }
-        },
-        FieldKind::Integer | FieldKind::Number => {
-            let [min, max] = ["minimum", "maximum"].map(|keyword| field.keyword(keyword).map(spell));
-            let step = if field.kind == FieldKind::Integer { "1" } else { "any" };
-            html! { input type="number" name=(name) value=(value) min=[min] max=[max] step=(step) required[required]; }
-        }
-        FieldKind::Text if is_short || format.is_some() || field.keyword("pattern").is_some() => {
-            let (type_, example) = match format {
-                Some("date") => ("date", None),
-                Some("email") => ("email", None),
-                Some("uri") => ("url", None),
-                Some("date-time") => ("text", Some("2030-01-31T09:00:00Z")),
-                _ => ("text", None),
-            };
-            html! { input type=(type_) name=(name) value=(value) placeholder=[example] required[required]; }
-        }
-        // A browser drops a line break that comes right after the tag.
-        kind => html! {
-            textarea name=(name) rows="3" placeholder=[(*kind == FieldKind::Json).then_some("JSON")] required[required] {
-                "\n" (value)
-            }
-        },
     }
 }

@@ -1,23 +1,29 @@
-//! The HTTP routes through which other systems report events and uploads, and deliver to Webhooks.
+//! The HTTP routes through which other systems report events and uploads and deliver to Webhooks, and people
+//! search the history.
 //!
 //! Any replica can answer them, because they read and write the API server directly and keep nothing that matters in
 //! memory. A 2xx means that the effect is stored, and sending a request twice is harmless.
 
 mod api_error;
-mod auth;
+pub(crate) mod auth;
 mod bodies;
 mod callbacks;
 pub(crate) mod cloud_event;
 mod events;
 pub(crate) mod form_body;
+pub(crate) mod form_fields;
 pub(crate) mod form_page;
+mod history;
 mod listener;
 mod notify;
 pub(crate) mod webhooks;
 
 use std::{collections::HashSet, sync::Arc};
 
-use axum::{Router, routing::post};
+use axum::{
+    Router,
+    routing::{get, post},
+};
 use http::StatusCode;
 use kube::Client;
 use parking_lot::Mutex;
@@ -31,6 +37,7 @@ use crate::{
     api::marks,
     controllers::pack::Indexer,
     engine::{self, Callbacks},
+    history::RunHistory,
     limits::FairQueue,
 };
 
@@ -45,6 +52,7 @@ struct ServerState {
     indexer: Arc<Indexer>,
     callbacks: Option<Arc<Callbacks>>,
     webhooks: WebhookRoute,
+    history: Option<Arc<RunHistory>>,
     /// The namespaces that this operator serves; empty for all.
     namespaces: Vec<String>,
     /// Appends to one object take turns, instead of racing each other at the API server.
@@ -67,6 +75,7 @@ pub fn routes(
     indexer: Arc<Indexer>,
     callbacks: Option<Arc<Callbacks>>,
     webhooks: WebhookRoute,
+    history: Option<Arc<RunHistory>>,
     namespaces: Vec<String>,
 ) -> Routers {
     let server = ServerState {
@@ -75,6 +84,7 @@ pub fn routes(
         indexer,
         callbacks,
         webhooks,
+        history,
         namespaces,
         bodies: BodyReader::new(),
         appends: FairQueue::each(1),
@@ -92,7 +102,11 @@ pub fn routes(
     let all = public
         .clone()
         .route("/v1/namespaces/{namespace}/executions/{name}/events", post(events::append))
-        .route("/v1/namespaces/{namespace}/packreconciles/{name}/notify", post(notify::notify));
+        .route("/v1/namespaces/{namespace}/packreconciles/{name}/notify", post(notify::notify))
+        .route("/v1/namespaces/{namespace}/history", get(history::search))
+        .route("/v1/namespaces/{namespace}/outcomes", get(history::outcomes))
+        .route("/v1/history", get(history::search))
+        .route("/v1/outcomes", get(history::outcomes));
     Routers { all: all.with_state(server.clone()), public: public.with_state(server) }
 }
 
@@ -109,8 +123,13 @@ impl ServerState {
         if !marks::is_name(&target.namespace) || !marks::is_name(&target.name) {
             return Err(ApiError::new(StatusCode::NOT_FOUND, "the path does not hold a valid namespace and name"));
         }
-        if !self.namespaces.is_empty() && !self.namespaces.contains(&target.namespace) {
-            let message = format!("this operator does not serve the namespace {:?}", target.namespace);
+        self.check_namespace(&target.namespace)
+    }
+
+    fn check_namespace(&self, namespace: &str) -> Result<(), ApiError> {
+        let is_served = self.namespaces.is_empty() || self.namespaces.iter().any(|served| served == namespace);
+        if !is_served || !marks::is_name(namespace) {
+            let message = format!("this operator does not serve the namespace {namespace:?}");
             return Err(ApiError::new(StatusCode::NOT_FOUND, message));
         }
         Ok(())

@@ -39,7 +39,7 @@ pub async fn notify(
     let is_fixed_token = is_fixed_token(&server, &api, &target, &token);
     server.authorizer.admit::<PackReconcile>(peer, &token, &target, is_fixed_token).await?;
     let read = async {
-        server.authorizer.throttle::<PackReconcile>(&target)?;
+        server.authorizer.throttle::<PackReconcile>(&target.namespace)?;
         server.bodies.read(&target.namespace, request, MAX_BODY_BYTES).await
     };
     let RequestBody { bytes, slot } = match read.await {

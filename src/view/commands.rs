@@ -1,7 +1,7 @@
 //! Builds command lines for the user to paste into a shell.
 
 /// Builds `redrive` and `kubectl` commands that reach the same cluster as the user did.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct CommandBuilder {
     /// Whether the user runs redrive as `kubectl redrive`.
     pub is_kubectl_plugin: bool,

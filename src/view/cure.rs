@@ -92,6 +92,31 @@ impl Cure {
         }
     }
 
+    /// What to do about a whole group with this cure. `redrive why` has the details for each member.
+    pub fn in_words(self, has_failed: bool) -> &'static str {
+        match self {
+            Self::Definition => "The same work would fail again. Correct the steps or the params, and then retry.",
+            Self::Params => "Retry each run with params that fit the template's schema.",
+            Self::SmallerSpec => "The run is too large. Run it again from the start, without its events.",
+            Self::Source => "The retry could not take over from its source, and has run nothing.",
+            Self::Workspace => "The files of earlier Jobs are gone. Retry from the first Job, or restore the claim.",
+            Self::Edit => "Correct the spec.",
+            _ if has_failed => "Once the cause is mended, a retry goes on from the step that failed.",
+            Self::Event => "It goes on as soon as the event or the answer arrives.",
+            Self::Policy => "Apply the StepPolicy. The work then resumes by itself.",
+            Self::Breaker => "The work resumes by itself once a probe closes the breaker.",
+            Self::Template => "Apply or correct the ExecutionTemplate. The work then starts by itself.",
+            Self::Secret => {
+                "Create or mend the Secret. The work resumes by itself soon after, or at once if you wake it."
+            }
+            Self::Dependency | Self::Query => "Once the cause is mended, wake the work to try it again.",
+            Self::Undo => "Mend the cause and wake the work, or undo the step by hand and skip its undo.",
+            Self::Child => "It goes on by itself when its child does.",
+            Self::Key => "It starts by itself when its turn comes.",
+            Self::None | Self::Successor => "It goes on by itself once the runs that hold it up have been seen to.",
+        }
+    }
+
     /// Whether `redrive wake` is worth offering: the cause may be mended in a way that the operator cannot see at once.
     pub fn is_waking_of_use(self) -> bool {
         matches!(self, Self::Secret | Self::Dependency | Self::Query | Self::Undo)

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::{
     CommandBuilder, WorkKind,
-    advice::{self, Advice},
+    advice::{self, Advice, Offer},
     graph,
     text::{clean, elapsed, painted},
 };
@@ -24,10 +24,10 @@ use crate::api::{
 pub struct Explanation {
     kind: WorkKind,
     namespace: String,
-    name: String,
-    phase: Option<&'static str>,
-    reason: Option<&'static str>,
-    message: String,
+    pub name: String,
+    pub phase: Option<&'static str>,
+    pub reason: Option<&'static str>,
+    pub message: String,
     budget: Budget,
     tombstoned_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -40,17 +40,23 @@ pub struct Explanation {
     /// The Execution that retries this one.
     #[serde(skip_serializing_if = "Option::is_none")]
     successor: Option<String>,
-    advice: Vec<Advice>,
+    pub advice: Vec<Advice>,
     /// The child, or the holder of its concurrency key, in which the real cause is.
     #[serde(skip_serializing_if = "Option::is_none")]
-    caused_by: Option<Box<Self>>,
+    pub caused_by: Option<Box<Self>>,
+    /// Whether it is gone from the cluster, and comes from the history.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    deleted: bool,
     #[serde(skip)]
     headline: String,
     #[serde(skip)]
     tree: Vec<String>,
     /// Further lines to show, each as a label and a sentence.
     #[serde(skip)]
-    facts: Vec<(&'static str, String)>,
+    pub facts: Vec<(&'static str, String)>,
+    /// The Executions that it belongs with, each as a label and a name.
+    #[serde(skip)]
+    pub relatives: Vec<(&'static str, String)>,
 }
 
 pub fn explain_execution(execution: &Execution, commands: &CommandBuilder, now: Timestamp) -> Explanation {
@@ -68,11 +74,11 @@ pub fn explain_execution(execution: &Execution, commands: &CommandBuilder, now: 
     facts.extend(healing_fact(&status.standing));
     facts.extend(status.ignored_overrides.iter().map(|why| ("Ignored", why.clone())));
     let source = execution.spec.resume_from.as_ref().map(|source| source.name.clone());
-    facts.extend(execution.parent_name().map(|name| ("Child of", name.to_owned())));
+    let mut relatives = Vec::from_iter(execution.parent_name().map(|name| ("Child of", name.to_owned())));
     facts.extend(status.output.as_ref().map(|output| ("Output", crate::api::text::message(&output.to_string()))));
     facts.extend(execution.labels().get(marks::WEBHOOK).map(|name| ("Started by", format!("webhook/{name}"))));
-    facts.extend(source.clone().map(|name| ("Retry of", name)));
-    facts.extend(execution.annotations().get(marks::RERUN_AS).map(|name| ("Rerun as", name.clone())));
+    relatives.extend(source.clone().map(|name| ("Retry of", name)));
+    relatives.extend(execution.annotations().get(marks::RERUN_AS).map(|name| ("Rerun as", name.clone())));
     Explanation {
         headline: graph::headline(execution, now),
         tree: graph::tree(execution, now).into_iter().map(|line| line.text).collect(),
@@ -84,6 +90,7 @@ pub fn explain_execution(execution: &Execution, commands: &CommandBuilder, now: 
         source,
         successor: execution.successor().or(execution.superseded_by()).map(str::to_owned),
         facts,
+        relatives,
         ..Explanation::new(WorkKind::Execution, execution, status.standing)
     }
 }
@@ -222,17 +229,26 @@ impl Explanation {
             caused_by: None,
             headline: String::new(),
             tree: Vec::new(),
+            deleted: false,
             facts: Vec::new(),
+            relatives: Vec::new(),
         }
     }
 
     /// Adds the Execution in which the real cause is. One that has ended is repaired through this one, so its advice goes.
     pub fn caused_by(self, cause: &Execution, commands: &CommandBuilder, now: Timestamp) -> Self {
         let mut explanation = explain_execution(cause, commands, now);
-        explanation
-            .advice
-            .retain(|advice| !cause.has_ended() || advice.command.as_ref().is_some_and(|it| it.contains(" logs ")));
+        explanation.advice.retain(|advice| !cause.has_ended() || matches!(advice.offer, Some(Offer::Logs(_))));
         Self { caused_by: Some(Box::new(explanation)), ..self }
+    }
+
+    /// Says so if the Execution has been deleted. Its pods, and so its logs, have gone with it.
+    pub fn deleted(mut self, is_deleted: bool) -> Self {
+        if is_deleted {
+            self.facts.push(("Deleted", "from the cluster; this is its record in the history".to_owned()));
+            self.advice.retain(|advice| !matches!(advice.offer, Some(Offer::Logs(_))));
+        }
+        Self { deleted: is_deleted, ..self }
     }
 
     /// Leaves out the tree, for a reader who has already seen each step.
@@ -244,8 +260,11 @@ impl Explanation {
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let cause = self.reason.map(|reason| ("Cause", format!("{reason}: {}", self.message)));
-        let facts =
-            cause.iter().chain(&self.facts).map(|(label, fact)| format!("{:10} {}", style(label).bold(), clean(fact)));
+        let facts = cause
+            .iter()
+            .chain(&self.facts)
+            .chain(&self.relatives)
+            .map(|(label, fact)| format!("{:10} {}", style(label).bold(), clean(fact)));
         let advice = self.advice.iter().flat_map(|advice| {
             [clean(&advice.text)]
                 .into_iter()

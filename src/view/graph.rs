@@ -11,13 +11,13 @@ use crate::api::{Execution, Step, StepPhase, StepStatus};
 const MAX_INDENT_DEPTH: usize = 8;
 
 /// One step of the graph, with its spec and its status side by side.
-struct StepNode<'a> {
-    spec: &'a Step,
-    status: StepStatus,
+pub(super) struct StepNode<'a> {
+    pub spec: &'a Step,
+    pub status: StepStatus,
     /// The heading that it stands under: `undo`, `finally`, or none.
-    section: Option<&'static str>,
+    pub section: Option<&'static str>,
     /// The positions of the steps that this one needs.
-    needs: Vec<usize>,
+    pub needs: Vec<usize>,
 }
 
 /// One line of the tree.
@@ -28,7 +28,7 @@ pub struct TreeLine {
 }
 
 /// Reads the graph without trusting it: an invalid Execution may need steps that do not exist, or hold a cycle.
-fn nodes(execution: &Execution) -> Vec<StepNode<'_>> {
+pub(super) fn nodes(execution: &Execution) -> Vec<StepNode<'_>> {
     let (steps, finally) = execution.sections();
     let stored = execution.stored_steps();
     let position = |name: &String| steps.iter().chain(finally).position(|step| step.name == *name);

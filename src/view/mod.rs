@@ -6,6 +6,7 @@
 mod advice;
 mod commands;
 mod cure;
+mod diagram;
 mod explanation;
 mod graph;
 mod outdated;
@@ -14,13 +15,15 @@ mod summary;
 mod text;
 
 pub use self::{
+    advice::{Advice, Offer},
     commands::CommandBuilder,
     cure::Cure,
-    explanation::{explain_execution, explain_pack, explain_webhook},
+    diagram::{Diagram, DiagramBox, diagram},
+    explanation::{Explanation, explain_execution, explain_pack, explain_webhook},
     graph::{live_tree, mermaid, step_log_lines},
     mentions::is_output_read,
     outdated::outdated_steps,
-    stuck::{StuckGroup, StuckGrouper, StuckReport},
+    stuck::{GroupCure, RECENT_FAILURES, StuckGroup, StuckGrouper, StuckReport},
     summary::{ObjectSummary, WorkKind},
     text::{clean, elapsed},
 };

@@ -8,7 +8,10 @@ use std::{
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{ObjectSummary, WorkKind};
+use super::{Cure, ObjectSummary, WorkKind};
+
+/// How far back failures are shown, unless the user says otherwise.
+pub const RECENT_FAILURES: &str = "24h";
 
 /// The groups by kind, reason, cause, template and step.
 type Groups = BTreeMap<(WorkKind, [String; 4]), StuckGroup>;
@@ -44,6 +47,9 @@ pub struct StuckGroup {
     pub cause: String,
     pub template: String,
     pub step: String,
+    /// Whether its members have failed, and are not merely stuck.
+    #[serde(skip)]
+    pub has_failed: bool,
     pub count: usize,
     pub tombstoned: usize,
     /// How many Executions wait for the concurrency keys that these hold.
@@ -59,6 +65,13 @@ pub struct StuckGroup {
     pub message_count: usize,
     /// The members of the group. There is at least one.
     pub objects: Vec<StuckObject>,
+}
+
+/// What mends all members of a group, once the cause has been seen to.
+#[derive(Clone, Copy, PartialEq)]
+pub enum GroupCure {
+    Wake,
+    Retry,
 }
 
 /// One member of a [`StuckGroup`].
@@ -77,7 +90,7 @@ impl StuckGrouper {
     }
 
     /// Adds the object to its group, or ignores it if it needs no attention.
-    pub fn add(&mut self, summary: ObjectSummary) {
+    pub fn add(&mut self, summary: &ObjectSummary) {
         let [awaited_key, held_key] =
             [false, true].map(|is_held| Some((summary.metadata.namespace.clone(), summary.key(is_held)?.to_owned())));
         awaited_key.into_iter().for_each(|key| *self.queued.entry(key).or_default() += 1);
@@ -91,17 +104,26 @@ impl StuckGrouper {
             (_, true) if since >= self.failed_since => &mut self.failed,
             (_, is_failure) => return self.older_failures += usize::from(is_failure),
         };
-        let (cause, template) = (summary.cause(), summary.template().to_owned());
         let ObjectSummary { kind, metadata, status, .. } = summary;
-        let key = (kind, [&status.reason, &cause, &template, &status.step].map(String::clone));
-        let empty =
-            StuckGroup { kind, reason: status.reason, cause, template, step: status.step, ..Default::default() };
-        let group = groups.entry(key).or_insert(empty);
+        let key = (*kind, [status.reason.clone(), summary.cause(), summary.template().to_owned(), status.step.clone()]);
+        let group = groups.entry(key).or_insert_with_key(|(kind, key)| {
+            let [reason, cause, template, step] = key.clone();
+            StuckGroup {
+                kind: *kind,
+                reason,
+                cause,
+                template,
+                step,
+                has_failed: !summary.is_stuck(),
+                ..Default::default()
+            }
+        });
         group.count += 1;
         group.keys.extend(held_key);
         group.tombstoned += usize::from(status.tombstoned_at.is_some());
         group.oldest_since = group.oldest_since.into_iter().chain([since]).min();
-        group.objects.push(StuckObject { namespace: metadata.namespace, name: metadata.name, message: status.message });
+        let (namespace, name, message) = (metadata.namespace.clone(), metadata.name.clone(), status.message.clone());
+        group.objects.push(StuckObject { namespace, name, message });
     }
 
     pub fn finish(self) -> StuckReport {
@@ -119,6 +141,15 @@ impl StuckGrouper {
 }
 
 impl StuckGroup {
+    pub fn cure(&self) -> Option<GroupCure> {
+        match Cure::of_word(&self.reason) {
+            cure if self.has_failed => cure.is_retrying_of_use().then_some(GroupCure::Retry),
+            _ if self.kind == WorkKind::Webhook => None,
+            Cure::Definition if self.kind == WorkKind::Execution => Some(GroupCure::Retry),
+            cure => cure.is_waking_of_use().then_some(GroupCure::Wake),
+        }
+    }
+
     fn lead_with_commonest_message(&mut self) {
         let mut counts = BTreeMap::<_, (usize, Reverse<usize>)>::new();
         for (at, object) in self.objects.iter().enumerate() {

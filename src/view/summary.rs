@@ -38,6 +38,9 @@ pub struct ObjectSummary {
     pub spec: SpecSummary,
     #[serde(default)]
     pub status: StatusSummary,
+    /// Whether it is gone from the cluster, and comes from the history.
+    #[serde(skip)]
+    pub is_deleted: bool,
 }
 
 /// The metadata that identifies one version of an object.
@@ -162,9 +165,14 @@ impl ObjectSummary {
             && self.status.reason != Reason::AlreadyResumed.as_str()
     }
 
+    /// Whether a report on all work takes it in. One that waits for a key is counted with the holder of that.
+    pub fn is_in_full_report(&self) -> bool {
+        !self.is_counted_elsewhere() || self.key(false).is_some()
+    }
+
     /// Whether another Execution stands for the same cause. A stuck child is mended itself, and a failed one through the
     /// Execution at the top of its tree.
-    pub fn is_counted_elsewhere(&self) -> bool {
+    fn is_counted_elsewhere(&self) -> bool {
         // Others may be queued behind a parent that holds a key, so that one is shown too.
         let passes_on = self.status.reason == Reason::ChildStuck.as_str() && self.key(true).is_none();
         if self.is_stuck() { passes_on } else { self.is_child() }

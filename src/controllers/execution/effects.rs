@@ -3,11 +3,13 @@
 use jiff::Timestamp;
 use kube::ResourceExt;
 
-use super::{ExecutionContext, ExecutionState, admission::CallPermits, children, http::CallTerms, observe::Snapshot};
+use super::{
+    ExecutionContext, ExecutionState, admission::CallPermits, children, http::CallTerms, observe::Snapshot,
+    sources::RetrySources,
+};
 use crate::{
-    api::{BackoffConfig, Execution, Step},
+    api::{Execution, Step},
     engine::{Decision, Effect, OutgoingCall},
-    runs::RunStarter,
     runtime::Reconciliation,
     telemetry::Span,
 };
@@ -47,9 +49,7 @@ impl ExecutionContext {
         let jobs_timer = snapshot.jobs.follow_status(current).await;
         let children_timer = snapshot.children.follow_status(current).await;
         let key_timer = state.key.follow_status(current).await;
-        let is_kept = current.object.expires_at().is_some() && self.is_kept_for_retry(current, &mut state.handover);
-        let expiry = if is_kept { None } else { delete_if_expired(current).await };
-        [wake_at, snapshot.results_held_until, snapshot.handover_timer, jobs_timer, children_timer, key_timer, expiry]
+        [wake_at, snapshot.results_held_until, snapshot.handover_timer, jobs_timer, children_timer, key_timer]
             .into_iter()
             .flatten()
             .min()
@@ -85,7 +85,8 @@ impl ExecutionContext {
             }
             Effect::Child(child) => {
                 state.jobs.hold_permits(&self.shared.jobs, key, &child.name_any(), &mut permits);
-                let call = children::create(children::api_of(current), &self.children, *child);
+                let sources = RetrySources::new(current, self.shared.history.clone());
+                let call = children::create(sources, &self.children, *child);
                 state.calls.start(current, key, call, permits, None, span);
             }
             Effect::Resource(request) => {
@@ -98,17 +99,4 @@ impl ExecutionContext {
             }
         }
     }
-}
-
-/// Deletes an Execution whose `ttl` has passed. Otherwise returns the time to do that.
-async fn delete_if_expired(current: &Reconciliation<'_, Execution>) -> Option<Timestamp> {
-    let execution = &current.object;
-    let expires_at = execution.expires_at()?;
-    if expires_at > current.now {
-        return Some(expires_at);
-    }
-    let starter = RunStarter::new(&current.cluster.client, current.namespace());
-    let problem = starter.delete(&execution.name_any(), &execution.uid()?).await.err()?;
-    tracing::warn!(%problem, "cannot delete it, though its ttl has passed");
-    Some(BackoffConfig::UNPOLLED.max_backoff.after(current.now))
 }

@@ -13,9 +13,12 @@ use jiff::{SignedDuration, Timestamp};
 use kube::{Api, ResourceExt, api::Patch, runtime::events::EventType};
 use serde_json::{Value, json};
 
-use super::{ExecutionContext, ExecutionState};
+use super::{
+    ExecutionContext, ExecutionState,
+    sources::{RetrySources, SourceError},
+};
 use crate::{
-    api::{Execution, Reason, marks},
+    api::{Execution, Reason, ResumeFrom},
     engine::{Cause, Handover, resume},
     runs::RetrySummary,
     runtime::{self, AppendError, IndexGuard, Reconciliation, client},
@@ -58,7 +61,9 @@ impl ExecutionContext {
         current: &Reconciliation<'_, Execution>,
         state: &mut ExecutionState,
     ) -> Takeover {
-        let Some(name) = current.object.awaited_source().filter(|_| !current.object.has_ended()) else {
+        let is_awaited = current.object.awaited_source().is_some() && !current.object.has_ended();
+        let Some(from @ ResumeFrom { name, .. }) = current.object.spec.resume_from.as_ref().filter(|_| is_awaited)
+        else {
             state.handover.source = None;
             return Takeover::NotNeeded;
         };
@@ -67,14 +72,14 @@ impl ExecutionContext {
         // The source is in memory meanwhile, and is not counted against the budget.
         let _permit = self.handovers.acquire(current.namespace()).await;
         // Boxed, so that the reconciles of all other Executions need no room for it.
-        let mut result = Box::pin(self.try_to_take_over(current, state, name)).await;
+        let mut result = Box::pin(self.try_to_take_over(current, state, from)).await;
         for _ in 1..CLAIM_TRIES {
-            if result.as_ref().is_err_and(is_conflict) {
-                result = Box::pin(self.try_to_take_over(current, state, name)).await;
+            if result.as_ref().is_err_and(SourceError::is_conflict) {
+                result = Box::pin(self.try_to_take_over(current, state, from)).await;
             }
         }
         result.unwrap_or_else(|error| {
-            let message = format!("cannot take over from Execution {name:?}: {}", client::describe(&error));
+            let message = format!("cannot take over from Execution {name:?}: {error}");
             Takeover::NotYet(Handover::Blocked(Cause::new(Reason::AwaitingSource, message)))
         })
     }
@@ -83,15 +88,20 @@ impl ExecutionContext {
         &self,
         current: &Reconciliation<'_, Execution>,
         state: &mut ExecutionState,
-        name: &str,
-    ) -> kube::Result<Takeover> {
-        let api = Api::<Execution>::namespaced(current.cluster.client.clone(), current.namespace());
-        let successor = current.object.as_ref();
-        // The cache may be behind, and what the source has done must be known for certain.
-        let Some(source) = api.get_opt(name).await? else {
+        from: &ResumeFrom,
+    ) -> Result<Takeover, SourceError> {
+        let sources = RetrySources::new(current, self.shared.history.clone());
+        let (successor, name) = (current.object.as_ref(), from.name.as_str());
+        let Some(found) = sources.find(from).await? else {
             return Ok(Takeover::NotYet(Handover::Refused(resume::source_missing(name))));
         };
-        let has_claimed = successor.has_claimed(&source);
+        let source = &found.execution;
+        if found.is_deleted
+            && let Err(cause) = resume::check_deleted_source(successor, source)
+        {
+            return Ok(Takeover::NotYet(Handover::Refused(cause)));
+        }
+        let has_claimed = successor.has_claimed(source);
         // `kubectl replace` drops the claim with the other annotations. A retry that has taken over still shows it.
         let mut retries = self.shared.runs.retries.members(current.namespace(), name).into_iter();
         if let Some((other, _)) = retries.find(|(_, retry)| retry.source_uid == source.metadata.uid) {
@@ -103,8 +113,8 @@ impl ExecutionContext {
         }
 
         let template =
-            resume::template_name(successor, &source).and_then(|name| self.find_template(current, state, name));
-        let taken = match tokio::task::block_in_place(|| resume::take_over(successor, &source, template)) {
+            resume::template_name(successor, source).and_then(|name| self.find_template(current, state, name));
+        let taken = match tokio::task::block_in_place(|| resume::take_over(successor, source, template)) {
             Ok(taken) if !has_claimed && is_late(&taken) => {
                 Err(Cause::new(Reason::DeadlineExceeded, "the Execution's deadline passed before it could take over"))
             }
@@ -116,7 +126,7 @@ impl ExecutionContext {
             Err(_) if has_claimed && !source.has_ended() => return Ok(waiting_for(name)),
             Err(cause) => {
                 if has_claimed {
-                    set_claim(&api, &source, None).await?;
+                    sources.set_claim(&found, None).await?;
                 }
                 let is_final = cause.reason != Reason::TemplateMissing;
                 return Ok(Takeover::NotYet(if is_final {
@@ -127,13 +137,13 @@ impl ExecutionContext {
             }
         };
 
-        tokio::task::block_in_place(|| state.key.take_place_of(&self.keys, &source, &taken));
+        tokio::task::block_in_place(|| state.key.take_place_of(&self.keys, source, &taken));
         if !has_claimed {
-            set_claim(&api, &source, Some(successor)).await?;
+            sources.set_claim(&found, Some(successor)).await?;
         }
         if taken.metadata != successor.metadata || taken.spec.events != successor.spec.events {
-            return match store_copies(&api, &taken).await {
-                Err(error) if !is_conflict(&error) => Err(error),
+            return match store_copies(&sources.api, &taken).await.map_err(SourceError::from) {
+                Err(error) if !error.is_conflict() => Err(error),
                 _ => Ok(Takeover::Outdated),
             };
         }
@@ -189,16 +199,6 @@ fn waiting_for(source: &str) -> Takeover {
     Takeover::NotYet(Handover::Waiting(Cause::new(Reason::AwaitingSource, message)))
 }
 
-/// Makes a claim on `source` or withdraws it, if that is still at this version.
-async fn set_claim(api: &Api<Execution>, source: &Execution, successor: Option<&Execution>) -> kube::Result<()> {
-    let annotations = json!({
-        marks::RESUMED_AS: successor.map(ResourceExt::name_any),
-        marks::CLAIM: successor.map(|successor| successor.claim_on(source)),
-    });
-    let metadata = json!({"resourceVersion": source.resource_version(), "annotations": annotations});
-    patch(api, source, Patch::Merge(json!({"metadata": metadata}))).await
-}
-
 /// Writes to a retry the marks and the events that it has copied. A merge patch would drop the nulls in their data.
 async fn store_copies(api: &Api<Execution>, taken: &Execution) -> kube::Result<()> {
     let add = |path: &str, value: Value| json!({"op": "add", "path": path, "value": value});
@@ -214,15 +214,6 @@ async fn store_copies(api: &Api<Execution>, taken: &Execution) -> kube::Result<(
     }
     let escaped = |name: &str| format!("/metadata/annotations/{}", name.replace('~', "~0").replace('/', "~1"));
     operations.extend(taken.annotations().iter().map(|(name, value)| add(&escaped(name), json!(value))));
-    patch(api, taken, Patch::Json(serde_json::from_value(operations.into()).map_err(kube::Error::SerdeError)?)).await
-}
-
-async fn patch(api: &Api<Execution>, execution: &Execution, patch: Patch<Value>) -> kube::Result<()> {
-    let params = client::patch_params();
-    api.patch_metadata(&execution.name_any(), &params, &patch).await.map(drop)
-}
-
-/// Whether the object has changed or gone since it was read.
-fn is_conflict(error: &kube::Error) -> bool {
-    matches!(error, kube::Error::Api(status) if status.is_conflict() || status.is_not_found())
+    let patch = Patch::<Value>::Json(serde_json::from_value(operations.into()).map_err(kube::Error::SerdeError)?);
+    api.patch_metadata(&taken.name_any(), &client::patch_params(), &patch).await.map(drop)
 }

@@ -12,6 +12,7 @@ mod credentials;
 mod download;
 mod effects;
 mod exchange;
+mod expiry;
 mod handover;
 mod healing;
 mod http;
@@ -23,6 +24,7 @@ mod outcomes;
 mod plan_cache;
 mod report;
 mod resource;
+mod sources;
 mod sql;
 mod warnings;
 
@@ -51,6 +53,7 @@ use crate::{
     api::{BackoffConfig, CommonStatus, Execution, ExecutionStatus, Phase, Reason},
     connect::EgressGuard,
     engine::{Callbacks, Decision, steps::job::workspace},
+    history::{DeletionWait, RunHistory},
     limits::FairQueue,
     runs::{RunIndex, TemplateCopy},
     runtime::{
@@ -88,6 +91,7 @@ pub struct SharedState {
     pub jobs: Arc<JobCache>,
     pub runs: Arc<RunIndex>,
     pub callbacks: Option<Arc<Callbacks>>,
+    pub history: Option<Arc<RunHistory>>,
 }
 
 /// In-memory state for one Execution. It is lost on restart, so nothing here may be needed for correctness.
@@ -102,6 +106,8 @@ struct ExecutionState {
     key: KeyState,
     healing: HealingWaits,
     handover: HandoverWatches,
+    /// Wakes the Execution when the history has it, if its `ttl` waits for that.
+    deletion: Option<DeletionWait>,
     /// Wakes the Execution when the template that it lacks arrives.
     awaited_template: Option<IndexGuard<Arc<TemplateCopy>>>,
 }
@@ -140,10 +146,7 @@ async fn reconcile(execution: Arc<Stored<Execution>>, ctx: Arc<ExecutionContext>
         let mendable = state.record_healing(&current, &snapshot, &mut decision);
 
         if let Err(error) = children::cancel_abandoned(&current, &snapshot.execution, &decision.status).await {
-            tracing::warn!(
-                error = crate::runtime::client::describe(&error),
-                "cannot cancel a child; trying again later"
-            );
+            tracing::warn!(%error, "cannot cancel a child; trying again later");
             (state.admissions, state.plan) = Default::default();
             return Ok(Action::requeue(children::LOOK_AGAIN_AFTER.into()));
         }
@@ -154,11 +157,12 @@ async fn reconcile(execution: Arc<Stored<Execution>>, ctx: Arc<ExecutionContext>
         ctx.step_metrics.report(&current, &before);
         state.healing.follow_status(&current, mendable);
         let timer = ctx.start_effects(&current, &mut state, snapshot, decision).await;
+        let expiry = ctx.delete_if_expired(&current, &mut state, &execution).await;
 
         // A new trigger would take a millisecond or two to come round, so a call that is nearly done is waited for.
         steps_left -= 1;
         if steps_left == 0 || !state.calls.ends_at_once(&current).await {
-            return current.requeue(timer.into_iter().chain(workspace_timer).min());
+            return current.requeue([timer, workspace_timer, expiry].into_iter().flatten().min());
         }
         current.read_clock();
     }
@@ -189,6 +193,8 @@ impl ExecutionContext {
 
     /// Enters an Execution in the indexes of runs, children and keys, and has its Jobs take their places in their bulkheads.
     fn attach(&self, execution: &Execution) -> Option<Attachment> {
+        // This comes first, since a schedule may delete a run as soon as it sees that it has ended.
+        self.shared.history.iter().for_each(|history| history.note(execution));
         let run = self.shared.runs.enter(execution);
         let permits = self.shared.jobs.occupy_bulkheads(execution, &self.shared.policies);
         let retry = self.shared.runs.enter_retry(execution);

@@ -17,6 +17,7 @@ use self::decide::{TemplateDecision, ValidTemplate, check, decide};
 use crate::{
     api::{BackoffConfig, ExecutionTemplate, ExecutionTemplateStatus, Stage, marks},
     engine::{InvalidSpec, checks},
+    history::{DeletionWait, RunHistory},
     runs::{RunError, RunIndex, RunStarter, RunSummary, TemplateCopy},
     runtime::{
         Attachment, Cluster, ControllerState, IndexGuard, Kind, ReconcileError, Reconciler, Reconciliation, Stored,
@@ -32,6 +33,7 @@ const DELETIONS: usize = 20;
 pub struct TemplateContext {
     reconciler: Reconciler<ExecutionTemplate, TemplateState>,
     runs: Arc<RunIndex>,
+    history: Option<Arc<RunHistory>>,
 }
 
 /// In-memory state for one template. It is lost on restart, so nothing here may be needed for correctness.
@@ -40,6 +42,8 @@ struct TemplateState {
     checked: Option<CheckedTemplate>,
     /// Wakes the template when one of its scheduled runs changes.
     runs_watch: Option<IndexGuard<Arc<RunSummary>>>,
+    /// Wake the template when the history has the old runs that it would delete.
+    deletions: Vec<DeletionWait>,
     /// In how many reconciles in a row a request about a run has failed.
     failures: u32,
 }
@@ -89,6 +93,7 @@ async fn reconcile(
     if let Some(warning) = warning {
         current.publish(EventType::Warning, checks::EVENT_REASON, warning);
     }
+    state.deletions = ctx.keep_unrecorded_runs(&current, &mut decision);
     let tidied = tidy_runs(&starter, &decision).await;
 
     let retry_at =
@@ -98,9 +103,23 @@ async fn reconcile(
 }
 
 impl TemplateContext {
-    pub fn new(cluster: &Cluster, runs: Arc<RunIndex>) -> Arc<Self> {
+    pub fn new(cluster: &Cluster, runs: Arc<RunIndex>, history: Option<Arc<RunHistory>>) -> Arc<Self> {
         let reconciler = Reconciler::new(cluster.clone(), KindMetrics::unpublished(), BackoffConfig::UNPOLLED);
-        Arc::new(Self { reconciler, runs })
+        Arc::new(Self { reconciler, runs, history })
+    }
+
+    /// Takes the runs that the history lacks off the list of those to delete.
+    fn keep_unrecorded_runs(
+        &self,
+        current: &Reconciliation<ExecutionTemplate>,
+        decision: &mut TemplateDecision,
+    ) -> Vec<DeletionWait> {
+        let Some(history) = &self.history else { return Vec::new() };
+        let mut waits = Vec::new();
+        decision.delete.retain(|(_, uid)| {
+            history.holds_deletion(current.namespace(), uid, &current.waker).map(|wait| waits.push(wait)).is_none()
+        });
+        waits
     }
 }
 

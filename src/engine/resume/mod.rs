@@ -73,6 +73,14 @@ pub fn source_missing(name: &str) -> Cause {
     Cause::new(Reason::SourceMissing, message)
 }
 
+/// Whether a run that has been deleted can be retried. A child's retry would belong to a parent that is gone as well.
+pub fn check_deleted_source(successor: &Execution, source: &Execution) -> Result<(), Cause> {
+    let Some(parent) = source.parent_name().filter(|_| !successor.is_made_by_parent()) else { return Ok(()) };
+    let message =
+        format!("Execution {:?} is a child that has been deleted; retry its parent, {parent:?}", source.name_any());
+    Err(Cause::new(Reason::SourceNotResumable, message))
+}
+
 pub fn already_resumed(source: &str, successor: &str) -> Cause {
     let message = format!("Execution {source:?} has been retried as {successor:?}; retry that one instead");
     Cause::new(Reason::AlreadyResumed, message)

@@ -124,7 +124,8 @@ impl TrackedStep for ChildTemplate {
         }
         let name = attempt.object_name();
         let mut child = self.child(scope, &name)?;
-        child.spec.resume_from = attempt.resumes.map(|name| ResumeFrom { name: name.to_owned(), repeat: Vec::new() });
+        child.spec.resume_from =
+            attempt.resumes.map(|name| ResumeFrom { name: name.to_owned(), ..ResumeFrom::default() });
         child.owner_references_mut().extend(parent.controller_owner_ref(&()));
         let labels = [(marks::PARENT, &parent.name_any()), (marks::STEP, &parent.step(attempt.key.step).name)];
         child.labels_mut().extend(labels.map(|(label, value)| (label.to_owned(), marks::label(value))));

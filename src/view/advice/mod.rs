@@ -1,12 +1,13 @@
 //! Works out what the user can do about a stuck or failed object, with a command to paste where there is one.
 
+mod offer;
 mod resource;
 mod webhook;
 
 use kube::ResourceExt;
 use serde::Serialize;
 
-pub use self::webhook::for_webhook;
+pub use self::{offer::Offer, webhook::for_webhook};
 use super::{CommandBuilder, Cure, mentions};
 use crate::{
     api::{
@@ -24,11 +25,14 @@ const MAX_ADVISED_STEPS: usize = 10;
 pub struct Advice {
     pub text: String,
     pub command: Option<String>,
+    /// What the command does, if it is one of redrive's own.
+    #[serde(skip)]
+    pub offer: Option<Offer>,
 }
 
 impl Advice {
     fn words(text: impl Into<String>) -> Self {
-        Self { text: text.into(), command: None }
+        Self { text: text.into(), command: None, offer: None }
     }
 }
 
@@ -40,18 +44,18 @@ struct Adviser<'a> {
 }
 
 impl Adviser<'_> {
-    fn redrive(&self, text: &str, verb: &str, more: &[&str]) -> Advice {
-        let command = self.commands.redrive(&[&[verb, &self.name], more].concat(), Some(&self.namespace));
-        Advice { text: text.to_owned(), command: Some(command) }
+    fn offer(&self, text: &str, offer: Offer) -> Advice {
+        let command = self.commands.redrive(&offer.words(&self.name), Some(&self.namespace));
+        Advice { text: text.to_owned(), command: Some(command), offer: Some(offer) }
     }
 
     fn kubectl(&self, text: &str, words: &[&str]) -> Advice {
-        Advice { text: text.to_owned(), command: Some(self.commands.kubectl(words, Some(&self.namespace))) }
+        Advice { command: Some(self.commands.kubectl(words, Some(&self.namespace))), ..Advice::words(text) }
     }
 
     /// Sends the reader on to another Execution of the namespace.
     fn look_at(&self, text: &str, other: &str) -> Advice {
-        Advice { text: text.to_owned(), command: Some(self.commands.redrive(&["why", other], Some(&self.namespace))) }
+        self.offer(text, Offer::LookAt(other.to_owned()))
     }
 
     fn no_operator(&self) -> Advice {
@@ -59,29 +63,28 @@ impl Adviser<'_> {
     }
 
     fn resume(&self) -> Advice {
-        self.redrive("It is suspended. To go on:", "resume", &[])
+        self.offer("It is suspended. To go on:", Offer::Resume)
     }
 
     fn wake(&self) -> Advice {
-        self.redrive("Once the cause is mended, try it again now:", "wake", &[])
+        self.offer("Once the cause is mended, try it again now:", Offer::Wake)
     }
 
     /// Advice for a step that waits for an event. `data` lists the paths that the steps read from that event.
     fn event(&self, awaited: Awaited, data: &[String]) -> Advice {
         match awaited {
             Awaited::Type(type_) => {
-                let type_ = type_.as_deref().unwrap_or("TYPE");
-                if data.is_empty() {
-                    return self.redrive("Send the event:", "send", &["--type", type_]);
-                }
-                let text = format!("Send the event, with your own JSON. The steps read {}:", data.join(", "));
-                self.redrive(&text, "send", &["--type", type_, "--data", "JSON"])
+                let text = match data {
+                    [] => "Send the event:".to_owned(),
+                    _ => format!("Send the event, with your own JSON. The steps read {}:", data.join(", ")),
+                };
+                self.offer(&text, Offer::Send { type_, needs_data: !data.is_empty() })
             }
             Awaited::Id(id) => {
                 let text = format!(
                     "Have the event {id:?} sent again. If it is gone for good, and no step needs it, stand in for it:"
                 );
-                self.redrive(&text, "send", &["--id", &id, "--type", "lost"])
+                self.offer(&text, Offer::StandIn(id))
             }
             Awaited::NoLoop => self.kubectl("Remove the event from spec.events:", &["edit", "execution", &self.name]),
         }
@@ -90,21 +93,22 @@ impl Adviser<'_> {
     /// Advice for a step that asks a person, if this one does: its question, and the fields of the answer.
     fn answer(&self, execution: &Execution, key: StepKey, awaited: &Awaited) -> Option<Advice> {
         let Awaited::Type(Some(type_)) = awaited else { return None };
-        let with_data = ["--type", type_.as_str(), "--data", "JSON"];
+        let answer = |needs_data| Offer::Answer { type_: type_.clone(), needs_data };
         let event = Event { type_: type_.clone(), ..Event::default() };
         let QuestionState::Open(Question { prompt, schema, .. }) = question(execution, &event) else {
             execution.step(key.step).event.as_ref()?.schema.as_ref()?;
-            return Some(self.redrive("Send the event, with JSON that fits the step's schema:", "send", &with_data));
+            let offer = Offer::Send { type_: Some(type_.clone()), needs_data: true };
+            return Some(self.offer("Send the event, with JSON that fits the step's schema:", offer));
         };
         let asks = prompt.map(|prompt| format!("It asks \"{}\" ", text::excerpt(&prompt, 300))).unwrap_or_default();
         let Some(schema) = schema else {
-            return Some(self.redrive(&format!("{asks}To confirm:"), "send", &["--type", type_]));
+            return Some(self.offer(&format!("{asks}To confirm:"), answer(false)));
         };
         let fields = form::fields(&schema);
         let fields = fields.iter().map(|it| format!("{}{}", it.name, if it.is_required { "" } else { " (optional)" }));
         let fields = text::excerpt(&Vec::from_iter(fields).join(", "), 300);
         let with = if fields.is_empty() { String::new() } else { format!(", with {fields}") };
-        Some(self.redrive(&format!("{asks}Answer with a JSON object{with}:"), "send", &with_data))
+        Some(self.offer(&format!("{asks}Answer with a JSON object{with}:"), answer(true)))
     }
 
     /// A retry of work that would fail again as it is.
@@ -117,15 +121,15 @@ impl Adviser<'_> {
                 self.name
             ),
         };
-        self.redrive(&text, "retry", &[])
+        self.offer(&text, Offer::Retry)
     }
 
     fn skip(&self, execution: &Execution, key: StepKey, step: &StepStatus) -> Advice {
         if mentions::is_output_read(execution, key.step) {
             let text = "Or go on without that step, with your own JSON as the output that other steps read:";
-            return self.redrive(text, "skip", &["--step", &step.name, "--output", "JSON"]);
+            return self.offer(text, Offer::Skip { step: step.name.clone(), needs_output: true });
         }
-        self.redrive("Or go on without that step:", "skip", &["--step", &step.name])
+        self.offer("Or go on without that step:", Offer::Skip { step: step.name.clone(), needs_output: false })
     }
 
     /// Advice for a step of an Execution that has not ended.
@@ -146,7 +150,7 @@ impl Adviser<'_> {
             }
             Cure::Secret => {
                 let text = "It resumes by itself soon after the Secret is created or mended. To try it again now:";
-                vec![self.redrive(text, "wake", &[])]
+                vec![self.offer(text, Offer::Wake)]
             }
             Cure::Dependency if let Some(job) = step.job.as_ref().filter(|_| step.is_held_by_pod()) => {
                 let text = "It resumes by itself once its pod runs. For more on the pod:";
@@ -157,22 +161,25 @@ impl Adviser<'_> {
             }
             Cure::Dependency if step.parked => {
                 let retry =
-                    self.redrive("Or go on in a new Execution, to which -p can give corrected params:", "retry", &[]);
+                    self.offer("Or go on in a new Execution, to which -p can give corrected params:", Offer::Retry);
                 vec![self.wake(), retry, skip()]
             }
             Cure::Dependency => vec![self.wake(), skip()],
             Cure::Definition => vec![self.corrected_retry(execution), skip()],
             Cure::Workspace => {
                 let jobs = execution.sections().0.iter().filter(|step| step.job.is_some());
-                let from = Vec::from_iter(jobs.flat_map(|step| ["--from", step.name.as_str()]));
+                let from = Vec::from_iter(jobs.map(|step| step.name.clone()));
                 vec![
-                    self.redrive("To run its Jobs again, in an empty workspace:", "retry", &from),
-                    self.redrive("Or restore the claim under the same name, and then:", "wake", &[]),
+                    self.offer("To run its Jobs again, in an empty workspace:", Offer::RetryFrom(from)),
+                    self.offer("Or restore the claim under the same name, and then:", Offer::Wake),
                 ]
             }
             Cure::Query => vec![self.wake(), self.corrected_retry(execution), skip()],
             Cure::Undo => {
-                let by_hand = self.redrive("Or undo it by hand, and then:", "skip", &["--step", &step.name]);
+                let by_hand = self.offer(
+                    "Or undo it by hand, and then:",
+                    Offer::Skip { step: step.name.clone(), needs_output: false },
+                );
                 vec![self.wake(), by_hand]
             }
             Cure::Child => vec![Advice::words("It goes on by itself when its child does.")],
@@ -197,7 +204,7 @@ impl Adviser<'_> {
                 vec![Advice::words(format!("Apply the ExecutionTemplate {name:?}. It then starts by itself."))]
             }
             Cure::Source if let Some(step) = &status.step => {
-                vec![self.redrive("To run that step afresh:", "retry", &["--from", step])]
+                vec![self.offer("To run that step afresh:", Offer::RetryFrom(vec![step.clone()]))]
             }
             Cure::Source if status.reason == Some(Reason::SourceMissing) => {
                 vec![self.kubectl("Check the name in spec.resumeFrom against these:", &["get", "executions"])]
@@ -217,28 +224,28 @@ impl Adviser<'_> {
             // A retry whose params were refused has not claimed its source.
             Cure::Params => {
                 let name = execution.awaited_source().unwrap_or(&self.name);
-                let command = self.commands.redrive(&["retry", name, "-p", "NAME=VALUE"], Some(&self.namespace));
-                vec![Advice { text: "Correct the params:".to_owned(), command: Some(command) }]
+                vec![self.offer("Correct the params:", Offer::RetryWithParams(name.to_owned()))]
             }
             Cure::SmallerSpec => {
-                vec![self.redrive("To run it again from the start, without its events:", "rerun", &[])]
+                vec![self.offer("To run it again from the start, without its events:", Offer::Rerun)]
             }
             _ if status.phase == Some(Phase::Succeeded) => Vec::new(),
             _ if status.phase == Some(Phase::Cancelled) => vec![
-                self.redrive("To go on from where it stopped:", "retry", &[]),
-                self.redrive("Or to repeat every step:", "rerun", &[]),
+                self.offer("To go on from where it stopped:", Offer::Retry),
+                self.offer("Or to repeat every step:", Offer::Rerun),
             ],
             _ => {
                 let retry = match cure {
                     Cure::Definition => self.corrected_retry(execution),
-                    _ => self.redrive("Once the cause is mended, go on from the step that failed:", "retry", &[]),
+                    _ => self.offer("Once the cause is mended, go on from the step that failed:", Offer::Retry),
                 };
                 // `retry --skip` gives a step no output, so it would only move the failure to a step that reads one.
                 let is_unread = |step: &&String| {
                     execution.find_work(step).is_ok_and(|key| !mentions::is_output_read(execution, key.step))
                 };
                 let step = status.step.as_ref().filter(is_unread);
-                let skip = step.map(|step| self.redrive("Or go on without that step:", "retry", &["--skip", step]));
+                let skip =
+                    step.map(|step| self.offer("Or go on without that step:", Offer::RetryWithout(step.clone())));
                 [retry].into_iter().chain(skip).collect()
             }
         }
@@ -270,7 +277,7 @@ pub fn for_execution(execution: &Execution, commands: &CommandBuilder) -> Vec<Ad
     let mut all: Vec<Advice> = Vec::new();
     for (key, step) in with_cause.take(MAX_ADVISED_STEPS) {
         let failed_job = step.job.as_ref().filter(|_| step.reason == Some(Reason::JobFailed));
-        let logs = failed_job.map(|_| adviser.redrive("Read its logs:", "logs", &["--step", &step.name]));
+        let logs = failed_job.map(|_| adviser.offer("Read its logs:", Offer::Logs(step.name.clone())));
         let cure = step.reason.filter(|_| is_held(step)).map_or(Cure::None, Cure::of);
         for advice in logs.into_iter().chain(adviser.held_step(execution, key, step, cure)) {
             if !all.contains(&advice) {

@@ -2,7 +2,7 @@
 
 use regex_lite::Regex;
 
-use super::{Advice, Adviser};
+use super::{Advice, Adviser, Offer};
 use crate::api::{Execution, Reason, ResourceStep, StepStatus};
 
 /// The API server's words for a missing right. They must follow the status directly, since a webhook's may be anything.
@@ -19,7 +19,7 @@ impl Adviser<'_> {
             (Some(Reason::Forbidden), None) => {
                 let text = "It names no service account, and so acts as default. Set serviceAccountName";
                 vec![match execution.template_name() {
-                    Some(name) => self.redrive(&format!("{text} in the template {name:?}, and go on:"), "retry", &[]),
+                    Some(name) => self.offer(&format!("{text} in the template {name:?}, and go on:"), Offer::Retry),
                     None => {
                         Advice::words(format!("{text} in a new Execution with resumeFrom: {{name: {}}}.", self.name))
                     }
@@ -56,7 +56,7 @@ impl Adviser<'_> {
         let create = |text: &str, kind: &str, more: [&str; 4]| {
             let words = [&["create", kind, &name][..], &more].concat();
             let command = self.commands.kubectl(&words, Some(namespace.unwrap_or(&self.namespace)));
-            Advice { text: text.to_owned(), command: Some(command) }
+            Advice { command: Some(command), ..Advice::words(text) }
         };
         let text = format!("If the service account {account:?} is meant to have that right, make a role with it:");
         let binding = [&format!("--{role}"), &name, "--serviceaccount", &subject];

@@ -13,11 +13,12 @@ use std::{
 
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
-use kube::{Api, api::Patch};
+use kube::{Api, ResourceExt, api::Patch};
 use serde_json::{Value, json};
 
 use self::index::KnownChild;
 pub use self::{create::create, index::ChildIndex};
+use super::sources::{RetrySources, SourceError};
 use crate::{
     api::{Duration, Execution, ExecutionStatus, JobStatus, StepKey, StepStatus, marks},
     engine::Observation,
@@ -171,7 +172,7 @@ pub async fn cancel_abandoned(
     current: &Reconciliation<'_, Execution>,
     before: &Execution,
     after: &ExecutionStatus,
-) -> kube::Result<()> {
+) -> Result<(), SourceError> {
     let is_abandoned = |(key, step): &(StepKey, &StepStatus)| {
         let has_just_ended =
             step.phase.is_final() && key.find(before.stored_steps()).is_some_and(|was| !was.phase.is_final());
@@ -179,10 +180,11 @@ pub async fn cancel_abandoned(
     };
     let steps = after.work().filter(|(_, step)| step.resumes.is_some()).filter(is_abandoned);
     for name in Vec::from_iter(steps.filter_map(|(_, step)| step.resumes.as_deref())) {
-        let api = api_of(current);
-        let params = client::patch_params();
-        if let Some(latest) = Box::pin(create::latest_of_chain(&api, name)).await? {
-            Box::pin(api.patch_metadata(&latest, &params, &Patch::Merge(json!({"spec": {"cancel": true}})))).await?;
+        // What is in the history has ended.
+        let sources = RetrySources::new(current, None);
+        if let Some(latest) = Box::pin(create::latest_of_chain(&sources, name)).await? {
+            let (name, cancel) = (latest.execution.name_any(), Patch::Merge(json!({"spec": {"cancel": true}})));
+            Box::pin(sources.api.patch_metadata(&name, &client::patch_params(), &cancel)).await?;
         }
     }
     Ok(())

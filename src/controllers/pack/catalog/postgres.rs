@@ -14,10 +14,12 @@ use tokio_postgres::{
 };
 
 use super::{
-    CatalogClient, CatalogDialer, CatalogRow, RowState, RowSummary, SCAN_ROWS, connections::PooledPostgres, failed,
-    in_time, pending, prefix_end,
+    CatalogClient, CatalogDialer, CatalogRow, RowState, RowSummary, SCAN_ROWS, failed, in_time, pending, prefix_end,
 };
-use crate::{connect, controllers::pack::PackError};
+use crate::{
+    connect::{self, PooledPostgres},
+    controllers::pack::PackError,
+};
 
 /// Each takes the tables from one version to the next. `{t}` is the table's name. Never edit one that was released.
 const MIGRATIONS: [&str; 2] = [

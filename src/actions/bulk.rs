@@ -1,28 +1,25 @@
 //! What `wake`, `retry`, `rerun`, `suspend`, `resume` and `cancel` each do to one object, and which objects they are for.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
+use futures::{Stream, StreamExt, stream};
 use jiff::Timestamp;
 use kube::{
     Api, ResourceExt,
     api::{Patch, PatchParams, PostParams},
 };
-use serde::{Deserialize, de::IgnoredAny};
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
+use tokio::time::{MissedTickBehavior, interval};
 
-use super::{
-    access::{ClusterClient, FIELD_MANAGER},
-    error::CliError,
-    listing,
-    retry::Retrier,
-    triggered,
-};
+use super::{ActionError, ClusterClient, FIELD_MANAGER, FoundRun, Retrier, requests, start::name_prefix, triggered};
 use crate::{
     api::{Execution, REQUESTED_AT, marks},
     engine::resume,
     view::{Cure, ObjectSummary, WorkKind},
 };
 
+const REQUESTS_AT_ONCE: usize = 8;
 /// How often a cancel is tried again when a status write comes between our read and our write.
 const MAX_CANCEL_TRIES: usize = 5;
 
@@ -71,6 +68,11 @@ impl BulkAction<'_> {
         } else {
             &[WorkKind::Execution, WorkKind::PackReconcile]
         }
+    }
+
+    /// Whether it is of use for a run that is only in the history.
+    pub fn starts_a_run(self) -> bool {
+        matches!(self, Self::Retry(_) | Self::Rerun)
     }
 
     pub fn past_tense(self) -> &'static str {
@@ -130,25 +132,19 @@ impl BulkAction<'_> {
         listed: &ObjectSummary,
         is_wanted: impl Fn(&ObjectSummary) -> bool,
         is_dry_run: bool,
-    ) -> Result<Applied, CliError> {
-        let explain = |error| CliError::from(cluster.explain(error));
-        let reread = async || {
-            let ObjectSummary { kind, metadata, .. } = listed;
-            let object: Value =
-                listing::get(cluster, *kind, &metadata.namespace, &metadata.name).await.map_err(explain)?;
-            match ObjectSummary::deserialize(&object)? {
-                summary if summary.metadata.uid == metadata.uid && is_wanted(&summary) => Ok((summary, object)),
-                _ => Err(CliError::from(Obstacle::ChangedSinceListed)),
-            }
-        };
+    ) -> Result<Applied, ActionError> {
+        if let Some(obstacle) = self.obstacle(listed) {
+            return Err(obstacle.into());
+        }
+        let cluster = &cluster.in_namespace(&listed.metadata.namespace);
+        let explain = |error| ActionError::from(cluster.explain(error));
+        let reread = || reread(cluster, listed, &is_wanted);
         let fields = match self {
-            Self::Retry(retrier) => {
-                return retrier.retry(cluster, &serde_path_to_error::deserialize(reread().await?.1)?, is_dry_run).await;
-            }
+            Self::Retry(retrier) => return retrier.retry(cluster, &reread().await?.1, is_dry_run).await,
             _ if is_dry_run => return Ok(Applied::default()),
             Self::Wake => json!({"metadata": {"annotations": {REQUESTED_AT: Timestamp::now()}}}),
             Self::Suspend | Self::Resume => json!({"spec": {"suspend": matches!(self, Self::Suspend)}}),
-            Self::Rerun => return rerun(cluster, listed, reread().await?.1).await,
+            Self::Rerun => return rerun(cluster, listed, reread().await?.1.object).await,
             Self::Cancel => {
                 for _ in 0..MAX_CANCEL_TRIES {
                     let version = reread().await?.0.metadata.resource_version;
@@ -166,6 +162,35 @@ impl BulkAction<'_> {
     }
 }
 
+/// Starts `apply` on `rate` objects a second, or on all as fast as it can, and yields the results in order.
+pub fn paced<T, F: Future>(
+    objects: Vec<T>,
+    rate: Option<u32>,
+    apply: impl Fn(T) -> F,
+) -> impl Stream<Item = F::Output> {
+    let mut ticks = rate.map(|rate| interval(Duration::from_secs(1) / rate));
+    ticks.iter_mut().for_each(|ticks| ticks.set_missed_tick_behavior(MissedTickBehavior::Delay));
+    let turns = stream::poll_fn(move |context| match &mut ticks {
+        Some(ticks) => ticks.poll_tick(context).map(|_| Some(())),
+        None => Some(()).into(),
+    });
+    stream::iter(objects).zip(turns).map(move |(object, ())| apply(object)).buffered(REQUESTS_AT_ONCE)
+}
+
+async fn reread(
+    cluster: &ClusterClient,
+    listed: &ObjectSummary,
+    is_wanted: &impl Fn(&ObjectSummary) -> bool,
+) -> Result<(ObjectSummary, FoundRun), ActionError> {
+    let metadata = &listed.metadata;
+    // A `ttl` may delete a failed run between the list and its turn.
+    let found = cluster.find_run(&metadata.name, Some(&metadata.uid)).await?;
+    match found.summary()? {
+        summary if is_wanted(&summary) => Ok((summary, found)),
+        _ => Err(Obstacle::ChangedSinceListed.into()),
+    }
+}
+
 async fn patch(
     cluster: &ClusterClient,
     ObjectSummary { kind, metadata, .. }: &ObjectSummary,
@@ -174,15 +199,12 @@ async fn patch(
     // The UID keeps the patch from reaching a later object of the same name.
     fields["metadata"]["uid"] = metadata.uid.as_str().into();
     let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
-    let request = listing::requests(*kind, Some(&metadata.namespace)).patch_metadata(
-        &metadata.name,
-        &params,
-        &Patch::Merge(fields),
-    );
+    let request =
+        requests(*kind, Some(&metadata.namespace)).patch_metadata(&metadata.name, &params, &Patch::Merge(fields));
     cluster.client.request::<IgnoredAny>(request.map_err(kube::Error::BuildRequest)?).await.map(drop)
 }
 
-async fn rerun(cluster: &ClusterClient, summary: &ObjectSummary, earlier: Value) -> Result<Applied, CliError> {
+async fn rerun(cluster: &ClusterClient, summary: &ObjectSummary, earlier: Value) -> Result<Applied, ActionError> {
     let api = Api::<Execution>::namespaced(cluster.client.clone(), &summary.metadata.namespace);
     let params = PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), dry_run: false };
     let earlier = serde_json::from_value(earlier)?;
@@ -196,7 +218,9 @@ async fn rerun(cluster: &ClusterClient, summary: &ObjectSummary, earlier: Value)
             false => "a tombstoned Execution can still resume beside its rerun; cancel it if it must not".to_owned(),
         });
     }
-    if let Err(error) = patch(cluster, summary, json!({"metadata": {"annotations": {marks::RERUN_AS: name}}})).await {
+    if !summary.is_deleted
+        && let Err(error) = patch(cluster, summary, json!({"metadata": {"annotations": {marks::RERUN_AS: name}}})).await
+    {
         warnings.push(format!("{} is not marked as rerun: {}", summary.metadata.name, cluster.explain(error)));
     }
     Ok(Applied { started: Some(name), warnings })
@@ -207,7 +231,7 @@ fn rerun_of(earlier: &Execution) -> Execution {
     let mut again = Execution::new("", resume::whole_spec(earlier));
     let first = earlier.annotations().get(marks::RERUN_OF).cloned().unwrap_or_else(|| earlier.name_any());
     again.metadata.name = None;
-    again.metadata.generate_name = Some(super::run::name_prefix(&first));
+    again.metadata.generate_name = Some(name_prefix(&first));
     *again.labels_mut() = users_labels(earlier);
     let scheduled_at = earlier.annotations().get_key_value(marks::SCHEDULED_AT);
     again.annotations_mut().extend(scheduled_at.map(|(name, at)| (name.clone(), at.clone())));

@@ -4,7 +4,7 @@
 use kube::{Api, ResourceExt, api::ListParams};
 use serde::Deserialize;
 
-use super::{access::ClusterClient, error::CliError};
+use super::{ActionError, ClusterClient};
 use crate::api::{Execution, PackReconcile, marks};
 
 /// What the user is told of a run that waits.
@@ -23,7 +23,7 @@ pub async fn hand_to_trigger(
     cluster: &ClusterClient,
     new: &mut Execution,
     earlier: &Execution,
-) -> Result<bool, CliError> {
+) -> Result<bool, ActionError> {
     let Some(label) = earlier.labels().get(marks::TRIGGER) else { return Ok(false) };
     let api = Api::<TriggerOwner>::namespaced(cluster.client.clone(), &earlier.namespace().unwrap_or_default());
     let has_trigger =
