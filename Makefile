@@ -3,7 +3,7 @@
 demo: ## Watch Executions succeed, get stuck, resume, fail and be retried
 	@hack/demo
 
-dev: ## Leave an API server and the operator running
+dev: ## Leave an API server, the operator and the console running, with sample work
 	@hack/dev
 
 # The tests mostly wait for servers, so they take more threads than a small machine has cores.

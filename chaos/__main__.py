@@ -14,7 +14,7 @@ from pathlib import Path
 import aiohttp
 from yarl import URL
 
-from . import check, check_composition, check_repairs, check_webhooks
+from . import check, check_composition, check_repairs, check_webhooks, history
 from .cluster import Cluster
 from .deliveries import Deliveries
 from .faults import Faults
@@ -34,6 +34,7 @@ SETTLED = (
     check.the_last_load_is_of_what_the_bucket_holds,
     check_repairs.a_source_has_one_successor_and_they_never_overlap,
     check_composition.an_exactly_once_statement_takes_effect_once,
+    history.each_ended_run_is_recorded_once_as_it_ended,
 )
 
 
@@ -48,12 +49,15 @@ async def run(options: argparse.Namespace, http: aiohttp.ClientSession, record: 
     deliveries = Deliveries(cluster, replicas, record)
     await work.prepare()
     await deliveries.prepare(service)
-    await lake.prepare(service, {name: await wire.start() for name, wire in wires.items()})
+    urls = {name: await wire.start() for name, wire in wires.items()}
+    await lake.prepare(service, urls)
+    await cluster.secret("history", {"url": urls["postgres"]})
 
     async with asyncio.TaskGroup() as tasks:
         endless = [tasks.create_task(replica.run(options.binary, options.state)) for replica in replicas]
         endless.append(tasks.create_task(cluster.record(record)))
         await faults.leader()
+        await history.prepare()
         storm = tasks.create_task(faults.inject(options.faults, options.seed))
         await asyncio.gather(*(it.run(options.seed, lambda: not storm.done()) for it in (work, lake, deliveries)))
 
@@ -61,6 +65,7 @@ async def run(options: argparse.Namespace, http: aiohttp.ClientSession, record: 
         while time.monotonic() < deadline:
             await asyncio.sleep(3)
             await lake.read(record)
+            await history.read(record)
             if not any(any(rule(record)) for rule in SETTLED):
                 break
         events = json.loads(await cluster.request("GET", "/api/v1/namespaces/default/events"))
@@ -72,7 +77,7 @@ async def run(options: argparse.Namespace, http: aiohttp.ClientSession, record: 
 
 def judge(record: Record) -> bool:
     is_clean = True
-    for rule in check.RULES + check_repairs.RULES + check_composition.RULES + check_webhooks.RULES:
+    for rule in check.RULES + check_repairs.RULES + check_composition.RULES + check_webhooks.RULES + history.RULES:
         breaches = list(rule(record))
         print("FAILED" if breaches else "ok", rule.__name__.replace("_", " "))
         print(*(f"    {breach}\n" for breach in breaches[:10]), sep="", end="")

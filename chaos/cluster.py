@@ -56,16 +56,25 @@ class Cluster:
     async def record(self, record: Record) -> None:
         """Follows etcd itself, whose watch misses no revision when the API server restarts."""
         start, end = (base64.b64encode(key).decode() for key in (b"/registry/redrive.dev/", b"/registry/redrive.dev0"))
-        watch = {"create_request": {"key": start, "range_end": end, "start_revision": 1}}
+        watch = {"create_request": {"key": start, "range_end": end, "start_revision": 1, "prev_kv": True}}
         async with self.http.post(f"{self.etcd}/v3/watch", json=watch, read_bufsize=1 << 24) as reply:
             async for line in reply.content:
-                for self.revision, stored in puts(json.loads(line)["result"]):
+                result = json.loads(line)["result"]
+                record.deleted_at |= dict.fromkeys(deletions(result), time.time())
+                for self.revision, stored in puts(result):
                     record.history.setdefault(stored["metadata"]["uid"], []).append(Version(time.monotonic(), stored))
         raise ConnectionError("etcd ended the watch")
 
 
 def path(kind: str) -> str:
     return f"/apis/{GROUP}/namespaces/default/{kind.lower().replace('policy', 'policie')}s"
+
+
+def deletions(result: Json) -> Iterator[str]:
+    """The UIDs of the objects that have been deleted."""
+    for event in result.get("events", []):
+        if event.get("type") == "DELETE" and "prev_kv" in event:
+            yield json.loads(base64.b64decode(event["prev_kv"]["value"]))["metadata"]["uid"]
 
 
 def puts(result: Json) -> Iterator[tuple[int, Json]]:

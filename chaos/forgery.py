@@ -5,8 +5,8 @@ from copy import deepcopy
 from dataclasses import replace
 from math import inf
 
-from . import check, check_composition, check_repairs, check_webhooks
-from .record import Call, Json, Record, Span, Version
+from . import check, check_composition, check_repairs, check_webhooks, history
+from .record import Call, Json, Record, Recorded, Span, Version
 
 Forgery = tuple[Callable[[Record], check.Breaches], Record]
 
@@ -42,6 +42,22 @@ def forged_deliveries(record: Record, uid: str, versions: list[Version]) -> list
         (lost, with_events(0)),
         (repeated, replace(record, history=record.history | {"twin": versions[:1]})),
         (repeated, with_events(2)),
+    ]
+
+
+def forged_history(record: Record, parent: str, child: str) -> list[Forgery]:
+    def with_row(uid: str, row: Recorded) -> Record:
+        return replace(record, recorded=record.recorded | {uid: row})
+
+    early, whole = history.RULES
+    without_parent = replace(record, recorded={uid: row for uid, row in record.recorded.items() if uid != parent})
+    return [
+        (early, without_parent),
+        (early, with_row(parent, replace(record.recorded[parent], at=inf))),
+        (early, with_row(child, replace(record.recorded[child], at=inf))),
+        (whole, without_parent),
+        (whole, with_row(parent, replace(record.recorded[parent], steps=0))),
+        (whole, replace(record, counted_outcomes=record.counted_outcomes + 1)),
     ]
 
 
@@ -122,6 +138,7 @@ def inert_rules(record: Record) -> list[str]:
         (check.no_replica_ends_without_a_cause, replace(record, exits=[(-6, "")])),
     ]
     forgeries += forged_repairs(record, first) + forged_deliveries(record, *first("hooked"))
+    forgeries += forged_history(record, first("parent")[0], first("child")[0])
     never_ended = {
         uid: [it for it in its if "finishedAt" not in check.status(it)] for uid, its in record.history.items()
     }
@@ -134,6 +151,6 @@ def inert_rules(record: Record) -> list[str]:
     ]
     once, twice = check_composition.an_exactly_once_statement_takes_effect_once, [["0", first("booked")[0]]]
     forgeries += [(once, replace(record, bookings=rows)) for rows in (record.bookings + twice, record.bookings[1:])]
-    rules = {*check.RULES, *check_repairs.RULES, *check_composition.RULES, *check_webhooks.RULES}
+    rules = {*check.RULES, *check_repairs.RULES, *check_composition.RULES, *check_webhooks.RULES, *history.RULES}
     untried = rules - {rule for rule, _ in forgeries}
     return [rule.__name__ for rule in (*untried, *(rule for rule, forged in forgeries if not any(rule(forged))))]

@@ -35,6 +35,15 @@ class Delivery:
 
 
 @dataclass
+class Recorded:
+    """A row of the operator's history. `at` is when it was first written, by the wall clock, which the database has."""
+
+    at: float
+    phase: str
+    steps: int
+
+
+@dataclass
 class Span:
     start: float
     end: float
@@ -64,3 +73,8 @@ class Record:
     unloaded: dict[str, list[list[str]]] = field(default_factory=dict)
     # At the end: the id of each row that a `sql` step has inserted, and the UID of its Execution.
     bookings: list[list[str]] = field(default_factory=list)
+    # When each object was seen to be deleted, by UID and by the wall clock. Only the operator deletes any.
+    deleted_at: dict[str, float] = field(default_factory=dict)
+    # At the end: the operator's history by UID, and the sum of its counts of outcomes.
+    recorded: dict[str, Recorded] = field(default_factory=dict)
+    counted_outcomes: int = 0

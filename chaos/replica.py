@@ -36,6 +36,7 @@ class Replica:
         }
         kubeconfig.write_text(json.dumps(config))
         flags = "--leader-elect --listen 127.0.0.1:0 --metrics-listen 127.0.0.1:0 --allow-egress 127.0.0.0/8"
+        flags += " --history-secret history"
         env = {"KUBECONFIG": str(kubeconfig), "HOSTNAME": self.name, "REDRIVE_LOG_FORMAT": "json"}
         while True:
             self.process = await asyncio.create_subprocess_exec(

@@ -31,6 +31,7 @@ BOOK: Json = {
         "output": "result.rows[0].id",
     },
 }
+SHORT_LIVED: Json = {"ttl": {"succeeded": "0", "failed": "0"}}
 MENDED: Json = {"params": {"status": 200}}
 
 
@@ -73,8 +74,10 @@ def mix(service: Service) -> dict[str, Json]:
         "failing": {
             "steps": [step("a", "status=400", secretHeaders=KEY), step("b", needs="a")],
             "finally": [step("c")],
-        },
-        "parent": {"steps": [{"name": "a", "forEach": {"items": f"lists.range({CHILDREN})"}, "run": RUN_CHILD}]},
+        }
+        | SHORT_LIVED,
+        "parent": {"steps": [{"name": "a", "forEach": {"items": f"lists.range({CHILDREN})"}, "run": RUN_CHILD}]}
+        | SHORT_LIVED,
         "booked": {"steps": [BOOK | {"name": "a", "forEach": {"items": "lists.range(8)", "parallelism": 2}}]} | ENDLESS,
         "keyed": {"concurrency": {"key": "k", "max": HOLDERS}, "steps": [step("a"), step("b", needs="a")]},
         "evented": {"steps": [*events, step("a", needs="e2")], "giveUp": {"maxNoops": 2}},

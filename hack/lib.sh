@@ -160,14 +160,15 @@ build_operator() {
     sed -n 's/.*"executable":"\([^"]*\)".*/\1/p'
 }
 
-# Builds the operator, and starts it against the cluster of start_kube. Sets $events_url and $metrics_url.
+# start_operator [FLAG...]: builds the operator, and starts it against the cluster of start_kube. Sets $events_url and $metrics_url.
+# shellcheck disable=SC2120
 start_operator() {
   local binary listen metrics
   binary=$(build_operator)
   PATH=$(dirname "$binary"):$PATH
   listen=127.0.0.1:$(free_port) metrics=127.0.0.1:$(free_port)
   start operator redrive operator --listen "$listen" --metrics-listen "$metrics" --public-url "http://$listen" \
-    --allow-egress 127.0.0.0/8
+    --allow-egress 127.0.0.0/8 "$@"
   # shellcheck disable=SC2034 # for the script that sources this file
   events_url=http://$listen metrics_url=http://$metrics
   await operator curl --fail "$metrics_url/readyz"

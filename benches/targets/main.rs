@@ -9,6 +9,7 @@ mod harness;
 mod bounds;
 mod chart;
 mod composition;
+mod console;
 mod figures;
 mod floor;
 mod healing;
@@ -38,6 +39,8 @@ async fn main() {
         ("children", composition::measure_children().boxed_local()),
         ("queue", composition::measure_queue().boxed_local()),
         ("webhooks", webhooks::measure().boxed_local()),
+        ("history", console::measure_recording().boxed_local()),
+        ("console", console::measure_pages().boxed_local()),
         ("bounds", bounds::measure().boxed_local()),
         ("growth", bounds::measure_growth().boxed_local()),
         ("rclone", packs::measure_beside_rclone().boxed_local()),

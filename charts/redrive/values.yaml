@@ -21,6 +21,14 @@ egressProxy: ""
 noProxy: []
 ambientCredentials: false
 logFormat: json
+history:
+  secretName: ""
+  retention: 90d
+  announce: true
+console:
+  enabled: false
+  publicUrl: ""
+  resources: {requests: {cpu: 10m, memory: 64Mi}, limits: {memory: 1Gi}}
 ports:
   http: 8080
   metrics: 9090

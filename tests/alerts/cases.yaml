@@ -89,6 +89,21 @@ tests:
           - exp_labels: {job: r, namespace: data, name: lake, severity: warning}
             exp_annotations: {summary: A pack of PackReconcile data/lake has waited over an hour for its load}
 
+  # A busy leader whose backlog is always young, then an outage of the database, and a standby that has no backlog.
+  - interval: 1m
+    input_series:
+      - {series: 'redrive_history_unrecorded{job="r",instance="a"}', values: 7x30}
+      - {series: 'redrive_history_oldest_unrecorded_timestamp_seconds{job="r",instance="a"}', values: 1+60x10 601x19}
+      - {series: 'redrive_history_unrecorded{job="r",instance="b"}', values: 0x30}
+      - {series: 'redrive_history_oldest_unrecorded_timestamp_seconds{job="r",instance="b"}', values: 0x30}
+    alert_rule_test:
+      - {alertname: RedriveHistoryBehind, eval_time: 15m, exp_alerts: []}
+      - alertname: RedriveHistoryBehind
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: r, severity: warning}
+            exp_annotations: {summary: "7 ended Executions are not in the history, so their deletion waits"}
+
   # A leader, then two replicas that stand by, then none at all.
   - interval: 1m
     input_series:

@@ -61,6 +61,9 @@ fn bad_values_are_refused_with_their_name() {
         ("ingress.enabled=true,publicUrl=https://example.com,ports.public=8080", "ports"),
         ("httpRoute.enabled=true,publicUrl=https://example.com", "httpRoute.parentRefs"),
         ("ports.http=80", "http"),
+        ("history.secretName=postgres://db", "secretName"),
+        ("history.retention=long", "retention"),
+        ("console.publicUrl=https://example.com/redrive", "publicUrl"),
         ("logFormat=xml", "logFormat"),
         ("leaderElect=false", "replicas"),
     ] {
@@ -104,6 +107,27 @@ async fn the_ingress_and_the_http_route_lead_only_to_the_port_for_webhooks_and_c
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, ingress.to_string()).unwrap();
     world.kubectl(&["create", "--filename", file.path().to_str().unwrap()]).await.unwrap();
+}
+
+#[test]
+fn the_history_and_the_console_are_off_by_default_and_the_console_has_no_rights() {
+    let plain = Value::from(render("replicas=2").unwrap()).to_string();
+    assert!(!plain.contains("kube-public") && !plain.contains("--history") && !plain.contains("redrive-console"));
+    let objects =
+        render("history.secretName=runs,history.retention=0,console.enabled=true,namespaces={shop,bank}").unwrap();
+    assert_eq!(
+        of_kind(&objects, "ConfigMap")["data"],
+        yaml("{namespace: default, name: redrive, namespaces: shop bank}")
+    );
+    let text = Value::from(objects.clone()).to_string();
+    for part in
+        ["--history-secret=runs", "--history-retention=0", r#"["runs"]"#, r#"["redrive:http"]"#, "--visitor-tokens"]
+    {
+        assert!(text.contains(part), "{part}");
+    }
+    assert!(objects.iter().all(|object| !object["subjects"].to_string().contains("console")));
+    let unannounced = render("history.secretName=runs,history.announce=false").unwrap();
+    assert!(!Value::from(unannounced).to_string().contains("kube-public"));
 }
 
 #[test]

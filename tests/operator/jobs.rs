@@ -122,7 +122,7 @@ async fn only_our_own_jobs_and_pods_are_watched() {
 }
 
 /// The Job of a step, once it exists.
-async fn job_of(world: &World, execution: &str, step: usize) -> Job {
+pub async fn job_of(world: &World, execution: &str, step: usize) -> Job {
     let name = |status: &ExecutionStatus| status.steps.get(step)?.job.clone().filter(|job| job.created_at.is_some());
     let status = world.history.first(execution, |status| name(status).is_some()).await;
     world.api().get(&name(&status).unwrap().name).await.unwrap()
@@ -146,7 +146,7 @@ async fn show_pod(world: &World, name: &str, phase: &str, state: serde_json::Val
 }
 
 /// Plays the Job controller and the kubelet: the Job completes, with a pod that has left this message, if there is one.
-async fn complete(world: &World, job: &Job, message: Option<&str>) {
+pub async fn complete(world: &World, job: &Job, message: Option<&str>) {
     let name = job.metadata.name.as_deref().unwrap();
     if let Some(message) = message {
         add_pod(world, job).await;

@@ -70,7 +70,7 @@ async fn the_metrics_page_and_a_real_scrape_agree_and_promtool_accepts_it() {
     let world = World::new().await;
     let endpoint =
         Endpoint::start(async |request| reply(if request.earlier == 0 { 503 } else { 200 }, yaml("{}"))).await;
-    let operator = world.operator(&[]).await;
+    let (_history, operator) = crate::history::with_history(&world, &[]).await;
     // Have everything execute once.
     world.try_policy("all", "{retry: {}, circuitBreaker: {}, bulkhead: {maxConcurrency: 1}}").await.unwrap();
     let step = |name| format!("{{name: {name}, policy: all, http: {{url: '{}'}}}}", endpoint.url);

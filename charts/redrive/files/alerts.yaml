@@ -45,6 +45,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A pack of PackReconcile {{ $labels.namespace }}/{{ $labels.name }} has waited over an hour for its load"
+      - alert: RedriveHistoryBehind
+        expr: max by (job, namespace) (redrive_history_unrecorded) > 0 and time() - min by (job, namespace) (redrive_history_oldest_unrecorded_timestamp_seconds > 0) > 120
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} ended Executions are not in the history, so their deletion waits"
       - alert: RedriveNoLeader
         expr: max by (job, namespace) (redrive_leader) == 0 or absent(redrive_leader)
         for: 5m

@@ -54,6 +54,10 @@ spec:
             - --leader-elect
             - --leader-elect-lease={{ include "redrive.lease" . }}
             {{- end }}
+            {{- with (.Values.history).secretName }}
+            - --history-secret={{ . }}
+            - --history-retention={{ dig "retention" "90d" $.Values.history }}
+            {{- end }}
             {{- if .Values.ambientCredentials }}
             - --ambient-credentials
             {{- end }}

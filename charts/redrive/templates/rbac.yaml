@@ -50,6 +50,9 @@ subjects:
 {{- define "redrive.rules.home" }}
 - {apiGroups: [""], resources: [secrets], verbs: [create]}
 - {apiGroups: [""], resources: [secrets], resourceNames: [{{ include "redrive.callbackSecret" . | quote }}], verbs: [get]}
+{{- with (.Values.history).secretName }}
+- {apiGroups: [""], resources: [secrets], resourceNames: [{{ quote . }}], verbs: [get]}
+{{- end }}
 {{- if .Values.leaderElect }}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ include "redrive.lease" . | quote }}], verbs: [get, update, delete]}

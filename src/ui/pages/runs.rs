@@ -44,7 +44,9 @@ async fn results(visit: &Visit, selection: &RunSelection, all: &[Arc<LiveRun>]) 
     let matches = selection.matches();
     let live = Vec::from_iter(all.iter().filter(|run| is_first && matches(run)).map(|run| &run.summary));
     let namespace = live.first().map(|first| first.metadata.namespace.as_str());
-    let may_change = namespace.is_some() && visit.may_in::<Execution>("patch", namespace, None).await?;
+    // To change everything is seldom meant, so that takes a filter.
+    let may_change =
+        namespace.is_some() && !visit.terms.is_empty() && visit.may_in::<Execution>("patch", namespace, None).await?;
     let page_link = |after: &str| visit.link("/runs", visit.terms_without(&["continue"]).chain([("continue", after)]));
     Ok(html! {
         @if found.page.items.is_empty() {

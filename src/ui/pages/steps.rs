@@ -11,6 +11,8 @@ use crate::{
     view::{self, clean},
 };
 
+/// In a longer list, the steps that need attention come first.
+const MAX_IN_ORDER: usize = 20;
 const MAX_ITEMS: usize = 50;
 
 /// The time that the bars span: from the first start to the last end, or to now.
@@ -40,12 +42,16 @@ pub fn card(visit: &Visit, execution: &Execution, forms: &RunForms, is_deleted: 
         start: periods().map(|it| it.0).min().unwrap_or(now),
         end: periods().map(|it| it.1).max().unwrap_or(now),
     };
+    let mut listed = Vec::from_iter(steps.iter().enumerate());
+    if steps.len() > MAX_IN_ORDER {
+        listed.sort_by_key(|(_, (_, step))| !matches!(step.phase, StepPhase::Failed | StepPhase::Blocked));
+    }
     html! {
         section #steps.card.flush {
             div.bar { h2 { "Steps" } span.hint { "Over " (view::elapsed(span.start, span.end)) } }
-            @for (position, (spec, step)) in steps.iter().enumerate() {
+            @for (position, (spec, step)) in listed {
                 @let (tone, _) = parts::look(step.phase.as_str());
-                details.step.(tone) id={ "step-" (position) } open[step.phase == StepPhase::Failed && steps.len() <= 20] {
+                details.step.(tone) id={ "step-" (position) } open[step.phase == StepPhase::Failed && steps.len() <= MAX_IN_ORDER] {
                     summary {
                         span { (clean(&step.name)) " " span.chip { (spec.kind()) } @if step.inherited { " " span.chip { "inherited" } } }
                         span { (parts::badge(step.phase.as_str())) }

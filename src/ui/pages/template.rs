@@ -82,7 +82,7 @@ pub async fn show(visit: Arc<Visit>) -> Result<HtmlPage, PageProblem> {
     let status = template.status.clone().unwrap_or_default();
     let opened = visit.term("version").unwrap_or(&version);
     let body = html! {
-        (parts::object_heading(&visit, Section::Templates, state.phase, html! {}))
+        (parts::object_heading(&visit, Section::Templates, state.phase, html! { a.button.primary.narrow-only href="#start" { "Start a run" } }))
         @if opened != version {
             (parts::notice("changed", "warn", html! {
                 "The template's params have changed since this page was opened. " a href=(visit.path) { "Reload" } " before you start a run."

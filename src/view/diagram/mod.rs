@@ -80,6 +80,7 @@ pub fn diagram(execution: &Execution, may_fold: bool) -> Diagram {
 fn describe(vertex: &shape::ShapeVertex, nodes: &[StepNode]) -> DiagramBox {
     let names = Vec::from_iter(vertex.steps.iter().map(|at| nodes[*at].spec.name.as_str()));
     let phase = vertex.phase.map_or("", StepPhase::as_str);
+    let is_uniform = vertex.steps.iter().all(|at| Some(nodes[*at].status.phase) == vertex.phase);
     let (title, detail) = match vertex.steps[..] {
         [] => (vertex.section.unwrap_or_default().to_owned(), String::new()),
         [at] => {
@@ -90,7 +91,7 @@ fn describe(vertex: &shape::ShapeVertex, nodes: &[StepNode]) -> DiagramBox {
         }
         _ => (
             format!("{} +{}", text::excerpt(names[0], MAX_TITLE_BYTES - 5), names.len() - 1),
-            format!("{} {phase}", names.len()),
+            format!("{} {}", names.len(), if is_uniform { phase } else { "steps" }),
         ),
     };
     let tooltip = text::message(&names.join(", "));

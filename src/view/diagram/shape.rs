@@ -6,6 +6,8 @@ use crate::{api::StepPhase, view::graph::StepNode};
 
 /// Fewer steps than this are not worth folding.
 const MIN_FOLDED: usize = 3;
+/// A graph that still has more boxes than this after folding is a tangle.
+const MAX_BOXES: usize = 40;
 
 /// A graph in which each vertex needs only earlier ones.
 pub struct GraphShape {
@@ -70,6 +72,48 @@ impl GraphShape {
     /// Folds until nothing is left to fold. Steps that are under way, blocked or failed keep their own boxes.
     pub fn fold(&mut self) {
         while self.merge(self.in_a_row()) | self.merge(self.side_by_side()) {}
+        if self.vertices.len() > MAX_BOXES && (0..self.vertices.len()).any(|at| self.is_active(at)) {
+            self.fold_past_and_future();
+        }
+    }
+
+    /// Folds all that is done into one box, and all that is more than a step away from starting into another.
+    fn fold_past_and_future(&mut self) {
+        use StepPhase::{Cancelled, Pending, Skipped, Succeeded};
+        let (count, dependents) = (self.vertices.len(), self.dependents());
+        // Each of the two sets is closed in its direction, so folding it makes no cycle.
+        let (mut is_past, mut is_future) = (vec![false; count], vec![false; count]);
+        for (at, vertex) in self.vertices.iter().enumerate() {
+            is_past[at] =
+                matches!(vertex.phase, Some(Succeeded | Skipped)) && vertex.needs.iter().all(|it| is_past[*it]);
+        }
+        for (at, vertex) in self.vertices.iter().enumerate().rev() {
+            is_future[at] = matches!(vertex.phase, Some(Pending | Cancelled))
+                && vertex.section.is_none()
+                && !vertex.needs.iter().any(|it| self.is_active(*it))
+                && dependents[at].iter().all(|it| is_future[*it] || self.vertices[*it].section.is_some());
+        }
+        let rank = |at: usize| match self.vertices[at].section {
+            _ if is_past[at] => (0, 0),
+            _ if is_future[at] => (2, 0),
+            None => (1, at),
+            Some(_) => (3, at),
+        };
+        let ranks = Vec::from_iter(BTreeSet::from_iter((0..count).map(rank)));
+        let new_place = Vec::from_iter((0..count).map(|at| ranks.partition_point(|other| *other < rank(at))));
+        let mut merged = vec![ShapeVertex::default(); ranks.len()];
+        for (at, vertex) in std::mem::take(&mut self.vertices).into_iter().enumerate().rev() {
+            let into = &mut merged[new_place[at]];
+            into.steps.splice(..0, vertex.steps);
+            into.needs.extend(vertex.needs.iter().map(|need| new_place[*need]).filter(|need| *need != new_place[at]));
+            (into.phase, into.section) = (vertex.phase, vertex.section);
+        }
+        self.vertices = merged;
+        self.drop_implied_needs();
+    }
+
+    fn is_active(&self, at: usize) -> bool {
+        self.vertices[at].phase.is_some() && !self.is_quiet(at)
     }
 
     fn is_quiet(&self, at: usize) -> bool {

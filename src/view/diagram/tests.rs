@@ -41,6 +41,14 @@ fn a_wide_fan_shows_the_branches_that_have_failed() {
     assert_eq!(diagram(&fan, false).boxes.len(), 200);
 }
 
+#[test]
+fn a_tangle_shows_what_is_next_to_the_step_that_is_stuck() {
+    let needs = |at: usize| Vec::from_iter([3, 7].into_iter().filter_map(|back| at.checked_sub(back)));
+    let phase = |at: usize| ["Succeeded", "Blocked", "Pending"][(at.cmp(&90) as i8 + 1) as usize];
+    let shown = captions(&execution(200, needs, phase));
+    assert!(shown.len() < 10 && shown[..2] == ["s0 +89: 90 Succeeded", "s90: Blocked"], "{shown:?}");
+}
+
 proptest! {
     #![proptest_config(crate::simulate::seeded(48))]
 

@@ -71,8 +71,22 @@ impl Browser {
         self.find(Locator::Css(selector)).await.unwrap().click().await.unwrap();
     }
 
+    /// Clicks the first button or link with this text that can be clicked, once there is one.
+    pub async fn press(&self, label: &str) {
+        let path = format!("//*[self::button or self::a][normalize-space() = '{label}']");
+        super::eventually(async || {
+            for found in self.find_all(Locator::XPath(&path)).await.unwrap_or_default() {
+                if found.click().await.is_ok() {
+                    return Ok(());
+                }
+            }
+            Err(label)
+        })
+        .await;
+    }
+
     pub async fn fill(&self, name: &str, text: &str) {
-        let field = self.find(Locator::Css(&format!("[name={name}]"))).await.unwrap();
+        let field = self.find(Locator::Css(&format!("[name='{name}']"))).await.unwrap();
         field.clear().await.unwrap();
         field.send_keys(text).await.unwrap();
     }

@@ -4,6 +4,7 @@ mod authority;
 mod browser;
 mod bucket;
 mod cluster;
+mod console;
 mod database;
 mod endpoint;
 mod fixtures;
@@ -34,6 +35,7 @@ pub use self::{
     browser::Browser,
     bucket::{Bucket, S3},
     cluster::Cluster,
+    console::{Console, HistoryDatabase},
     database::Database,
     endpoint::{Endpoint, Gate, Received, keys, reply, serve},
     fixtures::{objects_stored_an_hour_ago, of_each_release},
