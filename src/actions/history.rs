@@ -74,9 +74,13 @@ impl HistoryClient {
         name: &str,
         uid: Option<&str>,
     ) -> Result<Option<Value>, HistoryUnavailable> {
-        let (name, uid) = (Some(name.to_owned()), uid.map(str::to_owned));
-        let query = RunQuery { name, uid, limit: Some(1), with_objects: true, ..RunQuery::default() };
-        let object = self.search(Some(namespace), &query).await?.items.pop().and_then(|run| run.object);
+        let uid = match uid {
+            Some(uid) => Some(uid.to_owned()),
+            None => self.search(Some(namespace), &RunQuery::for_name(name, None)).await?.last_ended(),
+        };
+        let Some(uid) = uid else { return Ok(None) };
+        let found = self.search(Some(namespace), &RunQuery::for_name(name, Some(uid))).await?.items.pop();
+        let object = found.and_then(|run| run.object);
         object.map(|object| decode(object.get().as_bytes())).transpose()
     }
 
@@ -86,23 +90,31 @@ impl HistoryClient {
         route: &str,
         query: &str,
     ) -> Result<Vec<T>, HistoryUnavailable> {
-        let scope = namespace.map(|namespace| format!("/namespaces/{namespace}")).unwrap_or_default();
-        let path = format!("/v1{scope}/{route}?{query}");
+        let path = |namespace: Option<&str>| {
+            let scope = namespace.map(|namespace| format!("/namespaces/{namespace}")).unwrap_or_default();
+            format!("/v1{scope}/{route}?{query}")
+        };
         let ask = async {
             let operators = self.operators.find(&self.client, namespace).await;
             let operators = operators.map_err(|error| HistoryUnavailable::Unreachable(client::describe(&error)))?;
             if operators.is_empty() {
                 return Err(HistoryUnavailable::Off);
             }
-            try_join_all(operators.into_iter().map(|operator| self.ask(operator, &path))).await
+            let mut asks = Vec::new();
+            for operator in &operators {
+                asks.extend(
+                    operator.scopes(namespace).into_iter().map(|scope| self.ask(operator.clone(), path(scope))),
+                );
+            }
+            try_join_all(asks).await
         };
         let late = || HistoryUnavailable::Unreachable("it did not answer in time".to_owned());
         timeout(TIMEOUT, ask).await.map_err(|_| late())?
     }
 
-    async fn ask<T: DeserializeOwned>(&self, operator: OperatorAddress, path: &str) -> Result<T, HistoryUnavailable> {
+    async fn ask<T: DeserializeOwned>(&self, operator: OperatorAddress, path: String) -> Result<T, HistoryUnavailable> {
         let token = self.token.get(&self.client, &operator).await?;
-        let answer = self.send(&operator, path, &token).await;
+        let answer = self.send(&operator, &path, &token).await;
         let (status, body) = answer.map_err(|error| HistoryUnavailable::Unreachable(connect::root_cause(&*error)))?;
         if status.is_success() {
             return decode(&body);

@@ -82,6 +82,19 @@ pub struct KubeconfigToken {
     issued: Mutex<HashMap<(String, String), (String, Instant)>>,
 }
 
+impl OperatorAddress {
+    /// What to ask it about, for one namespace or for all. An operator of some namespaces is asked about each, since a
+    /// token that was issued for its account has no right in any other.
+    pub(super) fn scopes<'a>(&'a self, namespace: Option<&'a str>) -> Vec<Option<&'a str>> {
+        match self {
+            Self::Service(operator) if namespace.is_none() && !operator.served.is_empty() => {
+                operator.served.iter().map(|served| Some(served.as_str())).collect()
+            }
+            _ => vec![namespace],
+        }
+    }
+}
+
 impl AnnouncedOperator {
     fn of(announcement: ConfigMap) -> Option<Self> {
         let mut data = announcement.data?;

@@ -6,14 +6,14 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use kube::{Api, ResourceExt, api::PostParams};
+use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::{
-    ActionError, Applied, ClusterClient, FIELD_MANAGER, FoundRun, Obstacle, ParamError, bulk, param_value, skip,
-    split_param, triggered,
+    ActionError, Applied, ClusterClient, FoundRun, Obstacle, ParamError, bulk, param_value, skip, split_param, start,
+    triggered,
 };
 use crate::{
     api::{Execution, ExecutionSpec, ExecutionTemplate, ExecutionTemplateSpec, Override, ResumeFrom, marks},
@@ -76,7 +76,7 @@ impl Retrier {
         found: &FoundRun,
         is_dry_run: bool,
     ) -> Result<Applied, ActionError> {
-        let source = &found.decode()?;
+        let source = &if found.is_deleted { resume::as_deleted(found.decode()?) } else { found.decode()? };
         let mut retry = plain_retry(source);
         if found.is_deleted {
             resume::check_deleted_source(&retry, source).map_err(|cause| RetryError::WouldFail(cause.message))?;
@@ -165,16 +165,14 @@ fn retry_name(source: &Execution, ordinal: usize) -> String {
 /// Creates the retry, or finds the same one from an earlier command, and returns its name.
 async fn create(cluster: &ClusterClient, mut retry: Execution, source: &Execution) -> Result<String, ActionError> {
     let api = Api::<Execution>::namespaced(cluster.client.clone(), &source.namespace().unwrap_or_default());
-    let params = PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), dry_run: false };
     for ordinal in 0..MAX_NAMES {
         let name = retry_name(source, ordinal);
         retry.metadata.name = Some(name.clone());
-        let earlier = match api.create(&params, &retry).await {
-            Ok(_) => return Ok(name),
-            Err(kube::Error::Api(status)) if status.is_already_exists() => api.get(&name).await,
-            Err(error) => Err(error),
+        // The API server is asked to be strict, since an old CRD would drop `resumeFrom.uid` without a word.
+        let earlier = match start::create(cluster, &json!(retry)).await {
+            Err(ActionError::NameTaken(_)) => api.get(&name).await.map_err(|error| cluster.explain(error))?,
+            created => return created.map(|_| name),
         };
-        let earlier = earlier.map_err(|error| cluster.explain(error))?;
         let is_of_source = earlier.spec.resume_from.as_ref().is_some_and(|from| from.name == source.name_any());
         if is_of_source && !(earlier.has_ended() && earlier.awaited_source().is_some()) {
             // To report one with other changes as started would let the user believe that theirs were made.

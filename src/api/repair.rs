@@ -28,6 +28,13 @@ pub struct ResumeFrom {
     pub repeat: Vec<String>,
 }
 
+impl ResumeFrom {
+    /// Whether an Execution of its name is the source, and not a later one.
+    pub(crate) fn may_be(&self, execution: &Execution) -> bool {
+        self.uid.is_none() || execution.metadata.uid == self.uid
+    }
+}
+
 /// What a retry has taken from its source, apart from the results of steps.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

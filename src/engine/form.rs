@@ -6,6 +6,9 @@ use serde_json::{Map, Number, Value};
 
 use super::json;
 
+/// How far references are followed. A schema that has not been checked may refer to itself.
+const MAX_DEPTH: usize = 10;
+
 /// One property of the schema.
 pub struct FormField<'a> {
     pub name: &'a str,
@@ -33,10 +36,11 @@ pub enum FieldKind {
 struct PropertySchema<'a> {
     own: &'a Map<String, Value>,
     root: &'a Map<String, Value>,
+    /// How many schemas lead to it.
+    depth: usize,
 }
 
 impl<'a> PropertySchema<'a> {
-    /// A schema that has compiled does not refer to itself, so this ends.
     fn get(self, keyword: &str) -> Option<&'a Value> {
         self.own.get(keyword).or_else(|| self.referred()?.get(keyword)).or_else(|| self.wrapped()?.get(keyword))
     }
@@ -64,7 +68,7 @@ impl<'a> PropertySchema<'a> {
     }
 
     fn inner(self, schema: &'a Value) -> Option<Self> {
-        Some(Self { own: schema.as_object()?, ..self })
+        Some(Self { own: schema.as_object().filter(|_| self.depth < MAX_DEPTH)?, depth: self.depth + 1, ..self })
     }
 
     /// Of several types, the first that is not null.
@@ -128,7 +132,7 @@ impl<'a> FormField<'a> {
 
 /// Whether the schema is that of an object, which is all that a form can send.
 pub fn can_be_filled(schema: &Map<String, Value>) -> bool {
-    let whole = PropertySchema { own: schema, root: schema };
+    let whole = PropertySchema { own: schema, root: schema, depth: 0 };
     whole.get("type").is_none_or(|types| texts(types).any(|name| name == "object"))
 }
 
@@ -136,7 +140,7 @@ pub fn can_be_filled(schema: &Map<String, Value>) -> bool {
 /// `properties`.
 pub fn fields(schema: &Map<String, Value>) -> Vec<FormField<'_>> {
     static ANYTHING: std::sync::LazyLock<Map<String, Value>> = std::sync::LazyLock::new(Map::new);
-    let whole = PropertySchema { own: schema, root: schema };
+    let whole = PropertySchema { own: schema, root: schema, depth: 0 };
     let required = Vec::from_iter(whole.get("required").into_iter().flat_map(texts));
     let properties = whole.get("properties").and_then(Value::as_object).unwrap_or(&ANYTHING);
     let mut optional = Vec::from_iter(properties.keys().map(String::as_str).filter(|name| !required.contains(name)));
@@ -212,6 +216,12 @@ mod tests {
         let schema = serde_saphyr::from_str(SCHEMA).unwrap();
         let names = Vec::from_iter(fields(&schema).iter().map(|field| field.name));
         assert_eq!(names, ["ok", "tags", "count", "more", "share", "size", "version"]);
+    }
+
+    #[test]
+    fn a_schema_that_refers_to_itself_gives_a_plain_field() {
+        let schema = json!({"$defs": {"a": {"$ref": "#/$defs/a"}}, "properties": {"x": {"$ref": "#/$defs/a"}}});
+        assert_eq!(fields(schema.as_object().unwrap())[0].kind, FieldKind::Text);
     }
 
     #[test]

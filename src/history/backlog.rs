@@ -1,7 +1,7 @@
 //! The ended Executions that are not known to be recorded, in the order in which the watch has brought them.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
     task::Waker,
 };
@@ -36,7 +36,7 @@ pub struct UnrecordedRun {
 /// What is yet to be recorded. It is lost on restart, and made again from the first list.
 pub struct RecordingBacklog {
     entries: Mutex<BacklogEntries>,
-    /// Each entry is in the group of its own UID, and in that of the Execution at the top of its tree.
+    /// Each entry is in the groups of the UIDs whose deletion would take it along: its own, its owners' and its tree's.
     holds: WatchIndex<()>,
     pub added: Notify,
     count: Gauge,
@@ -87,8 +87,10 @@ impl RecordingBacklog {
     /// Adds a version, in place of an earlier one. Most of what a list brings is recorded already, so its JSON is not kept.
     pub fn add(&self, execution: &Execution, is_listed: bool) {
         let (namespace, uid) = (execution.namespace().unwrap_or_default(), execution.uid().unwrap_or_default());
-        let groups = [uid.clone()].into_iter().chain(execution.lineage().map(|lineage| lineage.root));
-        let holds = groups.map(|group| self.holds.enter(&namespace, &group, &uid, ())).collect();
+        let owners = execution.owner_references().iter().map(|owner| owner.uid.clone());
+        let root = execution.lineage().map(|lineage| lineage.root);
+        let groups = BTreeSet::from_iter(owners.chain(root).chain([uid.clone()]));
+        let holds = groups.iter().map(|group| self.holds.enter(&namespace, group, &uid, ())).collect();
         let json = (!is_listed).then(|| serde_json::to_string(execution).ok()).flatten();
 
         let mut entries = self.entries.lock();

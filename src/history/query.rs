@@ -163,6 +163,11 @@ impl RunPage {
         items.truncate(size);
         Self { next: items.last().filter(|_| has_more).map(|last| last.cursor().to_string()), items }
     }
+
+    /// The UID of the run that ended last. Two runs of one name may have been created within the same second.
+    pub fn last_ended(self) -> Option<String> {
+        self.items.into_iter().max_by_key(|run| run.finished_at).map(|run| run.uid)
+    }
 }
 
 impl fmt::Display for RunCursor {
@@ -180,6 +185,11 @@ impl RunCursor {
 }
 
 impl RunQuery {
+    /// The query for the runs of a name, or with a UID, for that one run with its object.
+    pub fn for_name(name: &str, uid: Option<String>) -> Self {
+        Self { name: Some(name.to_owned()), with_objects: uid.is_some(), uid, ..Self::default() }
+    }
+
     /// Reads the terms of a query string. An empty one is left out, as a form sends it for a blank field.
     pub fn parse<'a>(
         terms: impl IntoIterator<Item = (&'a str, &'a str)>,
@@ -220,7 +230,9 @@ impl RunQuery {
                 let (name, value) =
                     value.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("write NAME=VALUE")?;
                 if sizes::stored_bytes(&value) > MAX_LISTED_PARAM_BYTES {
-                    return Err(format!("only values of up to {MAX_LISTED_PARAM_BYTES} bytes can be searched for"));
+                    return Err(format!(
+                        "only values whose JSON has up to {MAX_LISTED_PARAM_BYTES} bytes can be searched for"
+                    ));
                 }
                 self.params.push((name.trim().to_owned(), value.trim().to_owned()));
             }
@@ -299,7 +311,7 @@ fn search_words(text: &str) -> Result<Vec<String>, String> {
     let text = text.to_lowercase();
     let words = Vec::from_iter(text.split(['-', '.', ' ']).filter(|word| !word.is_empty()).map(str::to_owned));
     let is_word = |word: &String| word.len() <= 253 && word.bytes().all(|byte| byte.is_ascii_alphanumeric());
-    if words.iter().all(is_word) {
+    if !words.is_empty() && words.iter().all(is_word) {
         return Ok(words);
     }
     Err("a name has only letters, digits, hyphens and dots; to find a param, write NAME=VALUE".to_owned())
@@ -308,7 +320,8 @@ fn search_words(text: &str) -> Result<Vec<String>, String> {
 /// A time, or the time that is a duration ago. Nothing has run before 1970, and PostgreSQL refuses some earlier years.
 fn moment(text: &str, now: Timestamp) -> Option<Timestamp> {
     let ago = || Some(now.checked_sub(std::time::Duration::from(text.parse::<Duration>().ok()?)).unwrap_or_default());
-    Some(text.parse().ok().or_else(ago)?.max(Timestamp::UNIX_EPOCH))
+    let day = || format!("{text}T00:00:00Z").parse().ok();
+    Some(text.parse().ok().or_else(day).or_else(ago)?.max(Timestamp::UNIX_EPOCH))
 }
 
 #[cfg(test)]
@@ -335,7 +348,9 @@ mod tests {
 
     #[test]
     fn a_slip_is_named_and_does_not_widen_the_search() {
-        for term in ["tempalte=x", "phase=Fialed", "since=week", "param=17", "limit=0", "search=a'b", "name=%00"] {
+        for term in
+            ["tempalte=x", "phase=Fialed", "since=week", "param=17", "limit=0", "search=a'b", "search=-", "name=%00"]
+        {
             assert!(term.starts_with(&parse(term).unwrap_err().term), "{term}");
         }
     }

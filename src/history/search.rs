@@ -19,6 +19,9 @@ const NEWEST_FIRST: &str = "ORDER BY created_at DESC, name DESC, uid DESC";
 /// How many of the newest runs a search for words, labels or params looks through before it turns to their indexes.
 const NEWEST_RUNS: usize = 5000;
 
+/// A short param may still be nested so deeply that a JSON parser would refuse the whole list for it.
+const MAX_BRACKETS: usize = 64;
+
 impl RunHistory {
     /// One page of the runs of a namespace, or of all that this operator serves.
     pub async fn search(&self, namespace: Option<&str>, query: &RunQuery) -> Result<RunPage, HistoryError> {
@@ -50,7 +53,7 @@ impl RunHistory {
                 'step', step, 'message', message, 'done', done, 'labels', labels, 'retriedAs', retried_as,
                 'createdAt', created_at, 'finishedAt', finished_at,
                 'params', (SELECT coalesce(jsonb_object_agg(key, value), '{{}}') FROM jsonb_each(params)
-                    WHERE octet_length(value::text) <= {MAX_LISTED_PARAM_BYTES})
+                    WHERE octet_length(value::text) <= {MAX_LISTED_PARAM_BYTES} AND length(value::text) - length(translate(value::text, '[{{', '')) <= {MAX_BRACKETS})
             )::text, {object}
             FROM redrive_executions WHERE uid = ANY(ARRAY(SELECT uid FROM page))"
         );
@@ -89,9 +92,13 @@ impl RunHistory {
         if self.backlog.has(namespace, name) {
             return Err(HistoryError::NotYetRecorded);
         }
-        let (name, uid) = (Some(name.to_owned()), uid.map(str::to_owned));
-        let query = RunQuery { name, uid, limit: Some(1), with_objects: true, ..RunQuery::default() };
-        let object = self.search(Some(namespace), &query).await?.items.pop().and_then(|run| run.object);
+        let uid = match uid {
+            Some(uid) => Some(uid.to_owned()),
+            None => self.search(Some(namespace), &RunQuery::for_name(name, None)).await?.last_ended(),
+        };
+        let Some(uid) = uid else { return Ok(None) };
+        let found = self.search(Some(namespace), &RunQuery::for_name(name, Some(uid))).await?.items.pop();
+        let object = found.and_then(|run| run.object);
         Ok(object.map(|object| serde_json::from_str(object.get())).transpose()?)
     }
 

@@ -52,10 +52,9 @@ impl Controllers {
         let policies = PolicyRegistry::new(metrics);
         let indexer = Indexer::new(cluster, guard.clone(), config.ambient_credentials, metrics);
         let jobs = Arc::<JobCache>::default();
-        let runs = Arc::<RunIndex>::default();
         let history = config.history().map(|config| RunHistory::new(config, cluster, metrics));
+        let runs = Arc::new(RunIndex::new(history.clone()));
         let shared = SharedState {
-            history: history.clone(),
             policies: policies.clone(),
             jobs: jobs.clone(),
             runs: runs.clone(),
@@ -69,7 +68,7 @@ impl Controllers {
             policies: PolicyContext::new(cluster, policies),
             executions: ExecutionContext::new(cluster, guard, shared, metrics, backoff),
             packs: PackContext::new(cluster, indexer.clone(), runs.clone(), metrics),
-            templates: TemplateContext::new(cluster, runs.clone(), history.clone()),
+            templates: TemplateContext::new(cluster, runs.clone()),
             webhooks: WebhookContext::new(cluster, webhook_registry.clone(), config.public_url.as_ref()),
             webhook_registry,
             client: cluster.client.clone(),

@@ -19,6 +19,7 @@ use serde_json::{Value, json};
 
 pub use self::template_copy::TemplateCopy;
 use crate::api::{Execution, Phase, Reason, marks, text};
+use crate::history::RunHistory;
 use crate::runtime::{FIELD_MANAGER, IndexGuard, WatchIndex, client};
 
 /// An in-memory index of the templates, and of the Executions that schedules and triggers have started. The watches
@@ -36,6 +37,8 @@ pub struct RunIndex {
     pub retries: WatchIndex<RetrySummary>,
     /// The Executions that a retry has claimed and that have not ended, each in a group that has its name.
     pub superseded: WatchIndex<()>,
+    /// Where runs are found after their deletion, if the operator keeps a history.
+    pub history: Option<Arc<RunHistory>>,
     /// The namespaces whose Executions are all in the indexes; `None` stands for every one.
     listed: Mutex<HashSet<Option<String>>>,
 }
@@ -102,6 +105,10 @@ impl RunSummary {
 }
 
 impl RunIndex {
+    pub fn new(history: Option<Arc<RunHistory>>) -> Self {
+        Self { history, ..Self::default() }
+    }
+
     pub fn template(&self, namespace: &str, name: &str) -> Option<Arc<TemplateCopy>> {
         self.templates.members(namespace, name).remove(name)
     }

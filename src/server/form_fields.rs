@@ -16,7 +16,7 @@ pub fn draw(fields: &[FormField], prefix: &str, entered: Option<&Map<String, Val
 }
 
 /// What a field holds as the page opens: what was entered before, or else its default.
-fn shown_values(field: &FormField, entered: Option<&Map<String, Value>>) -> Vec<String> {
+pub fn shown_values(field: &FormField, entered: Option<&Map<String, Value>>) -> Vec<String> {
     match (entered, field.keyword("default").filter(|default| !default.is_null()), &field.kind) {
         (Some(entered), ..) => entered.get(field.name).into_iter().flat_map(form::texts).map(str::to_owned).collect(),
         (None, Some(Value::Array(defaults)), FieldKind::AnyOf(_)) => defaults.iter().map(spell).collect(),

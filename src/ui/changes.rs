@@ -10,12 +10,12 @@ use serde_json::{Value, json};
 
 use super::{
     PageProblem, Section, SentForm, links,
-    pages::{bulk, template},
+    pages::{bulk, start_form},
     tasks::TaskObject,
     visit::Visit,
 };
 use crate::{
-    actions::{self, Applied, BulkAction, Obstacle, Retrier, RetryChanges},
+    actions::{self, ActionError, Applied, BulkAction, Obstacle, Retrier, RetryChanges},
     api::{Event, Execution, ExecutionTemplate, Override, marks},
     engine::{EventOrigin, form},
     runtime::CheckedEvent,
@@ -79,7 +79,7 @@ fn event(visit: &Visit, sent: &SentForm) -> Result<CheckedEvent, PageProblem> {
     let id = sent.filled("event").map(str::to_owned).map_or_else(actions::random_event_id, Ok)?;
     let event =
         Event { id, type_: sent.text("type").trim().to_owned(), data, by: visit.user.clone(), ..Event::default() };
-    Ok(CheckedEvent::new(event).map_err(actions::ActionError::Append)?.with_origin(origin))
+    Ok(CheckedEvent::new(event).map_err(ActionError::Append)?.with_origin(origin))
 }
 
 /// Only the params that differ from the source's are corrections.
@@ -110,12 +110,12 @@ pub async fn change_catalog(visit: Arc<Visit>, sent: SentForm) -> Result<String,
 pub async fn start_run(visit: Arc<Visit>, sent: SentForm) -> Result<String, PageProblem> {
     let template = visit.get::<ExecutionTemplate>().await?;
     // The form holds the old defaults, which would be sent as if someone had chosen them.
-    if template::form_version(&template) != sent.text("version") {
+    if start_form::form_version(&template) != sent.text("version") {
         return Err(PageProblem::refused(
             "The template's params have changed since this page was opened. Reload the page.",
         ));
     }
-    let mut params = form::typed(sent.schema_fields(), &template::form_schema(&template.spec));
+    let mut params = start_form::chosen_params(sent.schema_fields(), &template.spec);
     match sent.json("params", "The field for other params")? {
         None => {}
         Some(Value::Object(more)) => params.extend(more),
@@ -159,10 +159,7 @@ pub async fn start_bulk(visit: Arc<Visit>, sent: SentForm) -> Result<String, Pag
                 return false;
             }
             let result = match listed {
-                Some(listed) => {
-                    let is_wanted = |now: &ObjectSummary| selection.still_holds(action, &listed, now);
-                    action.apply(visit.cluster(), &listed, is_wanted, false).await
-                }
+                Some(listed) => apply_if_unchanged(visit, selection, action, &listed).await,
                 None => Err(Obstacle::ChangedSinceListed.into()),
             };
             task.record(object, result.map_err(|error| error.to_string()));
@@ -173,6 +170,25 @@ pub async fn start_bulk(visit: Arc<Visit>, sent: SentForm) -> Result<String, Pag
         task.report.lock().has_ended = true;
     });
     Ok(url)
+}
+
+/// An object's turn may come minutes after the preview. The actions that cannot be undone read it again by themselves.
+async fn apply_if_unchanged(
+    visit: &Visit,
+    selection: &bulk::BulkSelection,
+    action: BulkAction<'_>,
+    listed: &ObjectSummary,
+) -> Result<Applied, ActionError> {
+    let is_wanted = |now: &ObjectSummary| selection.still_holds(action, listed, now);
+    if matches!(action, BulkAction::Wake | BulkAction::Suspend | BulkAction::Resume) {
+        let cluster = visit.cluster().in_namespace(&listed.metadata.namespace);
+        let now: ObjectSummary =
+            cluster.get(listed.kind, &listed.metadata.name).await.map_err(|error| cluster.explain(error))?;
+        if !is_wanted(&now.with_inner_cause()) {
+            return Err(Obstacle::ChangedSinceListed.into());
+        }
+    }
+    action.apply(visit.cluster(), listed, is_wanted, false).await
 }
 
 pub async fn stop_bulk(visit: Arc<Visit>, _: SentForm) -> Result<String, PageProblem> {

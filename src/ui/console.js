@@ -4,6 +4,7 @@
 const UPDATE_EVERY_MS = 3000;
 const page = document.getElementById("page");
 const banner = document.getElementById("banner");
+const edited = new WeakSet();
 let updatesBegun = 0;
 
 // Returns the answer with its document. A parsed document runs no script and loads nothing.
@@ -19,8 +20,10 @@ function morph(old, next) {
     return;
   }
   if (old.nodeName === "FORM") {
-    // What someone has typed stays. A form that must change has another action or another id.
-    if (old.getAttribute("action") !== next.getAttribute("action") || !old.querySelector(".field")) morphPlainForm(old, next);
+    // A form that someone is using stays as it is. One that must change all the same has another action, or is in another id.
+    const isInUse = edited.has(old) || old.matches(":focus-within, [aria-busy], :has(.refusal), :popover-open *");
+    const isOther = old.getAttribute("action") !== next.getAttribute("action");
+    if (isOther || (!isInUse && !old.isEqualNode(next))) old.replaceWith(next);
     return;
   }
   for (const name of new Set([...old.getAttributeNames(), ...next.getAttributeNames()])) {
@@ -30,11 +33,6 @@ function morph(old, next) {
     else old.setAttribute(name, value);
   }
   morphChildren(old, next);
-}
-
-function morphPlainForm(old, next) {
-  const contents = (form) => form.getAttribute("action") + [...form.querySelectorAll("input, button")].map((it) => it.outerHTML);
-  if (contents(old) !== contents(next)) old.replaceWith(next);
 }
 
 // Children with an id are matched by that, and the others by their order.
@@ -65,6 +63,9 @@ function morphChildren(old, next) {
 function problemOf({ response, parsed }) {
   const problem = parsed.getElementById("problem");
   if (!problem) return ["The console answered " + response.status + "."];
+  // Signing in again must not lose what has been typed here.
+  problem.querySelector("a")?.setAttribute("href", "/sign-in?next=" + encodeURIComponent(location.pathname + location.search));
+  problem.querySelector("a")?.setAttribute("target", "_blank");
   const title = document.createElement("strong");
   title.textContent = problem.querySelector("h1").textContent + ". ";
   return [title, ...problem.querySelector("p").childNodes];
@@ -132,6 +133,7 @@ document.addEventListener("submit", async (event) => {
   if (next) {
     form.closest("[popover]")?.hidePopover();
     form.reset();
+    edited.delete(form);
     toast(event.submitter?.dataset.done ?? "Done.");
     await update();
     return setTimeout(update, 500);
@@ -157,9 +159,7 @@ document.addEventListener("click", async (event) => {
   }
 });
 
-document.addEventListener("change", (event) => {
-  if (event.target.matches(".filters select")) event.target.form.submit();
-});
+document.addEventListener("input", (event) => event.target.form && edited.add(event.target.form));
 
 function openTarget() {
   const target = document.getElementById(location.hash.slice(1));

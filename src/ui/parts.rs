@@ -87,6 +87,11 @@ pub fn value(value: &Value) -> Markup {
     }
 }
 
+/// What a step or a template was told to do, folded away.
+pub fn definition(spec: &Value) -> Markup {
+    html! { details.definition { summary { "Definition" } (value(spec)) } }
+}
+
 /// A value in one short line.
 pub fn brief(value: &Value, max_bytes: usize) -> String {
     text::excerpt(&crate::engine::form::spell(value), max_bytes)

@@ -137,6 +137,7 @@ impl From<ActionError> for PageProblem {
     fn from(error: ActionError) -> Self {
         match error {
             ActionError::Cluster(error) => error.into(),
+            ActionError::Param(error) => error.into(),
             ActionError::AbsentWithoutHistory { history: HistoryUnavailable::NoToken(_), .. } => {
                 Self::refused(error.to_string())
             }

@@ -51,7 +51,9 @@ impl FromRequestParts<Arc<Console>> for Visit {
     type Rejection = Response;
 
     async fn from_request_parts(parts: &mut Parts, console: &Arc<Console>) -> Result<Self, Response> {
-        let url = parts.uri.path_and_query().map_or("/", |url| url.as_str()).to_owned();
+        // This is where signing in leads back to, so it cannot be a form's URL.
+        let url =
+            parts.uri.path_and_query().filter(|_| parts.method.is_safe()).map_or("/", |url| url.as_str()).to_owned();
         let Some(mut credentials) = console.credentials(&parts.headers) else {
             // A page that is open stays, and shows the message.
             let is_opening = parts.method.is_safe() && !parts.headers.contains_key("x-refresh");

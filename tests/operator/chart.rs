@@ -149,7 +149,7 @@ fn the_memory_budget_is_a_quarter_of_the_limit_unless_it_is_set() {
 
 #[test]
 fn every_flag_is_a_value_and_the_operator_takes_what_the_chart_passes() {
-    let objects = render("ingress.enabled=true,publicUrl=https://hooks.example.com,namespaces={a,b},allowEgress={10.0.0.0/8},denyEgress={::/0,fd00::},egressProxy=http://proxy.example:3128,noProxy={.svc,10.0.0.0/8,fd00::/8},ambientCredentials=true,maxStall=0,maxNoops=1000000").unwrap();
+    let objects = render("history.secretName=runs,ingress.enabled=true,publicUrl=https://hooks.example.com,namespaces={a,b},allowEgress={10.0.0.0/8},denyEgress={::/0,fd00::},egressProxy=http://proxy.example:3128,noProxy={.svc,10.0.0.0/8,fd00::/8},ambientCredentials=true,maxStall=0,maxNoops=1000000").unwrap();
     let args = of_kind(&objects, "Deployment")["spec"]["template"]["spec"]["containers"][0]["args"].as_array().unwrap();
     let args: Vec<_> = args.iter().map(|arg| arg.as_str().unwrap()).collect();
     let help = run(env!("CARGO_BIN_EXE_redrive"), &["operator", "--help"]).unwrap();

@@ -28,6 +28,11 @@ async fn ask(operator: &Operator, token: &str, path: &str) -> (u16, Value) {
     (response.status().as_u16(), serde_json::from_str(&response.text().await.unwrap()).unwrap())
 }
 
+fn documented_sql(verb: &str) -> &'static str {
+    let blocks = include_str!("../../docs/history.md").split("```sql").skip(1);
+    blocks.map(|rest| rest.split("```").next().unwrap()).find(|sql| sql.contains(verb)).unwrap()
+}
+
 async fn unrecorded(operator: &Operator) -> f64 {
     operator.scrape().await.get("redrive_history_unrecorded", &[]).unwrap()
 }
@@ -63,8 +68,7 @@ async fn a_run_is_recorded_whole_with_its_steps_and_once() {
         ["a||sleep|Succeeded", "b||sleep|Failed", "b[0]|0|sleep|Failed", "a.undo||sleep|Succeeded"],
     );
     assert_eq!(history.sql("SELECT template, phase, count FROM redrive_outcomes").await, ["order|Failed|1"]);
-    let example = include_str!("../../docs/history.md").split("```sql").nth(1).unwrap().split("```").next().unwrap();
-    assert_eq!(history.sql(example).await.len(), 2);
+    assert_eq!(history.sql(documented_sql("SELECT")).await.len(), 2);
 }
 
 #[tokio::test]
@@ -296,4 +300,40 @@ async fn a_run_that_is_gone_is_listed_explained_and_retried_once_with_its_child(
     assert!(shell.run("sh with-history why never").await.stderr.contains("the history cannot be asked"));
     history.set_down(false).await;
     assert_eq!(world.reaches("second", Phase::Failed).await.reason, Some(Reason::AlreadyResumed));
+    history.sql(documented_sql("UPDATE")).await;
+    world.try_create("third", json!({"resumeFrom": source})).await.unwrap();
+    assert_eq!(
+        world.history.first("third", |status| status.resumed_from.is_some()).await.resumed_from.map(|from| from.uid),
+        source.unwrap().uid
+    );
+}
+
+#[tokio::test]
+async fn a_name_that_was_used_again_means_its_last_run_and_a_deep_param_spoils_no_list() {
+    let world = World::new().await;
+    let (history, operator) = with_history(&world, &[]).await;
+    let deep = (0..124).fold(json!(1), |inner, _| json!([inner]));
+    for step in ["earlier", "later"] {
+        let spec = json!({"params": {"deep": deep}, "ttl": {"succeeded": "0", "failed": "0"}, "steps": [{"name": step, "sleep": 0}]});
+        world
+            .executions
+            .create(
+                &Default::default(),
+                &serde_json::from_value(json!({"metadata": {"name": "run"}, "spec": spec})).unwrap(),
+            )
+            .await
+            .unwrap();
+        is_deleted(&world, "run").await;
+    }
+    let shell = shell(&world, &operator);
+    assert_eq!(shell.json("sh with-history history").await["items"].as_array().unwrap().len(), 2);
+    // As if the earlier one sorted first within one second.
+    history.sql("UPDATE redrive_executions SET created_at = now() WHERE finished_at = (SELECT min(finished_at) FROM redrive_executions)").await;
+    let last = history.sql("SELECT uid FROM redrive_executions ORDER BY finished_at DESC LIMIT 1").await.remove(0);
+    history
+        .sql(&format!(
+            "UPDATE redrive_executions SET object = replace(object::text, 'run', 'the-last')::json WHERE uid = '{last}'"
+        ))
+        .await;
+    assert!(shell.quietly("sh with-history why run").await.stdout.contains("execution/the-last"));
 }

@@ -1185,6 +1185,14 @@ spec:
                       type: string
                     maxItems: 200
                     type: array
+                  uid:
+                    description: |-
+                      The source's UID. With it, a source that has been deleted is taken from the operator's history, and a later
+                      Execution of the same name is not taken for it.
+                    maxLength: 64
+                    minLength: 1
+                    pattern: ^[-0-9a-zA-Z]+$
+                    type: string
                 required:
                 - name
                 type: object

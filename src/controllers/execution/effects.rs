@@ -85,7 +85,7 @@ impl ExecutionContext {
             }
             Effect::Child(child) => {
                 state.jobs.hold_permits(&self.shared.jobs, key, &child.name_any(), &mut permits);
-                let sources = RetrySources::new(current, self.shared.history.clone());
+                let sources = RetrySources::new(current, self.shared.runs.history.clone());
                 let call = children::create(sources, &self.children, *child);
                 state.calls.start(current, key, call, permits, None, span);
             }

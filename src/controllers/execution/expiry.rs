@@ -26,7 +26,7 @@ impl ExecutionContext {
         if expires_at > current.now {
             return Some(expires_at);
         }
-        if let Some(history) = &self.shared.history {
+        if let Some(history) = &self.shared.runs.history {
             // The history learns of a version from the watch, and that triggers a reconcile too.
             if cached.resource_version() != execution.resource_version() {
                 return None;

@@ -90,7 +90,7 @@ impl ExecutionContext {
         state: &mut ExecutionState,
         from: &ResumeFrom,
     ) -> Result<Takeover, SourceError> {
-        let sources = RetrySources::new(current, self.shared.history.clone());
+        let sources = RetrySources::new(current, self.shared.runs.history.clone());
         let (successor, name) = (current.object.as_ref(), from.name.as_str());
         let Some(found) = sources.find(from).await? else {
             return Ok(Takeover::NotYet(Handover::Refused(resume::source_missing(name))));

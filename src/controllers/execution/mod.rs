@@ -53,7 +53,7 @@ use crate::{
     api::{BackoffConfig, CommonStatus, Execution, ExecutionStatus, Phase, Reason},
     connect::EgressGuard,
     engine::{Callbacks, Decision, steps::job::workspace},
-    history::{DeletionWait, RunHistory},
+    history::DeletionWait,
     limits::FairQueue,
     runs::{RunIndex, TemplateCopy},
     runtime::{
@@ -91,7 +91,6 @@ pub struct SharedState {
     pub jobs: Arc<JobCache>,
     pub runs: Arc<RunIndex>,
     pub callbacks: Option<Arc<Callbacks>>,
-    pub history: Option<Arc<RunHistory>>,
 }
 
 /// In-memory state for one Execution. It is lost on restart, so nothing here may be needed for correctness.
@@ -194,7 +193,7 @@ impl ExecutionContext {
     /// Enters an Execution in the indexes of runs, children and keys, and has its Jobs take their places in their bulkheads.
     fn attach(&self, execution: &Execution) -> Option<Attachment> {
         // This comes first, since a schedule may delete a run as soon as it sees that it has ended.
-        self.shared.history.iter().for_each(|history| history.note(execution));
+        self.shared.runs.history.iter().for_each(|history| history.note(execution));
         let run = self.shared.runs.enter(execution);
         let permits = self.shared.jobs.occupy_bulkheads(execution, &self.shared.policies);
         let retry = self.shared.runs.enter_retry(execution);

@@ -7,6 +7,7 @@ use serde_json::json;
 
 use crate::{
     api::{Execution, ResumeFrom, marks},
+    engine::resume,
     history::{HistoryError, RunHistory},
     runtime::{Reconciliation, client},
 };
@@ -66,8 +67,7 @@ impl RetrySources {
     /// Names are used again, so the history is asked only for a source that is given with its UID.
     pub async fn find(&self, from: &ResumeFrom) -> Result<Option<RetrySource>, SourceError> {
         // The cache may be behind, and what the source has done must be known for certain.
-        let live =
-            self.api.get_opt(&from.name).await?.filter(|live| from.uid.is_none() || live.metadata.uid == from.uid);
+        let live = self.api.get_opt(&from.name).await?.filter(|live| from.may_be(live));
         match (live, &from.uid) {
             (Some(execution), _) => Ok(Some(RetrySource { execution, is_deleted: false })),
             (None, Some(uid)) => self.recorded(&from.name, Some(uid)).await,
@@ -86,7 +86,7 @@ impl RetrySources {
     async fn recorded(&self, name: &str, uid: Option<&str>) -> Result<Option<RetrySource>, SourceError> {
         let Some(history) = &self.history else { return Ok(None) };
         let recorded = history.find(&self.namespace, name, uid).await?;
-        Ok(recorded.map(|execution| RetrySource { execution, is_deleted: true }))
+        Ok(recorded.map(|execution| RetrySource { execution: resume::as_deleted(execution), is_deleted: true }))
     }
 
     /// Makes a claim on a source or withdraws it, if that is still as it was read.

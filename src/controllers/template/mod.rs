@@ -17,7 +17,7 @@ use self::decide::{TemplateDecision, ValidTemplate, check, decide};
 use crate::{
     api::{BackoffConfig, ExecutionTemplate, ExecutionTemplateStatus, Stage, marks},
     engine::{InvalidSpec, checks},
-    history::{DeletionWait, RunHistory},
+    history::DeletionWait,
     runs::{RunError, RunIndex, RunStarter, RunSummary, TemplateCopy},
     runtime::{
         Attachment, Cluster, ControllerState, IndexGuard, Kind, ReconcileError, Reconciler, Reconciliation, Stored,
@@ -33,7 +33,6 @@ const DELETIONS: usize = 20;
 pub struct TemplateContext {
     reconciler: Reconciler<ExecutionTemplate, TemplateState>,
     runs: Arc<RunIndex>,
-    history: Option<Arc<RunHistory>>,
 }
 
 /// In-memory state for one template. It is lost on restart, so nothing here may be needed for correctness.
@@ -103,9 +102,9 @@ async fn reconcile(
 }
 
 impl TemplateContext {
-    pub fn new(cluster: &Cluster, runs: Arc<RunIndex>, history: Option<Arc<RunHistory>>) -> Arc<Self> {
+    pub fn new(cluster: &Cluster, runs: Arc<RunIndex>) -> Arc<Self> {
         let reconciler = Reconciler::new(cluster.clone(), KindMetrics::unpublished(), BackoffConfig::UNPOLLED);
-        Arc::new(Self { reconciler, runs, history })
+        Arc::new(Self { reconciler, runs })
     }
 
     /// Takes the runs that the history lacks off the list of those to delete.
@@ -114,7 +113,7 @@ impl TemplateContext {
         current: &Reconciliation<ExecutionTemplate>,
         decision: &mut TemplateDecision,
     ) -> Vec<DeletionWait> {
-        let Some(history) = &self.history else { return Vec::new() };
+        let Some(history) = &self.runs.history else { return Vec::new() };
         let mut waits = Vec::new();
         decision.delete.retain(|(_, uid)| {
             history.holds_deletion(current.namespace(), uid, &current.waker).map(|wait| waits.push(wait)).is_none()

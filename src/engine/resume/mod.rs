@@ -73,6 +73,12 @@ pub fn source_missing(name: &str) -> Cause {
     Cause::new(Reason::SourceMissing, message)
 }
 
+/// A run from the history, as a retry is to see it. Its workspace has been deleted with it.
+pub fn as_deleted(mut source: Execution) -> Execution {
+    source.status.iter_mut().for_each(|status| status.workspace = None);
+    source
+}
+
 /// Whether a run that has been deleted can be retried. A child's retry would belong to a parent that is gone as well.
 pub fn check_deleted_source(successor: &Execution, source: &Execution) -> Result<(), Cause> {
     let Some(parent) = source.parent_name().filter(|_| !successor.is_made_by_parent()) else { return Ok(()) };

@@ -1,12 +1,12 @@
 //! A bulk action's two pages: what it would touch, and how far it has come.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use maud::{Markup, html};
 
 use crate::{
     actions::{BulkAction, Retrier, RetryChanges},
-    api::PackReconcile,
+    api::{Execution, PackReconcile},
     ui::{
         HtmlPage, PageProblem, Section, Visit, changes, links, parts,
         rows::{ListedObject, LiveRun},
@@ -19,6 +19,7 @@ use crate::{
 /// The most that one action is for. At its pace, that takes over eight minutes.
 pub const MAX_OBJECTS: usize = 10_000;
 const MAX_LISTED: usize = 200;
+const MAX_ASKED_NAMESPACES: usize = 10;
 
 /// Each action's word in a URL, its verb, and what it does.
 const ACTIONS: [(&str, &str, &str); 6] = [
@@ -39,9 +40,38 @@ pub struct BulkSelection {
     is_by_reason: bool,
 }
 
-/// How a form names one object.
+/// How a form names one object, with the trouble that it was shown in. One that has recovered since has another token.
 pub fn token(summary: &ObjectSummary) -> String {
-    format!("{}/{}/{}", summary.metadata.namespace, summary.metadata.name, summary.metadata.uid)
+    let ObjectSummary { metadata, status, .. } = summary;
+    format!(
+        "{}/{}/{}/{}",
+        metadata.namespace,
+        metadata.name,
+        metadata.uid,
+        if summary.is_stuck() { &status.reason } else { "" }
+    )
+}
+
+/// Whether the visitor may do this action in one of these namespaces. Only the first few are asked about, so the rest count
+/// as allowed. A change that is refused is reported all the same.
+pub async fn may_do(
+    visit: &Visit,
+    word: &str,
+    kind: WorkKind,
+    namespaces: BTreeSet<&str>,
+) -> Result<bool, PageProblem> {
+    let verb = if matches!(word, "retry" | "rerun") { "create" } else { "patch" };
+    let has_more = namespaces.len() > MAX_ASKED_NAMESPACES;
+    for namespace in namespaces.into_iter().take(MAX_ASKED_NAMESPACES) {
+        let is_allowed = match kind {
+            WorkKind::Execution => visit.may_in::<Execution>(verb, Some(namespace), None).await?,
+            _ => visit.may_in::<PackReconcile>(verb, Some(namespace), None).await?,
+        };
+        if is_allowed {
+            return Ok(true);
+        }
+    }
+    Ok(has_more)
 }
 
 impl BulkSelection {
@@ -67,24 +97,28 @@ impl BulkSelection {
         Ok(Self { kind, passed_over: matching - objects.len(), objects, is_by_reason })
     }
 
-    /// Whether an object is still meant when its turn comes. If it was chosen for being stuck, it must be stuck as it was.
+    /// Whether an object is still meant when its turn comes.
     pub fn still_holds(&self, action: BulkAction, listed: &ObjectSummary, now: &ObjectSummary) -> bool {
-        let is_as_listed = !listed.is_stuck() || (now.is_stuck() && now.status.reason == listed.status.reason);
-        is_as_listed && action.selects(now, self.is_by_reason)
+        token(listed) == token(now) && action.selects(now, self.is_by_reason)
     }
 }
 
-/// The actions that would change some of these runs, each as its word and its label.
-pub fn offered(visit: &Visit, runs: &[&Arc<ObjectSummary>]) -> Vec<(&'static str, String)> {
-    let Ok(retrier) = Retrier::new(RetryChanges::default()) else { return Vec::new() };
-    let is_by_reason = visit.term("reason").is_some();
+/// The actions that would change some of these runs and that the visitor may do, each as its word and its label.
+pub async fn offered(visit: &Visit, runs: &[&Arc<ObjectSummary>]) -> Result<Vec<(&'static str, String)>, PageProblem> {
+    let (retrier, is_by_reason) = (Retrier::new(RetryChanges::default())?, visit.term("reason").is_some());
+    let mut offers = Vec::new();
     // A rerun repeats side effects, so it is offered only on a run's own page.
-    let offers = ACTIONS.into_iter().filter(|(word, ..)| *word != "rerun").filter_map(|(word, verb, _)| {
-        let action = changes::bulk_action(word, &retrier).ok()?;
-        let count = runs.iter().filter(|run| action.selects(run, is_by_reason)).count();
-        (count > 0).then(|| (word, format!("{verb} {}…", parts::number(count))))
-    });
-    offers.collect()
+    for (word, verb, _) in ACTIONS.into_iter().filter(|(word, ..)| *word != "rerun") {
+        let action = changes::bulk_action(word, &retrier)?;
+        let namespaces = Vec::from_iter(
+            runs.iter().filter(|run| action.selects(run, is_by_reason)).map(|run| run.metadata.namespace.as_str()),
+        );
+        let label = format!("{verb} {}…", parts::number(namespaces.len()));
+        if may_do(visit, word, WorkKind::Execution, BTreeSet::from_iter(namespaces)).await? {
+            offers.push((word, label));
+        }
+    }
+    Ok(offers)
 }
 
 fn section_and_noun(kind: WorkKind) -> (Section, &'static str) {
@@ -111,6 +145,8 @@ pub async fn preview(visit: Arc<Visit>) -> Result<HtmlPage, PageProblem> {
         return Ok(HtmlPage::new(title, body).still());
     }
     let chosen = &objects[..objects.len().min(MAX_OBJECTS)];
+    let is_allowed =
+        may_do(&visit, &visit.action, kind, chosen.iter().map(|it| it.metadata.namespace.as_str()).collect()).await?;
     let label = format!("{verb} {}", parts::counted(chosen.len(), noun));
     let body = html! {
         section.card {
@@ -119,9 +155,10 @@ pub async fn preview(visit: Arc<Visit>) -> Result<HtmlPage, PageProblem> {
             p.chips { span.chip { (links::place(visit.scope())) } @for (term, value) in &visit.terms { span.chip { (clean(term)) " " (clean(value)) } } }
             @if passed_over > 0 { p.hint { "Others that match, and are left as they are because this is of no use to them: " (parts::number(passed_over)) "." } }
             @if chosen.len() < objects.len() { p.hint { "These are the first of " (parts::number(objects.len())) ". Do this again for the rest." } }
+            @if !is_allowed { p.hint { (parts::icon("lock")) " You may look at these, but not change them." } }
             (parts::form(&visit.link(&visit.path, visit.terms_without(&[])), html! {
                 input type="hidden" name="objects" value=(Vec::from_iter(chosen.iter().map(|it| token(it))).join(" "));
-                div.buttons { button class=(if visit.action == "cancel" { "danger" } else { "primary" }) { (label) } a.button href=(back) { "Go back" } }
+                div.buttons { button class=(if visit.action == "cancel" { "danger" } else { "primary" }) disabled[!is_allowed] { (label) } a.button href=(back) { "Go back" } }
             }))
         }
         section.card.flush {

@@ -8,6 +8,7 @@ pub mod overview;
 pub mod policy;
 pub mod run;
 pub mod runs;
+pub mod start_form;
 pub mod template;
 pub mod webhook;
 

@@ -1,12 +1,15 @@
 //! The overview: does anything need me? It shows the groups of `redrive stuck`, each with its cure as a button.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use maud::{Markup, html};
 
-use super::{objects::ConsoleKind, outcomes};
+use super::{bulk, objects::ConsoleKind, outcomes};
 use crate::{
-    api::{Execution, ExecutionTemplate, PackReconcile, StepPolicy, Webhook},
+    api::{ExecutionTemplate, PackReconcile, StepPolicy, Webhook},
     runtime::Kind,
     ui::{
         HtmlPage, PageProblem, Section, Visit, links, parts,
@@ -113,17 +116,18 @@ fn phase_counts(visit: &Visit, runs: &[Arc<LiveRun>]) -> Markup {
 async fn groups(visit: &Visit, groups: &[&StuckGroup]) -> Result<Vec<Markup>, PageProblem> {
     let mut rows = Vec::new();
     for group in groups {
-        // Someone who may look everywhere may still change only some namespaces.
-        let namespace = Some(group.objects[0].namespace.as_str());
-        let may_cure = match (group.cure().filter(|_| rows.len() < MAX_GROUPS), group.kind) {
-            (None, _) => false,
-            (Some(GroupCure::Retry), _) => visit.may_in::<Execution>("create", namespace, None).await?,
-            (Some(GroupCure::Wake), WorkKind::Execution) => visit.may_in::<Execution>("patch", namespace, None).await?,
-            (Some(GroupCure::Wake), _) => visit.may_in::<PackReconcile>("patch", namespace, None).await?,
+        let namespaces = BTreeSet::from_iter(group.objects.iter().map(|object| object.namespace.as_str()));
+        let may_cure = match group.cure().filter(|_| rows.len() < MAX_GROUPS) {
+            Some(cure) => bulk::may_do(visit, word_and_verb(cure).0, group.kind, namespaces).await?,
+            None => false,
         };
         rows.push(group_row(visit, group, may_cure));
     }
     Ok(rows)
+}
+
+fn word_and_verb(cure: GroupCure) -> (&'static str, &'static str) {
+    if cure == GroupCure::Wake { ("wake", "Wake") } else { ("retry", "Retry") }
 }
 
 fn group_row(visit: &Visit, group: &StuckGroup, may_cure: bool) -> Markup {
@@ -139,7 +143,7 @@ fn group_row(visit: &Visit, group: &StuckGroup, may_cure: bool) -> Markup {
         _ => visit.link(section.path(), []),
     };
     let cure = Cure::of_word(&group.reason);
-    let verb = group.cure().map(|cure| if cure == GroupCure::Wake { ("wake", "Wake") } else { ("retry", "Retry") });
+    let verb = group.cure().map(word_and_verb);
     let phase = match (group.has_failed, group.tombstoned) {
         (true, _) => "Failed",
         (false, 0) => "Blocked",

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use kube::{ResourceExt, core::Expression};
 use maud::{Markup, html};
 
@@ -9,7 +10,7 @@ use super::{advice, graph, run_forms::RunForms, runs, steps};
 use crate::{
     actions,
     api::{Execution, Phase, marks},
-    history::RunQuery,
+    history::{RunCursor, RunQuery},
     ui::{HtmlPage, PageProblem, Section, Visit, links, parts, rows::LiveRun, selection::RunSelection},
     view::{self, Explanation, clean},
 };
@@ -27,7 +28,7 @@ pub async fn show(visit: Arc<Visit>) -> Result<HtmlPage, PageProblem> {
     }
     let forms = RunForms::new(&visit, &execution, found.summary()?).await?;
     let children = match execution.all_steps().any(|step| step.run.is_some()) {
-        true => Some(children(&visit).await),
+        true => Some(children(&visit, &execution).await),
         false => None,
     };
     let phase = explanation.phase.unwrap_or("New");
@@ -68,10 +69,20 @@ async fn holder_of(visit: &Visit, key: String) -> Option<String> {
     runs.iter().find(|run| run.summary.key(true) == Some(&key)).map(|run| run.entry.name.clone())
 }
 
-async fn children(visit: &Visit) -> Markup {
+/// The label has only the parent's name, which other runs may have had. So the times must fit too.
+async fn children(visit: &Visit, execution: &Execution) -> Markup {
     let parent = marks::label(&visit.name);
-    let all_url = links::labelled_runs(&visit.cluster().namespace, marks::PARENT, &parent);
-    let query = RunQuery { labels: vec![Expression::Equal(marks::PARENT.to_owned(), parent)], ..RunQuery::default() };
+    let since = execution.creation_timestamp().map(|at| at.0);
+    let end =
+        execution.status.as_ref().and_then(|status| Timestamp::from_second(status.finished_at?.as_second() + 1).ok());
+    let after = end.map(|created_at| RunCursor { created_at, name: String::new(), uid: String::new() });
+    let query = RunQuery {
+        labels: vec![Expression::Equal(marks::PARENT.to_owned(), parent)],
+        since,
+        after,
+        ..RunQuery::default()
+    };
+    let all_url = format!("{}&{}", visit.link("/runs", []), query.encode());
     runs::recent(visit, "Children", RunSelection { query, ..RunSelection::default() }, all_url).await
 }
 
@@ -99,6 +110,12 @@ fn details(visit: &Visit, execution: &Execution, explanation: &Explanation) -> M
     facts.extend(explanation.relatives.iter().map(|(label, name)| {
         (*label, link(links::exact_run(namespace, name, if Some(name) == source { source_uid } else { "" }), name))
     }));
+    let origins = execution.resumed_from().map_or(&[][..], |from| &from.origins).iter().rev();
+    let earlier = origins.filter(|origin| origin.uid != source_uid);
+    facts.extend(
+        earlier
+            .map(|origin| ("Before that", link(links::exact_run(namespace, &origin.name, &origin.uid), &origin.name))),
+    );
     facts.extend(execution.successor().map(|name| ("Retried as", link(links::run(namespace, name), name))));
     facts.extend(
         status.concurrency.as_ref().map(|it| {

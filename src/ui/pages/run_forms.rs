@@ -94,6 +94,11 @@ impl<'a> RunForms<'a> {
         let (id, is_first) = (format!("offer-{position}"), position == 0);
         let namespace = &self.summary.metadata.namespace;
         let retry = |label: &str, fields| self.button("retry", label, "Retried.", is_first, fields);
+        let with_changes = || {
+            html! {
+                button.primary[is_first] type="button" popovertarget="retry-dialog" disabled[!self.may_create] { "Retry with changes…" }
+            }
+        };
         match offer {
             Offer::Wake => self.button("wake", "Wake", "Woken. It is being tried again.", is_first, html! {}),
             Offer::Resume => self.button("resume", "Resume", "Resumed.", is_first, html! {}),
@@ -102,9 +107,8 @@ impl<'a> RunForms<'a> {
                 retry("Retry from there", html! { @for step in steps { (hidden("from", step)) } })
             }
             Offer::RetryWithout(step) => retry(&format!("Retry without {}", clean(step)), hidden("skip", step)),
-            Offer::RetryWithParams(source) if *source == self.execution.name_any() => html! {
-                button.primary type="button" popovertarget="retry-dialog" disabled[!self.may_create] { "Retry with changes…" }
-            },
+            Offer::CorrectedRetry => with_changes(),
+            Offer::RetryWithParams(source) if *source == self.execution.name_any() => with_changes(),
             Offer::RetryWithParams(other) | Offer::LookAt(other) => {
                 html! { a.button href=(links::run(namespace, other)) { "Open " (clean(other)) } }
             }

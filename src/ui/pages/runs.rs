@@ -6,7 +6,7 @@ use maud::{Markup, html};
 
 use super::{bulk, outcomes};
 use crate::{
-    api::{Execution, Phase},
+    api::Phase,
     history::{RunEntry, RunQuery},
     ui::{
         HtmlPage, PageProblem, Section, Visit, links, parts,
@@ -43,10 +43,8 @@ async fn results(visit: &Visit, selection: &RunSelection, all: &[Arc<LiveRun>]) 
     let is_first = selection.query.after.is_none();
     let matches = selection.matches();
     let live = Vec::from_iter(all.iter().filter(|run| is_first && matches(run)).map(|run| &run.summary));
-    let namespace = live.first().map(|first| first.metadata.namespace.as_str());
     // To change everything is seldom meant, so that takes a filter.
-    let may_change =
-        namespace.is_some() && !visit.terms.is_empty() && visit.may_in::<Execution>("patch", namespace, None).await?;
+    let offers = if visit.terms.is_empty() { Vec::new() } else { bulk::offered(visit, &live).await? };
     let page_link = |after: &str| visit.link("/runs", visit.terms_without(&["continue"]).chain([("continue", after)]));
     Ok(html! {
         @if found.page.items.is_empty() {
@@ -60,7 +58,7 @@ async fn results(visit: &Visit, selection: &RunSelection, all: &[Arc<LiveRun>]) 
                     div.bar {
                         span.hint { (parts::counted(live.len(), "run")) " in the cluster" }
                         div.buttons {
-                            @for (word, label) in bulk::offered(visit, &live).into_iter().filter(|_| may_change) {
+                            @for (word, label) in offers {
                                 a.button href=(visit.link(&format!("/bulk/{word}"), visit.terms_without(&[]))) { (label) }
                             }
                         }

@@ -68,6 +68,7 @@ pub fn card(visit: &Visit, execution: &Execution, forms: &RunForms, is_deleted: 
                         (items(execution, step))
                         @if let Some(output) = &step.output { (parts::value(output)) }
                         @for omitted in &step.omitted { p.hint { "Not kept: " (clean(&omitted.message)) } }
+                        (parts::definition(&serde_json::json!(spec)))
                         div.buttons id={ "step-buttons-" (position) } {
                             @if spec.job.is_some() && step.started_at.is_some() && !is_deleted && !step.inherited {
                                 a.button href=(forms.logs_url(&step.name)) { "Logs" }

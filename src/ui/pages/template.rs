@@ -5,24 +5,18 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use maud::{Markup, html};
-use serde_json::{Map, Value, json};
-use sha2::{Digest, Sha256};
+use serde_json::json;
 
 use super::{
     graph,
     objects::{self, ConsoleKind, ObjectStanding},
     outcomes::{self, PhaseCounts},
-    runs,
+    runs, start_form,
 };
 use crate::{
-    api::{Execution, ExecutionTemplate, ExecutionTemplateSpec, marks},
-    engine::{self, form},
+    api::{Execution, ExecutionTemplate, marks},
     history::RunQuery,
-    server::form_fields,
-    ui::{
-        HtmlPage, PageProblem, Section, Visit, links, parts, rows::LiveRun, selection::RunSelection,
-        visit::FIELD_PREFIX,
-    },
+    ui::{HtmlPage, PageProblem, Section, Visit, links, parts, rows::LiveRun, selection::RunSelection},
     view::clean,
 };
 
@@ -70,7 +64,7 @@ fn schedule(template: &ExecutionTemplate, now: Timestamp) -> Markup {
 
 pub async fn show(visit: Arc<Visit>) -> Result<HtmlPage, PageProblem> {
     let template = visit.get::<ExecutionTemplate>().await?;
-    let (state, version) = (template.state(visit.now), form_version(&template));
+    let (state, version) = (template.state(visit.now), start_form::form_version(&template));
     let query = RunQuery { template: Some(visit.name.clone()), ..RunQuery::default() };
     let all_url = visit.link("/runs", [("template", visit.name.as_str())]);
     let recent = runs::recent(&visit, "Recent runs", RunSelection { query, ..RunSelection::default() }, all_url);
@@ -94,9 +88,10 @@ pub async fn show(visit: Arc<Visit>) -> Result<HtmlPage, PageProblem> {
                 (graph::card(&visit, &unstarted, false))
                 (chart.unwrap_or_default())
                 (recent)
+                section #definition.card { (parts::definition(&json!(template.spec))) }
             }
             div.stack {
-                (parts::card("start", "Start a run", start_form(&visit, &template, may_start?)))
+                (parts::card("start", "Start a run", start_form::draw(&visit, &template, may_start?)))
                 @if let Some(own) = &template.spec.schedule {
                     (parts::card("schedule", "Schedule", parts::facts([
                         ("When", schedule(&template, visit.now)),
@@ -110,59 +105,4 @@ pub async fn show(visit: Arc<Visit>) -> Result<HtmlPage, PageProblem> {
     };
     let own_url = links::with_terms(&visit.path, visit.terms_without(&["version"]).chain([("version", opened)]));
     Ok(HtmlPage::new(template.name_any(), body).updated_from(own_url))
-}
-
-/// Changes exactly when the form does.
-pub fn form_version(template: &ExecutionTemplate) -> String {
-    hex::encode(&Sha256::digest(json!(form_schema(&template.spec)).to_string())[..8])
-}
-
-/// `paramsSchema`, with each default of the template. A param that the schema gives no type has that of its default.
-pub fn form_schema(template: &ExecutionTemplateSpec) -> Map<String, Value> {
-    let mut schema = template.params_schema.clone().unwrap_or_default();
-    let mut properties = schema.get("properties").and_then(Value::as_object).cloned().unwrap_or_default();
-    // A schema's own default is never applied to a run, but it is a good value to start from.
-    for (name, default) in &template.params {
-        let Some(property) = properties.entry(name).or_insert_with(|| json!({})).as_object_mut() else { continue };
-        let type_ = match default {
-            _ if engine::json::as_large_integer(default).is_some() => "integer",
-            Value::Bool(_) => "boolean",
-            Value::Number(_) => "number",
-            Value::Array(_) => "array",
-            Value::Object(_) => "object",
-            Value::String(_) | Value::Null => "string",
-        };
-        if ["type", "$ref", "enum", "const", "anyOf", "oneOf", "allOf"]
-            .iter()
-            .all(|keyword| !property.contains_key(*keyword))
-        {
-            property.insert("type".to_owned(), type_.into());
-        }
-        if default.as_str().is_some_and(|text| text.len() < 80 && !text.contains('\n')) {
-            // This only has the field drawn as one line.
-            property.entry("format").or_insert("line".into());
-        }
-        property.insert("default".to_owned(), default.clone());
-    }
-    schema.insert("properties".to_owned(), properties.into());
-    schema
-}
-
-fn start_form(visit: &Visit, template: &ExecutionTemplate, may_start: bool) -> Markup {
-    let schema = form_schema(&template.spec);
-    parts::form(
-        &format!("{}/start", visit.path),
-        html! {
-            input type="hidden" name="version" value=(form_version(template));
-            (form_fields::draw(&form::fields(&schema), FIELD_PREFIX, None))
-            @if !template.spec.params.is_empty() { p.hint { "A field that you empty gets its default." } }
-            details {
-                summary { "Name and other params" }
-                label.field { span.title { "Name" } input name="run" placeholder={ (visit.name) "-…" } autocapitalize="off"; }
-                label.field { span.title { "Other params" } textarea name="params" rows="3" placeholder="{\"order\": 17}" spellcheck="false" {} }
-            }
-            button.primary disabled[!may_start] { "Start" }
-            @if !may_start { p.hint { (parts::icon("lock")) " You may not start runs in this namespace." } }
-        },
-    )
 }

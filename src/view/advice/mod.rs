@@ -121,7 +121,7 @@ impl Adviser<'_> {
                 self.name
             ),
         };
-        self.offer(&text, Offer::Retry)
+        self.offer(&text, Offer::CorrectedRetry)
     }
 
     fn skip(&self, execution: &Execution, key: StepKey, step: &StepStatus) -> Advice {

@@ -7,6 +7,8 @@ pub enum Offer {
     Resume,
     Rerun,
     Retry,
+    /// A retry that is of use only once something has been corrected.
+    CorrectedRetry,
     /// A retry that runs these steps again.
     RetryFrom(Vec<String>),
     /// A retry that skips this step.
@@ -47,7 +49,7 @@ impl Offer {
             Self::Wake => vec!["wake", name],
             Self::Resume => vec!["resume", name],
             Self::Rerun => vec!["rerun", name],
-            Self::Retry => vec!["retry", name],
+            Self::Retry | Self::CorrectedRetry => vec!["retry", name],
             Self::RetryFrom(steps) => {
                 ["retry", name].into_iter().chain(steps.iter().flat_map(|step| ["--from", step])).collect()
             }

@@ -75,6 +75,9 @@ impl GraphShape {
         if self.vertices.len() > MAX_BOXES && (0..self.vertices.len()).any(|at| self.is_active(at)) {
             self.fold_past_and_future();
         }
+        if self.vertices.len() > MAX_BOXES {
+            self.fold_layers();
+        }
     }
 
     /// Folds all that is done into one box, and all that is more than a step away from starting into another.
@@ -99,9 +102,28 @@ impl GraphShape {
             None => (1, at),
             Some(_) => (3, at),
         };
-        let ranks = Vec::from_iter(BTreeSet::from_iter((0..count).map(rank)));
-        let new_place = Vec::from_iter((0..count).map(|at| ranks.partition_point(|other| *other < rank(at))));
-        let mut merged = vec![ShapeVertex::default(); ranks.len()];
+        self.regroup(Vec::from_iter((0..count).map(rank)));
+    }
+
+    /// Folds the quiet steps that are in one phase and equally far from the start.
+    fn fold_layers(&mut self) {
+        let mut ranks: Vec<(usize, usize, usize)> = Vec::new();
+        for (at, vertex) in self.vertices.iter().enumerate() {
+            let layer = vertex.needs.iter().map(|need| ranks[*need].0 + 1).max().unwrap_or_default();
+            ranks.push((
+                layer,
+                vertex.phase.map_or(0, |phase| phase as usize),
+                if self.is_quiet(at) { 0 } else { at + 1 },
+            ));
+        }
+        self.regroup(ranks);
+    }
+
+    /// Merges the vertices of each rank into one. No vertex may need one of a higher rank.
+    fn regroup<R: Ord>(&mut self, ranks: Vec<R>) {
+        let distinct = Vec::from_iter(BTreeSet::from_iter(&ranks));
+        let new_place = Vec::from_iter(ranks.iter().map(|rank| distinct.partition_point(|other| *other < rank)));
+        let mut merged = vec![ShapeVertex::default(); distinct.len()];
         for (at, vertex) in std::mem::take(&mut self.vertices).into_iter().enumerate().rev() {
             let into = &mut merged[new_place[at]];
             into.steps.splice(..0, vertex.steps);

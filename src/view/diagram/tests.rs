@@ -49,6 +49,15 @@ fn a_tangle_shows_what_is_next_to_the_step_that_is_stuck() {
     assert!(shown.len() < 10 && shown[..2] == ["s0 +89: 90 Succeeded", "s90: Blocked"], "{shown:?}");
 }
 
+#[test]
+fn a_tangle_that_has_ended_is_shown_layer_by_layer() {
+    let needs = |at: usize| {
+        Vec::from_iter([0, 3].map(|by| at / 10 * 10 + (at + by) % 10).into_iter().filter_map(|it| it.checked_sub(10)))
+    };
+    let shown = captions(&execution(200, needs, |_| "Succeeded"));
+    assert_eq!((shown.len(), shown[1].as_str()), (20, "s10 +9: 10 Succeeded"));
+}
+
 proptest! {
     #![proptest_config(crate::simulate::seeded(48))]
 

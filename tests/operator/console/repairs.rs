@@ -42,6 +42,24 @@ async fn a_group_is_cured_from_the_overview_and_only_what_was_shown_is_touched()
 }
 
 #[tokio::test]
+async fn a_bulk_cancel_leaves_a_run_alone_that_has_recovered_since_the_preview() {
+    let world = World::new().await;
+    let _operator = world.operator(&[]).await;
+    let names =
+        world.create_many("run", 2, "steps: [{name: a, event: {type: go}}, {name: b, needs: [a], sleep: 1h}]").await;
+    eventually_equals(2, async || world.history.count(|status| status.phase == Some(Phase::Blocked))).await;
+    let (console, token) = (Console::for_visitors(&world.cluster.kubeconfig, None).await, world.cluster.admin_token());
+    let path = format!("/bulk/cancel?namespace={}", world.namespace);
+    let preview = console.page(&token, &path).await;
+    let shown = preview.split("name=\"objects\" value=\"").nth(1).unwrap().split('"').next().unwrap();
+    world.append(&names[0], "{id: e, type: go}").await;
+    world.reaches(&names[0], Phase::Waiting).await;
+    assert_eq!(console.post(&token, &path, &format!("objects={shown}")).await.0, 303);
+    world.reaches(&names[1], Phase::Cancelled).await;
+    assert!(!world.executions.get(&names[0]).await.unwrap().spec.cancel);
+}
+
+#[tokio::test]
 async fn a_run_is_started_answered_retried_skipped_and_cancelled_and_a_half_filled_form_survives_updates() {
     let world = World::new().await;
     let (_history, operator) = crate::history::with_history(&world, &[]).await;
@@ -62,7 +80,7 @@ async fn a_run_is_started_answered_retried_skipped_and_cancelled_and_a_half_fill
     let browser = signed_in(&console, &token, &format!("/namespaces/{}/templates/order", world.namespace)).await;
     browser.fill("field.id", "17").await;
     browser.press("Start").await;
-    browser.shows("the params do not fit").await;
+    browser.shows("17 is not a multiple of 2").await;
     check_looks(&browser, "start-refused").await;
     browser.fill("field.id", "18").await;
     browser.press("Start").await;

@@ -260,3 +260,22 @@ async fn two_that_write_the_same_keys_differently_both_say_so() {
         assert_eq!(status.problems[0].reason, PackReason::Conflict);
     }
 }
+
+#[tokio::test]
+async fn a_load_that_is_retried_from_the_history_reaches_the_ledger() {
+    let packs = Packs::new(Database::Postgres).await;
+    let warehouse = Warehouse::of(&packs, json!({"ttl": {"failed": "0"}})).await;
+    warehouse.state.lock().is_broken = true;
+    packs.bucket.put("a", "A").await;
+    packs.create("trigger: {template: load}").await;
+    let (_history, operator) = crate::history::with_history(&packs.world, &[]).await;
+    warehouse.endpoint.receives(1).await;
+    packs.shows("SELECT state FROM {t}_loads", &["failed"]).await;
+    let failed = packs.sql("SELECT execution FROM {t}_loads").await.remove(0);
+    crate::history::is_deleted(&packs.world, &failed).await;
+
+    warehouse.state.lock().is_broken = false;
+    packs.world.redrive(&["retry", &failed, "--operator-url", &operator.url]).await;
+    packs.shows("SELECT state FROM {t}_loads ORDER BY state", &["failed", "succeeded"]).await;
+    packs.shows("SELECT key FROM {t}_unloaded", &[]).await;
+}

@@ -16,7 +16,7 @@ use super::{
     worker::{REQUESTS_AT_ONCE, TriggerWorker, TriggeredRuns, now_micros},
 };
 use crate::{
-    api::{self, marks},
+    api::{self, PackReason, ResumeFrom, marks},
     controllers::pack::{
         PackError,
         catalog::{KeySelection, LoadRow, LoadState},
@@ -91,15 +91,26 @@ impl TriggerWorker {
     /// What an Execution is about. A retry that has not taken over yet has the params and the template of its source.
     pub(super) async fn read_foreign_run(&self, name: &str) -> Result<Option<ForeignRun>, PackError> {
         let Some(execution) = self.starter.get(name).await? else { return Ok(None) };
-        let source = match execution.awaited_source().filter(|source| marks::is_name(source)) {
-            Some(source) => self.starter.get(source).await?,
-            None => None,
+        let source = match execution.spec.resume_from.as_ref().filter(|_| execution.awaited_source().is_some()) {
+            Some(from) if marks::is_name(&from.name) => self.read_source(from).await?,
+            _ => None,
         };
         let layers = || source.iter().chain([&execution]);
         let template = layers().rev().find_map(|layer| layer.template_name()).unwrap_or_default();
         // A template's defaults are left out, since they name no real pack.
         let params = layers().flat_map(|layer| layer.specs().rev()).flat_map(|spec| spec.params.clone()).collect();
         Ok(Some(ForeignRun::new(&self.rules, template, &params)))
+    }
+
+    async fn read_source(&self, from: &ResumeFrom) -> Result<Option<api::Execution>, PackError> {
+        let live = self.starter.get(&from.name).await?.filter(|live| from.may_be(live));
+        let Some(history) = self.runs.history.as_ref().filter(|_| live.is_none() && from.uid.is_some()) else {
+            return Ok(live);
+        };
+        let recorded = history.find(&self.namespace, &from.name, from.uid.as_deref()).await;
+        recorded.map_err(|error| {
+            PackError::new(PackReason::StartFailed, format!("cannot read the source of a retry: {error}"))
+        })
     }
 
     /// Enters an Execution in the ledger that the trigger has not planned, or that it had recorded just before a crash.

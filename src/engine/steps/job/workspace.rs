@@ -79,8 +79,9 @@ pub fn inherit(taken: &mut Execution, source: &Execution) -> Result<(), Cause> {
     if job_steps(taken).all(|step| step.phase.is_final()) {
         return Ok(());
     }
+    let when = if has_succeeded(source) { "when the run succeeded" } else { "with an earlier run" };
     let message = format!(
-        "the workspace of Execution {:?} was deleted when the run succeeded, with the files of step {:?}; run that step \
+        "the workspace of Execution {:?} was deleted {when}, with the files of step {:?}; run that step \
          again too, with resumeFrom.repeat (--from {})",
         source.name_any(),
         writer.name,
