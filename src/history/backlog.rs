@@ -35,7 +35,7 @@ pub struct UnrecordedRun {
 
 /// What is yet to be recorded. It is lost on restart, and made again from the first list.
 pub struct RecordingBacklog {
-    entries: Mutex<BacklogEntries>,
+    entries: Mutex<QueuedRuns>,
     /// Each entry is in the groups of the UIDs whose deletion would take it along: its own, its owners' and its tree's.
     holds: WatchIndex<()>,
     pub added: Notify,
@@ -45,15 +45,15 @@ pub struct RecordingBacklog {
 
 /// The contents of the backlog.
 #[derive(Default)]
-struct BacklogEntries {
-    by_serial: BTreeMap<u64, BacklogEntry>,
+struct QueuedRuns {
+    by_serial: BTreeMap<u64, QueuedRun>,
     serial_by_uid: HashMap<String, u64>,
     last_serial: u64,
     bytes: usize,
 }
 
 /// A run in the backlog.
-struct BacklogEntry {
+struct QueuedRun {
     run: Arc<UnrecordedRun>,
     /// Set for a run that the database has refused, so that it holds up no other.
     not_before: Option<Timestamp>,
@@ -108,7 +108,7 @@ impl RecordingBacklog {
         };
         entries.bytes += run.bytes();
         entries.serial_by_uid.insert(run.uid.clone(), run.serial);
-        entries.by_serial.insert(run.serial, BacklogEntry { run: Arc::new(run), not_before: None });
+        entries.by_serial.insert(run.serial, QueuedRun { run: Arc::new(run), not_before: None });
         self.report(&entries);
         self.added.notify_one();
     }
@@ -143,13 +143,13 @@ impl RecordingBacklog {
         self.holds.watch_until_empty(namespace, uid, waker)
     }
 
-    fn report(&self, entries: &BacklogEntries) {
+    fn report(&self, entries: &QueuedRuns) {
         self.count.set(entries.by_serial.len() as i64);
         self.oldest.set(entries.by_serial.values().next().map_or(0, |entry| entry.run.since.as_second()));
     }
 }
 
-impl BacklogEntries {
+impl QueuedRuns {
     fn remove(&mut self, serial: u64) -> Option<Arc<UnrecordedRun>> {
         let run = self.by_serial.remove(&serial)?.run;
         self.serial_by_uid.remove(&run.uid);

@@ -27,7 +27,7 @@ pub struct LiveRun {
 }
 
 /// An object of any other kind, whole.
-pub struct ListedObject<K> {
+pub struct LiveObject<K> {
     pub namespace: String,
     pub name: String,
     /// The error says what this version of redrive cannot read.
@@ -84,7 +84,7 @@ fn policies_that_hold(execution: &Execution) -> Vec<String> {
     names
 }
 
-impl<K: Kind> FeedRow for ListedObject<K> {
+impl<K: Kind> FeedRow for LiveObject<K> {
     type Object = K;
 
     fn of(stored: &Stored<K>) -> Option<Self> {

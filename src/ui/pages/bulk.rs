@@ -9,7 +9,7 @@ use crate::{
     api::{Execution, PackReconcile},
     ui::{
         HtmlPage, PageProblem, Section, Visit, changes, links, parts,
-        rows::{ListedObject, LiveRun},
+        rows::{LiveObject, LiveRun},
         selection::RunSelection,
         tasks::TaskObject,
     },
@@ -80,7 +80,7 @@ impl BulkSelection {
         let kind = selection.group.as_ref().map_or(WorkKind::Execution, |group| group.kind);
         let mut objects: Vec<_> = match &selection.group {
             Some(group) if kind != WorkKind::Execution => {
-                let catalogs = visit.list::<ListedObject<PackReconcile>>().await?;
+                let catalogs = visit.list::<LiveObject<PackReconcile>>().await?;
                 catalogs
                     .iter()
                     .filter_map(|catalog| catalog.summary.clone())

@@ -11,7 +11,7 @@ use crate::{
     runtime::{Kind, UNDECODABLE},
     ui::{
         HtmlPage, PageProblem, Section, Visit, links, parts,
-        rows::{ListedObject, LiveRun},
+        rows::{LiveObject, LiveRun},
     },
     view::clean,
 };
@@ -44,7 +44,7 @@ pub struct ObjectStanding {
     pub problem: Option<(String, String)>,
 }
 
-impl<K: ConsoleKind> ListedObject<K> {
+impl<K: ConsoleKind> LiveObject<K> {
     pub fn state(&self, now: Timestamp) -> ObjectStanding {
         match &self.object {
             Ok(object) => object.state(now),
@@ -56,7 +56,7 @@ impl<K: ConsoleKind> ListedObject<K> {
 }
 
 pub async fn list<K: ConsoleKind>(visit: Arc<Visit>) -> Result<HtmlPage, PageProblem> {
-    let listed = visit.list::<ListedObject<K>>().await?;
+    let listed = visit.list::<LiveObject<K>>().await?;
     let runs = if listed.is_empty() { None } else { visit.list::<LiveRun>().await.ok() };
     let mut backlogs = HashMap::<_, usize>::new();
     for run in runs.iter().flatten().filter(|run| run.entry.finished_at.is_none()) {
@@ -91,7 +91,7 @@ pub async fn list<K: ConsoleKind>(visit: Arc<Visit>) -> Result<HtmlPage, PagePro
                 table {
                     thead { tr { th { "Name" } th { "State" } @for column in K::COLUMNS { th { (column) } } th { (K::BACKLOG) } th { "Problem" } } }
                     tbody {
-                        @for (ListedObject { namespace, name, object, .. }, state) in rows.iter().take(MAX_ROWS).map(|(it, state)| (it.as_ref(), state)) {
+                        @for (LiveObject { namespace, name, object, .. }, state) in rows.iter().take(MAX_ROWS).map(|(it, state)| (it.as_ref(), state)) {
                             @let url = links::object(K::SECTION, namespace, name);
                             @let outcomes = outcomes.get(&(namespace.clone(), name.clone())).copied().unwrap_or_default();
                             @let cells = object.as_ref().map(|object| object.cells(outcomes, visit.now)).unwrap_or_default();

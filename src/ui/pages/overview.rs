@@ -13,7 +13,7 @@ use crate::{
     runtime::Kind,
     ui::{
         HtmlPage, PageProblem, Section, Visit, links, parts,
-        rows::{ListedObject, LiveRun},
+        rows::{LiveObject, LiveRun},
         selection,
     },
     view::{Cure, GroupCure, StuckGroup, StuckGrouper, WorkKind, clean},
@@ -22,7 +22,7 @@ use crate::{
 const MAX_GROUPS: usize = 30;
 
 /// The objects of a kind other than Execution, or why they are not shown.
-type OtherKind<K> = Result<Vec<Arc<ListedObject<K>>>, PageProblem>;
+type OtherKind<K> = Result<Vec<Arc<LiveObject<K>>>, PageProblem>;
 
 pub async fn show(visit: Arc<Visit>) -> Result<HtmlPage, PageProblem> {
     let runs = visit.list::<LiveRun>().await?;

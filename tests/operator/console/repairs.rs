@@ -87,10 +87,7 @@ async fn a_run_is_started_answered_retried_skipped_and_cancelled_and_a_half_fill
 
     browser.shows("Ship 18?").await;
     let [name] = <[_; 1]>::try_from(world.names().await).unwrap();
-    assert_eq!(
-        json!(world.executions.get(&name).await.unwrap().spec.params),
-        json!({"id": 18, "action": "ups", "gift": false})
-    );
+    assert_eq!(json!(world.executions.get(&name).await.unwrap().spec.params), json!({"id": 18}));
     browser.emulate(390, "light").await;
     browser.click("#step-1 summary").await;
     browser.fill("field.note", "half of it").await;

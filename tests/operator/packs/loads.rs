@@ -264,7 +264,7 @@ async fn two_that_write_the_same_keys_differently_both_say_so() {
 #[tokio::test]
 async fn a_load_that_is_retried_from_the_history_reaches_the_ledger() {
     let packs = Packs::new(Database::Postgres).await;
-    let warehouse = Warehouse::of(&packs, json!({"ttl": {"failed": "0"}})).await;
+    let warehouse = Warehouse::of(&packs, json!({"failed": "0"})).await;
     warehouse.state.lock().is_broken = true;
     packs.bucket.put("a", "A").await;
     packs.create("trigger: {template: load}").await;
