@@ -45,10 +45,11 @@ const MIGRATIONS: [&str; 1] = [r#"
     CREATE INDEX ON redrive_executions (created_at, name);
     CREATE INDEX ON redrive_executions (namespace, created_at, name);
     CREATE INDEX ON redrive_executions (template, created_at, name);
-    CREATE INDEX ON redrive_executions (phase, reason, created_at) WHERE phase <> 'Succeeded';
+    CREATE INDEX ON redrive_executions (phase, created_at, name) WHERE phase <> 'Succeeded';
+    CREATE INDEX ON redrive_executions (reason, created_at, name) WHERE reason IS NOT NULL;
     CREATE INDEX ON redrive_executions (name);
     CREATE INDEX ON redrive_executions (finished_at);
-    CREATE INDEX ON redrive_executions USING gin (labels jsonb_path_ops);
+    CREATE INDEX ON redrive_executions USING gin (labels);
     CREATE INDEX ON redrive_executions USING gin (params jsonb_path_ops);
     CREATE INDEX ON redrive_executions
         USING gin (array_to_tsvector(array_remove(string_to_array(translate(name, '.', '-'), '-'), '')));
