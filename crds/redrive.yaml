@@ -78,6 +78,14 @@ spec:
                   Stops the running steps, runs `finally`, and ends the Execution as Cancelled.
                   Cannot be unset.
                 type: boolean
+              checkpointEvery:
+                description: |-
+                  While it makes quick calls, status is written only this often. After a crash, the calls since the last write are
+                  sent again, with the same idempotency keys. Default: status is written before each call. Cannot be removed.
+                maxLength: 64
+                pattern: >-
+                  ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                type: string
               concurrency:
                 description: Lets only so many Executions with the same key run at a time. Cannot be edited.
                 properties:
@@ -1185,6 +1193,14 @@ spec:
                       type: string
                     maxItems: 200
                     type: array
+                  uid:
+                    description: |-
+                      The source's UID. With it, a source that has been deleted is taken from the operator's history, and a later
+                      Execution of the same name is not taken for it.
+                    maxLength: 64
+                    minLength: 1
+                    pattern: ^[-0-9a-zA-Z]+$
+                    type: string
                 required:
                 - name
                 type: object
@@ -2211,6 +2227,8 @@ spec:
               rule: "has(self.serviceAccountName) ? has(oldSelf.serviceAccountName) && self.serviceAccountName == oldSelf.serviceAccountName : !has(oldSelf.serviceAccountName)"
             - message: "workspace cannot be edited: create a new Execution"
               rule: "has(self.workspace) ? has(oldSelf.workspace) && self.workspace == oldSelf.workspace : !has(oldSelf.workspace)"
+            - message: "checkpointEvery cannot be removed: create a new Execution"
+              rule: "!has(oldSelf.checkpointEvery) || has(self.checkpointEvery)"
             - message: "cancel cannot be unset: create a new Execution"
               rule: "!has(oldSelf.cancel) || !oldSelf.cancel || (has(self.cancel) && self.cancel)"
           status:
@@ -2847,7 +2865,7 @@ spec:
                     mayHaveActed:
                       description: |-
                         Of a step that has not succeeded: true if an attempt may have had its effect all the same, as after a timeout or a
-                        5xx; false if each one was refused.
+                        5xx, or a crash between two checkpoints; false if each one was refused.
                       type: boolean
                     message:
                       description: The reason in words.
@@ -3356,7 +3374,7 @@ spec:
                     mayHaveActed:
                       description: |-
                         Of a step that has not succeeded: true if an attempt may have had its effect all the same, as after a timeout or a
-                        5xx; false if each one was refused.
+                        5xx, or a crash between two checkpoints; false if each one was refused.
                       type: boolean
                     message:
                       description: The reason in words.
@@ -3622,6 +3640,14 @@ spec:
                       ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
                     type: string
                 type: object
+              checkpointEvery:
+                description: |-
+                  While an Execution makes quick calls, its status is written only this often. After a crash, the calls since the
+                  last write are sent again, with the same idempotency keys. Default: status is written before each call.
+                maxLength: 64
+                pattern: >-
+                  ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
+                type: string
               concurrency:
                 description: Lets only so many Executions with the same key run at a time.
                 properties:

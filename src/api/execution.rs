@@ -66,6 +66,10 @@ use super::{
         "message": "workspace cannot be edited: create a new Execution",
     },
     {
+        "rule": "!has(oldSelf.checkpointEvery) || has(self.checkpointEvery)",
+        "message": "checkpointEvery cannot be removed: create a new Execution",
+    },
+    {
         "rule": "!has(oldSelf.cancel) || !oldSelf.cancel || (has(self.cancel) && self.cancel)",
         "message": "cancel cannot be unset: create a new Execution",
     },
@@ -137,6 +141,11 @@ pub struct ExecutionSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "Duration::positive_schema")]
     pub deadline: Option<Duration>,
+    /// While it makes quick calls, status is written only this often. After a crash, the calls since the last write are
+    /// sent again, with the same idempotency keys. Default: status is written before each call. Cannot be removed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "Duration::positive_schema")]
+    pub checkpoint_every: Option<Duration>,
     /// When the Execution is deleted, with its Jobs, after it has ended. Default: never.
     #[serde(default, skip_serializing_if = "is_unset")]
     pub ttl: Ttl,
@@ -256,6 +265,10 @@ impl Execution {
 
     pub(crate) fn parks_failures(&self) -> bool {
         self.specs().find_map(|spec| spec.on_failure).or_else(|| self.template()?.on_failure) == Some(OnFailure::Park)
+    }
+
+    pub(crate) fn checkpoint_every(&self) -> Option<Duration> {
+        self.specs().find_map(|spec| spec.checkpoint_every).or_else(|| self.template()?.checkpoint_every)
     }
 
     pub(crate) fn deadline_at(&self) -> Option<Timestamp> {

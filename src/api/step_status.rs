@@ -64,7 +64,7 @@ pub struct StepStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub digest: Option<String>,
     /// Of a step that has not succeeded: true if an attempt may have had its effect all the same, as after a timeout or a
-    /// 5xx; false if each one was refused.
+    /// 5xx, or a crash between two checkpoints; false if each one was refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub may_have_acted: Option<bool>,
     /// What the expression in its `timeout` gave when it started.

@@ -73,6 +73,11 @@ pub struct ExecutionTemplateSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "Duration::positive_schema")]
     pub deadline: Option<Duration>,
+    /// While an Execution makes quick calls, its status is written only this often. After a crash, the calls since the
+    /// last write are sent again, with the same idempotency keys. Default: status is written before each call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "Duration::positive_schema")]
+    pub checkpoint_every: Option<Duration>,
     /// When an Execution is deleted, after it has ended.
     #[serde(default, skip_serializing_if = "is_unset")]
     pub ttl: Ttl,

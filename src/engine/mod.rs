@@ -29,7 +29,7 @@ pub use self::{
     decide::{
         Admission, Deciding, Decision, DueCall, EventOrigin, EventRefusal, Handover, InFlightCall, KeyDenial, Memo,
         Observed, OutgoingCall, PolicyView, Question, QuestionState, StepEvent, accept_event, awaited, concurrency_key,
-        decide, ignored_overrides, question,
+        decide, ignored_overrides, next_checkpoint, question,
     },
     durations::DurationTemplate,
     errors::{Cause, InvalidSpec},

@@ -14,7 +14,7 @@ use std::{
 
 use kube::{
     Api, Resource, ResourceExt,
-    runtime::{Controller, controller::Config, events::EventType},
+    runtime::{Controller, controller::Config, events::EventType, reflector::ObjectRef},
 };
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
@@ -156,6 +156,11 @@ impl<K: Kind, S: ControllerState> Reconciler<K, S> {
         })?;
         let same_version = stored.filter(|stored| stored.meta().resource_version == outline.meta().resource_version);
         Ok(same_version.ok_or(Unopened::Dropped).and_then(|stored| stored.open()))
+    }
+
+    /// The resourceVersion that the watch has for an object by now, or `None` if the object is gone.
+    pub fn watched_version(&self, object: &Stored<K>) -> Option<String> {
+        self.cache_of(object)?.store().get(&ObjectRef::from_obj(object))?.resource_version()
     }
 
     fn cache_of(&self, object: &Stored<K>) -> Option<Arc<ObjectCache<K, S>>> {

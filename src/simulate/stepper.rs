@@ -13,7 +13,7 @@ use crate::api::{
 use crate::engine::{
     Admission, Answer, Cause, Deciding, Effect, Handover, HttpRequest, HttpResponse, InFlightCall, InvalidSpec,
     JobObservation, Memo, Observation, Observed, Outcome, Plan, PolicyView, ResponseBody, STACK_BYTES, StepEvent,
-    decide, resume,
+    decide, next_checkpoint, resume,
     steps::{job::JobState, resource::ResourceRequest, sql::SqlStatement},
 };
 
@@ -96,6 +96,9 @@ pub struct Simulation {
     pub launched: Vec<Value>,
     jobs: HashMap<StepKey, JobObservation>,
     pub writes: usize,
+    /// While decisions wait for a checkpoint: the status that is stored, and the time of the first of them.
+    unsaved: Option<(Option<ExecutionStatus>, Timestamp)>,
+    has_restarted: bool,
     reconciles: usize,
     plan: Result<Plan, InvalidSpec>,
     memo: Arc<Memo>,
@@ -164,6 +167,8 @@ impl Simulation {
             statements: Vec::new(),
             jobs: HashMap::new(),
             writes: 0,
+            unsaved: None,
+            has_restarted: false,
             reconciles: 0,
             plan,
             memo: Arc::default(),
@@ -230,6 +235,7 @@ impl Simulation {
         let policies = self.execution.all_steps().filter_map(|step| Some((step.policy.clone()?, self.policy.clone())));
         let observed = Observed {
             calls: calls.collect(),
+            may_have_begun: self.has_restarted,
             tracked: self.jobs.iter().map(|(key, job)| (*key, Observation::Job(job.clone()))).collect(),
             policies: policies.filter(|_| self.policy_exists).collect(),
             callbacks: None,
@@ -275,10 +281,20 @@ impl Simulation {
         }
         self.calls.retain(|key, _| key.find(&decision.status).and_then(StepStatus::in_flight_since).is_some());
         // Through JSON, as through the API server: what is not stored is gone.
-        let stored = serde_json::from_value(json!(decision.status)).unwrap();
-        self.writes += usize::from(self.execution.status.as_ref() != Some(&stored));
-        self.execution.status = Some(stored);
+        self.record(serde_json::from_value(json!(decision.status)).unwrap());
         Some(decision.stage)
+    }
+
+    /// Stores a status, unless it may wait for the next checkpoint.
+    fn record(&mut self, status: ExecutionStatus) {
+        let (stored, since) = self.unsaved.take().unwrap_or_else(|| (self.execution.status.clone(), self.now));
+        let stored = Execution { status: stored, ..self.execution.clone() };
+        if next_checkpoint(&stored, &self.execution, &status, since).is_some_and(|due_at| self.now < due_at) {
+            self.unsaved = Some((stored.status, since));
+        } else {
+            self.writes += usize::from(stored.status.as_ref() != Some(&status));
+        }
+        self.execution.status = Some(status);
     }
 
     pub fn wait(&mut self, seconds: i64) -> Option<Stage> {
@@ -328,9 +344,18 @@ impl Simulation {
     }
 
     pub fn restart(&mut self) -> Option<Stage> {
+        self.crash().reconcile()
+    }
+
+    /// Loses all that is not stored, without a reconcile.
+    pub fn crash(&mut self) -> &mut Self {
+        if let Some((stored, _)) = self.unsaved.take() {
+            self.execution.status = stored;
+        }
         self.calls.clear();
         self.memo = Arc::default();
-        self.reconcile()
+        self.has_restarted = true;
+        self
     }
 
     /// Changes the spec, without a reconcile.

@@ -9,6 +9,7 @@ mod budget_guards;
 mod callbacks;
 mod calls;
 mod chart;
+mod checkpoints;
 mod children;
 mod cli;
 mod concurrency;

@@ -55,7 +55,13 @@ struct CallResult {
 
 impl InFlightCalls {
     /// Returns the calls as the engine sees them, and until when the results of items are held back, if they are.
-    pub fn observe(&self, current: &Reconciliation<Execution>) -> (HashMap<StepKey, InFlightCall>, Option<Timestamp>) {
+    ///
+    /// `is_unsaved` says whether the status is one that waits for a checkpoint. All calls in such a status were made.
+    pub fn observe(
+        &self,
+        current: &Reconciliation<Execution>,
+        is_unsaved: bool,
+    ) -> (HashMap<StepKey, InFlightCall>, Option<Timestamp>) {
         let now = current.now;
         let of_items = self.tasks.iter().filter(|(key, _)| key.item.is_some()).map(|(_, call)| call.result.get());
         let batch_ends_at = of_items.clone().flatten().map(|result| BATCH_RESULTS_FOR.after(result.came_at)).min();
@@ -72,7 +78,7 @@ impl InFlightCalls {
         }
         // These come last, since the task of a step's previous attempt may still be here.
         for (key, step) in StepKey::all(current.object.stored_steps()) {
-            if let Some(sent_at) = step.in_flight_since().filter(|at| self.never_started.contains(at)) {
+            if let Some(sent_at) = step.in_flight_since().filter(|at| !is_unsaved && self.never_started.contains(at)) {
                 calls.insert(key, InFlightCall { sent_at, outcome: Some(Arc::new(Outcome::NeverStarted)) });
             }
         }

@@ -7,6 +7,7 @@ mod accounts;
 mod admission;
 mod breaker_waiters;
 mod calls;
+mod checkpoint;
 mod children;
 mod credentials;
 mod download;
@@ -28,16 +29,18 @@ mod sources;
 mod sql;
 mod warnings;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
-use kube::runtime::controller::Action;
+use kube::{ResourceExt, runtime::controller::Action};
+use tokio_util::sync::CancellationToken;
 
 pub use self::jobs::JobCache;
 use self::{
     admission::{Admissions, CallQueues},
     breaker_waiters::BreakerWaiters,
     calls::InFlightCalls,
+    checkpoint::{Checkpoint, FoundAtStart},
     children::{ChildIndex, ChildWatch},
     handover::{HandoverWatches, Takeover},
     http::HttpSender,
@@ -82,6 +85,7 @@ pub struct ExecutionContext {
     handovers: FairQueue,
     children: ChildIndex,
     keys: KeyQueues,
+    found_at_start: FoundAtStart,
     step_metrics: StepMetrics,
 }
 
@@ -100,6 +104,7 @@ struct ExecutionState {
     plan: PlanCache,
     admissions: Admissions,
     calls: InFlightCalls,
+    checkpoint: Checkpoint,
     breaker_waiters: BreakerWaiters,
     jobs: TrackedJobs,
     children: ChildWatch,
@@ -114,11 +119,16 @@ struct ExecutionState {
 
 /// Builds the controller for one namespace, or for all.
 pub fn controller(ctx: Arc<ExecutionContext>, namespace: Option<&str>) -> WatchTask {
+    let first_list = Arc::new(OnceLock::new());
     let attach = {
-        let ctx = ctx.clone();
-        move |execution: &Execution| ctx.attach(execution)
+        let (ctx, first_list) = (ctx.clone(), first_list.clone());
+        move |execution: &Execution| {
+            ctx.found_at_start.note(execution, !first_list.get().is_some_and(CancellationToken::is_cancelled));
+            ctx.attach(execution)
+        }
     };
     let (controller, listed) = ctx.reconciler.controller(namespace, attach);
+    first_list.get_or_init(|| listed.clone());
     WatchTask::new(controller.run(catch_panic(reconcile), error_policy, ctx), listed)
 }
 
@@ -130,6 +140,12 @@ async fn reconcile(execution: Arc<Stored<Execution>>, ctx: Arc<ExecutionContext>
     if let Some(again_at) = handover::forward_late_events(&current).await {
         return current.requeue(Some(again_at));
     }
+    state.checkpoint.restore(&mut current);
+    // The watch may still be at the version that this reconcile began with, or have caught up with our last write.
+    let is_newest = |stored: &Execution| {
+        let watched = ctx.reconciler.watched_version(&execution);
+        watched == execution.resource_version() || watched == stored.resource_version()
+    };
     let mut steps_left = STEPS_PER_RECONCILE;
     loop {
         let before = current.object.clone();
@@ -151,8 +167,9 @@ async fn reconcile(execution: Arc<Stored<Execution>>, ctx: Arc<ExecutionContext>
             return Ok(Action::requeue(children::LOOK_AGAIN_AFTER.into()));
         }
 
-        // An attempt is stored before it is made, so that a crash can never hide a call.
-        let written = current.write_status(&decision.status, decision.stage, decision.gave_up).await;
+        // An attempt is stored before it is made, so that a crash can never hide a call. Only an Execution with
+        // `checkpointEvery` may put that off.
+        let written = state.checkpoint.record(&mut current, &snapshot.execution, &decision, is_newest).await;
         written.inspect_err(|error| state.write_failed(error, &decision, current.now))?;
         ctx.step_metrics.report(&current, &before);
         state.healing.follow_status(&current, mendable);
@@ -162,7 +179,8 @@ async fn reconcile(execution: Arc<Stored<Execution>>, ctx: Arc<ExecutionContext>
         // A new trigger would take a millisecond or two to come round, so a call that is nearly done is waited for.
         steps_left -= 1;
         if steps_left == 0 || !state.calls.ends_at_once(&current).await {
-            return current.requeue([timer, workspace_timer, expiry].into_iter().flatten().min());
+            let checkpoint = state.checkpoint.keep_if_room(&current);
+            return current.requeue([timer, workspace_timer, expiry, checkpoint].into_iter().flatten().min());
         }
         current.read_clock();
     }
@@ -187,6 +205,7 @@ impl ExecutionContext {
             handovers: FairQueue::new(DECISIONS_PER_NAMESPACE, HANDOVERS),
             children: ChildIndex::default(),
             keys: KeyQueues::default(),
+            found_at_start: FoundAtStart::default(),
             step_metrics: StepMetrics::new(metrics),
         })
     }
@@ -209,7 +228,7 @@ impl ExecutionContext {
 
 impl ControllerState for ExecutionState {
     fn bytes_to_parse(&self) -> usize {
-        self.calls.bytes_to_parse()
+        self.calls.bytes_to_parse() + self.checkpoint.bytes_to_copy()
     }
 }
 

@@ -21,7 +21,7 @@ pub struct Snapshot {
     pub observed: Observed,
     pub jobs: JobObservations,
     pub children: ChildObservations,
-    /// Until when the results of some items are held back, so that one write can record them all.
+    /// Until when the results of some items or steps are held back, so that one write can record them all.
     pub results_held_until: Option<Timestamp>,
     /// Present if what blocks it may have been mended, with the Secrets that have changed.
     pub mended: Option<SecretVersions>,
@@ -51,10 +51,11 @@ impl ExecutionContext {
         let jobs = state.jobs.observe(&self.shared.jobs, current);
         // A poll is meant to refresh the cause of a stuck pod, so it waits until that is known.
         current.poll_turn &= !jobs.is_incomplete;
-        let (calls, results_held_until) = state.calls.observe(current);
+        let (calls, results_held_until) = state.calls.observe(current, state.checkpoint.has_unsaved());
         let mended = state.mended(current);
         let observed = Observed {
             calls,
+            may_have_begun: self.found_at_start.contains(&execution),
             tracked: jobs.for_engine().into_iter().chain(children.for_engine(&execution)).collect(),
             policies: self.policies_of(&execution, current.namespace()),
             callbacks: self.shared.callbacks.clone(),

@@ -262,14 +262,16 @@ impl Graph<'_> {
 
     /// The item of a step that is to start next, if it has one left. Items are undone from the last to the first.
     pub fn next_item(&mut self, step: usize) -> Option<StepKey> {
-        let StepStatus { name, for_each, .. } = &mut self.steps[step];
+        let StepStatus { name, for_each, may_have_acted, .. } = &mut self.steps[step];
         let items = for_each.as_mut()?;
         let mut listed = items.items.iter().filter(|item| Attempt::of(item) == Attempt::NotStarted);
         if let Some(item) = if self.plan.is_undo(step) { listed.next_back() } else { listed.next() } {
             return Some(StepKey { step, item: item.index });
         }
         let index = Some(items.started).filter(|next| *next < items.total)?;
-        items.items.push(StepStatus::pending_item(name, index));
+        // After a crash between two checkpoints, the step's mark stands for all of its items that were not listed yet.
+        let may_have_acted = may_have_acted.filter(|is_marked| *is_marked);
+        items.items.push(StepStatus { may_have_acted, ..StepStatus::pending_item(name, index) });
         items.started += 1;
         Some(StepKey { step, item: Some(index) })
     }

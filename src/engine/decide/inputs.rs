@@ -15,6 +15,8 @@ use crate::{
 pub struct Observed {
     /// The calls that this process has made. A stored call that is not among them was cut off by a crash.
     pub calls: HashMap<StepKey, InFlightCall>,
+    /// Whether an earlier process may have begun it. With checkpoints, that one may have made calls and stored nothing.
+    pub may_have_begun: bool,
     /// The steps' tracked objects. An object about which nothing is known for sure is left out.
     pub tracked: HashMap<StepKey, Observation>,
     /// The StepPolicies that the steps name and that exist, by name.

@@ -3,7 +3,8 @@
 //!
 //! This file keeps the give-up budget: when to poll, what a poll costs, when to give up and when to resume. The steps
 //! themselves are in a [`Graph`]. `advance` walks it, and hands each step to its family in `wait`, `call` or `tracked`.
-//! What people repair with is in `overrides`, `parking`, `undo` and `carried`.
+//! What people repair with is in `overrides`, `parking`, `undo` and `carried`. `checkpoint` says which decisions
+//! need not be stored at once.
 //!
 //! Whether a call may go out depends on permits that other Executions compete for, and taking one is an effect. So
 //! when calls are due, `decide` pauses and returns them. The controller passes its answers to [`Decider::resume`].
@@ -13,6 +14,7 @@ mod attempt;
 mod blocked;
 mod call;
 mod carried;
+mod checkpoint;
 mod graph;
 mod halt;
 mod inputs;
@@ -40,6 +42,7 @@ use jiff::Timestamp;
 pub(super) use self::carried::{check_carried_items, item_digests};
 use self::{advance::Sweep, graph::Graph};
 pub use self::{
+    checkpoint::next_checkpoint,
     inputs::{Admission, Handover, InFlightCall, KeyDenial, Observed, PolicyView},
     memo::Memo,
     outputs::{Decision, DueCall, OutgoingCall, StepEvent},
@@ -166,6 +169,7 @@ impl<'a> Decider<'a> {
         let was_tombstoned = has_real_event && self.drop_tombstone();
         self.owes_a_try = is_requested || was_tombstoned;
 
+        self.graph.mark_unrecorded_steps();
         self.graph.record_calls();
         self.graph.follow_tracked_objects();
         self.graph.apply_overrides();

@@ -11,7 +11,8 @@ use crate::{
 #[derive(Debug)]
 pub struct Decision {
     pub status: ExecutionStatus,
-    /// These must be made only after `status` is stored, so that a crash can never hide a call.
+    /// These must be made only after `status` is stored, so that a crash can never hide a call. The one
+    /// exception is a decision that [`super::next_checkpoint`] lets wait.
     pub calls: Vec<OutgoingCall>,
     pub step_events: Vec<(StepKey, StepEvent)>,
     /// When the next timer of a step fires. The time of the next poll is in the budget.

@@ -56,7 +56,7 @@ fn overlay(below: ExecutionSpec, above: &ExecutionSpec) -> ExecutionSpec {
     #[rustfmt::skip]
     let ExecutionSpec {
         steps, template, finally, on_failure, output, concurrency, deadline, ttl, backoff, give_up,
-        service_account_name, workspace,
+        service_account_name, workspace, checkpoint_every,
         params: _, resume_from: _, overrides: _, suspend: _, cancel: _, events: _,
     } = above;
     ExecutionSpec {
@@ -69,6 +69,7 @@ fn overlay(below: ExecutionSpec, above: &ExecutionSpec) -> ExecutionSpec {
         concurrency: concurrency.clone().or(below.concurrency),
         workspace: workspace.clone().or(below.workspace),
         deadline: deadline.or(below.deadline),
+        checkpoint_every: checkpoint_every.or(below.checkpoint_every),
         ttl: Ttl { succeeded: ttl.succeeded.or(below.ttl.succeeded), failed: ttl.failed.or(below.ttl.failed) },
         backoff: Backoff {
             poll_interval: backoff.poll_interval.or(below.backoff.poll_interval),

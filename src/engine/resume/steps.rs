@@ -57,7 +57,9 @@ impl<'a> SourceStep<'a> {
     }
 
     fn has_acted(self, item: Option<usize>) -> bool {
-        self.status.has_succeeded(item) || self.work(item).is_some_and(StepStatus::is_in_doubt)
+        // An item that status does not list may have run between two checkpoints. Its step then has the mark.
+        let is_marked = self.status.may_have_acted == Some(true);
+        self.status.has_succeeded(item) || self.work(item).map_or(is_marked, StepStatus::is_in_doubt)
     }
 
     /// Whether it is part of an earlier run that succeeded, and so was not for the source to undo.

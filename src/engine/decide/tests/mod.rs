@@ -2,6 +2,7 @@
 
 mod budget;
 mod calls;
+mod checkpoints;
 mod events;
 mod graph;
 mod halt;
