@@ -24,6 +24,19 @@ async fn three_http_steps_cost_four_status_writes_and_wait_for_no_timer() {
 }
 
 #[tokio::test]
+async fn parallel_branches_share_their_writes_and_a_slow_one_holds_up_no_other() {
+    let (world, gate) = (World::new().await, Gate::default());
+    let (proxy, endpoint) = (world.cluster.proxy().await, Endpoint::gated(&gate, |call| call.path == "/0").await);
+    let _operator = world.operator_behind(&proxy, &[]).await;
+    let steps = (0..40).map(|number| format!("{{name: s{number}, http: {{url: '{}/{number}'}}}}", endpoint.url));
+    world.create("run", &format!("steps: [{}]", Vec::from_iter(steps).join(", "))).await;
+    world.history.first("run", |status| status.done == "39/40").await;
+    gate.open();
+    world.reaches("run", Phase::Succeeded).await;
+    assert!(proxy.status_writes() <= 10, "{}", proxy.status_writes());
+}
+
+#[tokio::test]
 async fn a_tombstoned_execution_costs_no_write_and_no_call_also_across_a_restart() {
     let (world, endpoint) = (World::new().await, Endpoint::never_done().await);
     let proxy = world.cluster.proxy().await;

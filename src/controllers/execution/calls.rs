@@ -25,6 +25,8 @@ use crate::{
 
 /// How long the result of an item waits for those of the others under way, so that one write holds them all.
 const BATCH_RESULTS_FOR: Duration = Duration::from_millis(200);
+/// The same for steps that have started together. It is shorter, since the steps that need one of them wait as well.
+const BATCH_BRANCHES_FOR: Duration = Duration::from_millis(50);
 /// How long a reconcile waits for a call that it has just started. It is about what a status write takes.
 const WAIT_FOR_RESULT: Duration = Duration::from_millis(5);
 
@@ -54,7 +56,7 @@ struct CallResult {
 }
 
 impl InFlightCalls {
-    /// Returns the calls as the engine sees them, and until when the results of items are held back, if they are.
+    /// Returns the calls as the engine sees them, and until when some results are held back, if they are.
     ///
     /// `is_unsaved` says whether the status is one that waits for a checkpoint. All calls in such a status were made.
     pub fn observe(
@@ -66,9 +68,14 @@ impl InFlightCalls {
         let of_items = self.tasks.iter().filter(|(key, _)| key.item.is_some()).map(|(_, call)| call.result.get());
         let batch_ends_at = of_items.clone().flatten().map(|result| BATCH_RESULTS_FOR.after(result.came_at)).min();
         let held_until = batch_ends_at.filter(|end| *end > now && of_items.clone().any(|result| result.is_none()));
+        let (held_branches, branches_held_until) = self.held_branches(current).unzip();
         let mut calls = HashMap::new();
         for (key, call) in &self.tasks {
-            let result = call.result.get().filter(|_| key.item.is_none() || held_until.is_none());
+            let is_held = match key.item {
+                Some(_) => held_until.is_some(),
+                None => held_branches.as_ref().is_some_and(|held| held.contains(key)),
+            };
+            let result = call.result.get().filter(|_| !is_held);
             let mut outcome = result.map(|result| result.outcome.clone());
             if outcome.take_if(|outcome| outcome.parsed_bytes() > current.bytes_for_parsing()).is_some() {
                 // It came after this reconcile had reserved its memory. The next one reserves enough for it.
@@ -82,7 +89,35 @@ impl InFlightCalls {
                 calls.insert(key, InFlightCall { sent_at, outcome: Some(Arc::new(Outcome::NeverStarted)) });
             }
         }
-        (calls, held_until)
+        (calls, held_until.into_iter().chain(branches_held_until).min())
+    }
+
+    /// The steps whose answers wait for those of the steps that started with them, and until when.
+    ///
+    /// A call that was sent at another time holds up nothing, or one slow call would delay each step of a quick branch. Nor
+    /// is an answer held back if a cancel, a deadline or `resend: false` could then have it count as one that never came.
+    fn held_branches(&self, current: &Reconciliation<Execution>) -> Option<(HashSet<StepKey>, Timestamp)> {
+        let execution = &current.object;
+        let status = execution.status.as_ref().filter(|_| self.tasks.len() > 1)?;
+        if execution.checkpoint_every().is_some() || status.standing.has_new_spec(&execution.metadata) {
+            return None;
+        }
+        let of_steps = || self.tasks.iter().filter(|(key, _)| key.item.is_none());
+        let unanswered = of_steps().filter(|(_, call)| call.result.get().is_none());
+        let awaited: HashSet<_> = unanswered.map(|(_, call)| call.sent_at).collect();
+        let may_wait = |key: StepKey| {
+            let spec = execution.step(key.step);
+            let is_running = |step: &StepStatus| step.phase == StepPhase::Running && step.deadline.is_none();
+            spec.may_resend() && spec.deadline.is_none() && key.find(status).is_some_and(is_running)
+        };
+        let held = of_steps().filter(|(key, call)| awaited.contains(&call.sent_at) && may_wait(**key));
+        let held = held.filter_map(|(key, call)| {
+            let result = call.result.get().filter(|result| matches!(*result.outcome, Outcome::Answered(_)))?;
+            Some((*key, BATCH_BRANCHES_FOR.after(result.came_at)))
+        });
+        let (keys, ends): (HashSet<_>, Vec<_>) = held.unzip();
+        let until = ends.into_iter().min()?;
+        (current.now < until && execution.deadline_at().is_none_or(|at| until < at)).then_some((keys, until))
     }
 
     /// The engine parses one outcome at a time, so it needs memory for the largest.
