@@ -52,6 +52,13 @@ impl Service {
         json!({"steps": Vec::from_iter((0..length).map(step))})
     }
 
+    /// The same, with its progress stored at most once a second.
+    pub fn chain_with_checkpoints(&self, length: usize) -> Value {
+        let mut spec = self.chain(length);
+        spec["checkpointEvery"] = "1s".into();
+        spec
+    }
+
     /// Three calls, of which the second polls `path` in vain and as often as it may. With 0 it is never given up on.
     pub fn blocked(&self, path: &str, max_noops: u32) -> Value {
         let mut spec = self.chain(3);

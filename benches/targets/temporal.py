@@ -1,6 +1,8 @@
 """Runs three HTTP calls in a row as a Temporal workflow, 16 at a time, and prints the runs a second.
 
-Usage: temporal.py TEMPORAL-ADDRESS SERVICE-URL
+Usage: temporal.py TEMPORAL-ADDRESS SERVICE-URL ordinary|local
+
+Local activities are Temporal's own way to save writes: their results are recorded together, when the workflow task ends.
 """
 
 import asyncio
@@ -30,22 +32,28 @@ class Caller:
 @workflow.defn
 class ThreeCalls:
     @workflow.run
-    async def run(self, url: str) -> None:
+    async def run(self, url: str, is_local: bool) -> None:
+        timeout = timedelta(minutes=1)
         for _ in range(3):
-            await workflow.execute_activity_method(Caller.call, url, start_to_close_timeout=timedelta(minutes=1))
+            if is_local:
+                await workflow.execute_local_activity_method(Caller.call, url, start_to_close_timeout=timeout)
+            else:
+                await workflow.execute_activity_method(Caller.call, url, start_to_close_timeout=timeout)
 
 
-async def per_second(client: Client, url: str, each: int) -> float:
+async def per_second(client: Client, url: str, is_local: bool, each: int) -> float:
     async def in_a_row() -> None:
         for _ in range(each):
-            await client.execute_workflow(ThreeCalls.run, url, id=str(uuid.uuid4()), task_queue="bench")
+            await client.execute_workflow(
+                ThreeCalls.run, args=[url, is_local], id=str(uuid.uuid4()), task_queue="bench"
+            )
 
     start = time.monotonic()
     await asyncio.gather(*(in_a_row() for _ in range(AT_ONCE)))
     return AT_ONCE * each / (time.monotonic() - start)
 
 
-async def main(address: str, url: str) -> None:
+async def main(address: str, url: str, is_local: bool) -> None:
     client = await Client.connect(address)
     async with (
         aiohttp.ClientSession() as session,
@@ -57,9 +65,9 @@ async def main(address: str, url: str) -> None:
             workflow_runner=UnsandboxedWorkflowRunner(),
         ),
     ):
-        await per_second(client, url, 2)
-        print(await per_second(client, url, 10))
+        await per_second(client, url, is_local, 2)
+        print(await per_second(client, url, is_local, 10))
 
 
 if __name__ == "__main__":
-    asyncio.run(main(sys.argv[1], sys.argv[2]))
+    asyncio.run(main(sys.argv[1], sys.argv[2], sys.argv[3] == "local"))

@@ -2,6 +2,7 @@
 
 use std::process::Stdio;
 
+use serde_json::Value;
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
@@ -18,20 +19,33 @@ pub async fn measure() {
     let namespace = Namespace::new("Execution").await;
     let service = Service::start().await;
     let _operator = namespace.operator(&["--poll-rate", "0"]).await;
-    let spec = service.chain(3);
-    let run = async || _ = namespace.run(&spec).await;
-    // The first burst warms the API server up, and is not counted.
-    burst(&run).await;
-    let mut rounds = Rounds::default();
-    for _ in 0..3 {
-        let mut ours = Vec::new();
+    let (plain, checkpointed) = (service.chain(3), service.chain_with_checkpoints(3));
+    let rate_of = async |spec: &Value| {
+        let mut bursts = Vec::new();
         for _ in 0..BURSTS {
-            ours.push(burst(&run).await);
+            bursts.push(burst(async || _ = namespace.run(spec).await).await);
         }
+        per_second(&bursts)
+    };
+    // The first burst warms the API server up, and is not counted.
+    burst(async || _ = namespace.run(&plain).await).await;
+    let [mut by_default, mut with_checkpoints, mut beside_local]: [Rounds; 3] = Default::default();
+    for _ in 0..3 {
+        let (ours, ours_with_checkpoints) = (rate_of(&plain).await, rate_of(&checkpointed).await);
         // It is not left running, since it is busy even when it has no work.
-        rounds.0.push((per_second(&ours), Temporal::start().await.per_second(&service).await));
+        let ordinary = Temporal::start().await.per_second(&service, "ordinary").await;
+        let local = Temporal::start().await.per_second(&service, "local").await;
+        by_default.0.push((ours, ordinary));
+        with_checkpoints.0.push((ours_with_checkpoints, ordinary));
+        beside_local.0.push((ours_with_checkpoints, local));
     }
-    rounds.print("runs a second, 16 at a time, beside Temporal's dev server", "a second", Target::AtLeast(5.0));
+    by_default.print("runs a second, 16 at a time, beside Temporal's dev server", "a second", Target::AtLeast(5.0));
+    with_checkpoints.print("the same with checkpoints", "a second", Target::AtLeast(10.0));
+    beside_local.print(
+        "the same with checkpoints, beside Temporal's local activities",
+        "a second",
+        Target::AtLeast(1.0),
+    );
 }
 
 struct Temporal {
@@ -54,9 +68,11 @@ impl Temporal {
         Self { address, _server: (server, folder) }
     }
 
-    async fn per_second(&self, service: &Service) -> f64 {
+    /// `activities` is `ordinary` or `local`.
+    async fn per_second(&self, service: &Service, activities: &str) -> f64 {
         let script = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/targets/temporal.py");
-        let output = Command::new(server("PYTHON")).args(["-B", script, &self.address, &service.url]).output().await;
+        let output =
+            Command::new(server("PYTHON")).args(["-B", script, &self.address, &service.url, activities]).output().await;
         let output = output.unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         String::from_utf8(output.stdout).unwrap().lines().last().unwrap().parse().unwrap()
