@@ -14,8 +14,9 @@ from pathlib import Path
 import aiohttp
 from yarl import URL
 
-from . import check, check_composition, check_repairs, check_webhooks
+from . import check, check_checkpoints, check_composition, check_repairs, check_webhooks
 from .cluster import Cluster
+from .crashes import crash_between_checkpoints
 from .deliveries import Deliveries
 from .faults import Faults
 from .forgery import inert_rules
@@ -54,6 +55,7 @@ async def run(options: argparse.Namespace, http: aiohttp.ClientSession, record: 
         endless = [tasks.create_task(replica.run(options.binary, options.state)) for replica in replicas]
         endless.append(tasks.create_task(cluster.record(record)))
         await faults.leader()
+        await crash_between_checkpoints(cluster, replicas, record)
         storm = tasks.create_task(faults.inject(options.faults, options.seed))
         await asyncio.gather(*(it.run(options.seed, lambda: not storm.done()) for it in (work, lake, deliveries)))
 
@@ -72,7 +74,9 @@ async def run(options: argparse.Namespace, http: aiohttp.ClientSession, record: 
 
 def judge(record: Record) -> bool:
     is_clean = True
-    for rule in check.RULES + check_repairs.RULES + check_composition.RULES + check_webhooks.RULES:
+    for rule in (
+        check.RULES + check_repairs.RULES + check_composition.RULES + check_webhooks.RULES + check_checkpoints.RULES
+    ):
         breaches = list(rule(record))
         print("FAILED" if breaches else "ok", rule.__name__.replace("_", " "))
         print(*(f"    {breach}\n" for breach in breaches[:10]), sep="", end="")

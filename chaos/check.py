@@ -12,7 +12,9 @@ from .record import Call, Json, Record, Version
 FINAL = ("Succeeded", "Failed", "Skipped", "Cancelled")
 ENDS = {"stuck": "Tombstoned", "stalled": "Tombstoned", "superseded": "Cancelled", "handed-on": "Cancelled"}
 ENDS |= dict.fromkeys(("failing", "undone", "resumed", "failing-retry"), "Failed")
-MAY_BE_TOMBSTONED = ("evented", "stuck", "stalled")
+ENDS |= dict.fromkeys(("checkpointed-failing", "checkpointed-late"), "Failed")
+ENDS |= {"checkpointed-cancelled": "Cancelled", "checkpointed-crashing": "Tombstoned"}
+MAY_BE_TOMBSTONED = ("evented", "stuck", "stalled", "checkpointed-crashing")
 # Their calls are retried after a 503, with the same key.
 RETRIED = ("retried", "parked")
 SILENCE_NOTICED_IN = 60
@@ -92,6 +94,9 @@ def no_recorded_step_runs_again(record: Record) -> Breaches:
 def each_call_was_stored_first(record: Record) -> Breaches:
     for (uid, step), calls in calls_by_step(record).items():
         versions = record.history[uid]
+        # These have a rule of their own, in check_checkpoints.
+        if label(versions[0].object).startswith("checkpointed"):
+            continue
         stored = {work(status(version)).get(step, {}).get("call", {}).get("sentAt") for version in versions} - {None}
         allowed = 1 if label(versions[0].object) == "once" else len(stored)
         if len(calls) > min(allowed, len(stored)):

@@ -6,8 +6,8 @@ from itertools import pairwise
 from .check import FINAL, Breaches, calls_by_step, label, name, objects, status, work
 from .record import Call, Record, Version
 
-# The kinds of Execution that two people retry at once.
-SOURCES = ("resumed", "superseded", "handed-on")
+# The kinds of Execution that two people retry at once, and one that is retried after a crash.
+SOURCES = ("resumed", "superseded", "handed-on", "checkpointed-cancelled")
 
 
 def successors(record: Record) -> dict[str, list[list[Version]]]:
@@ -46,10 +46,10 @@ def a_retry_repeats_no_success_and_keeps_the_key_of_an_unknown_outcome(record: R
                 if undo_of(step) in earlier:
                     if keeps_key:
                         yield f"{name(source)}: {step} was undone, and its retry kept its key"
-                elif ended[step]["phase"] == "Succeeded":
+                elif ended.get(step, {}).get("phase") == "Succeeded":
                     yield f"{name(source)}: {step} had succeeded, and its retry called it again"
                 elif not keeps_key:
-                    yield f"{name(source)}: {step} was answered with 503, and its retry used a new key"
+                    yield f"{name(source)}: {step} may have acted, and its retry used a new key"
 
 
 def a_source_has_one_successor_and_they_never_overlap(record: Record) -> Breaches:

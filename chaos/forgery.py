@@ -5,7 +5,7 @@ from copy import deepcopy
 from dataclasses import replace
 from math import inf
 
-from . import check, check_composition, check_repairs, check_webhooks
+from . import check, check_checkpoints, check_composition, check_repairs, check_webhooks
 from .record import Call, Json, Record, Span, Version
 
 Forgery = tuple[Callable[[Record], check.Breaches], Record]
@@ -27,6 +27,30 @@ def forged_repairs(record: Record, first: Callable[[str], tuple[str, list[Versio
         (overlap, with_calls(lambda it: [replace(it, at=inf) if it.uid == source else it])),
         (undo, with_calls(lambda it: [] if (it.uid, it.step) == (undone, "b.undo[1]") else [it])),
         (undo, with_calls(lambda it: [replace(it, at=-it.at) if it.uid == undone else it])),
+    ]
+
+
+def forged_checkpoints(record: Record, first: Callable[[str], tuple[str, list[Version]]]) -> list[Forgery]:
+    (crashing, versions), retry = first("checkpointed-crashing"), first("checkpointed-retry")[0]
+    cancelled, late = first("checkpointed-cancelled")[0], first("checkpointed-late")[0]
+
+    def with_call(uid: str, step: str, change: Callable[[Call], list[Call]]) -> Record:
+        """With this in place of the first call of a step."""
+        at = next(at for at, call in enumerate(record.calls) if (call.uid, call.step) == (uid, step))
+        return replace(record, calls=record.calls[:at] + change(record.calls[at]) + record.calls[at + 1 :])
+
+    unrecorded, budget, undo = check_checkpoints.RULES
+    keys = check_repairs.a_retry_repeats_no_success_and_keeps_the_key_of_an_unknown_outcome
+    return [
+        (unrecorded, with_call(crashing, "a", lambda it: [it, it])),
+        (unrecorded, with_call(cancelled, "b", lambda it: [it, it])),
+        (budget, with_call(crashing, "c", lambda it: [it, it])),
+        (budget, with_call(crashing, "a", lambda _: [])),
+        (budget, replace(record, history=record.history | {crashing: versions[:-1]})),
+        (undo, replace(record, calls=[it for it in record.calls if (it.uid, it.step) != (cancelled, "b.undo")])),
+        (undo, with_call(cancelled, "b", lambda it: [it, replace(it, step="f.undo")])),
+        (undo, with_call(late, "b", lambda it: [it, replace(it, step="f")])),
+        (keys, with_call(retry, "e", lambda it: [replace(it, key="new")])),
     ]
 
 
@@ -122,6 +146,7 @@ def inert_rules(record: Record) -> list[str]:
         (check.no_replica_ends_without_a_cause, replace(record, exits=[(-6, "")])),
     ]
     forgeries += forged_repairs(record, first) + forged_deliveries(record, *first("hooked"))
+    forgeries += forged_checkpoints(record, first)
     never_ended = {
         uid: [it for it in its if "finishedAt" not in check.status(it)] for uid, its in record.history.items()
     }
@@ -135,5 +160,6 @@ def inert_rules(record: Record) -> list[str]:
     once, twice = check_composition.an_exactly_once_statement_takes_effect_once, [["0", first("booked")[0]]]
     forgeries += [(once, replace(record, bookings=rows)) for rows in (record.bookings + twice, record.bookings[1:])]
     rules = {*check.RULES, *check_repairs.RULES, *check_composition.RULES, *check_webhooks.RULES}
+    rules |= set(check_checkpoints.RULES)
     untried = rules - {rule for rule, _ in forgeries}
     return [rule.__name__ for rule in (*untried, *(rule for rule, forged in forgeries if not any(rule(forged))))]

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, pairwise
 from random import Random
 
 from . import check
@@ -55,6 +55,16 @@ def repairs(service: Service) -> dict[str, Json]:
     }
 
 
+def saga(service: Service, query: str) -> Json:
+    """A line in which `b` and `f` have an undo, and `e` calls with this query. Only the others can run unrecorded."""
+    queries = {"c": "item=${{ index }}", "e": query}
+    steps = {it: service.step(it, queries.get(it, ""), needs) for needs, it in pairwise(["", *"abcdef"])}
+    steps["c"] |= {"forEach": {"items": "[1, 2, 3]", "parallelism": 2}}
+    for it in "bf":
+        steps[it] |= {"undo": {"http": service.step(f"{it}.undo")["http"]}}
+    return {"steps": list(steps.values())}
+
+
 def mix(service: Service) -> dict[str, Json]:
     step, until = service.step, "response.body.done"
     events = [{"name": f"e{n}", "needs": [f"e{n - 1}"][:n], "event": {"type": f"t{n}"}} for n in range(3)]
@@ -77,6 +87,8 @@ def mix(service: Service) -> dict[str, Json]:
         "parent": {"steps": [{"name": "a", "forEach": {"items": f"lists.range({CHILDREN})"}, "run": RUN_CHILD}]},
         "booked": {"steps": [BOOK | {"name": "a", "forEach": {"items": "lists.range(8)", "parallelism": 2}}]} | ENDLESS,
         "keyed": {"concurrency": {"key": "k", "max": HOLDERS}, "steps": [step("a"), step("b", needs="a")]},
+        "checkpointed": {"checkpointEvery": "500ms"} | saga(service, ""),
+        "checkpointed-failing": {"checkpointEvery": "1h"} | saga(service, "status=400"),
         "evented": {"steps": [*events, step("a", needs="e2")], "giveUp": {"maxNoops": 2}},
         "stuck": {"steps": [step("a", until=until)], "giveUp": {"maxNoops": 4}},
         "stalled": {"steps": [step("a", until=until)], "giveUp": {"maxNoops": 0, "maxStall": "3s"}},
