@@ -157,6 +157,34 @@ async fn a_write_that_fails_or_whose_answer_is_lost_repeats_no_call() {
 }
 
 #[tokio::test]
+async fn a_write_that_meets_an_edit_repeats_no_call() {
+    let (world, (endpoint, gate)) = (World::new().await, slow_at_third_step().await);
+    let proxy = world.cluster.proxy().await;
+    let _operator = world.operator_behind(&proxy, &[]).await;
+    let mut spec = line(&endpoint, 3);
+    // The API server gives this output back as 1, so the edited object's status is not quite the one that was written.
+    (spec["steps"][0]["http"]["resend"], spec["steps"][0]["http"]["output"]) = (false.into(), "1.0".into());
+    world.try_create("run", spec).await.unwrap();
+    endpoint.receives(3).await;
+
+    let edited = Gate::default();
+    let held = edited.clone();
+    proxy.inject_async(move |_| {
+        let held = held.clone();
+        async move {
+            held.opened().await;
+            None
+        }
+    });
+    gate.open();
+    eventually_equals(3, async || proxy.status_writes()).await;
+    world.try_patch("run", yaml("metadata: {labels: {team: a}}")).await.unwrap();
+    edited.open();
+    world.reaches("run", Phase::Succeeded).await;
+    assert_eq!(paths(&endpoint), ["/s0", "/s1", "/s2"]);
+}
+
+#[tokio::test]
 async fn a_concurrency_key_is_stored_before_the_first_call_and_the_interval_cannot_be_removed() {
     let (world, (endpoint, _gate)) = (World::new().await, slow_at_third_step().await);
     let _operator = world.operator(&[]).await;

@@ -47,8 +47,9 @@ impl FoundAtStart {
 #[derive(Default)]
 pub struct Checkpoint {
     unsaved: Option<Box<UnsavedProgress>>,
-    /// A write that has failed may yet be stored, and would then hide any call made since. So the next one cannot wait.
-    has_failed_write: bool,
+    /// Whether a write has failed by anything but a conflict. It may yet be stored, and would then hide any call made
+    /// since. So the next write cannot wait.
+    has_write_in_doubt: bool,
 }
 
 /// The decisions since the last status write.
@@ -70,7 +71,7 @@ impl Checkpoint {
     pub fn restore(&mut self, current: &mut Reconciliation<Execution>) {
         let Some(unsaved) = &mut self.unsaved else { return };
         if unsaved.stored.resource_version() != current.object.resource_version() {
-            if self.has_failed_write && unsaved.stored.status != current.object.status {
+            if self.has_write_in_doubt && unsaved.stored.status != current.object.status {
                 // The write was stored after all, and it holds all that was unsaved.
                 self.unsaved = None;
                 return;
@@ -102,7 +103,7 @@ impl Checkpoint {
         let since = unsaved.map_or(current.now, |unsaved| unsaved.since);
         let may_wait = |due_at: &Timestamp| {
             current.now < *due_at
-                && !self.has_failed_write
+                && !self.has_write_in_doubt
                 && !unsaved.is_some_and(|unsaved| unsaved.lacks_room)
                 && !current.cluster.shutdown.is_draining()
                 && current.cluster.lease_guard.check().is_ok()
@@ -118,8 +119,8 @@ impl Checkpoint {
             return Ok(());
         }
         current.object = stored;
-        self.has_failed_write = true;
-        current.write_status(&decision.status, decision.stage, decision.gave_up).await?;
+        let written = current.write_status(&decision.status, decision.stage, decision.gave_up).await;
+        written.inspect_err(|error| self.has_write_in_doubt |= !error.is_conflict())?;
         *self = Self::default();
         Ok(())
     }
