@@ -1,0 +1,12 @@
+"""All the rules that a record must keep."""
+
+from . import check, check_checkpoints, check_composition, check_repairs, check_webhooks, history
+
+RULES = [
+    *check.RULES,
+    *check_repairs.RULES,
+    *check_composition.RULES,
+    *check_webhooks.RULES,
+    *check_checkpoints.RULES,
+    *history.RULES,
+]
