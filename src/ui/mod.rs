@@ -25,7 +25,7 @@ use axum::{
     Router,
     extract::DefaultBodyLimit,
     middleware,
-    response::{IntoResponse, Redirect, Response},
+    response::{IntoResponse, Redirect},
     routing::{MethodRouter, get, post},
 };
 use http::header;
@@ -50,6 +50,8 @@ use crate::{
 const PAGE_TIMEOUT: Duration = Duration::from_secs(14);
 /// A bulk action's form names each object that it is for.
 const MAX_FORM_BYTES: usize = 4 << 20;
+/// Anyone may send this form.
+const MAX_SIGN_IN_BYTES: usize = 32 << 10;
 
 /// What the console is started with.
 pub struct ConsoleConfig {
@@ -97,7 +99,7 @@ pub fn routes(console: Arc<Console>) -> Router {
         .route("/namespaces/{namespace}/policies/{name}", page(Policies, pages::policy::show))
         .route("/webhooks", page(Webhooks, objects::list::<Webhook>))
         .route("/namespaces/{namespace}/webhooks/{name}", page(Webhooks, pages::webhook::show))
-        .route("/sign-in", get(sign_in::show).post(sign_in::submit))
+        .route("/sign-in", get(sign_in::show).post(sign_in::submit).layer(DefaultBodyLimit::max(MAX_SIGN_IN_BYTES)))
         .route("/sign-out", post(sign_in::sign_out))
         .route("/console.css", asset("text/css; charset=utf-8", include_str!("console.css")))
         .route("/console.js", asset("text/javascript; charset=utf-8", include_str!("console.js")))
@@ -136,10 +138,9 @@ where
 {
     post(move |visit: Visit, sent: SentForm| async move {
         let visit = Arc::new(visit);
-        let response: Response = match change(visit.clone(), sent).await {
+        match change(visit.clone(), sent).await {
             Ok(url) => Redirect::to(&url).into_response(),
             Err(problem) => layout::respond(Some(&visit), section, problem.into_page(Some(&visit)).still()),
-        };
-        response
+        }
     })
 }

@@ -88,9 +88,9 @@ impl PageProblem {
                     p {
                         (parts::sentence(&self.message))
                         @if status == StatusCode::UNAUTHORIZED && has_kubeconfig {
-                            " Then start " code { "redrive ui" } " again."
+                            " Log in to the cluster, and start " code { "redrive ui" } " again."
                         } @else if status == StatusCode::UNAUTHORIZED {
-                            " " a href=(links::sign_in(url)) { "Sign in again" }
+                            " " a href=(links::sign_in(url)) { "Sign in again" } "."
                         }
                     }
                 }
@@ -117,9 +117,11 @@ impl From<ClusterError> for PageProblem {
     fn from(error: ClusterError) -> Self {
         let message = error.to_string();
         match error {
-            ClusterError::Unauthorized { .. } => {
-                Self::new(StatusCode::UNAUTHORIZED, "Your token has expired, or was revoked", message)
-            }
+            ClusterError::Unauthorized { .. } => Self::new(
+                StatusCode::UNAUTHORIZED,
+                "Your token has expired, or was revoked",
+                "The cluster no longer accepts it.",
+            ),
             ClusterError::NotFound { .. } => {
                 Self::new(StatusCode::NOT_FOUND, "It has been deleted, or never existed", message)
             }

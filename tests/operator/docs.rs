@@ -11,7 +11,10 @@ use crate::harness::*;
 fn files(folder: &str) -> Vec<String> {
     let paths =
         fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(folder)).unwrap().map(|entry| entry.unwrap().path());
-    paths.filter(|path| path.is_file()).map(|path| fs::read_to_string(path).unwrap()).collect()
+    paths
+        .filter(|path| path.is_file() && path.extension().is_none_or(|ending| ending != "png"))
+        .map(|path| fs::read_to_string(path).unwrap())
+        .collect()
 }
 
 fn manual() -> String {

@@ -6,6 +6,7 @@ use maud::{Markup, html};
 
 use super::{bulk, outcomes};
 use crate::{
+    actions::HistoryUnavailable,
     api::Phase,
     history::{RunEntry, RunQuery},
     ui::{
@@ -46,7 +47,10 @@ async fn results(visit: &Visit, selection: &RunSelection, all: &[Arc<LiveRun>]) 
     // To change everything is seldom meant, so that takes a filter.
     let offers = if visit.terms.is_empty() { Vec::new() } else { bulk::offered(visit, &live).await? };
     let page_link = |after: &str| visit.link("/runs", visit.terms_without(&["continue"]).chain([("continue", after)]));
+    let note = outcomes::history_note(found.history_problem.as_ref());
+    let is_off = matches!(found.history_problem, Some(HistoryUnavailable::Off));
     Ok(html! {
+        @if !is_off { (note) }
         @if found.page.items.is_empty() {
             (parts::empty("search", if visit.terms.is_empty() { "There are no runs here" } else { "No run matches" }, html! {
                 p { "A search finds the beginnings of words in a name, such as " code { "order-17" } ", or a param, such as " code { "order=17" } "." }
@@ -73,7 +77,7 @@ async fn results(visit: &Visit, selection: &RunSelection, all: &[Arc<LiveRun>]) 
                 }
             }
         }
-        (outcomes::history_note(found.history_problem.as_ref()))
+        @if is_off { (note) }
     })
 }
 
@@ -130,7 +134,7 @@ pub async fn recent(visit: &Visit, title: &str, selection: RunSelection, all_url
             @match &found {
                 Ok(found) => {
                     @if found.page.items.is_empty() { p.hint { "There are none." } } @else { (table(visit, found)) }
-                    @if found.history_problem.as_ref().is_some_and(|it| !matches!(it, crate::actions::HistoryUnavailable::Off)) {
+                    @if found.history_problem.as_ref().is_some_and(|it| !matches!(it, HistoryUnavailable::Off)) {
                         p.hint { "The history is unavailable, so runs that have been deleted are left out." }
                     }
                 }

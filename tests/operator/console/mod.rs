@@ -4,8 +4,14 @@ mod access;
 mod repairs;
 mod trouble;
 
+use std::process::Stdio;
+
 use redrive::api::Phase;
 use serde_json::json;
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    process::Command,
+};
 
 use crate::harness::*;
 
@@ -36,6 +42,40 @@ async fn check_looks(browser: &Browser, name: &str) {
             "{name}"
         );
         browser.keep_screenshot(&format!("{name}-{scheme}")).await;
+    }
+}
+
+#[tokio::test]
+async fn make_dev_starts_the_console_with_a_history_and_work_in_every_phase() {
+    let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/hack/dev"));
+    let mut dev = command.env("REDRIVE_BINARY", env!("CARGO_BIN_EXE_redrive")).stdout(Stdio::piped()).spawn().unwrap();
+    // It ends its servers when it is asked to stop, also if this test fails.
+    let _stop = StopOnDrop(dev.id().unwrap());
+    let mut lines = BufReader::new(dev.stdout.take().unwrap()).lines();
+    let link = loop {
+        let line = lines.next_line().await.unwrap().expect("it has ended");
+        if let Some((_, link)) = line.split_once("once: ") {
+            break url::Url::parse(link).unwrap();
+        }
+    };
+    let browser = Browser::start().await;
+    browser.goto(link.as_str()).await.unwrap();
+    for reason in ["SecretMissing", "CallFailed", "CircuitOpen", "ListFailed"] {
+        browser.shows(reason).await;
+    }
+    for phase in ["Running", "Waiting", "Blocked", "Tombstoned", "Suspended", "Succeeded", "Failed", "Cancelled"] {
+        browser.goto(link.join(&format!("/runs?phase={phase}")).unwrap().as_str()).await.unwrap();
+        browser.shows(" in the cluster").await;
+    }
+    browser.goto(link.join("/namespaces/shop/runs/order-1001").unwrap().as_str()).await.unwrap();
+    browser.shows("This is its record in the history").await;
+}
+
+struct StopOnDrop(u32);
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        _ = std::process::Command::new("sh").args(["-c", "kill \"$0\"", &self.0.to_string()]).status();
     }
 }
 
