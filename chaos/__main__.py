@@ -14,12 +14,13 @@ from pathlib import Path
 import aiohttp
 from yarl import URL
 
-from . import check, check_composition, check_repairs, history
+from . import check, check_batches, check_composition, check_jobs, check_repairs, history
 from .cluster import Cluster
 from .crashes import crash_between_checkpoints
 from .deliveries import Deliveries
 from .faults import Faults
 from .forgery import inert_rules
+from .kubelet import Kubelet
 from .lake import CATALOGS, Lake, output, server
 from .proxies import ApiProxy, Wire, serve
 from .record import Record
@@ -36,6 +37,9 @@ SETTLED = (
     check.the_last_load_is_of_what_the_bucket_holds,
     check_repairs.a_source_has_one_successor_and_they_never_overlap,
     check_composition.an_exactly_once_statement_takes_effect_once,
+    *check_batches.RULES,
+    # The operator may hear that a Job has ended before the kubelet does.
+    *check_jobs.RULES,
     history.each_ended_run_is_recorded_once_as_it_ended,
 )
 
@@ -47,7 +51,7 @@ async def run(options: argparse.Namespace, http: aiohttp.ClientSession, record: 
     replicas = [Replica(name, await serve(partial(proxy.handle, name)), record) for name in "ab"]
     wires = {name: Wire(server(f"{name}_url")) for name in ("s3", *CATALOGS)}
     faults = Faults(cluster, proxy, replicas, wires, options.state / "kube-apiserver.pid", record)
-    work, lake = Work(cluster, replicas, service, record), Lake(cluster, replicas)
+    work, lake = Work(cluster, replicas, service, record), Lake(cluster, replicas, record)
     deliveries = Deliveries(cluster, replicas, record)
     await work.prepare()
     await deliveries.prepare(service)
@@ -58,6 +62,7 @@ async def run(options: argparse.Namespace, http: aiohttp.ClientSession, record: 
     async with asyncio.TaskGroup() as tasks:
         endless = [tasks.create_task(replica.run(options.binary, options.state)) for replica in replicas]
         endless.append(tasks.create_task(cluster.record(record)))
+        endless.append(tasks.create_task(Kubelet(cluster, record).run()))
         await faults.leader()
         await history.prepare()
         await crash_between_checkpoints(cluster, replicas, record)

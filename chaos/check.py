@@ -14,6 +14,7 @@ ENDS = {"stuck": "Tombstoned", "stalled": "Tombstoned", "superseded": "Cancelled
 ENDS |= dict.fromkeys(("failing", "undone", "resumed", "failing-retry"), "Failed")
 ENDS |= dict.fromkeys(("checkpointed-failing", "checkpointed-late"), "Failed")
 ENDS |= {"checkpointed-cancelled": "Cancelled", "checkpointed-crashing": "Tombstoned"}
+ENDS |= {"job-cancelled": "Cancelled", "job-timed-out": "Failed"}
 MAY_BE_TOMBSTONED = ("evented", "stuck", "stalled", "checkpointed-crashing")
 # Their calls are retried after a 503, with the same key.
 RETRIED = ("retried", "parked")
@@ -140,7 +141,9 @@ def a_step_has_one_idempotency_key(record: Record) -> Breaches:
 
 def a_budget_shrinks_only_by_progress_or_a_give_up(record: Record) -> Breaches:
     def milestones(state: Json) -> object:
-        steps = [(step, "startedAt" in it, it["phase"] in FINAL) for step, it in work(state).items()]
+        steps = [
+            (step, "startedAt" in it, "podStartedAt" in it, it["phase"] in FINAL) for step, it in work(state).items()
+        ]
         return steps, state.get("lastFinishedAt"), state.get("finishedAt")
 
     for last, versions in objects(record, "Execution", "PackReconcile"):
@@ -215,7 +218,8 @@ def loads(record: Record) -> dict[tuple[str, str], list[list[Version]]]:
     grouped = defaultdict(list)
     for last, versions in objects(record, "Execution"):
         if label(last) == "triggered":
-            grouped[last["spec"]["template"], last["spec"]["params"]["pack"]["key"]].append(versions)
+            for pack in packs(last):
+                grouped[last["spec"]["template"], pack["key"]].append(versions)
     return {pack: sorted(runs, key=lambda run: revision(run[0])) for pack, runs in grouped.items()}
 
 
@@ -223,13 +227,19 @@ def revision(version: Version) -> int:
     return int(version.object["metadata"]["resourceVersion"])
 
 
-def pack_of(run: list[Version]) -> Json:
-    return dict(run[0].object["spec"]["params"]["pack"])
+def packs(stored: Json) -> list[Json]:
+    """What a trigger's Execution is to load, whether that is one pack or a batch."""
+    params = stored["spec"]["params"]
+    return list(params["packs"]) if "packs" in params else [params["pack"]]
+
+
+def pack_of(run: list[Version], key: str) -> Json:
+    return next(pack for pack in packs(run[0].object) if pack["key"] == key)
 
 
 def each_generation_has_one_run_and_a_key_one_at_a_time(record: Record) -> Breaches:
     for pack, runs in loads(record).items():
-        counts = Counter((pack_of(run)["generation"], pack_of(run)["etag"]) for run in runs)
+        counts = Counter((it["generation"], it["etag"]) for it in (pack_of(run, pack[1]) for run in runs))
         yield from (f"{pack} had {count} runs for {content}" for content, count in counts.items() if count > 1)
         for earlier, later in pairwise(runs):
             if not any("finishedAt" in status(it) and revision(it) < revision(later[0]) for it in earlier):
@@ -242,7 +252,7 @@ def the_last_load_is_of_what_the_bucket_holds(record: Record) -> Breaches:
     for catalog in record.catalogs:
         for key, etag in record.bucket.items():
             loaded = [
-                pack_of(run) for run in runs.get((catalog, key), []) if status(run[-1]).get("phase") == "Succeeded"
+                pack_of(run, key) for run in runs.get((catalog, key), []) if status(run[-1]).get("phase") == "Succeeded"
             ]
             if key.startswith("good") and [pack["etag"] for pack in loaded[-1:]] != [etag]:
                 yield f"{catalog} last loaded {loaded[-1:]} for {key}, and the bucket has {etag}"

@@ -6,7 +6,7 @@ import signal
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from contextlib import nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import takewhile
@@ -94,6 +94,8 @@ class Faults:
             **self.on_writes("event", 12),
             **self.on_writes("run", 12),
             **self.on_writes("annotation", 12),
+            **self.on_writes("Job", 12),
+            "refuse to delete a Job": (12, lambda *_: self.proxy.spring("deletion of a Job", 500)),
             **{f"cut {name} until a pass fails": (10, partial(self.outage, name)) for name in self.wires},
         }
 
@@ -105,6 +107,7 @@ class Faults:
             "kill the other replica": (30, self.kill_other),
             "stop the leader": (25, lambda *_: self.end_leader(signal.SIGTERM)),
             "kill the leader": (12, lambda *_: self.end_leader(signal.SIGKILL)),
+            "kill the leader as it creates a Job": (6, lambda *_: self.end_leader(signal.SIGKILL, "Job")),
             "pause the leader": (15, self.pause_leader),
             "pause the leader past its Lease": (10, partial(self.at_length, self.pause_leader)),
             "cut the leader off": (15, self.cut_leader),
@@ -125,19 +128,26 @@ class Faults:
             await asyncio.sleep(0.05)
         return leaders[0]
 
-    async def signal_leader(self, number: signal.Signals) -> Replica:
-        """At the worst moment: a status is stored, and the leader is yet to hear that."""
+    @contextmanager
+    def holding_up(self) -> Iterator[None]:
+        """Tells the checker that a request which the leader has sent may arrive only after this."""
+        self.record.holdups.append(span := Span(time.monotonic(), inf))
+        yield
+        span.end = time.monotonic()
+
+    async def signal_leader(self, number: signal.Signals, write: str = "status") -> Replica:
+        """At the worst moment: a write is stored, and the leader is yet to hear that."""
         leader = await self.leader()
 
         def strike() -> bool:
             leader.send(number)
             return True
 
-        await self.proxy.spring("status", strike)
+        await self.proxy.spring(write, strike)
         return leader
 
-    async def end_leader(self, number: signal.Signals) -> None:
-        if process := (await self.signal_leader(number)).process:
+    async def end_leader(self, number: signal.Signals, write: str = "status") -> None:
+        if process := (await self.signal_leader(number, write)).process:
             await process.wait()
 
     async def kill_other(self, *_: object) -> None:
@@ -146,11 +156,14 @@ class Faults:
 
     async def pause_leader(self, seconds: float, _: bool) -> None:
         leader = await self.signal_leader(signal.SIGSTOP)
-        await asyncio.sleep(seconds)
+        with self.holding_up():
+            await asyncio.sleep(seconds)
         leader.send(signal.SIGCONT)
 
     async def cut_leader(self, seconds: float, hangs: bool) -> None:
-        await (await self.leader()).wire.cut(seconds, hangs)
+        leader = await self.leader()
+        with self.holding_up():
+            await leader.wire.cut(seconds, hangs)
 
     async def at_length(self, fault: Callable[[float, bool], Awaitable[None]], seconds: float, coin: bool) -> None:
         await fault(LONG + seconds, coin)
@@ -173,7 +186,8 @@ class Faults:
 
         try:
             await self.proxy.spring(write, strike)
-            await asyncio.sleep(seconds)
+            with self.holding_up():
+                await asyncio.sleep(seconds)
         finally:
             for pid in stopped:
                 with suppress(ProcessLookupError):

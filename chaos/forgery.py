@@ -5,8 +5,17 @@ from copy import deepcopy
 from dataclasses import replace
 from math import inf
 
-from . import check, check_checkpoints, check_composition, check_repairs, check_webhooks, history
-from .record import Call, Json, Record, Recorded, Span, Version
+from . import (
+    check,
+    check_batches,
+    check_checkpoints,
+    check_composition,
+    check_jobs,
+    check_repairs,
+    check_webhooks,
+    history,
+)
+from .record import Call, Job, Json, Record, Recorded, Span, Version
 from .rules import RULES
 
 Forgery = tuple[Callable[[Record], check.Breaches], Record]
@@ -86,10 +95,65 @@ def forged_history(record: Record, parent: str, child: str) -> list[Forgery]:
     ]
 
 
+def forged_jobs(record: Record) -> list[Forgery]:
+    # One run of each kind, none of whose Jobs came late.
+    chosen = {
+        check.label(versions[0].object): (versions, its)
+        for versions, _, its in check_jobs.job_steps(record)
+        if all(len(it.jobs) == 1 and it.jobs[0].created_in < it.first_with("stoppedAt") for it in its)
+    }
+    runs = {check_repairs.uid(versions): versions for versions, _ in chosen.values()}
+    jobs = [attempt.jobs[0] for _, its in chosen.values() for attempt in its]
+
+    def with_jobs(old: Job, *new: Job) -> Record:
+        """Only those runs, with these Jobs in place of one, and with no fault to blame for a late one."""
+        return replace(record, jobs=[*(job for job in jobs if job is not old), *new], history=runs, holdups=[])
+
+    (failed, good), (_, stopped) = ([it.jobs[0] for it in chosen[kind][1]] for kind in ("job-retried", "job-timed-out"))
+    never = 2**62
+    one, output, follows, deleted, left = check_jobs.RULES
+    return [
+        (one, with_jobs(good)),
+        (one, with_jobs(good, good, good)),
+        (one, with_jobs(good, good, replace(good, name="stray"))),
+        (one, with_jobs(good, replace(good, created_in=1))),
+        (one, with_jobs(stopped, stopped, replace(stopped, created_in=never))),
+        (output, with_jobs(good, replace(good, result=None))),
+        (output, with_jobs(good, replace(good, result={"token": "other"}))),
+        (output, with_jobs(good, replace(good, ended_in=never))),
+        (follows, with_jobs(failed, replace(failed, result=good.result))),
+        (follows, with_jobs(failed, replace(failed, ended_in=never))),
+        (deleted, with_jobs(good, replace(good, deleted_in=never))),
+        (deleted, with_jobs(stopped, replace(stopped, deleted_in=stopped.created_in))),
+        (left, with_jobs(stopped, replace(stopped, deleted_in=None))),
+        (left, with_jobs(stopped, replace(stopped, deleted_in=never))),
+        # A fault does not excuse a Job that was created in time.
+        (left, replace(with_jobs(stopped, replace(stopped, deleted_in=None)), holdups=[Span(-inf, inf)])),
+    ]
+
+
+def forged_batches(record: Record) -> list[Forgery]:
+    template, ledger = next(iter(record.ledgers.items()))
+    current = tuple(record.generations[template][0])
+    batch = next(it for it in check_batches.batches(record, template) if current in check_batches.members(it))
+    uid = batch["metadata"]["uid"]
+    without = replace(record, history={other: its for other, its in record.history.items() if other != uid})
+    swollen = deepcopy(record.history[uid])
+    swollen[-1].object["spec"]["params"]["packs"] *= check_batches.MAX_PACKS + 1
+    once, stored = check_batches.RULES
+    return [
+        (once, replace(record, history=record.history | {"twin": record.history[uid]})),
+        (once, without),
+        (stored, without),
+        (stored, replace(record, ledgers={template: ledger[1:]})),
+        (stored, replace(record, history=record.history | {uid: swollen})),
+    ]
+
+
 def forged_loads(record: Record) -> list[Forgery]:
-    (catalog, _), runs = next(it for it in check.loads(record).items() if it[0][1] in record.bucket)
+    (catalog, key), runs = next(it for it in check.loads(record).items() if it[0][1] in record.bucket)
     stale = deepcopy(runs[-1])
-    stale[0].object["spec"]["params"]["pack"]["etag"] = "stale"
+    check.pack_of(stale, key)["etag"] = "stale"
     # The one starts together with the last run, and the other long after it.
     late = deepcopy(stale)
     late[0].object["metadata"]["resourceVersion"] = str(2**62)
@@ -164,6 +228,7 @@ def inert_rules(record: Record) -> list[str]:
     ]
     forgeries += forged_repairs(record, first) + forged_deliveries(record, *first("hooked"))
     forgeries += forged_history(record, first("parent")[0], first("child")[0]) + forged_checkpoints(record, first)
+    forgeries += forged_jobs(record) + forged_batches(record)
     never_ended = {
         uid: [it for it in its if "finishedAt" not in check.status(it)] for uid, its in record.history.items()
     }

@@ -23,7 +23,9 @@ WRITES = {
     "status of a call that is never resent": r"PATCH .*/executions/once-\d+/status",
     "event": r"PATCH .*/executions/(evented|hooked)-[^/]+",
     "run": r"POST .*/executions",
-    "annotation": r"PATCH .*/(packreconciles/\w+|executions/(?!evented|hooked)[^/]+)",
+    "Job": r"POST .*/jobs",
+    "deletion of a Job": r"DELETE .*/jobs/[^/]+",
+    "annotation": r"PATCH .*/(packreconciles/[^/]+|executions/(?!evented|hooked)[^/]+)",
     "Lease": r"(POST|PUT|DELETE) .*/leases(/.*)?",
 }
 

@@ -1,6 +1,15 @@
 """All the rules that a record must keep."""
 
-from . import check, check_checkpoints, check_composition, check_repairs, check_webhooks, history
+from . import (
+    check,
+    check_batches,
+    check_checkpoints,
+    check_composition,
+    check_jobs,
+    check_repairs,
+    check_webhooks,
+    history,
+)
 
 RULES = [
     *check.RULES,
@@ -8,5 +17,7 @@ RULES = [
     *check_composition.RULES,
     *check_webhooks.RULES,
     *check_checkpoints.RULES,
+    *check_jobs.RULES,
+    *check_batches.RULES,
     *history.RULES,
 ]

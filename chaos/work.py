@@ -1,6 +1,7 @@
 """A steady mix of Executions. Each has a label that tells the checker how it must end."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count, pairwise
@@ -9,7 +10,7 @@ from random import Random
 from . import check
 from .check_composition import CHILDREN, HOLDERS
 from .check_repairs import SOURCES
-from .cluster import Cluster
+from .cluster import Cluster, path
 from .record import Json, Record
 from .replica import Replica, post
 from .service import Service
@@ -33,6 +34,21 @@ BOOK: Json = {
 }
 SHORT_LIVED: Json = {"ttl": {"succeeded": "0", "failed": "0"}}
 MENDED: Json = {"params": {"status": 200}}
+# New work waits while this many Executions are under way, but for no longer than this many seconds.
+MOST_UNDER_WAY = 40
+LONGEST_WAIT = 10
+
+
+async def room_for_more(record: Record) -> None:
+    """On a slow machine, work at a fixed pace would pile up until no fault could end in time."""
+
+    def under_way() -> int:
+        phases = (check.status(versions[-1]).get("phase") for _, versions in check.objects(record, "Execution"))
+        return sum(phase not in (*check.FINAL, "Tombstoned") for phase in phases)
+
+    deadline = time.monotonic() + LONGEST_WAIT
+    while under_way() >= MOST_UNDER_WAY and time.monotonic() < deadline:
+        await asyncio.sleep(0.2)
 
 
 def repairs(service: Service) -> dict[str, Json]:
@@ -64,6 +80,26 @@ def saga(service: Service, query: str) -> Json:
     for it in "bf":
         steps[it] |= {"undo": {"http": service.step(f"{it}.undo")["http"]}}
     return {"steps": list(steps.values())}
+
+
+def jobs(service: Service) -> dict[str, Json]:
+    """They never give up, since a fault can keep the kubelet from starting a pod for longer than any small budget."""
+
+    def job(name: str, behaviour: str, needs: str = "") -> Json:
+        return {"name": name, "needs": needs.split(), "job": {"container": {"image": "chaos", "args": [behaviour]}}}
+
+    step, twice = service.step, {"retry": {"attempts": 2, "initialDelay": "100ms"}}
+    specs: dict[str, Json] = {
+        "job": {"steps": [job("a", "succeed"), step("b", needs="a")]},
+        "job-retried": {"steps": [job("a", "fail-once") | twice]},
+        "job-cancelled": {"steps": [job("a", "hang")]},
+        "job-timed-out": {"steps": [job("a", "hang") | twice | {"timeout": "1s"}], "finally": [step("b")]},
+        "checkpointed-job": {
+            "checkpointEvery": "1h",
+            "steps": [step("a"), step("b", needs="a"), job("c", "succeed", "b"), step("d", needs="c")],
+        },
+    }
+    return {kind: spec | ENDLESS for kind, spec in specs.items()}
 
 
 def mix(service: Service) -> dict[str, Json]:
@@ -116,7 +152,7 @@ class Work:
         await self.cluster.create("ExecutionTemplate", "child", QUICK | {"steps": [self.service.step("a")]})
 
     async def run(self, seed: int, goes_on: Callable[[], bool]) -> None:
-        dice, specs = Random(seed), list((mix(self.service) | repairs(self.service)).items())
+        dice, specs = Random(seed), list((mix(self.service) | repairs(self.service) | jobs(self.service)).items())
         async with asyncio.TaskGroup() as senders:
             for number in count():
                 if not goes_on():
@@ -132,9 +168,17 @@ class Work:
                     # More than the key has places for.
                     for more in range(HOLDERS + 1):
                         await self.cluster.create("Execution", f"{name}-{more}", QUICK | spec, {"kind": kind})
+                if kind == "job-cancelled":
+                    # Before its Job is created, or just then, or while it runs.
+                    senders.create_task(self.cancel(name, dice.choice([0, 0.1, 1, 3])))
                 if kind in SOURCES:
                     senders.create_task(self.retry_twice(name, kind))
                 await asyncio.sleep(0.4)
+                await room_for_more(self.record)
+
+    async def cancel(self, name: str, delay: float) -> None:
+        await asyncio.sleep(delay)
+        await self.cluster.request("PATCH", f"{path('Execution')}/{name}", {"spec": {"cancel": True}})
 
     async def retry_twice(self, name: str, kind: str) -> None:
         """As two people do who see the same alert."""
