@@ -9,6 +9,7 @@ mod budget;
 mod child;
 mod common_status;
 mod concurrency;
+mod dormant;
 mod duration;
 mod event;
 mod execution;

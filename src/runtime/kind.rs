@@ -48,4 +48,9 @@ pub trait Kind:
     fn is_final(&self) -> bool {
         false
     }
+
+    /// Whether it is tombstoned and waits for nothing but a change to itself, so that it needs no reconcile until then.
+    fn is_dormant(&self) -> bool {
+        false
+    }
 }

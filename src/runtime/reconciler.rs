@@ -105,8 +105,8 @@ impl<K: Kind, S: ControllerState> Reconciler<K, S> {
 
     /// The first line of every `reconcile`. Returns the newest known version of the object, and its in-memory state.
     ///
-    /// Returns `None` if there is nothing to do for now: the object is gone, has ended, cannot be read, or must wait for
-    /// its turn.
+    /// Returns `None` if there is nothing to do for now: the object is gone, has ended, is dormant, cannot be read, or
+    /// must wait for its turn.
     pub async fn begin(
         &self,
         cached: &Stored<K>,
@@ -123,6 +123,10 @@ impl<K: Kind, S: ControllerState> Reconciler<K, S> {
         if newest.urgency() == Urgency::None || bookkeeping.has_refused(newest.meta()) {
             bookkeeping.leave_queues();
             *state = S::default();
+            // Until the cache has caught up with our last write, only the bookkeeping knows that the work is over.
+            if cached.urgency() == Urgency::None {
+                cache.drop_state(cached);
+            }
             return Ok(None);
         }
         let Some(turn) = self.take_turn(&mut bookkeeping, &newest, state.bytes_to_parse(), &waker) else {

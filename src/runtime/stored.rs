@@ -1,10 +1,11 @@
 //! An object in the form in which the cache keeps it.
 //!
 //! A decoded object can take 70 times the memory of its JSON, and most objects are at rest. So only active
-//! objects are kept decoded, and of a large object at rest only an outline is kept. Objects are also decoded one at a
-//! time, and apart from the list that holds them, so that one that cannot be decoded harms no other.
+//! objects are kept decoded. Only an outline is kept of an object at rest that is large, or that needs no reconcile
+//! until it changes. Objects are also decoded one at a time, and apart from the list that holds them, so that one that
+//! cannot be decoded harms no other.
 
-use std::{borrow::Cow, fmt, io, sync::Arc};
+use std::{borrow::Cow, fmt, io, ops::Range, sync::Arc};
 
 use kube::{
     Resource,
@@ -48,6 +49,8 @@ pub struct Packed {
     urgency: Urgency,
     parsed_bytes: usize,
     json: Option<Box<str>>,
+    /// Where in `json` the value of `metadata.managedFields` is, if it has one.
+    managed_fields: Option<Range<usize>>,
 }
 
 /// Whether an object needs to be reconciled, and in which queue it waits for that.
@@ -56,6 +59,7 @@ pub enum Urgency {
     Fresh,
     /// It is blocked or tombstoned, and has no real event to answer.
     Stuck,
+    /// It has ended or is dormant. This version of it is never reconciled.
     None,
 }
 
@@ -80,23 +84,23 @@ pub enum Unopened {
 impl<K: Kind> Stored<K> {
     /// Puts an object into the form in which to keep it. It takes about `parsed_bytes` as it is.
     pub fn keep(object: Arc<K>, parsed_bytes: usize, cache_memory: &MemoryPool) -> Self {
-        let ObjectMeta { name, namespace, uid, resource_version, generation, .. } = object.meta().clone();
-        if !object.is_at_rest() || has_real_event(object.as_ref()) {
+        let urgency = urgency_of(object.as_ref());
+        if urgency != Urgency::None && (!object.is_at_rest() || has_real_event(object.as_ref())) {
             let is_counted = parsed_bytes > UNCOUNTED_BYTES;
-            let reserve = || cache_memory.try_reserve(namespace.as_deref()?, parsed_bytes).map(Arc::new);
+            let reserve = || cache_memory.try_reserve(object.meta().namespace.as_deref()?, parsed_bytes).map(Arc::new);
             let reservation = is_counted.then(reserve).flatten();
             if !is_counted || reservation.is_some() {
                 return Self::Decoded(Decoded { object, parsed_bytes, _reservation: reservation });
             }
         }
-        // Writing to a buffer of a fixed size stops as soon as that is full.
-        let mut buffer = io::Cursor::new([0; SMALL_JSON_BYTES]);
-        let written = serde_json::to_writer(&mut buffer, &object).ok().map(|()| buffer.position() as usize);
+        let ObjectMeta { name, namespace, uid, resource_version, generation, .. } = object.meta().clone();
         Self::Packed(Arc::new(Packed {
-            meta: OutlineMeta { name, namespace, uid, resource_version, generation }.into(),
-            urgency: urgency_of(object.as_ref()),
+            meta: ObjectMeta { name, namespace, uid, resource_version, generation, ..ObjectMeta::default() },
+            urgency,
             parsed_bytes,
-            json: written.and_then(|length| str::from_utf8(&buffer.get_ref()[..length]).ok()).map(Box::from),
+            // Whatever gives it something to do again is a change, and the watch brings each change whole.
+            json: (urgency != Urgency::None).then(|| small_json(object.as_ref())).flatten(),
+            managed_fields: None,
         }))
     }
 
@@ -126,15 +130,31 @@ impl<K: Kind> Stored<K> {
     pub fn open(&self) -> Result<Arc<K>, Unopened> {
         match self {
             Self::Decoded(decoded) => Ok(decoded.object.clone()),
-            Self::Packed(packed) => decode(packed.json.as_deref().ok_or(Unopened::Dropped)?, &packed.meta),
+            Self::Packed(packed) => decode(&packed.json_to_decode().ok_or(Unopened::Dropped)?, &packed.meta),
             Self::Undecodable(undecodable) => Err(Unopened::Undecodable(undecodable.clone())),
         }
     }
 }
 
+impl Packed {
+    /// The JSON without its managed fields. We never read them, and they are dense, so they are slow to decode.
+    fn json_to_decode(&self) -> Option<Cow<'_, str>> {
+        let json = self.json.as_deref()?;
+        let without = |Range { start, end }| [&json[..start], "null", &json[end..]].concat().into();
+        Some(self.managed_fields.clone().map_or(json.into(), without))
+    }
+}
+
+fn small_json(object: &impl Kind) -> Option<Box<str>> {
+    // Writing to a buffer of a fixed size stops as soon as that is full.
+    let mut buffer = io::Cursor::new([0; SMALL_JSON_BYTES]);
+    serde_json::to_writer(&mut buffer, object).ok()?;
+    str::from_utf8(&buffer.get_ref()[..buffer.position() as usize]).ok().map(Box::from)
+}
+
 fn urgency_of(object: &impl Kind) -> Urgency {
     let is_stuck = |status: &CommonStatus| status.is_tombstoned() || status.budget.since().is_some();
-    if object.is_final() {
+    if object.is_final() || object.is_dormant() {
         Urgency::None
     } else if object.common_status().is_some_and(is_stuck) && !has_real_event(object) {
         Urgency::Stuck
@@ -153,8 +173,7 @@ fn decode<K: Kind>(json: &str, meta: &ObjectMeta) -> Result<Arc<K>, Unopened> {
     let with_path = |_| serde_path_to_error::deserialize::<_, K>(&mut serde_json::Deserializer::from_str(json));
     let error = match serde_json::from_str::<K>(json).or_else(with_path) {
         Ok(mut object) => {
-            // We read neither, and together they are most of an object.
-            object.meta_mut().managed_fields = None;
+            // We never read this copy of the spec.
             if let Some(annotations) = &mut object.meta_mut().annotations {
                 annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
             }
@@ -185,25 +204,28 @@ impl fmt::Debug for Packed {
 
 /// What can be read of any object. Fields that are left out are skipped without recursion, however deep.
 #[derive(Deserialize)]
-struct Outline {
-    metadata: OutlineMeta,
+struct Outline<'a> {
+    #[serde(borrow)]
+    metadata: OutlineMeta<'a>,
     #[serde(default)]
     status: OutlineStatus,
 }
 
-/// The part of `metadata` that identifies one version of an object.
+/// The part of `metadata` that identifies one version of an object, and the part that is left out when it is decoded.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct OutlineMeta {
+struct OutlineMeta<'a> {
     name: Option<String>,
     namespace: Option<String>,
     uid: Option<String>,
     resource_version: Option<String>,
     generation: Option<i64>,
+    #[serde(borrow)]
+    managed_fields: Option<&'a RawValue>,
 }
 
-impl From<OutlineMeta> for ObjectMeta {
-    fn from(OutlineMeta { name, namespace, uid, resource_version, generation }: OutlineMeta) -> Self {
+impl From<OutlineMeta<'_>> for ObjectMeta {
+    fn from(OutlineMeta { name, namespace, uid, resource_version, generation, .. }: OutlineMeta) -> Self {
         Self { name, namespace, uid, resource_version, generation, ..Self::default() }
     }
 }
@@ -221,11 +243,17 @@ impl<'de, K: Kind> Deserialize<'de> for Stored<K> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let json = Box::<str>::from(Box::<RawValue>::deserialize(deserializer)?);
         let Outline { metadata, .. } = serde_json::from_str(&json).map_err(de::Error::custom)?;
+        // A borrowed raw value is a slice of the text that it was read from.
+        let managed_fields = metadata.managed_fields.map(|fields| {
+            let start = fields.get().as_ptr().addr() - json.as_ptr().addr();
+            start..start + fields.get().len()
+        });
         Ok(Self::Packed(Arc::new(Packed {
             meta: metadata.into(),
             urgency: Urgency::Fresh,
             parsed_bytes: sizes::parsed_bytes(json.as_bytes()),
             json: Some(json),
+            managed_fields,
         })))
     }
 }

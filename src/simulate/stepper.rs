@@ -252,6 +252,11 @@ impl Simulation {
                 }
             }
         };
+        // The operator would not have made this reconcile, so nothing may come of it.
+        if self.execution.is_dormant() && !observed.is_released && !observed.is_healed {
+            assert_eq!(Some(&decision.status), self.execution.status.as_ref(), "a dormant Execution has changed");
+            assert!(decision.calls.is_empty() && decision.wake_at.is_none(), "a dormant Execution has work to do");
+        }
         self.step_events.extend(decision.step_events.iter().map(|(_, event)| event));
         self.timer = decision.wake_at.map(|at| at.as_second());
         for call in decision.calls {

@@ -179,11 +179,16 @@ impl KindMetrics {
     }
 
     /// Counts one object in `redrive_objects` until the result is dropped.
-    pub fn count(&self, namespace: &str, phase: &str, reason: &str) -> ObjectCountGuard {
-        let labels = [("kind", self.kind), ("namespace", namespace), ("phase", phase), ("reason", reason)];
-        let labels = labels.map(|(name, value)| (name, value.to_owned()));
-        self.objects.lock().get_or_create(&labels).inc();
-        ObjectCountGuard { objects: self.objects.clone(), labels }
+    pub fn count(&self, namespace: &str, phase: &'static str, reason: &'static str) -> ObjectCountGuard {
+        let guard = ObjectCountGuard {
+            objects: self.objects.clone(),
+            kind: self.kind,
+            namespace: namespace.into(),
+            phase,
+            reason,
+        };
+        self.objects.lock().get_or_create(&guard.labels()).inc();
+        guard
     }
 }
 
@@ -195,15 +200,27 @@ fn increment<K: PartialEq>(counters: &[(K, Counter)], key: K) {
 /// namespaces that come and go leave nothing behind.
 pub struct ObjectCountGuard {
     objects: Arc<Mutex<Family<ObjectLabels, Gauge>>>,
-    labels: ObjectLabels,
+    kind: &'static str,
+    namespace: Box<str>,
+    phase: &'static str,
+    reason: &'static str,
+}
+
+impl ObjectCountGuard {
+    /// These are made when they are needed, because there is a guard for each of many thousands of objects.
+    fn labels(&self) -> ObjectLabels {
+        [("kind", self.kind), ("namespace", &self.namespace), ("phase", self.phase), ("reason", self.reason)]
+            .map(|(name, value)| (name, value.to_owned()))
+    }
 }
 
 impl Drop for ObjectCountGuard {
     fn drop(&mut self) {
+        let labels = self.labels();
         let objects = self.objects.lock();
-        let was = objects.get_or_create(&self.labels).dec();
+        let was = objects.get_or_create(&labels).dec();
         if was == 1 {
-            objects.remove(&self.labels);
+            objects.remove(&labels);
         }
     }
 }

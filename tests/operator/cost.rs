@@ -24,15 +24,41 @@ async fn three_http_steps_cost_four_status_writes_and_wait_for_no_timer() {
 }
 
 #[tokio::test]
+async fn a_dormant_execution_costs_no_reconcile_and_no_read_at_a_restart_or_when_it_resumes() {
+    let world = World::new().await;
+    let proxy = world.cluster.proxy().await;
+    let operator = world.operator_behind(&proxy, &[]).await;
+    let spec = "{backoff: {pollInterval: 10ms}, giveUp: {maxNoops: 1}, steps: [{name: a, event: {type: go}}]}";
+    world.create("run", spec).await;
+    world.reaches("run", Phase::Tombstoned).await;
+    let writes = proxy.status_writes();
+
+    operator.kill().await;
+    let operator = world.operator_behind(&proxy, &[]).await;
+    world.try_patch("run", yaml("metadata: {labels: {team: a}}")).await.unwrap();
+    world.create("clock", "steps: [{name: a, sleep: 1s}]").await;
+    world.reaches("clock", Phase::Succeeded).await;
+    let scrape = operator.scrape().await;
+    assert_eq!(scrape.get("redrive_drive_total", &["Execution", "tombstone_skip"]), Some(0.0));
+    assert_eq!(scrape.get("redrive_objects", &["Execution", "Tombstoned"]), Some(1.0));
+    assert_eq!(proxy.status_writes(), writes + 2);
+
+    world.append("run", "{id: e, type: go}").await;
+    world.reaches("run", Phase::Succeeded).await;
+    assert_eq!(proxy.count(|line| line.contains("/executions/") && !line.contains("/status")), 0);
+}
+
+#[tokio::test]
 async fn a_tombstoned_execution_costs_no_write_and_no_call_also_across_a_restart() {
     let (world, endpoint) = (World::new().await, Endpoint::never_done().await);
     let proxy = world.cluster.proxy().await;
     let operator = world.operator_behind(&proxy, &[]).await;
+    // Its deadline keeps it from being dormant, so it is reconciled.
     world
         .create(
             "run",
             &format!(
-                "{{backoff: {{pollInterval: 10ms, maxBackoff: 10ms}}, giveUp: {{maxNoops: 1}}, steps: [{}]}}",
+                "{{deadline: 1h, backoff: {{pollInterval: 10ms, maxBackoff: 10ms}}, giveUp: {{maxNoops: 1}}, steps: [{}]}}",
                 endpoint.until_step()
             ),
         )

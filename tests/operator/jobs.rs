@@ -12,7 +12,7 @@ use crate::harness::*;
 
 const JOB: &str = "{backoff: {pollInterval: 100ms}, steps: [{name: a, job: {container: {image: busybox}}}]}";
 
-fn has_job(status: &ExecutionStatus) -> bool {
+pub fn has_job(status: &ExecutionStatus) -> bool {
     status.steps.first().and_then(|step| step.job.as_ref()).is_some_and(|job| job.created_at.is_some())
 }
 
@@ -146,7 +146,7 @@ async fn show_pod(world: &World, name: &str, phase: &str, state: serde_json::Val
 }
 
 /// Plays the Job controller and the kubelet: the Job completes, with a pod that has left this message, if there is one.
-async fn complete(world: &World, job: &Job, message: Option<&str>) {
+pub async fn complete(world: &World, job: &Job, message: Option<&str>) {
     let name = job.metadata.name.as_deref().unwrap();
     if let Some(message) = message {
         add_pod(world, job).await;

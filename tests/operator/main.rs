@@ -32,6 +32,7 @@ mod params;
 mod policies;
 mod releases;
 mod resources;
+mod restart;
 mod retries;
 mod schema;
 mod secrets;

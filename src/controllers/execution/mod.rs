@@ -264,4 +264,8 @@ impl Kind for Execution {
             && workspace::to_delete(self).is_none()
             && self.common_status().is_some_and(|status| !status.has_new_spec(&self.metadata))
     }
+
+    fn is_dormant(&self) -> bool {
+        Self::is_dormant(self)
+    }
 }
