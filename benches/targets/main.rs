@@ -44,6 +44,8 @@ async fn main() {
         ("bucket", packs::measure_bucket().boxed_local()),
         ("trigger", trigger::measure().boxed_local()),
         ("synthetic", packs::measure_synthetic().boxed_local()),
+        // This comes last, because its objects stay in the cluster.
+        ("tombstones", resting::measure_many_tombstones().boxed_local()),
     ];
     let names = parts.each_ref().map(|(name, _)| *name);
     let wanted: Vec<_> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();

@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// For the slowest thing that is waited for, a pass over a million keys.
-const PATIENCE: Duration = Duration::from_secs(1800);
+pub const PATIENCE: Duration = Duration::from_secs(1800);
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
 
 #[derive(Clone)]
@@ -119,13 +119,18 @@ impl Namespace {
 
     /// One that serves this namespace, and has listed it. `REDRIVE_BINARY` names a binary to measure in place of ours.
     pub async fn operator(&self, flags: &[&str]) -> Operator {
+        let operator = self.launch_operator(flags).await;
+        operator.logs("ready").await;
+        operator
+    }
+
+    /// The same, without waiting for its list.
+    pub async fn launch_operator(&self, flags: &[&str]) -> Operator {
         let own = ["--namespace", &self.name, "--allow-egress", "127.0.0.0/8"];
         let binary = std::env::var_os("REDRIVE_BINARY").filter(|path| !path.is_empty());
         let mut command = Command::new(binary.unwrap_or(env!("CARGO_BIN_EXE_redrive").into()));
         command.env_clear().env("KUBECONFIG", &self.cluster.kubeconfig).kill_on_drop(true);
-        let operator = Operator::launch(command, &[&own, flags].concat()).await;
-        operator.logs("ready").await;
-        operator
+        Operator::launch(command, &[&own, flags].concat()).await
     }
 
     /// Gives its name and its resourceVersion.
