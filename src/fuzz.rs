@@ -6,13 +6,14 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{Duration, Format, WebhookScheme, marks},
-    connect::s3::ObjectHead,
+    connect::{DatabaseAddress, EgressGuard, postgres_url::PostgresSettings, s3::ObjectHead},
     controllers::pack::{format, notification},
     engine::{
         self, Question,
         expr::{Scope, Template},
         webhook::{SenderSecrets, SignatureClaim, SignedParts, WebhookRules},
     },
+    history::{MAX_PAGE, RunQuery},
     server::{cloud_event, form_body, form_page, webhooks::request::RawDelivery},
 };
 
@@ -20,7 +21,7 @@ use crate::{
 pub type FuzzTarget = (&'static str, fn(&[u8]) -> bool);
 
 /// All the targets.
-pub const TARGETS: [FuzzTarget; 9] = [
+pub const TARGETS: [FuzzTarget; 12] = [
     ("duration", duration),
     ("template", template),
     ("dmi", dmi),
@@ -30,6 +31,9 @@ pub const TARGETS: [FuzzTarget; 9] = [
     ("form", form),
     ("signature", signature),
     ("delivery", delivery),
+    ("postgres_url", postgres_url),
+    ("query", query),
+    ("labels", labels),
 ];
 
 fn duration(bytes: &[u8]) -> bool {
@@ -158,6 +162,41 @@ fn delivery(bytes: &[u8]) -> bool {
     is_taken
 }
 
+/// The bytes as a whole URL, and as the end of a password, whose beginning no message may then show.
+fn postgres_url(bytes: &[u8]) -> bool {
+    const PASSWORD: &str = "Swordfish";
+    let (text, guard) = (String::from_utf8_lossy(bytes), EgressGuard::new(&[], &[]));
+    // Messages name the host, and nothing here connects to it.
+    let host_of = |url: &str| {
+        let address = DatabaseAddress { url, authority: None, identity: None, guard: &guard };
+        PostgresSettings::of(&address).map(|settings| settings.host).map_err(|error| error.to_string())
+    };
+    let (Ok(shown) | Err(shown)) = host_of(&format!("postgres://user:{PASSWORD}{text}@host/db"));
+    let is_in_input = percent_encoding::percent_decode(bytes).decode_utf8_lossy().contains(PASSWORD);
+    assert!(is_in_input || !shown.contains(PASSWORD), "{shown}");
+    host_of(&text).inspect(|host| assert!(!host.is_empty() && !host.contains([',', '/', '@']))).is_ok()
+}
+
+/// The query string of a search for runs. The link to the next page repeats it, so it must survive being encoded.
+fn query(bytes: &[u8]) -> bool {
+    let parse = |bytes: &[u8]| {
+        let terms = Vec::from_iter(form_urlencoded::parse(bytes));
+        let now = jiff::Timestamp::constant(1_800_000_000, 0);
+        RunQuery::parse(terms.iter().map(|(term, value)| (&**term, &**value)), now)
+    };
+    let Ok(query) = parse(bytes) else { return false };
+    let again = parse(query.encode().as_bytes()).expect("an encoded query is valid");
+    assert_eq!(format!("{again:?}"), format!("{query:?}"));
+    assert!((1..=MAX_PAGE).contains(&query.page_size()));
+    query.matches()(&Default::default());
+    true
+}
+
+/// A label selector, as the one term of a search.
+fn labels(bytes: &[u8]) -> bool {
+    query(format!("labelSelector={}", String::from_iter(form_urlencoded::byte_serialize(bytes))).as_bytes())
+}
+
 #[test]
 fn each_parser_takes_its_seeds() {
     for (name, target) in TARGETS {
@@ -177,5 +216,26 @@ proptest::proptest! {
         body in r#"([bnstol]=|&|[=+%<>"{}\[\],:.e é-]|%[0-9A-F]{2}|%0D%0A|true|[0-9]{1,25}|</textarea>){0,16}"#,
     ) {
         form(body.as_bytes());
+    }
+
+    #[test]
+    fn no_postgres_url_panics_or_shows_its_password(
+        url in r"(postgres://(u:p@)?h?)?([:/@?&=,\[\]%é1a-]|%[0-9A-F]{2}|[?&](host|port|user|sslmode|keepalives_idle)=|require|[0-9]{1,12}){0,10}",
+    ) {
+        postgres_url(url.as_bytes());
+    }
+
+    #[test]
+    fn no_search_panics_or_changes_when_it_is_encoded(
+        terms in r"(&(name|search|phase|since|param|continue|limit|objects)=([=_+.é1a-]|%[0-9A-F]{2}|failed|true|7d|5_a_|2026-03-01T00:00:00Z|[0-9]{1,12}){0,4}){0,3}",
+    ) {
+        query(terms.as_bytes());
+    }
+
+    #[test]
+    fn no_label_selector_panics_or_changes_when_it_is_encoded(
+        selector in r"!?[ab]([ab,=!() ./é-]|!=| in \(| notin \(|[ab,]{0,3}\)){0,6}",
+    ) {
+        labels(selector.as_bytes());
     }
 }

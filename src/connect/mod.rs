@@ -14,7 +14,7 @@ mod metered;
 mod pool;
 pub mod postgres;
 mod postgres_pool;
-mod postgres_url;
+pub mod postgres_url;
 mod proxy;
 mod redact;
 mod resolvers;

@@ -22,7 +22,7 @@ const SESSION_KINDS: [&str; 6] = ["any", "prefer-standby", "read-write", "read-o
 const WITHOUT_EFFECT: [&str; 3] = ["client_encoding", "sslcompression", "load_balance_hosts"];
 
 /// All that a URL and its Secret say about how to connect.
-pub(super) struct PostgresSettings<'a> {
+pub struct PostgresSettings<'a> {
     pub host: String,
     pub port: u16,
     /// What the server is told at the start.
@@ -37,7 +37,7 @@ pub(super) struct PostgresSettings<'a> {
 }
 
 /// Whether and how a connection is encrypted.
-pub(super) struct PostgresTls<'a> {
+pub struct PostgresTls<'a> {
     pub mode: SslMode,
     /// The mode to try if the server will not have the first.
     pub fallback: Option<SslMode>,
