@@ -12,7 +12,7 @@ use crate::harness::*;
 
 const JOB: &str = "{backoff: {pollInterval: 100ms}, steps: [{name: a, job: {container: {image: busybox}}}]}";
 
-fn has_job(status: &ExecutionStatus) -> bool {
+pub fn has_job(status: &ExecutionStatus) -> bool {
     status.steps.first().and_then(|step| step.job.as_ref()).is_some_and(|job| job.created_at.is_some())
 }
 

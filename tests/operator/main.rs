@@ -35,6 +35,7 @@ mod params;
 mod policies;
 mod releases;
 mod resources;
+mod restart;
 mod retries;
 mod schema;
 mod secrets;
