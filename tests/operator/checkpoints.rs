@@ -21,7 +21,7 @@ async fn slow_at_third_step() -> (Endpoint, Gate) {
 }
 
 #[tokio::test]
-async fn quick_steps_cost_one_status_write_also_from_a_template() {
+async fn quick_steps_cost_one_status_write_and_a_template_one_more() {
     let (world, endpoint) = (World::new().await, Endpoint::never_done().await);
     let proxy = world.cluster.proxy().await;
     world.template("three", &line(&endpoint, 3).to_string()).await;
@@ -31,7 +31,7 @@ async fn quick_steps_cost_one_status_write_also_from_a_template() {
         world.try_create(name, spec).await.unwrap();
         world.reaches(name, Phase::Succeeded).await;
     }
-    assert_eq!((proxy.count(|line| line.contains("/executions/")), endpoint.all().len()), (3, 206));
+    assert_eq!((proxy.count(|line| line.contains("/executions/")), endpoint.all().len()), (4, 206));
 }
 
 #[tokio::test]
@@ -117,6 +117,33 @@ async fn a_clean_stop_stores_all_progress_and_repeats_no_call() {
     let _operator = world.operator(&[]).await;
     world.reaches("run", Phase::Succeeded).await;
     assert_eq!(paths(&endpoint), ["/s0", "/s1", "/s2", "/s3", "/s4"]);
+}
+
+#[tokio::test]
+async fn a_stop_stores_progress_without_waiting_for_a_slow_call() {
+    let (world, (endpoint, _gate)) = (World::new().await, slow_at_third_step().await);
+    let operator = world.operator(&[]).await;
+    world.try_create("run", line(&endpoint, 4)).await.unwrap();
+    endpoint.receives(3).await;
+    operator.signal("TERM").await;
+    world.history.first("run", |status| status.done == "2/4").await;
+}
+
+#[tokio::test]
+async fn a_template_is_copied_and_each_page_is_stored_before_the_call() {
+    let (world, (endpoint, _gate)) = (World::new().await, slow_at_third_step().await);
+    world.template("three", &line(&endpoint, 3).to_string()).await;
+    let _operator = world.operator(&[]).await;
+    crate::templates::checked(&world, "three").await;
+    world.create("copied", "template: three").await;
+    endpoint.receives(3).await;
+    assert!(world.executions.get("copied").await.unwrap().status.unwrap().template.is_some());
+
+    let mut spec = line(&endpoint, 3);
+    spec["steps"][2]["http"]["pages"] = json!({"next": "null", "max": 2});
+    world.try_create("paged", spec).await.unwrap();
+    endpoint.receives(6).await;
+    assert_eq!(world.executions.get("paged").await.unwrap().status.unwrap().steps[2].attempts, 1);
 }
 
 #[tokio::test]

@@ -96,6 +96,7 @@ impl InFlightCalls {
     ///
     /// A call that was sent at another time holds up nothing, or one slow call would delay each step of a quick branch. Nor
     /// is an answer held back if a cancel, a deadline or `resend: false` could then have it count as one that never came.
+    /// Only a 2xx waits, since a failure must stop other steps from starting.
     fn held_branches(&self, current: &Reconciliation<Execution>) -> Option<(HashSet<StepKey>, Timestamp)> {
         let execution = &current.object;
         let status = execution.status.as_ref().filter(|_| self.tasks.len() > 1)?;
@@ -112,7 +113,9 @@ impl InFlightCalls {
         };
         let held = of_steps().filter(|(key, call)| awaited.contains(&call.sent_at) && may_wait(**key));
         let held = held.filter_map(|(key, call)| {
-            let result = call.result.get().filter(|result| matches!(*result.outcome, Outcome::Answered(_)))?;
+            let result = call.result.get().filter(|result| {
+                matches!(&*result.outcome, Outcome::Answered(Answer::Http(response)) if (200..300).contains(&response.status))
+            })?;
             Some((*key, BATCH_BRANCHES_FOR.after(result.came_at)))
         });
         let (keys, ends): (HashSet<_>, Vec<_>) = held.unzip();

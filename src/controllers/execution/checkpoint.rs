@@ -8,6 +8,7 @@ use std::{collections::HashSet, sync::Arc};
 use jiff::Timestamp;
 use kube::ResourceExt;
 use parking_lot::Mutex;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     api::Execution,
@@ -64,6 +65,8 @@ struct UnsavedProgress {
     bytes: usize,
     reservation: Option<Reservation>,
     lacks_room: bool,
+    /// Wakes the Execution when the operator begins to stop, since its call may outlast the grace period.
+    wake_at_stop: Option<AbortOnDropHandle<()>>,
 }
 
 impl Checkpoint {
@@ -114,7 +117,16 @@ impl Checkpoint {
             current.object = Arc::new(Execution { metadata, spec, status: Some(decision.status.clone()) });
             let (bytes, reservation) = self.unsaved.take().map_or((0, None), |it| (it.bytes, it.reservation));
             let latest = current.object.clone();
-            let unsaved = UnsavedProgress { stored, latest, since, due_at, bytes, reservation, lacks_room: false };
+            let unsaved = UnsavedProgress {
+                stored,
+                latest,
+                since,
+                due_at,
+                bytes,
+                reservation,
+                lacks_room: false,
+                wake_at_stop: None,
+            };
             self.unsaved = Some(Box::new(unsaved));
             return Ok(());
         }
@@ -130,6 +142,11 @@ impl Checkpoint {
     pub fn keep_if_room(&mut self, current: &Reconciliation<Execution>) -> Option<Timestamp> {
         let unsaved = self.unsaved.as_mut()?;
         unsaved.bytes = serde_json::to_vec(&unsaved.latest.status).map_or(0, |json| sizes::parsed_bytes(&json));
+        let (shutdown, waker) = (current.cluster.shutdown.clone(), current.waker.clone());
+        unsaved.wake_at_stop = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+            shutdown.draining().await;
+            waker.wake();
+        })));
         unsaved.reservation = None;
         if unsaved.bytes > UNCOUNTED_BYTES {
             unsaved.reservation = current.cluster.memory.cache.try_reserve(current.namespace(), unsaved.bytes);

@@ -20,9 +20,12 @@ use crate::api::{Execution, ExecutionStatus, Phase, Step, StepKey, StepPhase, St
 
 /// Whether a step's calls may be sent again although they were answered. That takes a key by which the other side can
 /// recognise them, which a `resource` step and a statement without `exactlyOnce` do not have.
+///
+/// Each of a step's `pages` begins without the mark of a crash, so one page could crash the operator again and again.
 fn is_safe_to_repeat(step: &Step) -> bool {
     let has_key = step.http.is_some() || step.sql.as_ref().is_some_and(|sql| sql.exactly_once);
-    has_key && step.may_resend() && step.undo.is_none()
+    let has_pages = step.http.as_ref().is_some_and(|http| http.pages.is_some());
+    has_key && !has_pages && step.may_resend() && step.undo.is_none()
 }
 
 /// Whether a step or an item has met no trouble, and is not a breaker's probe.
@@ -46,8 +49,14 @@ pub fn next_checkpoint(
     let is_calling = next.phase == Some(Phase::Running) && has_repeatable_call(execution, next);
     let only_steps_differ = match stored.status.as_ref().filter(|status| status.phase.is_some()) {
         Some(was) => has_repeatable_call(execution, was) && differs_only_in_steps(stored, was, next),
-        // Others go by the stored status to know who holds a key, and who has taken over from a source.
-        None => next.outcome.is_none() && next.concurrency.is_none() && next.resumed_from.is_none(),
+        // Others go by the stored status to know who holds a key, who has taken over from a source, and which events the
+        // steps of a template accept. The template could also be another one after a crash.
+        None => {
+            next.outcome.is_none()
+                && next.concurrency.is_none()
+                && next.resumed_from.is_none()
+                && next.template.is_none()
+        }
     };
     let may_be_lost = |(position, (spec, step)): (usize, (&Step, &StepStatus))| {
         may_lose_change(spec, stored.stored_steps().get(position), step)
@@ -118,7 +127,7 @@ impl Graph<'_> {
     fn may_have_lost_decisions(&self) -> bool {
         let (execution, observed) = (self.execution(), self.observed());
         if execution.stored_steps().get(0).is_none() {
-            return observed.may_have_begun && execution.concurrency().is_none();
+            return observed.may_have_begun && execution.concurrency().is_none() && execution.spec.template.is_none();
         }
         StepKey::all(self.steps()).any(|(key, step)| {
             let is_cut_off = |sent_at| observed.calls.get(&key).is_none_or(|call| call.sent_at != sent_at);

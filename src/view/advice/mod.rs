@@ -264,7 +264,8 @@ pub fn for_execution(execution: &Execution, commands: &CommandBuilder) -> Vec<Ad
         return vec![adviser.look_at("A retry has taken its place:", successor)];
     }
     let Some((status, phase)) = execution.status.as_ref().and_then(|status| Some((status, status.phase?))) else {
-        return vec![adviser.no_operator()];
+        let unsaved = Advice::words("With checkpointEvery, it may also be making calls before its first status write.");
+        return [adviser.no_operator()].into_iter().chain(execution.spec.checkpoint_every.map(|_| unsaved)).collect();
     };
     if phase == Phase::Suspended {
         return vec![adviser.resume()];
