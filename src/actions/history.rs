@@ -74,13 +74,8 @@ impl HistoryClient {
         name: &str,
         uid: Option<&str>,
     ) -> Result<Option<Value>, HistoryUnavailable> {
-        let uid = match uid {
-            Some(uid) => Some(uid.to_owned()),
-            None => self.search(Some(namespace), &RunQuery::for_name(name, None)).await?.last_ended(),
-        };
-        let Some(uid) = uid else { return Ok(None) };
-        let found = self.search(Some(namespace), &RunQuery::for_name(name, Some(uid))).await?.items.pop();
-        let object = found.and_then(|run| run.object);
+        let search = |query| async move { self.search(Some(namespace), &query).await };
+        let object = RunQuery::find_object(name, uid, search).await?;
         object.map(|object| decode(object.get().as_bytes())).transpose()
     }
 

@@ -163,11 +163,6 @@ impl RunPage {
         items.truncate(size);
         Self { next: items.last().filter(|_| has_more).map(|last| last.cursor().to_string()), items }
     }
-
-    /// The UID of the run that ended last. Two runs of one name may have been created within the same second.
-    pub fn last_ended(self) -> Option<String> {
-        self.items.into_iter().max_by_key(|run| run.finished_at).map(|run| run.uid)
-    }
 }
 
 impl fmt::Display for RunCursor {
@@ -185,9 +180,25 @@ impl RunCursor {
 }
 
 impl RunQuery {
-    /// The query for the runs of a name, or with a UID, for that one run with its object.
-    pub fn for_name(name: &str, uid: Option<String>) -> Self {
-        Self { name: Some(name.to_owned()), with_objects: uid.is_some(), uid, ..Self::default() }
+    /// Has `search` find the object of the run with this name and UID, or without a UID, of the one that ended last.
+    pub async fn find_object<E, Page: Future<Output = Result<RunPage, E>>>(
+        name: &str,
+        uid: Option<&str>,
+        search: impl Fn(Self) -> Page,
+    ) -> Result<Option<Box<RawValue>>, E> {
+        let by_name = Self { name: Some(name.to_owned()), ..Self::default() };
+        let uid = match uid {
+            Some(uid) => Some(uid.to_owned()),
+            // The order of the page would not do, since two runs of one name may have been created in the same second.
+            None => {
+                search(by_name.clone()).await?.items.into_iter().max_by_key(|run| run.finished_at).map(|run| run.uid)
+            }
+        };
+        if uid.is_none() {
+            return Ok(None);
+        }
+        let found = search(Self { uid, with_objects: true, ..by_name }).await?.items.pop();
+        Ok(found.and_then(|run| run.object))
     }
 
     /// Reads the terms of a query string. An empty one is left out, as a form sends it for a blank field.

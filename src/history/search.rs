@@ -92,13 +92,8 @@ impl RunHistory {
         if self.backlog.has(namespace, name) {
             return Err(HistoryError::NotYetRecorded);
         }
-        let uid = match uid {
-            Some(uid) => Some(uid.to_owned()),
-            None => self.search(Some(namespace), &RunQuery::for_name(name, None)).await?.last_ended(),
-        };
-        let Some(uid) = uid else { return Ok(None) };
-        let found = self.search(Some(namespace), &RunQuery::for_name(name, Some(uid))).await?.items.pop();
-        let object = found.and_then(|run| run.object);
+        let search = |query| async move { self.search(Some(namespace), &query).await };
+        let object = RunQuery::find_object(name, uid, search).await?;
         Ok(object.map(|object| serde_json::from_str(object.get())).transpose()?)
     }
 
