@@ -15,8 +15,8 @@ const ROUNDS: usize = 5;
 /// Long enough for each hanging call to end and be made again.
 const WINDOW: Duration = HANG.saturating_add(Duration::from_secs(1));
 const HANGING: usize = 53;
-/// Nine tenths of the polls that the lane lets start in a window.
-const FULL_LANE: usize = 18 * WINDOW.as_secs() as usize;
+/// Nine tenths of the polls that start in a window beside fresh work, which is a quarter of the default 20 a second.
+const FEWEST_POLLS: usize = 18 * WINDOW.as_secs() as usize / 4;
 
 struct Crowd {
     size: usize,
@@ -45,7 +45,7 @@ impl Crowd {
         while start.elapsed() < WINDOW {
             samples.0.push(self.namespace.run(healthy).await);
         }
-        assert!(self.service.count() - before >= self.size.min(FULL_LANE), "the stuck ones were not polled");
+        assert!(self.service.count() - before >= self.size.min(FEWEST_POLLS), "the stuck ones were not polled");
         self.rounds.push(samples);
     }
 
@@ -81,7 +81,7 @@ pub async fn measure() {
         " ms",
         Target::None,
     );
-    polled.beside(alone, 0.5).print("p50 beside 5,000 that are polled, and alone", "ms", Target::AtMost(1.15));
+    polled.beside(alone, 0.5).print("p50 beside 5,000 that are polled, and alone", "ms", Target::AtMost(1.1));
     polled.beside(alone, 0.99).print("p99 beside 5,000 that are polled, and alone", "ms", Target::AtMost(1.5));
     chart::draw(&crowds.each_ref().map(|crowd| (crowd.size, crowd.all())));
 }

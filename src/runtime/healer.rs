@@ -17,7 +17,7 @@ use kube::{Api, Client};
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{PollQueue, client};
+use super::{PollPurpose, PollQueue, client};
 use crate::api::quantity;
 
 /// With more awaited objects than this allows for, each is read less often. Namespaces take turns.
@@ -113,7 +113,7 @@ impl Healer {
         let (namespace, remedy) = &key;
         let mut was_failing = false;
         loop {
-            self.reads.turn(namespace, false).await;
+            self.reads.turn(namespace, PollPurpose::Routine).await;
             let began_at = super::now();
             // Boxed, so that the task is small while it sleeps.
             let read = tokio::time::timeout(client::TIMEOUT, self.read(namespace, remedy).boxed()).await;

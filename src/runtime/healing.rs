@@ -7,7 +7,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::Timestamp;
 
-use super::{Kind, QuotaCount, Reconciliation, Remedy, healer::RemedyWait};
+use super::{Kind, PollPurpose, QuotaCount, Reconciliation, Remedy, healer::RemedyWait};
 use crate::{
     api::{CommonStatus, Healing, SecretVersions},
     limits::Waiter,
@@ -64,7 +64,7 @@ impl HealingWaits {
             self.turn = None;
             return None;
         }
-        let join = || Waiter::new(current.cluster.poll_queue.turn(current.namespace(), false));
+        let join = || Waiter::new(current.cluster.poll_queue.turn(current.namespace(), PollPurpose::Resume));
         let changed = self.waits.iter().filter_map(|wait| match wait.remedy() {
             Remedy::Secret(name) => Some((name.clone(), wait.mended.get()?.clone())),
             Remedy::Quota(..) => None,

@@ -41,7 +41,7 @@ pub use self::{
     lease::{Lease, LeaseError},
     lists::ListsUnderWay,
     pod_log::{LogError, PodLog},
-    poll_queue::PollQueue,
+    poll_queue::{PollPurpose, PollQueue},
     reconciler::{ControllerState, Reconciler},
     reconciliation::Reconciliation,
     secrets::{Secret, SecretError},

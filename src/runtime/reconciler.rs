@@ -197,6 +197,9 @@ impl<K: Kind, S: ControllerState> Reconciler<K, S> {
         if !bookkeeping.turn.is_granted(is_stuck, waker, || queue.acquire(&namespace)) {
             return None;
         }
+        if !is_stuck {
+            self.cluster.poll_queue.note_fresh_work();
+        }
         let (reserved_for_parsing, memory) = bookkeeping.memory.take().unzip();
         Some(ReconcileTurn {
             _place: mem::take(&mut bookkeeping.turn),

@@ -11,7 +11,7 @@ use kube::{
 use tokio::sync::OwnedMutexGuard;
 
 use super::{
-    Cluster, Kind, ReconcileError, error_policy as policy,
+    Cluster, Kind, PollPurpose, ReconcileError, error_policy as policy,
     status::{StatusWriter, WriteError},
 };
 use crate::{
@@ -124,7 +124,8 @@ impl<'a, K: Kind> Reconciliation<'a, K> {
         let budget = self.budget();
         let is_last = budget.bound_of_next_noop(&self.backoff_config(), self.now).is_some();
         let may_poll = budget.poll_is_due(self.now) && !self.cluster.shutdown.is_draining();
-        let join = || self.cluster.poll_queue.turn(&self.object.namespace().unwrap_or_default(), is_last);
+        let purpose = if is_last { PollPurpose::Last } else { PollPurpose::Routine };
+        let join = || self.cluster.poll_queue.turn(&self.object.namespace().unwrap_or_default(), purpose);
         self.poll_turn = may_poll && self.bookkeeping.poll_turn.is_granted(is_last, &self.waker, join);
     }
 

@@ -55,3 +55,25 @@ async fn a_full_poll_lane_holds_up_no_fresh_work_no_event_and_no_other_namespace
     let polls = operator.scrape().await.get("redrive_poll_lag_seconds_count", &[]).unwrap();
     assert!(polls < 100.0 && polls <= 2.0 + 2.0 * start.elapsed().as_secs_f64(), "{polls} polls");
 }
+
+#[tokio::test]
+async fn queued_polls_go_on_and_give_up_beside_fresh_work_that_never_pauses() {
+    let world = World::new().await;
+    let _operator = world.operator(&["--poll-rate", "10"]).await;
+    let spec = "{backoff: {pollInterval: 1ms}, giveUp: {maxNoops: 2}, steps: [{name: a, event: {type: go}}]}";
+    let fresh_work = async {
+        for number in 0.. {
+            world.create(&format!("fresh-{number}"), "steps: [{name: a, sleep: 0}]").await;
+            world.reaches(&format!("fresh-{number}"), Phase::Succeeded).await;
+        }
+    };
+    let stuck_work = async {
+        for name in world.create_many("stuck", 8, spec).await {
+            world.reaches(&name, Phase::Tombstoned).await;
+        }
+    };
+    tokio::select! {
+        () = fresh_work => unreachable!("it has no end"),
+        () = stuck_work => {}
+    }
+}

@@ -10,7 +10,7 @@ use crate::{
     api::{Execution, Reason, Step, StepKey, StepStatus},
     controllers::policy::{BreakerWaiter, PolicyRegistry},
     limits::Waiter,
-    runtime::{IndexGuard, Reconciliation},
+    runtime::{IndexGuard, PollPurpose, Reconciliation},
 };
 
 /// The steps of one Execution that wait for a breaker to close, or for their policy to be created or corrected.
@@ -52,7 +52,7 @@ impl BreakerWaiters {
             self.release_turn = None;
             return false;
         }
-        let join = || Waiter::new(current.cluster.poll_queue.turn(current.namespace(), false));
+        let join = || Waiter::new(current.cluster.poll_queue.turn(current.namespace(), PollPurpose::Resume));
         self.release_turn.get_or_insert_with(join).is_granted(&current.waker)
     }
 

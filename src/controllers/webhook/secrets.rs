@@ -18,7 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{
     engine::webhook::SenderSecrets,
     limits::FairQueue,
-    runtime::{PollQueue, Secret, SecretError},
+    runtime::{PollPurpose, PollQueue, Secret, SecretError},
 };
 
 /// With more Secrets than this allows for, each is read less often. Namespaces take turns.
@@ -90,7 +90,7 @@ impl SecretCopies {
                 state.send_replace(read);
             }
             tokio::time::sleep(if has_answered { self.interval } else { self.interval.min(FIRST_READ_AGAIN) }).await;
-            self.rereads.turn(&namespace, false).await;
+            self.rereads.turn(&namespace, PollPurpose::Routine).await;
         }
     }
 
