@@ -1,4 +1,4 @@
-.PHONY: demo dev test e2e chaos fuzz mutants test-install bench lint crds
+.PHONY: demo dev test e2e chaos fuzz mutants test-install test-upgrade bench lint crds
 
 demo: ## Watch Executions succeed, get stuck, resume, fail and be retried
 	@hack/demo
@@ -13,6 +13,9 @@ test: ## Run the tests against real servers; ARGS=budget picks some
 
 e2e: ## Build the image, and test the chart on a kind cluster of its own
 	@e2e/run
+
+test-upgrade: ## On kind, upgrade from release 0.1.0 with work in flight; it needs the git history
+	@e2e/upgrade
 
 chaos: ## Run two replicas under 1,000 faults, and check every guarantee; ARGS='--faults 60 --seed 2'
 	@hack/chaos $(ARGS)

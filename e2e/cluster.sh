@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Sourced by e2e/run: the tools, the images, the cluster and the stores, and their removal at exit.
+# Sourced by e2e/run and e2e/upgrade: the tools, the images, the cluster and the stores, and their removal at exit.
 
 cluster=redrive-e2e-$$
 image=redrive:e2e
@@ -66,11 +66,26 @@ load_image() {
   rm "$state/image.tar"
 }
 
+# build_image IMAGE FOLDER
+build_image() {
+  docker build --tag "$1" --file Dockerfile --build-arg "PROFILE=${PROFILE:-release}" \
+    ${BUILD_IMAGE:+--build-arg "BUILD_IMAGE=$BUILD_IMAGE"} ${RUNTIME_IMAGE:+--build-arg "RUNTIME_IMAGE=$RUNTIME_IMAGE"} "$2"
+}
+
+# run_tests FUNCTION...
+run_tests() {
+  local test began
+  for test; do
+    began=$SECONDS
+    "$test"
+    echo "ok ($((SECONDS - began))s) ${test//_/ }"
+  done
+}
+
 create_cluster() {
   trap clean_up EXIT
   fetch_tools
-  docker build --tag "$image" ${BUILD_IMAGE:+--build-arg "BUILD_IMAGE=$BUILD_IMAGE"} ${RUNTIME_IMAGE:+--build-arg "RUNTIME_IMAGE=$RUNTIME_IMAGE"} \
-    --build-arg "PROFILE=${PROFILE:-release}" .
+  build_image "$image" .
   [[ ${STORES_IMAGE:-} ]] || STORES_IMAGE=$(docker build --quiet - <e2e/stores.Dockerfile)
   kind create cluster --name "$cluster" ${NODE_IMAGE:+--image "$NODE_IMAGE"} --wait 180s
   [[ ${BUSYBOX_IMAGE:-} ]] || docker pull --quiet "$busybox"

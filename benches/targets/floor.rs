@@ -108,7 +108,7 @@ pub async fn measure() {
         }
         rate.0.push((per_second(&ours), per_second(&bare)));
     }
-    latency.print("p50 one at a time, beside the floor", "ms", Target::AtMost(1.35));
+    latency.print("p50 one at a time, beside the floor", "ms", Target::AtMost(1.25));
     rate.print("runs a second, 16 at a time, beside the floor", "a second", Target::AtLeast(0.8));
     resumed.print("p50 from an event's write to the resumed call, beside a status write", "ms", Target::AtMost(3.0));
 }
