@@ -165,8 +165,16 @@ impl Budget {
         self.since.filter(|_| !backoff_config.max_stall.is_zero()).map(|since| backoff_config.max_stall.after(since))
     }
 
+    /// Whether the poll that is due is the first to reach a bound. If there are later ones, giving up is being put off,
+    /// and may be for a long time.
+    pub(crate) fn due_poll_reaches_bound(&self, backoff_config: &BackoffConfig, now: Timestamp) -> bool {
+        let reaches_stall_end = |end| end <= now && self.next_poll_at.is_some_and(|due| due <= end);
+        self.noops.checked_add(1) == Some(backoff_config.max_noops)
+            || self.stall_ends_at(backoff_config).is_some_and(reaches_stall_end)
+    }
+
     /// The bound that one more no-op would reach.
-    pub(crate) fn bound_of_next_noop(&self, backoff_config: &BackoffConfig, now: Timestamp) -> Option<Bound> {
+    fn bound_of_next_noop(&self, backoff_config: &BackoffConfig, now: Timestamp) -> Option<Bound> {
         if backoff_config.max_noops > 0 && self.noops.saturating_add(1) >= backoff_config.max_noops {
             return Some(Bound::MaxNoops);
         }
@@ -297,6 +305,20 @@ mod tests {
     fn the_last_poll_is_pulled_in_to_the_end_of_the_stall() {
         let backoff_config = BackoffConfig { max_stall: Duration::from_secs(30), ..DEFAULTS };
         assert_eq!(poll(&mut Budget::default(), &backoff_config, 10, Noop::Tried).0, [8, 16, 6]);
+    }
+
+    #[test]
+    fn only_one_poll_reaches_a_bound_however_long_giving_up_is_put_off() {
+        let by_count = BackoffConfig { max_noops: 3, ..DEFAULTS };
+        let by_clock = BackoffConfig { max_stall: Duration::from_secs(30), ..DEFAULTS };
+        for backoff_config in [by_count, by_clock] {
+            let reaches_bound = |earlier_polls| {
+                let mut budget = Budget::default();
+                poll(&mut budget, &backoff_config, earlier_polls, Noop::Overlapped);
+                budget.due_poll_reaches_bound(&backoff_config, budget.next_poll_at().unwrap())
+            };
+            assert_eq!([0, 1, 2, 3, 4].map(reaches_bound), [false, false, true, false, false]);
+        }
     }
 
     #[test]

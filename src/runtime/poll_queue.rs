@@ -112,11 +112,12 @@ fn must_yield(yielded: &mut u32, saw_fresh_work: bool) -> bool {
 /// The namespaces that have waiters, the next to be served first.
 struct RoundRobin<T>(VecDeque<NamespaceWaiters<T>>);
 
-/// The polls of one namespace that wait for a turn.
+/// The polls of one namespace that wait for a turn, served in the order of these fields.
 struct NamespaceWaiters<T> {
     namespace: String,
     last_polls: VecDeque<T>,
-    others: VecDeque<(PollPurpose, T)>,
+    resumes: VecDeque<T>,
+    routine_polls: VecDeque<T>,
 }
 
 impl<T> RoundRobin<T> {
@@ -125,20 +126,22 @@ impl<T> RoundRobin<T> {
             self.0.push_back(NamespaceWaiters {
                 namespace: namespace.to_owned(),
                 last_polls: VecDeque::new(),
-                others: VecDeque::new(),
+                resumes: VecDeque::new(),
+                routine_polls: VecDeque::new(),
             });
             self.0.len() - 1
         });
         let waiters = &mut self.0[position];
         match purpose {
             PollPurpose::Last => waiters.last_polls.push_back(waiter),
-            PollPurpose::Resume | PollPurpose::Routine => waiters.others.push_back((purpose, waiter)),
+            PollPurpose::Resume => waiters.resumes.push_back(waiter),
+            PollPurpose::Routine => waiters.routine_polls.push_back(waiter),
         }
     }
 
     fn pop(&mut self) -> Option<T> {
         let mut waiters = self.0.pop_front()?;
-        let next = waiters.last_polls.pop_front().or_else(|| Some(waiters.others.pop_front()?.1));
+        let next = waiters.pop_unless_routine().or_else(|| waiters.routine_polls.pop_front());
         if !waiters.is_empty() {
             self.0.push_back(waiters);
         }
@@ -147,20 +150,19 @@ impl<T> RoundRobin<T> {
 
     /// The namespace keeps its place. Otherwise it might never be at the front when routine polls have their turn.
     fn pop_unless_routine(&mut self) -> Option<T> {
-        let next = self.0.iter_mut().find_map(|waiters| {
-            waiters.last_polls.pop_front().or_else(|| {
-                let position = waiters.others.iter().position(|(purpose, _)| *purpose == PollPurpose::Resume)?;
-                Some(waiters.others.remove(position)?.1)
-            })
-        });
+        let next = self.0.iter_mut().find_map(NamespaceWaiters::pop_unless_routine);
         self.0.retain(|waiters| !waiters.is_empty());
         next
     }
 }
 
 impl<T> NamespaceWaiters<T> {
+    fn pop_unless_routine(&mut self) -> Option<T> {
+        self.last_polls.pop_front().or_else(|| self.resumes.pop_front())
+    }
+
     fn is_empty(&self) -> bool {
-        self.last_polls.is_empty() && self.others.is_empty()
+        self.last_polls.is_empty() && self.resumes.is_empty() && self.routine_polls.is_empty()
     }
 }
 
@@ -169,14 +171,14 @@ mod tests {
     use super::{PollPurpose::*, *};
 
     #[test]
-    fn namespaces_take_turns_and_last_polls_go_first_in_each() {
+    fn namespaces_take_turns_and_routine_polls_go_last_in_each() {
         let mut queue = RoundRobin(VecDeque::new());
         for (namespace, purpose, name) in
             [("a", Routine, "a1"), ("a", Resume, "a2"), ("a", Last, "a3"), ("b", Routine, "b1")]
         {
             queue.push(namespace, purpose, name);
         }
-        assert_eq!(std::iter::from_fn(|| queue.pop()).collect::<Vec<_>>(), ["a3", "b1", "a1", "a2"]);
+        assert_eq!(std::iter::from_fn(|| queue.pop()).collect::<Vec<_>>(), ["a3", "b1", "a2", "a1"]);
     }
 
     #[test]

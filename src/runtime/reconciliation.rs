@@ -122,7 +122,7 @@ impl<'a, K: Kind> Reconciliation<'a, K> {
     pub fn read_clock(&mut self) {
         self.now = super::now();
         let budget = self.budget();
-        let is_last = budget.bound_of_next_noop(&self.backoff_config(), self.now).is_some();
+        let is_last = budget.due_poll_reaches_bound(&self.backoff_config(), self.now);
         let may_poll = budget.poll_is_due(self.now) && !self.cluster.shutdown.is_draining();
         let purpose = if is_last { PollPurpose::Last } else { PollPurpose::Routine };
         let join = || self.cluster.poll_queue.turn(&self.object.namespace().unwrap_or_default(), purpose);
