@@ -2,11 +2,11 @@
 
 use std::fmt::Debug;
 
-use futures::{FutureExt, Stream, StreamExt, future, future::BoxFuture};
+use futures::{FutureExt, Stream, StreamExt, future, future::BoxFuture, stream};
 use kube::{
     Api, Client, Resource,
     core::NamespaceResourceScope,
-    runtime::{WatchStreamExt, watcher},
+    runtime::{utils::Backoff, watcher},
 };
 use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
@@ -54,5 +54,47 @@ pub fn try_watch<K>(
 where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
 {
-    watcher::watcher(api, config.page_size(PAGE_SIZE).timeout(super::client::WATCH_SECONDS)).default_backoff()
+    with_backoff(watcher::watcher(api, config.page_size(PAGE_SIZE).timeout(super::client::WATCH_SECONDS)))
+}
+
+/// Waits after each failure. kube's `default_backoff` starts afresh at the beginning of each list, so a list that keeps
+/// failing would be made again every second.
+fn with_backoff<K>(
+    events: impl Stream<Item = watcher::Result<watcher::Event<K>>>,
+) -> impl Stream<Item = watcher::Result<watcher::Event<K>>> {
+    let mut backoff = watcher::DefaultBackoff::default();
+    events.flat_map(move |event| {
+        let wait = match &event {
+            Err(_) => backoff.next(),
+            Ok(watcher::Event::Init | watcher::Event::InitApply(_)) => None,
+            Ok(_) => {
+                backoff.reset();
+                None
+            }
+        };
+        let pause = stream::iter(wait).then(tokio::time::sleep).filter_map(|()| future::ready(None));
+        stream::iter([event]).chain(pause)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::Instant;
+
+    use super::*;
+
+    /// How long it takes to get through ten lists, each of which has these events and then fails.
+    async fn seconds_for_ten_failures(events: &[watcher::Event<()>]) -> u64 {
+        let list = |_| events.iter().cloned().map(Ok).chain([Err(watcher::Error::NoResourceVersion)]);
+        let start = Instant::now();
+        assert_eq!(with_backoff(stream::iter((0..10).flat_map(list))).count().await, 10 * (events.len() + 1));
+        start.elapsed().as_secs()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_wait_grows_until_a_list_has_ended() {
+        use watcher::Event::{Init, InitApply, InitDone};
+        assert!(seconds_for_ten_failures(&[Init, InitApply(())]).await > 120);
+        assert!(seconds_for_ten_failures(&[Init, InitApply(()), InitDone]).await < 20);
+    }
 }
