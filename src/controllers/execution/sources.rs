@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::{
     api::{Execution, ResumeFrom, marks},
-    engine::resume,
+    engine::{resume, steps::resource::is_from_admission_control},
     history::{HistoryError, RunHistory},
     runtime::{Reconciliation, client},
 };
@@ -36,6 +36,11 @@ impl SourceError {
             Self::Cluster(error) if let kube::Error::Api(status) = error.as_ref() => Some(status.code),
             _ => None,
         }
+    }
+
+    pub fn is_from_admission_control(&self) -> bool {
+        matches!(self, Self::Cluster(error)
+            if matches!(error.as_ref(), kube::Error::Api(status) if is_from_admission_control(&status.message)))
     }
 
     /// Whether the object has changed or gone since it was read.

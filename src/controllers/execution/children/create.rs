@@ -26,6 +26,7 @@ pub fn create(
         try_to_create(&sources, child, is_tree_full).await.unwrap_or_else(|error| {
             let message = format!("cannot create Execution {name:?}: {error}");
             match error.status_code() {
+                _ if error.is_from_admission_control() => Outcome::NotSent(Cause::new(Reason::Forbidden, message)),
                 Some(403) => Outcome::NotSent(Cause::new(Reason::Forbidden, message)),
                 Some(413) => Outcome::PermanentError(Cause::new(Reason::InvalidRequest, message)),
                 _ => Outcome::NotSent(Cause::new(Reason::CallFailed, message)),

@@ -87,7 +87,9 @@ impl KnownJob {
         if self.lacks_job(stored) {
             self.job = api.job(&stored.name).await?.map(Arc::new);
         }
-        if self.lacks_last_pod() {
+        // The next attempt waits for the pods of a Job that was stopped, and the watch may not have them yet.
+        let is_stopped_and_gone = self.job.is_none() && stored.stopped_at.is_some();
+        if self.lacks_last_pod() || is_stopped_and_gone {
             self.pods = api.pods(&stored.name).await?.into_iter().map(Arc::new).collect();
         }
         if let Some(source) = output

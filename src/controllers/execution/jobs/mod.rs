@@ -201,8 +201,10 @@ impl JobObservations {
 
     async fn delete_stopped_jobs(mut self, current: &Reconciliation<'_, Execution>) -> Option<Timestamp> {
         let steps = current.object.stored_steps();
-        self.unfinished.retain(|(key, _)| {
-            key.find(steps).and_then(StepStatus::open_object).is_none_or(|job| job.stopped_at.is_some())
+        // After a long outage, one decision may stop waiting for a Job and begin the next attempt.
+        self.unfinished.retain(|(key, job)| {
+            let open = key.find(steps).and_then(StepStatus::open_object);
+            open.is_none_or(|open| open.name != job.name || open.stopped_at.is_some())
         });
         let api = &JobApi::of(current);
         let deletions = stream::iter(self.unfinished).map(|(_, job)| async move { api.delete(&job).await });
