@@ -7,6 +7,11 @@
 use super::{Execution, JobStep, Phase, Reason, Step, StepPhase, StepStatus};
 
 impl Execution {
+    /// Whether it may have a Job to tend to even after it has ended, as when a crash came just after that end.
+    pub(crate) fn has_job_with_ttl(&self) -> bool {
+        self.all_steps().filter_map(|step| step.job.as_ref()).any(JobStep::has_ttl)
+    }
+
     /// Whether it is tombstoned, and a reconcile of this version would find nothing to do, now or at any later time.
     pub(crate) fn is_dormant(&self) -> bool {
         let Some(status) = self.status.as_ref().filter(|status| status.phase == Some(Phase::Tombstoned)) else {
@@ -19,7 +24,7 @@ impl Execution {
         let waits_for_others = self.missing_template().or(self.awaited_source()).is_some()
             || self.concurrency().is_some()
             || common.healing.is_some()
-            || self.all_steps().filter_map(|step| step.job.as_ref()).any(JobStep::has_ttl);
+            || self.has_job_with_ttl();
         let has_deadline = self.deadline_at().is_some()
             || self.all_steps().zip(self.stored_steps().iter()).any(|(step, stored)| stored.runs_to_deadline(step));
         common.is_tombstoned()

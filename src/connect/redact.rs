@@ -10,11 +10,8 @@ use crate::engine::json::MASK;
 pub struct Redactor(Option<AhoCorasick>);
 
 impl Redactor {
-    /// A value such as `Bearer abc` may be echoed without its scheme, so its last word counts too.
     pub fn new(values: Vec<String>) -> Self {
-        let last_words = values.iter().filter_map(|value| Some(value.rsplit_once(' ')?.1));
-        let all: Vec<_> =
-            values.iter().map(String::as_str).chain(last_words).filter(|value| !value.is_empty()).collect();
+        let all: Vec<_> = values.iter().filter(|value| !value.is_empty()).collect();
         let build = || AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&all);
         Self((!all.is_empty()).then(|| build().expect("Secrets are far smaller than an automaton may be")))
     }

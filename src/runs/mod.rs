@@ -12,7 +12,7 @@ use std::{collections::HashSet, sync::Arc};
 use jiff::Timestamp;
 use kube::{
     Api, Client, ResourceExt,
-    api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
+    api::{DeleteParams, Patch, PostParams, Preconditions},
 };
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -33,10 +33,6 @@ pub struct RunIndex {
     /// The runs that triggers have started, grouped by their trigger label. Those that have been recorded, and have
     /// succeeded or made way for a retry or a rerun, are left out.
     pub triggered: WatchIndex<Arc<RunSummary>>,
-    /// The retries, grouped by the name of their source.
-    pub retries: WatchIndex<RetrySummary>,
-    /// The Executions that a retry has claimed and that have not ended, each in a group that has its name.
-    pub superseded: WatchIndex<()>,
     /// Where runs are found after their deletion, if the operator keeps a history.
     pub history: Option<Arc<RunHistory>>,
     /// The namespaces whose Executions are all in the indexes; `None` stands for every one.
@@ -62,14 +58,6 @@ pub struct RunSummary {
     pub is_held: bool,
     /// Whether it is for a pack, and was started by 0.1.0.
     pub predates_ledger: bool,
-}
-
-/// What a source needs to know about a retry of it.
-#[derive(Clone, PartialEq)]
-pub struct RetrySummary {
-    pub has_ended: bool,
-    /// Present once it has taken over.
-    pub source_uid: Option<String>,
 }
 
 impl RunSummary {
@@ -125,19 +113,6 @@ impl RunIndex {
         let matters = of_schedule.is_some() || !is_settled || run.is_unrecorded;
         matters
             .then(|| index.enter(&execution.namespace().unwrap_or_default(), group, &execution.name_any(), run.into()))
-    }
-
-    /// Adds an Execution to `retries` and `superseded` for as long as the returned guards live, if it belongs there.
-    pub fn enter_retry(&self, execution: &Execution) -> (Option<IndexGuard<RetrySummary>>, Option<IndexGuard<()>>) {
-        let namespace = execution.metadata.namespace.as_deref().unwrap_or_default();
-        let name = execution.metadata.name.as_deref().unwrap_or_default();
-        let (has_ended, is_claimed) = (execution.has_ended(), execution.successor().is_some());
-        let summary = || RetrySummary { has_ended, source_uid: execution.resumed_from().map(|from| from.uid.clone()) };
-        let source = execution.spec.resume_from.as_ref();
-        (
-            source.map(|source| self.retries.enter(namespace, &source.name, name, summary())),
-            (is_claimed && !has_ended).then(|| self.superseded.enter(namespace, name, name, ())),
-        )
     }
 
     pub fn is_listed(&self, namespace: &str) -> bool {
@@ -199,7 +174,7 @@ impl RunStarter {
     }
 
     async fn patch(&self, name: &str, patch: Value) -> Result<(), RunError> {
-        let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
+        let params = client::patch_params();
         tolerating(404, self.0.patch_metadata(name, &params, &Patch::Merge(patch)).await).map(drop)
     }
 }

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::{
-    ExecutionContext, ExecutionState, admission::CallPermits, children, http::CallTerms, observe::Snapshot,
+    ExecutionContext, ExecutionState, admission::CallPermits, children, http::CallTerms, jobs, observe::Snapshot,
     sources::RetrySources,
 };
 use crate::{
@@ -24,7 +24,7 @@ impl ExecutionContext {
         decision: Decision,
     ) -> Option<Timestamp> {
         let Decision { status, calls, mut step_events, wake_at, .. } = decision;
-        state.jobs.report_to_breakers(&step_events);
+        state.permits.report_to_breakers(&step_events);
         for call in calls {
             let Some((step, permits)) = call.key.find(&status).zip(state.admissions.take(call.key)) else {
                 continue;
@@ -43,7 +43,8 @@ impl ExecutionContext {
         }
 
         state.calls.follow_status(&status, current.object.resource_version() != snapshot.execution.resource_version());
-        state.jobs.follow_status(&status);
+        state.jobs.forget_used_lookups();
+        state.permits.follow_status(&status);
         state.admissions.follow_status(current, &status);
         state.breaker_waiters.follow_status(&self.shared.policies, current, snapshot.observed.is_released);
         let jobs_timer = snapshot.jobs.follow_status(current).await;
@@ -84,7 +85,7 @@ impl ExecutionContext {
                 state.calls.start(current, key, call, permits, timeouts(), span);
             }
             Effect::Child(child) => {
-                state.jobs.hold_permits(&self.shared.jobs, key, &child.name_any(), &mut permits);
+                state.permits.hold(&self.bulkhead_holders, key, &child.name_any(), &mut permits);
                 let sources = RetrySources::new(current, self.shared.runs.history.clone());
                 let call = children::create(sources, &self.children, *child);
                 state.calls.start(current, key, call, permits, None, span);
@@ -94,7 +95,10 @@ impl ExecutionContext {
                 state.calls.start(current, key, call, permits, timeouts(), span);
             }
             Effect::Job(manifest) => {
-                let call = state.jobs.create(&self.shared.jobs, current, key, manifest, &mut permits, &span);
+                let name = manifest["metadata"]["name"].as_str().unwrap_or_default();
+                span.set("k8s.job.name", name.to_owned());
+                state.permits.hold(&self.bulkhead_holders, key, name, &mut permits);
+                let call = jobs::create(current, manifest);
                 state.calls.start(current, key, call, permits, None, span);
             }
         }

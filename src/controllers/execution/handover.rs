@@ -67,7 +67,7 @@ impl ExecutionContext {
             state.handover.source = None;
             return Takeover::NotNeeded;
         };
-        let superseded = &self.shared.runs.superseded;
+        let superseded = &self.retries.superseded;
         state.handover.source.get_or_insert_with(|| superseded.watch(current.namespace(), name, &current.waker));
         // The source is in memory meanwhile, and is not counted against the budget.
         let _permit = self.handovers.acquire(current.namespace()).await;
@@ -103,7 +103,7 @@ impl ExecutionContext {
         }
         let has_claimed = successor.has_claimed(source);
         // `kubectl replace` drops the claim with the other annotations. A retry that has taken over still shows it.
-        let mut retries = self.shared.runs.retries.members(current.namespace(), name).into_iter();
+        let mut retries = self.retries.by_source.members(current.namespace(), name).into_iter();
         if let Some((other, _)) = retries.find(|(_, retry)| retry.source_uid == source.metadata.uid) {
             return Ok(Takeover::NotYet(Handover::Refused(resume::already_resumed(name, &other))));
         }
@@ -156,7 +156,7 @@ impl ExecutionContext {
 
     /// Whether an Execution's `ttl` must wait, because callbacks to it still go to a retry that has not ended.
     pub(super) fn is_kept_for_retry(&self, current: &Reconciliation<Execution>, watches: &mut HandoverWatches) -> bool {
-        let (retries, namespace) = (&self.shared.runs.retries, current.namespace());
+        let (retries, namespace) = (&self.retries.by_source, current.namespace());
         watches.retries.clear();
         let mut sources = vec![current.object.name_any()];
         let mut seen = HashSet::new();

@@ -25,8 +25,10 @@ mod outcomes;
 mod plan_cache;
 mod report;
 mod resource;
+mod retry_index;
 mod sources;
 mod sql;
+mod tracked_permits;
 mod warnings;
 
 use std::sync::{Arc, OnceLock};
@@ -49,7 +51,9 @@ use self::{
     plan_cache::PlanCache,
     report::StepMetrics,
     resource::ResourceSender,
+    retry_index::RetryIndex,
     sql::SqlSender,
+    tracked_permits::{BulkheadHolders, TrackedPermits},
 };
 use super::policy::PolicyRegistry;
 use crate::{
@@ -84,6 +88,8 @@ pub struct ExecutionContext {
     decisions: FairQueue,
     handovers: FairQueue,
     children: ChildIndex,
+    retries: RetryIndex,
+    bulkhead_holders: BulkheadHolders,
     keys: KeyQueues,
     found_at_start: FoundAtStart,
     step_metrics: StepMetrics,
@@ -106,6 +112,7 @@ struct ExecutionState {
     checkpoint: Checkpoint,
     breaker_waiters: BreakerWaiters,
     jobs: TrackedJobs,
+    permits: TrackedPermits,
     children: ChildWatch,
     key: KeyState,
     healing: HealingWaits,
@@ -203,6 +210,8 @@ impl ExecutionContext {
             decisions: FairQueue::new(DECISIONS_PER_NAMESPACE, DECISIONS),
             handovers: FairQueue::new(DECISIONS_PER_NAMESPACE, HANDOVERS),
             children: ChildIndex::default(),
+            retries: RetryIndex::default(),
+            bulkhead_holders: BulkheadHolders::default(),
             keys: KeyQueues::default(),
             found_at_start: FoundAtStart::default(),
             step_metrics: StepMetrics::new(metrics),
@@ -214,8 +223,8 @@ impl ExecutionContext {
         // This comes first, since a schedule may delete a run as soon as it sees that it has ended.
         self.shared.runs.history.iter().for_each(|history| history.note(execution));
         let run = self.shared.runs.enter(execution);
-        let permits = self.shared.jobs.occupy_bulkheads(execution, &self.shared.policies);
-        let retry = self.shared.runs.enter_retry(execution);
+        let permits = self.bulkhead_holders.occupy(execution, &self.shared.policies);
+        let retry = self.retries.enter(execution);
         let (child, key) = (self.children.enter(execution), self.keys.enter(execution));
         // Boxed, so that each of many thousands of Executions pays only for the parts that it has.
         let rare = (retry.0.is_some() || retry.1.is_some() || key.0.is_some() || key.1.is_some())
@@ -278,7 +287,7 @@ impl Kind for Execution {
     fn is_final(&self) -> bool {
         self.has_ended()
             && self.expires_at().is_none()
-            && !jobs::has_job_with_ttl(self)
+            && !self.has_job_with_ttl()
             && workspace::to_delete(self).is_none()
             && self.common_status().is_some_and(|status| !status.has_new_spec(&self.metadata))
     }

@@ -5,10 +5,7 @@ use std::{
     time::Duration,
 };
 
-use kube::{
-    Api, Client,
-    api::{Patch, PatchParams},
-};
+use kube::{Api, Client, api::Patch};
 use serde_json::json;
 use tokio::sync::watch;
 
@@ -16,7 +13,7 @@ use super::{DeliverySeries, secrets::SecretCopy};
 use crate::{
     api::{RuleError, Webhook, WebhookVerify, text},
     engine::{InvalidSpec, webhook::WebhookRules},
-    runtime::{self, FIELD_MANAGER, Stored, client},
+    runtime::{self, Stored, client},
 };
 
 /// After a replica has written a Webhook's `lastError`, it waits this long before it writes another.
@@ -74,7 +71,7 @@ impl LiveWebhook {
 
 /// Any replica may write this one field, and the controller keeps it. It ends when this generation is replaced.
 async fn write_errors(api: Api<Webhook>, name: String, uid: Option<String>, mut errors: watch::Receiver<RuleError>) {
-    let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
+    let params = client::patch_params();
     loop {
         let error = errors.borrow_and_update().clone();
         let namespace = api.namespace();

@@ -24,14 +24,10 @@ use self::{
     api::JobApi,
     lookup::{JobLookups, KnownJob},
 };
-use super::admission::CallPermits;
 use crate::{
-    api::{BackoffConfig, Duration, Execution, ExecutionStatus, JobStep, StepKey, StepStatus},
-    controllers::policy::PolicyPermit,
-    engine::{JobFacts, JobObservation, Observation, Outcome, PodFacts, StepEvent, steps::job::workspace},
-    limits::BulkheadPermit,
+    api::{BackoffConfig, Duration, Execution, StepKey, StepStatus},
+    engine::{JobFacts, JobObservation, Observation, Outcome, PodFacts, steps::job::workspace},
     runtime::{IndexGuard, Reconciliation, client},
-    telemetry::Span,
 };
 
 /// The wait before a failed request is made again, or a Job that the watch lacks is looked at again.
@@ -43,7 +39,6 @@ const REQUESTS_AT_ONCE: usize = 8;
 #[derive(Default)]
 pub struct TrackedJobs {
     watches: Option<JobWatches>,
-    permits: HashMap<StepKey, JobPermits>,
     lookups: JobLookups,
 }
 
@@ -51,12 +46,6 @@ pub struct TrackedJobs {
 struct JobWatches {
     _jobs: IndexGuard<Arc<JobFacts>>,
     _pods: IndexGuard<Arc<PodFacts>>,
-}
-
-/// What a Job was admitted with. Unlike a call, it holds these until the Job itself has ended.
-struct JobPermits {
-    _bulkhead: Option<Arc<BulkheadPermit>>,
-    policy: Option<PolicyPermit>,
 }
 
 /// What one reconcile has found out about an Execution's Jobs.
@@ -72,9 +61,18 @@ pub struct JobObservations {
     pub is_incomplete: bool,
 }
 
-/// Whether the Execution may have a Job to tend to even after it has ended, as when a crash came just after that end.
-pub fn has_job_with_ttl(execution: &Execution) -> bool {
-    execution.all_steps().filter_map(|step| step.job.as_ref()).any(JobStep::has_ttl)
+/// Returns the call that creates a Job.
+pub fn create(current: &Reconciliation<Execution>, manifest: Value) -> impl Future<Output = Outcome> + Send + use<> {
+    let api = JobApi::of(current);
+    let claim = workspace::claim(&current.object);
+    async move {
+        if let Some(claim) = claim
+            && let Err(outcome) = claim::provide(&api, claim).await
+        {
+            return outcome;
+        }
+        api.create(manifest).await
+    }
 }
 
 impl TrackedJobs {
@@ -82,7 +80,7 @@ impl TrackedJobs {
         let steps = StepKey::all(current.object.stored_steps()).filter(|(_, step)| step.job.is_some());
         let open: Vec<_> = steps.filter_map(|(key, step)| Some((key, step, step.open_object()?))).collect();
         let mut found = JobObservations::default();
-        if open.is_empty() && !has_job_with_ttl(&current.object) {
+        if open.is_empty() && !current.object.has_job_with_ttl() {
             self.watches = None;
             return found;
         }
@@ -111,56 +109,9 @@ impl TrackedJobs {
         found
     }
 
-    /// Returns the call that creates a Job, and takes over the permits that the Job holds for as long as it runs.
-    pub fn create(
-        &mut self,
-        cache: &JobCache,
-        current: &Reconciliation<Execution>,
-        key: StepKey,
-        manifest: Value,
-        permits: &mut CallPermits,
-        span: &Span,
-    ) -> impl Future<Output = Outcome> + Send + use<> {
-        let name = manifest["metadata"]["name"].as_str().unwrap_or_default();
-        span.set("k8s.job.name", name.to_owned());
-        self.hold_permits(cache, key, name, permits);
-        let api = JobApi::of(current);
-        let claim = workspace::claim(&current.object);
-        async move {
-            if let Some(claim) = claim
-                && let Err(outcome) = claim::provide(&api, claim).await
-            {
-                return outcome;
-            }
-            api.create(manifest).await
-        }
-    }
-
-    /// Takes over the permits that a Job or a child holds until it has ended.
-    pub fn hold_permits(&mut self, cache: &JobCache, key: StepKey, name: &str, permits: &mut CallPermits) {
-        let bulkhead = permits.bulkhead.take().map(|permit| cache.bulkhead_permit(name, || permit));
-        self.permits.insert(key, JobPermits { _bulkhead: bulkhead, policy: permits.policy.take() });
-    }
-
-    /// Tells each breaker how its Job has ended.
-    pub fn report_to_breakers(&mut self, step_events: &[(StepKey, StepEvent)]) {
-        for (key, event) in step_events {
-            if let StepEvent::ObjectEnded(has_succeeded) = event
-                && let Some(JobPermits { _bulkhead, policy: Some(permit) }) = self.permits.remove(key)
-            {
-                permit.report(Some(*has_succeeded));
-            }
-        }
-    }
-
-    /// Gives back the permits that a stored status no longer needs. A probe whose pod is stuck is abandoned.
-    pub fn follow_status(&mut self, status: &ExecutionStatus) {
+    /// Called once a decision has been stored.
+    pub fn forget_used_lookups(&mut self) {
         self.lookups.forget_used();
-        self.permits.retain(|key, permits| {
-            let step = key.find(status).filter(|step| step.live_object().is_some());
-            permits.policy.take_if(|permit| permit.is_probe && step.is_some_and(StepStatus::is_held_by_pod));
-            step.is_some()
-        });
     }
 }
 

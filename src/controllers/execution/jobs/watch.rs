@@ -1,26 +1,19 @@
 //! Watches the operator's own Jobs and pods, and no others. Only a few facts of each are kept.
 
-use std::{
-    collections::HashMap,
-    fmt::Debug,
-    sync::{Arc, Weak},
-};
+use std::{collections::HashMap, fmt::Debug, sync::Arc};
 
 use futures::StreamExt;
 use kube::{
     Api, Client, Resource, ResourceExt,
     runtime::watcher::{self, Event},
 };
-use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 
 use super::lookup::KnownJob;
 use crate::{
-    api::{Execution, StepKey, StepStatus, marks},
-    controllers::policy::PolicyRegistry,
+    api::marks,
     engine::{JobFacts, PodFacts},
-    limits::BulkheadPermit,
     runtime::{self, WatchIndex, WatchTask, scoped},
 };
 
@@ -29,8 +22,6 @@ use crate::{
 pub struct JobCache {
     pub(super) jobs: WatchIndex<Arc<JobFacts>>,
     pub(super) pods: WatchIndex<Arc<PodFacts>>,
-    /// Places in bulkheads, by the name of the Job that holds each.
-    permits: Mutex<HashMap<String, Weak<BulkheadPermit>>>,
 }
 
 impl JobCache {
@@ -52,31 +43,6 @@ impl JobCache {
             known.entry(pod.job.clone()).or_default().pods.push(pod);
         }
         known
-    }
-
-    /// Takes a place in its bulkhead for each Job that a stored status names. This happens before any reconcile, so
-    /// that after a restart no bulkhead admits too many.
-    pub fn occupy_bulkheads(&self, execution: &Execution, policies: &PolicyRegistry) -> Vec<Arc<BulkheadPermit>> {
-        let permit = |(key, step): (StepKey, &StepStatus)| {
-            let job = step.live_object()?;
-            let policy_name = execution.step(key.step).policy.as_deref()?;
-            let policy = policies.get(execution.metadata.namespace.as_deref()?, policy_name)?;
-            Some(self.bulkhead_permit(&job.name, || policy.occupy_bulkhead()))
-        };
-        StepKey::all(execution.stored_steps()).filter_map(permit).collect()
-    }
-
-    /// Each Job has one permit, however many hold it.
-    pub(super) fn bulkhead_permit(&self, job: &str, new: impl FnOnce() -> BulkheadPermit) -> Arc<BulkheadPermit> {
-        let mut permits = self.permits.lock();
-        if permits.len() == permits.capacity() {
-            permits.retain(|_, permit| permit.strong_count() > 0);
-        }
-        permits.get(job).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let permit = Arc::new(new());
-            permits.insert(job.to_owned(), Arc::downgrade(&permit));
-            permit
-        })
     }
 }
 

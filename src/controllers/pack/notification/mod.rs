@@ -6,17 +6,14 @@ mod queue;
 mod recount;
 
 use jiff::Timestamp;
-use kube::{
-    Api, ResourceExt,
-    api::{Patch, PatchParams},
-};
+use kube::{Api, ResourceExt, api::Patch};
 use serde_json::json;
 
 pub use self::body::{BadNotification, keys};
 pub(super) use self::{queue::QueueTask, recount::Recounter};
 use crate::{
     api::{PackReconcile, marks},
-    runtime::FIELD_MANAGER,
+    runtime::client,
 };
 
 /// Marks that rows may have changed. The mark has whole seconds, so that a burst changes the object once a second.
@@ -40,7 +37,7 @@ async fn annotate(
     annotation: &str,
     value: String,
 ) -> Result<(), kube::Error> {
-    let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
+    let params = client::patch_params();
     let patch = Patch::Merge(json!({"metadata": {"annotations": {annotation: value}}}));
     api.patch_metadata(&object.name_any(), &params, &patch).await.map(drop)
 }

@@ -9,10 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use kube::{
-    ResourceExt,
-    api::{Patch, PatchParams},
-};
+use kube::{ResourceExt, api::Patch};
 use serde_json::{Map, Value, json};
 
 use super::{
@@ -28,7 +25,7 @@ use crate::{
         catalog::{KeyFacts, KeySelection, RowState},
         keys::directory_of,
     },
-    runtime::{FIELD_MANAGER, client},
+    runtime::client,
 };
 
 /// How long one round goes on with a survey.
@@ -261,7 +258,7 @@ impl TriggerWorker {
             return Ok(());
         }
         let removed = Map::from_iter(reloads.iter().map(|(name, _)| (name.clone(), Value::Null)));
-        let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
+        let params = client::patch_params();
         let patch = Patch::Merge(json!({"metadata": {"annotations": removed}}));
         self.api.patch_metadata(&self.object.name_any(), &params, &patch).await.map_err(|error| {
             let message = format!("cannot take a request to reload off the object: {}", client::describe(&error));
