@@ -137,7 +137,7 @@ pub struct ExecutionSpec {
     /// A volume that all of its Jobs mount. Cannot be edited.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workspace: Option<Workspace>,
-    /// This long after its creation, running steps are stopped, `finally` runs, and the Execution fails.
+    /// This long after its creation, running steps are stopped, undos and `finally` run, and the Execution fails.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "Duration::positive_schema")]
     pub deadline: Option<Duration>,
@@ -146,13 +146,13 @@ pub struct ExecutionSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "Duration::positive_schema")]
     pub checkpoint_every: Option<Duration>,
-    /// When the Execution is deleted, with its Jobs, after it has ended. Default: never.
+    /// When the Execution is deleted, with its Jobs and children, after it has ended. Default: never.
     #[serde(default, skip_serializing_if = "is_unset")]
     pub ttl: Ttl,
     /// While true, nothing new starts, and nothing is polled. What is under way ends by itself.
     #[serde(default, skip_serializing_if = "is_unset")]
     pub suspend: bool,
-    /// Stops the running steps, runs `finally`, and ends the Execution as Cancelled. Cannot be unset.
+    /// Stops the running steps, runs the undos and `finally`, and ends the Execution as Cancelled. Cannot be unset.
     #[serde(default, skip_serializing_if = "is_unset")]
     pub cancel: bool,
     /// What has happened outside. Other systems append to this list; leave it out of manifests,

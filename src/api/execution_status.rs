@@ -15,7 +15,7 @@ use super::{
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct ExecutionStatus {
-    /// Running: a call or a Job is under way. Waiting: on something with a known end. Blocked: on something
+    /// Running: a call, a Job or a child is under way. Waiting: on something with a known end. Blocked: on something
     /// that may never come. Tombstoned: no longer polled. Suspended. Succeeded, Failed and Cancelled are final.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub phase: Option<Phase>,

@@ -44,7 +44,7 @@ pub struct SqlStep {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct SqlDatabase {
-    /// A Secret with the key url (or uri), and optionally ca.crt.
+    /// A Secret with the key url (or uri), and optionally ca.crt, tls.crt and tls.key.
     pub secret_ref: SecretRef,
 }
 

@@ -50,8 +50,8 @@ pub struct Step {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "Duration::positive_template_schema")]
     pub timeout: Option<Duration>,
-    /// Tries again after a timeout, a connection error, 408, 425, 429, 5xx, a deadlock or a failed Job. Default: its policy's,
-    /// or one attempt.
+    /// Tries again after a timeout, a connection error, 408, 425, 429, 5xx, a response with Retry-After, a deadlock,
+    /// or a failed Job or child. Default: its policy's, or one attempt.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<RetryFormat>")]
     pub retry: Option<Retry>,
@@ -65,7 +65,7 @@ pub struct Step {
     /// Runs a SQL statement in PostgreSQL or ClickHouse.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sql: Option<SqlStep>,
-    /// Runs a Kubernetes Job. The termination message of its container is the step's output.
+    /// Runs a Kubernetes Job. The step's output is its container's termination message, unless `job.output` says otherwise.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub job: Option<JobStep>,
     /// Runs an ExecutionTemplate as a child Execution. The child's `output` is the step's output.

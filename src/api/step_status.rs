@@ -51,7 +51,7 @@ pub struct StepStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wake_at: Option<Timestamp>,
     /// What the last attempt that may be retried failed on: timeout, connection, bulkhead_full, job_failed,
-    /// child_failed, or an HTTP status.
+    /// child_failed, conflict, or an HTTP status.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_error: Option<String>,
     /// Of a step that has not succeeded, the HTTP status of the answer to its last attempt.
@@ -165,7 +165,7 @@ pub struct Call {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct JobStatus {
-    /// Its name, as in `kubectl logs job/NAME`.
+    /// The name of the Job, or of the child Execution.
     pub name: String,
     /// When it was known to exist. The step's timeout runs from here.
     #[serde(skip_serializing_if = "Option::is_none")]

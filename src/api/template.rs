@@ -69,7 +69,7 @@ pub struct ExecutionTemplateSpec {
     /// A volume for each Execution, which all of its Jobs mount.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workspace: Option<Workspace>,
-    /// This long after an Execution's creation, its running steps are stopped, and it fails.
+    /// This long after an Execution's creation, its running steps are stopped, undos and `finally` run, and it fails.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "Duration::positive_schema")]
     pub deadline: Option<Duration>,
