@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    figures::{Target, print},
+    figures::{Target, print, time},
     harness::Operator,
     namespace::{Namespace, PATIENCE},
     service::Service,
@@ -89,9 +89,10 @@ pub async fn measure_many_tombstones() {
             sleep(Duration::from_secs(5)).await;
         }
     };
-    timeout(PATIENCE, listed).await.expect("the operator did not list them all");
+    let listing = time(async { timeout(PATIENCE, listed).await.expect("the operator did not list them all") }).await;
     usage::until_idle(&operator).await;
     assert_eq!(service.count(), calls, "the copies are not at rest");
+    print("100,000 tombstoned: the time until all are listed", listing / 1000.0, " s", Target::None);
     print("100,000 tombstoned: CPU for a start", usage::cpu_ms(&operator) / 1000.0, " s", Target::None);
     print("memory, 100,000 tombstoned", operator.peak_mib(), " MiB", Target::AtMost(250.0));
 }

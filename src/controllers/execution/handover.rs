@@ -15,12 +15,12 @@ use serde_json::{Value, json};
 
 use super::{
     ExecutionContext, ExecutionState,
+    retry_index::RetrySummary,
     sources::{RetrySources, SourceError},
 };
 use crate::{
     api::{Execution, Reason, ResumeFrom},
     engine::{Cause, Handover, resume},
-    runs::RetrySummary,
     runtime::{self, AppendError, IndexGuard, Reconciliation, client},
 };
 
