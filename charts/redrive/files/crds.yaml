@@ -75,8 +75,8 @@ spec:
                 type: object
               cancel:
                 description: >-
-                  Stops the running steps, runs `finally`, and ends the Execution as Cancelled.
-                  Cannot be unset.
+                  Stops the running steps, runs the undos and `finally`, and ends the Execution
+                  as Cancelled. Cannot be unset.
                 type: boolean
               checkpointEvery:
                 description: |-
@@ -114,8 +114,8 @@ spec:
                 type: object
               deadline:
                 description: >-
-                  This long after its creation, running steps are stopped, `finally` runs, and
-                  the Execution fails.
+                  This long after its creation, running steps are stopped, undos and `finally`
+                  run, and the Execution fails.
                 maxLength: 64
                 pattern: >-
                   ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
@@ -383,8 +383,8 @@ spec:
                       type: object
                     job:
                       description: >-
-                        Runs a Kubernetes Job. The termination message of its container is the step's
-                        output.
+                        Runs a Kubernetes Job. The step's output is its container's termination
+                        message, unless `job.output` says otherwise.
                       minProperties: 1
                       properties:
                         container:
@@ -503,8 +503,8 @@ spec:
                       type: object
                     retry:
                       description: |-
-                        Tries again after a timeout, a connection error, 408, 425, 429, 5xx, a deadlock or a failed Job. Default: its policy's,
-                        or one attempt.
+                        Tries again after a timeout, a connection error, 408, 425, 429, 5xx, a response with Retry-After, a deadlock,
+                        or a failed Job or child. Default: its policy's, or one attempt.
                       properties:
                         attempts:
                           description: "How many attempts to make, the first included. Default: 3."
@@ -587,7 +587,7 @@ spec:
                           description: Runs the statement in ClickHouse.
                           properties:
                             secretRef:
-                              description: A Secret with the key url (or uri), and optionally ca.crt.
+                              description: A Secret with the key url (or uri), and optionally ca.crt, tls.crt and tls.key.
                               properties:
                                 name:
                                   description: The Secret's name.
@@ -612,7 +612,7 @@ spec:
                           description: Runs the statement in PostgreSQL, in a transaction of its own.
                           properties:
                             secretRef:
-                              description: A Secret with the key url (or uri), and optionally ca.crt.
+                              description: A Secret with the key url (or uri), and optionally ca.crt, tls.crt and tls.key.
                               properties:
                                 name:
                                   description: The Secret's name.
@@ -829,8 +829,8 @@ spec:
                           type: object
                         job:
                           description: >-
-                            Runs a Kubernetes Job. The termination message of its container is the step's
-                            output.
+                            Runs a Kubernetes Job. The step's output is its container's termination
+                            message, unless `job.output` says otherwise.
                           minProperties: 1
                           properties:
                             container:
@@ -928,8 +928,8 @@ spec:
                           type: object
                         retry:
                           description: |-
-                            Tries again after a timeout, a connection error, 408, 425, 429, 5xx, a deadlock or a failed Job. Default: its policy's,
-                            or one attempt.
+                            Tries again after a timeout, a connection error, 408, 425, 429, 5xx, a response with Retry-After, a deadlock,
+                            or a failed Job or child. Default: its policy's, or one attempt.
                           properties:
                             attempts:
                               description: "How many attempts to make, the first included. Default: 3."
@@ -1012,7 +1012,7 @@ spec:
                               description: Runs the statement in ClickHouse.
                               properties:
                                 secretRef:
-                                  description: A Secret with the key url (or uri), and optionally ca.crt.
+                                  description: A Secret with the key url (or uri), and optionally ca.crt, tls.crt and tls.key.
                                   properties:
                                     name:
                                       description: The Secret's name.
@@ -1037,7 +1037,7 @@ spec:
                               description: Runs the statement in PostgreSQL, in a transaction of its own.
                               properties:
                                 secretRef:
-                                  description: A Secret with the key url (or uri), and optionally ca.crt.
+                                  description: A Secret with the key url (or uri), and optionally ca.crt, tls.crt and tls.key.
                                   properties:
                                     name:
                                       description: The Secret's name.
@@ -1418,8 +1418,8 @@ spec:
                       type: object
                     job:
                       description: >-
-                        Runs a Kubernetes Job. The termination message of its container is the step's
-                        output.
+                        Runs a Kubernetes Job. The step's output is its container's termination
+                        message, unless `job.output` says otherwise.
                       minProperties: 1
                       properties:
                         container:
@@ -1538,8 +1538,8 @@ spec:
                       type: object
                     retry:
                       description: |-
-                        Tries again after a timeout, a connection error, 408, 425, 429, 5xx, a deadlock or a failed Job. Default: its policy's,
-                        or one attempt.
+                        Tries again after a timeout, a connection error, 408, 425, 429, 5xx, a response with Retry-After, a deadlock,
+                        or a failed Job or child. Default: its policy's, or one attempt.
                       properties:
                         attempts:
                           description: "How many attempts to make, the first included. Default: 3."
@@ -1622,7 +1622,7 @@ spec:
                           description: Runs the statement in ClickHouse.
                           properties:
                             secretRef:
-                              description: A Secret with the key url (or uri), and optionally ca.crt.
+                              description: A Secret with the key url (or uri), and optionally ca.crt, tls.crt and tls.key.
                               properties:
                                 name:
                                   description: The Secret's name.
@@ -1647,7 +1647,7 @@ spec:
                           description: Runs the statement in PostgreSQL, in a transaction of its own.
                           properties:
                             secretRef:
-                              description: A Secret with the key url (or uri), and optionally ca.crt.
+                              description: A Secret with the key url (or uri), and optionally ca.crt, tls.crt and tls.key.
                               properties:
                                 name:
                                   description: The Secret's name.
@@ -1864,8 +1864,8 @@ spec:
                           type: object
                         job:
                           description: >-
-                            Runs a Kubernetes Job. The termination message of its container is the step's
-                            output.
+                            Runs a Kubernetes Job. The step's output is its container's termination
+                            message, unless `job.output` says otherwise.
                           minProperties: 1
                           properties:
                             container:
@@ -1963,8 +1963,8 @@ spec:
                           type: object
                         retry:
                           description: |-
-                            Tries again after a timeout, a connection error, 408, 425, 429, 5xx, a deadlock or a failed Job. Default: its policy's,
-                            or one attempt.
+                            Tries again after a timeout, a connection error, 408, 425, 429, 5xx, a response with Retry-After, a deadlock,
+                            or a failed Job or child. Default: its policy's, or one attempt.
                           properties:
                             attempts:
                               description: "How many attempts to make, the first included. Default: 3."
@@ -2047,7 +2047,7 @@ spec:
                               description: Runs the statement in ClickHouse.
                               properties:
                                 secretRef:
-                                  description: A Secret with the key url (or uri), and optionally ca.crt.
+                                  description: A Secret with the key url (or uri), and optionally ca.crt, tls.crt and tls.key.
                                   properties:
                                     name:
                                       description: The Secret's name.
@@ -2072,7 +2072,7 @@ spec:
                               description: Runs the statement in PostgreSQL, in a transaction of its own.
                               properties:
                                 secretRef:
-                                  description: A Secret with the key url (or uri), and optionally ca.crt.
+                                  description: A Secret with the key url (or uri), and optionally ca.crt, tls.crt and tls.key.
                                   properties:
                                     name:
                                       description: The Secret's name.
@@ -2152,7 +2152,7 @@ spec:
                 - message: "template cannot be edited: create a new Execution"
                   rule: self == oldSelf
               ttl:
-                description: "When the Execution is deleted, with its Jobs, after it has ended. Default: never."
+                description: "When the Execution is deleted, with its Jobs and children, after it has ended. Default: never."
                 properties:
                   failed:
                     description: After it has failed or been cancelled.
@@ -2410,7 +2410,7 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
               phase:
                 description: |-
-                  Running: a call or a Job is under way. Waiting: on something with a known end. Blocked: on something
+                  Running: a call, a Job or a child is under way. Waiting: on something with a known end. Blocked: on something
                   that may never come. Tombstoned: no longer polled. Suspended. Succeeded, Failed and Cancelled are final.
                 enum:
                 - Running
@@ -2591,7 +2591,7 @@ spec:
                           format: date-time
                           type: string
                         name:
-                          description: Its name, as in `kubectl logs job/NAME`.
+                          description: The name of the Job, or of the child Execution.
                           type: string
                         probe:
                           description: Whether it is a breaker's probe, which spends no attempt if it fails.
@@ -2762,7 +2762,7 @@ spec:
                           format: date-time
                           type: string
                         name:
-                          description: Its name, as in `kubectl logs job/NAME`.
+                          description: The name of the Job, or of the child Execution.
                           type: string
                         probe:
                           description: Whether it is a breaker's probe, which spends no attempt if it fails.
@@ -2852,7 +2852,7 @@ spec:
                     lastError:
                       description: |-
                         What the last attempt that may be retried failed on: timeout, connection, bulkhead_full, job_failed,
-                        child_failed, or an HTTP status.
+                        child_failed, conflict, or an HTTP status.
                       type: string
                     lastStatus:
                       description: >-
@@ -3100,7 +3100,7 @@ spec:
                           format: date-time
                           type: string
                         name:
-                          description: Its name, as in `kubectl logs job/NAME`.
+                          description: The name of the Job, or of the child Execution.
                           type: string
                         probe:
                           description: Whether it is a breaker's probe, which spends no attempt if it fails.
@@ -3271,7 +3271,7 @@ spec:
                           format: date-time
                           type: string
                         name:
-                          description: Its name, as in `kubectl logs job/NAME`.
+                          description: The name of the Job, or of the child Execution.
                           type: string
                         probe:
                           description: Whether it is a breaker's probe, which spends no attempt if it fails.
@@ -3361,7 +3361,7 @@ spec:
                     lastError:
                       description: |-
                         What the last attempt that may be retried failed on: timeout, connection, bulkhead_full, job_failed,
-                        child_failed, or an HTTP status.
+                        child_failed, conflict, or an HTTP status.
                       type: string
                     lastStatus:
                       description: >-
@@ -3676,8 +3676,8 @@ spec:
                 type: object
               deadline:
                 description: >-
-                  This long after an Execution's creation, its running steps are stopped, and it
-                  fails.
+                  This long after an Execution's creation, its running steps are stopped, undos
+                  and `finally` run, and it fails.
                 maxLength: 64
                 pattern: >-
                   ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*(0*[1-9][0-9]*(\.[0-9]+)?|0+\.0*[1-9][0-9]*)(ns|us|µs|ms|s|m|h|d)([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h|d))*$
@@ -3889,8 +3889,8 @@ spec:
                       type: object
                     job:
                       description: >-
-                        Runs a Kubernetes Job. The termination message of its container is the step's
-                        output.
+                        Runs a Kubernetes Job. The step's output is its container's termination
+                        message, unless `job.output` says otherwise.
                       minProperties: 1
                       properties:
                         container:
@@ -4009,8 +4009,8 @@ spec:
                       type: object
                     retry:
                       description: |-
-                        Tries again after a timeout, a connection error, 408, 425, 429, 5xx, a deadlock or a failed Job. Default: its policy's,
-                        or one attempt.
+                        Tries again after a timeout, a connection error, 408, 425, 429, 5xx, a response with Retry-After, a deadlock,
+                        or a failed Job or child. Default: its policy's, or one attempt.
                       properties:
                         attempts:
                           description: "How many attempts to make, the first included. Default: 3."
@@ -4093,7 +4093,7 @@ spec:
                           description: Runs the statement in ClickHouse.
                           properties:
                             secretRef:
-                              description: A Secret with the key url (or uri), and optionally ca.crt.
+                              description: A Secret with the key url (or uri), and optionally ca.crt, tls.crt and tls.key.
                               properties:
                                 name:
                                   description: The Secret's name.
@@ -4118,7 +4118,7 @@ spec:
                           description: Runs the statement in PostgreSQL, in a transaction of its own.
                           properties:
                             secretRef:
-                              description: A Secret with the key url (or uri), and optionally ca.crt.
+                              description: A Secret with the key url (or uri), and optionally ca.crt, tls.crt and tls.key.
                               properties:
                                 name:
                                   description: The Secret's name.
@@ -4335,8 +4335,8 @@ spec:
                           type: object
                         job:
                           description: >-
-                            Runs a Kubernetes Job. The termination message of its container is the step's
-                            output.
+                            Runs a Kubernetes Job. The step's output is its container's termination
+                            message, unless `job.output` says otherwise.
                           minProperties: 1
                           properties:
                             container:
@@ -4434,8 +4434,8 @@ spec:
                           type: object
                         retry:
                           description: |-
-                            Tries again after a timeout, a connection error, 408, 425, 429, 5xx, a deadlock or a failed Job. Default: its policy's,
-                            or one attempt.
+                            Tries again after a timeout, a connection error, 408, 425, 429, 5xx, a response with Retry-After, a deadlock,
+                            or a failed Job or child. Default: its policy's, or one attempt.
                           properties:
                             attempts:
                               description: "How many attempts to make, the first included. Default: 3."
@@ -4518,7 +4518,7 @@ spec:
                               description: Runs the statement in ClickHouse.
                               properties:
                                 secretRef:
-                                  description: A Secret with the key url (or uri), and optionally ca.crt.
+                                  description: A Secret with the key url (or uri), and optionally ca.crt, tls.crt and tls.key.
                                   properties:
                                     name:
                                       description: The Secret's name.
@@ -4543,7 +4543,7 @@ spec:
                               description: Runs the statement in PostgreSQL, in a transaction of its own.
                               properties:
                                 secretRef:
-                                  description: A Secret with the key url (or uri), and optionally ca.crt.
+                                  description: A Secret with the key url (or uri), and optionally ca.crt, tls.crt and tls.key.
                                   properties:
                                     name:
                                       description: The Secret's name.
@@ -4897,8 +4897,8 @@ spec:
                       type: object
                     job:
                       description: >-
-                        Runs a Kubernetes Job. The termination message of its container is the step's
-                        output.
+                        Runs a Kubernetes Job. The step's output is its container's termination
+                        message, unless `job.output` says otherwise.
                       minProperties: 1
                       properties:
                         container:
@@ -5017,8 +5017,8 @@ spec:
                       type: object
                     retry:
                       description: |-
-                        Tries again after a timeout, a connection error, 408, 425, 429, 5xx, a deadlock or a failed Job. Default: its policy's,
-                        or one attempt.
+                        Tries again after a timeout, a connection error, 408, 425, 429, 5xx, a response with Retry-After, a deadlock,
+                        or a failed Job or child. Default: its policy's, or one attempt.
                       properties:
                         attempts:
                           description: "How many attempts to make, the first included. Default: 3."
@@ -5101,7 +5101,7 @@ spec:
                           description: Runs the statement in ClickHouse.
                           properties:
                             secretRef:
-                              description: A Secret with the key url (or uri), and optionally ca.crt.
+                              description: A Secret with the key url (or uri), and optionally ca.crt, tls.crt and tls.key.
                               properties:
                                 name:
                                   description: The Secret's name.
@@ -5126,7 +5126,7 @@ spec:
                           description: Runs the statement in PostgreSQL, in a transaction of its own.
                           properties:
                             secretRef:
-                              description: A Secret with the key url (or uri), and optionally ca.crt.
+                              description: A Secret with the key url (or uri), and optionally ca.crt, tls.crt and tls.key.
                               properties:
                                 name:
                                   description: The Secret's name.
@@ -5343,8 +5343,8 @@ spec:
                           type: object
                         job:
                           description: >-
-                            Runs a Kubernetes Job. The termination message of its container is the step's
-                            output.
+                            Runs a Kubernetes Job. The step's output is its container's termination
+                            message, unless `job.output` says otherwise.
                           minProperties: 1
                           properties:
                             container:
@@ -5442,8 +5442,8 @@ spec:
                           type: object
                         retry:
                           description: |-
-                            Tries again after a timeout, a connection error, 408, 425, 429, 5xx, a deadlock or a failed Job. Default: its policy's,
-                            or one attempt.
+                            Tries again after a timeout, a connection error, 408, 425, 429, 5xx, a response with Retry-After, a deadlock,
+                            or a failed Job or child. Default: its policy's, or one attempt.
                           properties:
                             attempts:
                               description: "How many attempts to make, the first included. Default: 3."
@@ -5526,7 +5526,7 @@ spec:
                               description: Runs the statement in ClickHouse.
                               properties:
                                 secretRef:
-                                  description: A Secret with the key url (or uri), and optionally ca.crt.
+                                  description: A Secret with the key url (or uri), and optionally ca.crt, tls.crt and tls.key.
                                   properties:
                                     name:
                                       description: The Secret's name.
@@ -5551,7 +5551,7 @@ spec:
                               description: Runs the statement in PostgreSQL, in a transaction of its own.
                               properties:
                                 secretRef:
-                                  description: A Secret with the key url (or uri), and optionally ca.crt.
+                                  description: A Secret with the key url (or uri), and optionally ca.crt, tls.crt and tls.key.
                                   properties:
                                     name:
                                       description: The Secret's name.
