@@ -4,7 +4,10 @@ use std::mem::{Discriminant, discriminant};
 
 use serde_json::{Map, Value, json};
 
-use crate::{api::text, engine::json};
+use crate::{
+    api::text,
+    engine::{json, mentions},
+};
 
 /// Why a `-p` argument is refused.
 #[derive(Debug, thiserror::Error)]
@@ -37,8 +40,7 @@ pub fn split_param(param: &str) -> Result<(&str, ParamValue<'_>), ParamError> {
 }
 
 /// Converts a typed value to JSON, guided by the param's type in `paramsSchema`, or else by its default.
-/// `specs` are the Execution's and its template's, and
-/// the first to have the param gives its type.
+/// `specs` are the Execution's and its template's, and the first to have the param gives its type.
 pub fn param_value(name: &str, given: ParamValue, specs: [&Value; 2]) -> Result<Value, ParamError> {
     let defaults: Map<_, _> = specs
         .iter()
@@ -47,10 +49,7 @@ pub fn param_value(name: &str, given: ParamValue, specs: [&Value; 2]) -> Result<
         .flatten()
         .map(|(name, value)| (name.clone(), value.clone()))
         .collect();
-    // A param needs no default, so it counts as a typo only if no expression names it either.
-    let is_named =
-        |spec: &&Value| spec.to_string().split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word == name);
-    if !defaults.contains_key(name) && !specs.iter().any(is_named) {
+    if !mentions::knows_param(specs, name) {
         let meant = text::did_you_mean(name, defaults.keys().map(String::as_str));
         let hint = if meant.is_empty() { "; if it is meant, give it a default in spec.params" } else { &meant };
         return Err(ParamError::Unknown { name: name.to_owned(), hint: hint.to_owned() });
@@ -79,4 +78,25 @@ pub fn param_value(name: &str, given: ParamValue, specs: [&Value; 2]) -> Result<
 /// A large integer is held as an object, but counts as a number.
 fn type_of(value: &Value) -> Discriminant<Value> {
     if json::as_large_integer(value).is_some() { discriminant(&json!(0)) } else { discriminant(value) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_param_is_accepted_only_if_the_workflow_declares_or_reads_it() {
+        let template = json!({
+            "params": {"with-default": "x"},
+            "paramsSchema": {"properties": {"order-id": {"type": "string"}}, "allOf": [{"required": ["a.b"]}]},
+            "steps": [{"name": "ship", "sleep": 0, "when": "params['is-due'] && params.count > 1"}],
+        });
+        let is_accepted = |name| param_value(name, ParamValue::Text("1"), [&json!({"params": {}}), &template]).is_ok();
+        for name in ["with-default", "order-id", "a.b", "is-due", "count"] {
+            assert!(is_accepted(name), "{name}");
+        }
+        for name in ["name", "ship", "steps", "type", "order", "due"] {
+            assert!(!is_accepted(name), "{name}");
+        }
+    }
 }

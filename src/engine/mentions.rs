@@ -6,7 +6,7 @@
 use std::{collections::BTreeSet, sync::LazyLock};
 
 use regex_lite::Regex;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::api::{Execution, Step, text};
 
@@ -39,15 +39,34 @@ pub fn reads_param(step: &Step, name: &str) -> bool {
     mentions_param(&json!(step).to_string(), name)
 }
 
-/// Whether anything in an Execution or in its template reads this param.
-pub fn is_param_read(execution: &Execution, name: &str) -> bool {
-    let text = json!([execution.spec, execution.template()]).to_string();
+/// Whether one of these specs gives this param a value, lists it in its schema, or reads it. Any other name is taken
+/// for a typo. They are the specs of an Execution and of its template, as JSON.
+pub fn knows_param(specs: [&Value; 2], name: &str) -> bool {
+    specs.iter().any(|spec| {
+        spec["params"].get(name).is_some() || is_in_schema(&spec["paramsSchema"], name) || is_param_read(spec, name)
+    })
+}
+
+/// It also looks under `allOf`, `$defs` and the like, but not at the fields inside a param.
+fn is_in_schema(schema: &Value, name: &str) -> bool {
+    match schema {
+        Value::Array(parts) => parts.iter().any(|part| is_in_schema(part, name)),
+        Value::Object(keywords) => keywords.iter().any(|(keyword, value)| match keyword.as_str() {
+            "properties" => value.get(name).is_some(),
+            "required" => value.as_array().is_some_and(|names| names.contains(&name.into())),
+            _ => is_in_schema(value, name),
+        }),
+        _ => false,
+    }
+}
+
+fn is_param_read(spec: &Value, name: &str) -> bool {
     // A field that is named params sets them, and reads none.
-    mentions_param(&text.replace(r#""params":"#, ""), name)
+    mentions_param(&spec.to_string().replace(r#""params":"#, ""), name)
 }
 
 /// The params that an Execution's template gives a value, or lists in its schema.
-pub fn declared_params(execution: &Execution) -> impl Iterator<Item = &str> {
+fn declared_params(execution: &Execution) -> impl Iterator<Item = &str> {
     let template = execution.template();
     let in_schema = template.and_then(|template| template.params_schema.as_ref()?.get("properties")?.as_object());
     let with_value = template.into_iter().flat_map(|template| template.params.keys());
@@ -61,7 +80,8 @@ pub fn misspelt_param(execution: &Execution) -> Option<String> {
     let unset = Vec::from_iter(declared_params(execution).filter(|name| !given.contains_key(*name)));
     given.keys().find_map(|name| {
         let meant = text::nearest(name, unset.iter().copied())?;
-        let is_known = declared_params(execution).any(|declared| declared == name) || is_param_read(execution, name);
+        let is_known = declared_params(execution).any(|declared| declared == name)
+            || is_param_read(&json!([execution.spec, execution.template()]), name);
         (!is_known)
             .then(|| format!("the template neither declares nor reads the param {name:?}; did you mean {meant:?}?"))
     })

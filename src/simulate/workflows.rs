@@ -3,14 +3,12 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use kube::ResourceExt;
+use serde_json::json;
 
 use super::{TestCase, path::WorkPath};
 use crate::{
     api::{Execution, ExecutionTemplate, ExecutionTemplateSpec, Reason, StepPolicySpec, text},
-    engine::{
-        Expr, InvalidSpec, PolicyView,
-        mentions::{declared_params, is_param_read},
-    },
+    engine::{Expr, InvalidSpec, PolicyView, mentions::knows_param},
 };
 
 /// The workflows and the policies that a test's files hold.
@@ -81,7 +79,8 @@ impl Workflows {
         let mut root = self.with_template(root).map_err(fault)?;
         // A case may show that the schema refuses a param that it does not know.
         let expects_refusal = case.expect.reason == Some(Reason::InvalidParams);
-        if let Some(name) = case.params.keys().find(|name| !expects_refusal && !knows_param(&root, name)) {
+        let specs = [&json!(root.spec), &json!(root.template())];
+        if let Some(name) = case.params.keys().find(|name| !expects_refusal && !knows_param(specs, name)) {
             let meant = text::did_you_mean(name, root.params().keys().map(String::as_str));
             let problem = format!("the workflow neither declares nor reads this param{meant}");
             return Err(InvalidSpec::new(&format!("params.{name}"), problem));
@@ -108,13 +107,6 @@ impl Workflows {
         }
         Ok(None)
     }
-}
-
-/// Whether the manifest gives this param a value, lists it in its schema, or reads it.
-fn knows_param(execution: &Execution, name: &str) -> bool {
-    execution.spec.params.contains_key(name)
-        || declared_params(execution).any(|declared| declared == name)
-        || is_param_read(execution, name)
 }
 
 fn duplicate(kind: &str, name: &str) -> InvalidSpec {
