@@ -15,17 +15,22 @@ fn output_of(step: &Step) -> String {
     format!(r"steps\W+{}\W+output", regex_lite::escape(&step.name))
 }
 
+/// All that can read a step's output: the other steps, and `spec.output`.
+fn readers(execution: &Execution) -> Value {
+    json!([execution.sections(), execution.output()])
+}
+
 /// Whether an expression reads the output of the step at this position.
 pub fn is_output_read(execution: &Execution, step: usize) -> bool {
     let pattern = Regex::new(&output_of(execution.step(step)));
-    pattern.is_ok_and(|pattern| pattern.is_match(&json!(execution.sections()).to_string()))
+    pattern.is_ok_and(|pattern| pattern.is_match(&readers(execution).to_string()))
 }
 
-/// The paths into an `event` step's data that appear in its own expressions or in those of other steps.
+/// The paths into an `event` step's data that appear in its own expressions or in those that read its output.
 pub fn event_data_read(execution: &Execution, step: usize) -> Vec<String> {
     let own = execution.step(step);
     let by_name = format!(r"{}(?:\[\w+\])?", output_of(own));
-    let places = [(json!(own), r"(?:^|[^.\w])(?:event|output)"), (json!(execution.sections()), &by_name)];
+    let places = [(json!(own), r"(?:^|[^.\w])(?:event|output)"), (readers(execution), &by_name)];
     let paths = places.iter().flat_map(|(text, owner)| {
         let text = text.to_string();
         let path = Regex::new(&format!(r"{owner}\.(data\b(?:\.\w+\b)*)")).ok();
@@ -110,5 +115,14 @@ mod tests {
         for when in ["params.summer", "params[\"sum-total\"]", "params.other.sum", "true"] {
             assert!(!reads(when), "{when}");
         }
+    }
+
+    #[test]
+    fn the_output_of_the_run_reads_steps_too() {
+        let steps = json!([{"name": "a", "event": {"type": "go"}}, {"name": "b", "sleep": 0}]);
+        let object = json!({"metadata": {}, "spec": {"steps": steps, "output": "steps.a.output.data.id"}});
+        let execution: Execution = serde_json::from_value(object).unwrap();
+        assert_eq!([0, 1].map(|step| is_output_read(&execution, step)), [true, false]);
+        assert_eq!(event_data_read(&execution, 0), ["data.id"]);
     }
 }
