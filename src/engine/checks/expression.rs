@@ -207,8 +207,7 @@ impl<'c, 'a> ExprChecker<'c, 'a> {
                 return Shape::Text;
             }
             (_, Some((_, known))) if known.contains(&name) => {
-                let has_outcome = self.path.starts_with("spec.finally") || self.field.starts_with("undo.");
-                if of == Shape::Execution && name == "outcome" && !has_outcome {
+                if of == Shape::Execution && name == "outcome" && !self.comes_after_all_steps() {
                     self.report(Gravity::Likely, || {
                         "execution.outcome is null here; move this step to finally".to_owned()
                     });
@@ -220,6 +219,11 @@ impl<'c, 'a> ExprChecker<'c, 'a> {
         };
         self.review.absent.push(AbsentField { path: self.path.to_owned(), name: name.to_owned(), gravity, of });
         Shape::Unknown
+    }
+
+    /// Whether the expression is evaluated only when all of `spec.steps` have ended.
+    fn comes_after_all_steps(&self) -> bool {
+        self.path.starts_with("spec.finally") || self.path == "spec.output" || self.field.starts_with("undo.")
     }
 
     /// A run does well without a param that only a skipped step would read. Any `when` may skip any step after it.

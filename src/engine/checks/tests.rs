@@ -288,3 +288,8 @@ proptest! {
         on_operator_stack(|| in_manifest(&json!({"kind": "Execution", "spec": {"steps": [step]}})));
     }
 }
+
+#[test]
+fn the_output_of_a_run_may_read_its_outcome() {
+    assert_eq!(mistakes("{steps: [{name: a, sleep: 0}], output: execution.outcome}"), []);
+}
