@@ -183,7 +183,12 @@ impl<'c, 'a> ExprChecker<'c, 'a> {
             self.review.tested.insert(name.to_owned());
         }
         let gravity = match (&of, of.fields()) {
-            (Shape::Steps, _) => return Shape::Step(self.review.by_name.get(name).copied().unwrap_or(&Value::Null)),
+            (Shape::Steps, _) => {
+                if access == FieldAccess::Optional {
+                    self.optional_step(name);
+                }
+                return Shape::Step(self.review.by_name.get(name).copied().unwrap_or(&Value::Null));
+            }
             (Shape::Params(params), _) => match (params.get(name), self.review.params) {
                 (Some(Value::Object(inner)), KnownParams::All(_)) => return Shape::Params(inner),
                 (Some(Value::String(_) | Value::Array(_)), _) => return Shape::SizedParam,
@@ -219,6 +224,22 @@ impl<'c, 'a> ExprChecker<'c, 'a> {
         };
         self.review.absent.push(AbsentField { path: self.path.to_owned(), name: name.to_owned(), gravity, of });
         Shape::Unknown
+    }
+
+    /// The plan refuses `steps.NAME` for a step that is out of reach. It lets `steps.?NAME` pass, which never has a value.
+    fn optional_step(&mut self, name: &str) {
+        // The steps may come from a template, which is not at hand.
+        if !self.review.by_path.contains_key("spec.steps[0]") {
+            return;
+        }
+        let shown = text::excerpt(name, 64);
+        if !self.review.by_name.contains_key(name) {
+            self.report(Gravity::Likely, || format!("no step is named {shown:?}, so this never has a value"));
+        } else if !self.comes_after_all_steps() && !self.review.ancestors(self.step).contains(name) {
+            self.report(Gravity::Likely, || {
+                format!("this never has a value, even if step {shown:?} has run; add it to this step's needs")
+            });
+        }
     }
 
     /// Whether the expression is evaluated only when all of `spec.steps` have ended.

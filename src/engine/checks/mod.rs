@@ -115,6 +115,8 @@ struct SpecReview<'a> {
     /// The steps by their paths, such as `spec.steps[0]`, and by their names.
     by_path: HashMap<String, &'a Value>,
     by_name: HashMap<&'a str, &'a Value>,
+    /// What [`Self::ancestors`] has worked out, by the name of the step.
+    ancestors: HashMap<&'a str, HashSet<&'a str>>,
     params: KnownParams<'a>,
     /// The fields that some expression asks for with `has`, `in` or `.?`. Their absence has been thought of.
     tested: HashSet<String>,
@@ -128,7 +130,21 @@ impl<'a> SpecReview<'a> {
     fn new(spec: &'a Value, params: KnownParams<'a>, limit: usize) -> Self {
         let by_path: HashMap<_, _> = fields::steps(spec).collect();
         let by_name = fields::steps(spec).filter_map(|(_, step)| Some((step["name"].as_str()?, step))).collect();
-        Self { by_path, by_name, params, tested: HashSet::new(), absent: Vec::new(), mistakes: Vec::new(), limit }
+        let (ancestors, tested, absent, mistakes) = Default::default();
+        Self { by_path, by_name, ancestors, params, tested, absent, mistakes, limit }
+    }
+
+    /// The names of the steps that this one needs, directly or not.
+    fn ancestors(&mut self, step: &'a Value) -> &HashSet<&'a str> {
+        self.ancestors.entry(step["name"].as_str().unwrap_or_default()).or_insert_with(|| {
+            let (mut found, mut open) = (HashSet::new(), vec![step]);
+            while let Some(step) = open.pop() {
+                let needs = ["needs", "needsAny"].into_iter().filter_map(|field| step[field].as_array()).flatten();
+                let new = needs.filter_map(Value::as_str).filter(|name| found.insert(*name));
+                open.extend(new.filter_map(|name| self.by_name.get(name).copied()));
+            }
+            found
+        })
     }
 
     fn source(&mut self, path: &str, source: &str) {

@@ -293,3 +293,21 @@ proptest! {
 fn the_output_of_a_run_may_read_its_outcome() {
     assert_eq!(mistakes("{steps: [{name: a, sleep: 0}], output: execution.outcome}"), []);
 }
+
+#[test]
+fn an_optional_read_of_a_step_that_is_out_of_reach_is_warned_of() {
+    let found = |needs: &str, read: &str| {
+        mistakes(&format!(
+            "steps:
+- {{name: a, sleep: 0}}
+- {{name: b, needsAny: [a], sleep: 0}}
+- {{name: c, needs: [{needs}], when: \"{read}.hasValue()\", sleep: 0}}
+finally: [{{name: d, when: 'steps.?c.hasValue()', sleep: 0}}]"
+        ))
+    };
+    assert_eq!(found("b", "steps.?a"), []);
+    for (read, problem) in [("steps.?b", "needs"), ("steps[?'b']", "needs"), ("steps.?z", "no step is named")] {
+        let found = found("a", read);
+        assert!(matches!(&found[..], [(Likely, message)] if message.contains(problem)), "{found:?}");
+    }
+}
