@@ -53,7 +53,7 @@ impl CaseRun<'_> {
             Effect::Sql(statement) => match self.scripts.database_url(&statement.secret) {
                 Ok(_) => {
                     self.calls.push(record(json!({"query": statement.text, "args": statement.args}), true));
-                    sql::run(timeout, &path, &mut self.scripts)?
+                    sql::run(statement.dialect, timeout, &path, &mut self.scripts)?
                 }
                 Err(cause) => (Duration::default(), Outcome::NotSent(cause)),
             },

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde_json::{Value, json};
 
-use super::{RESULT, SqlCall};
+use super::{RESULT, SqlCall, SqlDialect};
 use crate::{
     api::Reason,
     engine::{
@@ -55,6 +55,31 @@ pub enum SqlFault {
     /// The same statement would fail again.
     Rejected,
     TooLarge,
+}
+
+impl SqlFault {
+    /// What PostgreSQL's SQLSTATE, or ClickHouse's error code, stands for.
+    pub fn of_code(dialect: SqlDialect, code: &str) -> Self {
+        match dialect {
+            SqlDialect::Postgres => match code {
+                // A serialization failure, a deadlock, and a lock that could not be had.
+                "40001" | "40P01" | "55P03" => Self::Conflict,
+                "57014" => Self::TimedOut,
+                "25P03" | "25P04" | "40003" => Self::Unavailable,
+                // The classes of connections, of resources, of shutdowns and of the server's own system.
+                _ if ["08", "53", "57", "58"].iter().any(|class| code.starts_with(class)) => Self::Unavailable,
+                _ => Self::Rejected,
+            },
+            SqlDialect::ClickHouse => match code.parse::<u32>() {
+                // Too many queries or parts, network errors, and a replica or a Keeper that is not ready.
+                Ok(202 | 203 | 209 | 210 | 225 | 236 | 242 | 252 | 285 | 286 | 319 | 999) => Self::Unavailable,
+                // TIMEOUT_EXCEEDED and DEADLOCK_AVOIDED.
+                Ok(159) => Self::TimedOut,
+                Ok(473) => Self::Conflict,
+                _ => Self::Rejected,
+            },
+        }
+    }
 }
 
 impl SqlAnswer {
