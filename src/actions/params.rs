@@ -69,7 +69,7 @@ pub fn param_value(name: &str, given: ParamValue, specs: [&Value; 2]) -> Result<
             let value = json::parse(text.as_bytes()).ok().filter(|value| type_of(value) == type_of(default));
             value.ok_or_else(|| ParamError::WrongType {
                 name: name.to_owned(),
-                default: text::excerpt(&default.to_string(), 80),
+                default: text::excerpt(&json::to_string(default), 80),
             })
         }
     }

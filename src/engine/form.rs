@@ -4,7 +4,7 @@
 
 use serde_json::{Map, Number, Value};
 
-use super::json;
+use super::json::{self, spell};
 
 /// How far references are followed. A schema that has not been checked may refer to itself.
 const MAX_DEPTH: usize = 10;
@@ -175,11 +175,6 @@ pub fn typed(mut sent: Map<String, Value>, schema: &Map<String, Value>) -> Map<S
 /// The strings of a value that is one string, or a list of them.
 pub fn texts(value: &Value) -> impl Iterator<Item = &str> {
     value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter().filter_map(Value::as_str)
-}
-
-/// The text by which a form sends this value.
-pub fn spell(value: &Value) -> String {
-    value.as_str().map_or_else(|| json::to_string(value), str::to_owned)
 }
 
 /// A browser also allows `007` and `.5`, which JSON does not.

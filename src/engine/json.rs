@@ -49,6 +49,11 @@ pub fn to_string(value: &Value) -> String {
     serde_json::to_string(&Unwrapped(value)).expect("a Value has only strings as keys")
 }
 
+/// A value as text: a string as it is, and anything else as JSON.
+pub fn spell(value: &Value) -> String {
+    value.as_str().map_or_else(|| to_string(value), str::to_owned)
+}
+
 /// Whether all of `text` is a JSON number that would not be printed with the same characters again. `1.10` may be a
 /// version and `1234567e12` the name of a commit, so such text is not taken for a number.
 pub(super) fn is_number_that_would_change(text: &str) -> bool {

@@ -3,7 +3,10 @@
 use maud::{Markup, html};
 use serde_json::{Map, Value};
 
-use crate::engine::form::{self, FieldKind, FormField, spell};
+use crate::engine::{
+    form::{self, FieldKind, FormField},
+    json::spell,
+};
 
 /// More choices than this get a menu instead of a button each.
 const MAX_BUTTONS: usize = 6;

@@ -12,7 +12,7 @@ use crate::{
     engine::{
         Answer, Cause, ChildFacts, HttpRequest, HttpResponse, InvalidSpec, JobObservation, Observation, Outcome,
         PageUrls, Redirect, ResponseBody, UnbuiltRequest,
-        expr::Template,
+        json::spell,
         steps::{
             http::{DEFAULT_TIMEOUT, is_among_hosts},
             job::JobState,
@@ -120,7 +120,7 @@ pub fn send(
     }
     let (mut headers, mut texts) = (HeaderMap::new(), Map::new());
     for (name, value) in &result.headers {
-        let text = Template::spell(value.clone());
+        let text = spell(value);
         let header = name.parse::<HeaderName>().ok().zip(text.parse::<HeaderValue>().ok());
         let invalid = || InvalidSpec::new(&format!("{field}.headers.{name}"), "this is not a valid header");
         let (name, value) = header.ok_or_else(invalid)?;
@@ -138,7 +138,7 @@ pub fn send(
             ));
         }
     };
-    let body = ResponseBody::new(result.body.as_ref().map(text_of).unwrap_or_default().into(), None);
+    let body = ResponseBody::new(result.body.as_ref().map(spell).unwrap_or_default().into(), None);
     let mut response = HttpResponse::new(to, status.as_u16(), texts.into(), body);
     response.was_refused |= failure.is_some() && status != StatusCode::FOUND;
     response.failure = failure;
@@ -154,11 +154,6 @@ pub fn unanswered(result: &ScriptedResult, to: &str, timeout: Option<Duration>) 
         return Some((timeout, Outcome::TimedOut(format!("{to} was not answered in {timeout}"))));
     }
     result.unreachable.then(|| (result.after, Outcome::Unreachable(format!("{to}: connection refused"))))
-}
-
-/// A string is sent as it is, and any other value as JSON.
-fn text_of(body: &Value) -> String {
-    body.as_str().map_or_else(|| body.to_string(), str::to_owned)
 }
 
 /// What `expect.requests` sees of a call.

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     api::{Phase, StepPhase, StepStatus, text},
-    engine::InvalidSpec,
+    engine::{InvalidSpec, json},
 };
 
 /// How much of a value, or of a list of calls, a difference shows.
@@ -74,7 +74,7 @@ fn step_at(run: &CaseRun, path: &WorkPath) -> Result<StepStatus, String> {
 }
 
 fn shown(value: &Value) -> String {
-    text::excerpt(&value.to_string(), SHOWN_BYTES)
+    text::excerpt(&json::to_string(value), SHOWN_BYTES)
 }
 
 impl Comparison {

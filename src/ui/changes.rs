@@ -17,7 +17,7 @@ use super::{
 use crate::{
     actions::{self, ActionError, Applied, BulkAction, Obstacle, Retrier, RetryChanges},
     api::{Event, Execution, ExecutionTemplate, Override, marks},
-    engine::{EventOrigin, form},
+    engine::{EventOrigin, json},
     runtime::CheckedEvent,
     view::{ObjectSummary, WorkKind},
 };
@@ -86,7 +86,7 @@ fn event(visit: &Visit, sent: &SentForm) -> Result<CheckedEvent, PageProblem> {
 fn retry_changes(source: &Execution, sent: &SentForm) -> RetryChanges {
     let before = source.params();
     let edited = sent.schema_fields().into_iter().filter_map(|(name, text)| {
-        let text = text.as_str().filter(|text| before.get(&name).is_none_or(|value| form::spell(value) != *text))?;
+        let text = text.as_str().filter(|text| before.get(&name).is_none_or(|value| json::spell(value) != *text))?;
         Some(format!("{name}={text}"))
     });
     let more = sent.text("params").lines().map(str::trim).filter(|line| !line.is_empty()).map(str::to_owned);

@@ -94,7 +94,7 @@ pub fn definition(spec: &Value) -> Markup {
 
 /// A value in one short line.
 pub fn brief(value: &Value, max_bytes: usize) -> String {
-    text::excerpt(&crate::engine::form::spell(value), max_bytes)
+    text::excerpt(&json::spell(value), max_bytes)
 }
 
 /// A command with a button that copies it.

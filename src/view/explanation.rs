@@ -13,9 +13,12 @@ use super::{
     graph,
     text::{clean, elapsed, painted},
 };
-use crate::api::{
-    BackoffConfig, Budget, CommonStatus, Execution, ExecutionStatus, GiveUp, PackReconcile, RuleError, StepStatus,
-    Webhook, marks,
+use crate::{
+    api::{
+        BackoffConfig, Budget, CommonStatus, Execution, ExecutionStatus, GiveUp, PackReconcile, RuleError, StepStatus,
+        Webhook, marks, text,
+    },
+    engine::json,
 };
 
 /// What `redrive why` says about one object. It displays as text, and serializes as `-o json`.
@@ -75,7 +78,7 @@ pub fn explain_execution(execution: &Execution, commands: &CommandBuilder, now: 
     facts.extend(status.ignored_overrides.iter().map(|why| ("Ignored", why.clone())));
     let source = execution.spec.resume_from.as_ref().map(|source| source.name.clone());
     let mut relatives = Vec::from_iter(execution.parent_name().map(|name| ("Child of", name.to_owned())));
-    facts.extend(status.output.as_ref().map(|output| ("Output", crate::api::text::message(&output.to_string()))));
+    facts.extend(status.output.as_ref().map(|output| ("Output", text::message(&json::to_string(output)))));
     facts.extend(execution.labels().get(marks::WEBHOOK).map(|name| ("Started by", format!("webhook/{name}"))));
     relatives.extend(source.clone().map(|name| ("Retry of", name)));
     relatives.extend(execution.annotations().get(marks::RERUN_AS).map(|name| ("Rerun as", name.clone())));
@@ -291,5 +294,13 @@ mod tests {
         run.answer(&answer_with_headers(429, json!({"retry-after": "600"}), json!("")));
         assert!(retry_after_fact(run.status(), run.now).unwrap().1.starts_with("by Retry-After for another 10m;"));
         assert_eq!(retry_after_fact(run.status(), Timestamp::from_second(600).unwrap()), None);
+    }
+
+    #[test]
+    fn a_large_integer_in_the_output_is_shown_as_a_number() {
+        let output = json::from_text(r#"{"id":18446744073709551616}"#);
+        let execution = serde_json::from_value(json!({"metadata": {}, "spec": {}, "status": {"output": output}}));
+        let why = explain_execution(&execution.unwrap(), &CommandBuilder::default(), Timestamp::UNIX_EPOCH);
+        assert!(why.facts.contains(&("Output", r#"{"id":18446744073709551616}"#.to_owned())), "{:?}", why.facts);
     }
 }

@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 use crate::{
     api::text,
     cli::access,
-    engine::{Expr, InvalidSpec, Scope},
+    engine::{Expr, InvalidSpec, Scope, json::spell},
 };
 
 /// Adapts a CRD's schema to manifests: the API server ignores their status, and has its own rules for metadata.
@@ -157,7 +157,7 @@ impl SchemaChecker {
         }
         let pattern = schema["pattern"].as_str()?;
         let regex = self.patterns.entry(pattern.to_owned()).or_insert_with(|| Regex::new(pattern).ok()).as_ref()?;
-        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let text = spell(value);
         (!regex.is_match(&text)).then(|| match (pattern.contains("|ms|"), regex.is_match("0")) {
             (true, true) => format!("{value} is not a duration: write it like 500ms, 1h30m, 2d or 0"),
             (true, false) => format!("{value} is not a duration above zero: write it like 500ms, 1h30m or 2d"),

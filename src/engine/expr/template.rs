@@ -81,9 +81,9 @@ impl Template {
         Ok(filled)
     }
 
-    /// A value as text: a string as it is, and anything else as JSON.
+    /// [`json::spell`], without copying a string.
     pub fn spell(value: Value) -> String {
-        if let Value::String(text) = value { text } else { json::to_string(&value) }
+        if let Value::String(text) = value { text } else { json::spell(&value) }
     }
 
     pub fn is_one_expr(&self) -> bool {

@@ -179,7 +179,7 @@ impl<'a> RunForms<'a> {
 
     fn retry_form(&self) -> Markup {
         let params = self.execution.params();
-        let lines = params.iter().map(|(name, value)| (name, form::spell(value)));
+        let lines = params.iter().map(|(name, value)| (name, engine::json::spell(value)));
         // A field drops line breaks, which would look like a change.
         let lines = lines.filter(|(name, text)| {
             text.len() <= MAX_PARAM_BYTES && !text.contains(char::is_control) && !name.contains(['=', ':'])

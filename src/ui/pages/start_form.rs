@@ -91,7 +91,7 @@ pub fn chosen_params(mut sent: Map<String, Value>, template: &ExecutionTemplateS
                 _ = sent.insert(field.name.to_owned(), json!([]))
             }
             (FieldKind::Text, Some(value)) if is_seldom_text(field) => {
-                *value = engine::json::from_text(&form::spell(value))
+                *value = engine::json::from_text(&engine::json::spell(value))
             }
             _ => {}
         }

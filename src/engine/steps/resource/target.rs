@@ -14,6 +14,7 @@ use crate::{
     engine::{
         Cause, InvalidSpec,
         expr::{Expr, Scope, Template},
+        json,
     },
 };
 
@@ -101,7 +102,12 @@ impl SegmentTemplate {
         let checked = match self.template.json(scope)? {
             Value::String(text) => check_segment(&text, &self.path).map(|()| text),
             Value::Number(number) => Ok(number.to_string()),
-            other => Err(format!("the value must be a string, but is {}", text::excerpt(&other.to_string(), 64))),
+            other => match json::as_large_integer(&other) {
+                Some(digits) => check_segment(digits, &self.path).map(|()| digits.to_owned()),
+                None => {
+                    Err(format!("the value must be a string, but is {}", text::excerpt(&json::to_string(&other), 64)))
+                }
+            },
         };
         checked.map_err(|problem| Cause::new(Reason::InvalidResource, format!("{}: {problem}", self.path)))
     }

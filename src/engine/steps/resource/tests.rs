@@ -187,3 +187,10 @@ fn a_job_runs_under_the_service_account_unless_it_names_its_own() {
         assert_eq!(run.launched[0]["spec"]["template"]["spec"]["serviceAccountName"], expected);
     }
 }
+
+#[test]
+fn a_large_integer_can_be_a_name_like_any_other_number() {
+    let params = "params: {id: {redrive.dev/integer: '18446744073709551616'}},";
+    let run = start(params, "{get: {apiVersion: v1, kind: ConfigMap, name: '${{ params.id }}'}}");
+    assert_eq!(run.resource_requests[0].operation.target.name, "18446744073709551616");
+}
