@@ -28,11 +28,13 @@ pub struct FilledTemplate {
 impl Template {
     pub fn compile(mut source: &str, path: &str) -> Result<Self, InvalidSpec> {
         let mut parts = Vec::new();
-        while let Some((text, rest)) = source.split_once("${{") {
-            let end = closing(rest).ok_or_else(|| InvalidSpec::new(path, "a ${{ has no closing }}"))?;
+        while let Some((text, expr, rest)) = Self::split_first(source) {
             parts.extend((!text.is_empty()).then(|| TemplatePart::Text(text.to_owned())));
-            parts.push(TemplatePart::Expr(Expr::compile(&rest[..end], path)?));
-            source = &rest[end + 2..];
+            parts.push(TemplatePart::Expr(Expr::compile(expr, path)?));
+            source = rest;
+        }
+        if source.contains("${{") {
+            return Err(InvalidSpec::new(path, "a ${{ has no closing }}"));
         }
         parts.extend((!source.is_empty()).then(|| TemplatePart::Text(source.to_owned())));
         Ok(Self(parts))
