@@ -8,7 +8,6 @@ use jiff::Timestamp;
 use super::{PageProblem, rows::LiveRun, visit::Visit};
 use crate::{
     actions::HistoryUnavailable,
-    api::Duration,
     history::{InvalidQuery, RunEntry, RunPage, RunQuery},
     view::{self, ObjectSummary, StuckGroup, WorkKind},
 };
@@ -43,12 +42,6 @@ pub struct FoundRuns {
     pub history_problem: Option<HistoryUnavailable>,
 }
 
-/// The time since which a failure needs attention.
-pub fn recent_failures(now: Timestamp) -> Timestamp {
-    let recent: Duration = view::RECENT_FAILURES.parse().expect("it is a duration");
-    now - std::time::Duration::from(recent)
-}
-
 /// The terms of the URLs that are about this group.
 pub fn group_terms(group: &StuckGroup) -> impl Iterator<Item = (&str, &str)> {
     let kind = if group.kind == WorkKind::Execution { "" } else { group.kind.word() };
@@ -65,7 +58,7 @@ impl GroupSelection {
             kind: *kind.ok_or_else(|| invalid("kind"))?,
             failed_since: match state {
                 "stuck" => None,
-                "failed" => Some(recent_failures(visit.now)),
+                "failed" => Some(view::recent_failures(visit.now)),
                 _ => return Err(invalid("group")),
             },
             key: ["reason", "cause", "template", "step"].map(|term| visit.term(term).unwrap_or_default().to_owned()),

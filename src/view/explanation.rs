@@ -10,13 +10,14 @@ use serde::Serialize;
 use super::{
     CommandBuilder, WorkKind,
     advice::{self, Advice, Offer},
-    graph,
+    graph, pack_cause,
     text::{clean, elapsed, painted},
+    webhook_cause, webhook_phase,
 };
 use crate::{
     api::{
-        BackoffConfig, Budget, CommonStatus, Execution, ExecutionStatus, GiveUp, PackReconcile, RuleError, StepStatus,
-        Webhook, marks, text,
+        BackoffConfig, Budget, CommonStatus, Execution, ExecutionStatus, GiveUp, PackReconcile, StepStatus, Webhook,
+        marks, text,
     },
     engine::json,
 };
@@ -130,6 +131,7 @@ pub fn explain_pack(pack: &PackReconcile, commands: &CommandBuilder, now: Timest
     }));
     facts.extend(status.queue.as_ref().map(|it| ("Queue", format!("{}: {}", it.reason.as_str(), it.message))));
     let phase = status.phase.map(|phase| phase.as_str());
+    let (reason, message) = pack_cause(&status).unzip();
     Explanation {
         headline: format!(
             "{}  {}",
@@ -137,7 +139,8 @@ pub fn explain_pack(pack: &PackReconcile, commands: &CommandBuilder, now: Timest
             painted(phase.unwrap_or("New"))
         ),
         advice: advice::for_pack(pack, commands),
-        reason: status.reason.map(|reason| reason.as_str()),
+        reason,
+        message: message.unwrap_or(&status.standing.message).to_owned(),
         phase,
         facts,
         ..Explanation::new(WorkKind::PackReconcile, pack, status.standing)
@@ -149,22 +152,19 @@ pub fn explain_webhook(webhook: &Webhook, commands: &CommandBuilder, now: Timest
     let verify = &webhook.spec.verify;
     let mut facts = Vec::from_iter(status.url.clone().map(|url| ("URL", url)));
     facts.push(("Verifies", format!("{}, with the Secret {:?}", verify.scheme.as_str(), verify.secret_ref.name)));
-    facts.extend(status.last_error.as_ref().map(|error| ("Last error", format!("{} ago", elapsed(error.at, now)))));
-    let phase = match status.reason {
-        Some(_) => Some("NotReady"),
-        None => status.url.is_some().then_some("Ready"),
-    };
-    let (reason, message) = match (status.reason, status.last_error) {
-        (None, Some(error)) => (Some(RuleError::REASON), error.message),
-        (reason, _) => (reason.map(|reason| reason.as_str()), status.message),
-    };
+    let phase = webhook_phase(&status);
+    let (reason, message) = webhook_cause(&status, now).unzip();
+    facts.extend(status.last_error.as_ref().map(|error| {
+        let words = if message == Some(&error.message) { String::new() } else { format!(": {}", error.message) };
+        ("Last error", format!("{} ago{words}", elapsed(error.at, now)))
+    }));
     let name = style(format!("webhook/{}", webhook.name_any())).bold();
     Explanation {
         headline: format!("{name}  {}", painted(phase.unwrap_or("New"))),
-        advice: advice::for_webhook(webhook, commands),
+        advice: advice::for_webhook(webhook, commands, now),
         phase,
         reason,
-        message,
+        message: message.unwrap_or(&status.message).to_owned(),
         facts,
         ..Explanation::new(WorkKind::Webhook, webhook, CommonStatus::default())
     }

@@ -10,6 +10,7 @@ mod diagram;
 mod explanation;
 mod graph;
 mod outdated;
+mod standing;
 mod stuck;
 mod summary;
 mod text;
@@ -23,7 +24,8 @@ pub use self::{
     graph::{live_tree, mermaid, step_log_lines},
     mentions::is_output_read,
     outdated::outdated_steps,
-    stuck::{GroupCure, RECENT_FAILURES, StuckGroup, StuckGrouper, StuckReport},
+    standing::{pack_cause, trigger_pause, webhook_cause, webhook_phase},
+    stuck::{GroupCure, RECENT_FAILURES, StuckGroup, StuckGrouper, StuckReport, recent_failures},
     summary::{ObjectSummary, WorkKind},
     text::{clean, elapsed},
 };

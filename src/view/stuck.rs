@@ -9,9 +9,16 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{Cure, ObjectSummary, WorkKind};
+use crate::api::Duration;
 
 /// How far back failures are shown, unless the user says otherwise.
 pub const RECENT_FAILURES: &str = "24h";
+
+/// The time since which a failure needs attention.
+pub fn recent_failures(now: Timestamp) -> Timestamp {
+    let recent: Duration = RECENT_FAILURES.parse().expect("it is a duration");
+    now - std::time::Duration::from(recent)
+}
 
 /// The groups by kind, reason, cause, template and step.
 type Groups = BTreeMap<(WorkKind, [String; 4]), StuckGroup>;

@@ -13,7 +13,7 @@ use super::{
     runs,
 };
 use crate::{
-    api::{PackReason, PackReconcile, marks},
+    api::{PackReconcile, marks},
     history::RunQuery,
     ui::{HtmlPage, PageProblem, Section, Visit, links, parts, rows::LiveRun, selection::RunSelection},
     view::{self, Offer},
@@ -29,14 +29,10 @@ impl ConsoleKind for PackReconcile {
 
     fn state(&self, _: Timestamp) -> ObjectStanding {
         let Some(status) = &self.status else { return ObjectStanding { phase: "New", problem: None } };
-        let of_trigger = status.trigger.as_ref().and_then(|trigger| Some((trigger.reason?, &trigger.message)));
-        let of_trigger = of_trigger.filter(|(reason, _)| *reason != PackReason::Suspended);
-        let of_queue = status.queue.as_ref().map(|queue| (queue.reason, &queue.message));
-        let problem = status.reason.map(|reason| (reason, &status.standing.message)).or(of_trigger).or(of_queue);
         let phase = status.phase.map_or("New", |phase| phase.as_str());
         ObjectStanding {
-            phase: if phase == "Synced" && of_trigger.is_some() { "Paused" } else { phase },
-            problem: problem.map(|(reason, message)| (reason.as_str().to_owned(), message.clone())),
+            phase: if phase == "Synced" && view::trigger_pause(status).is_some() { "Paused" } else { phase },
+            problem: view::pack_cause(status).map(|(reason, message)| (reason.to_owned(), message.to_owned())),
         }
     }
 

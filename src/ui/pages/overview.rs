@@ -16,7 +16,7 @@ use crate::{
         rows::{LiveObject, LiveRun},
         selection,
     },
-    view::{Cure, GroupCure, StuckGroup, StuckGrouper, WorkKind, clean},
+    view::{Cure, GroupCure, StuckGroup, StuckGrouper, WorkKind, clean, recent_failures},
 };
 
 const MAX_GROUPS: usize = 30;
@@ -34,7 +34,7 @@ pub async fn show(visit: Arc<Visit>) -> Result<HtmlPage, PageProblem> {
         _,
     ) = tokio::join!(visit.list(), visit.list(), visit.list(), visit.list(), outcomes::chart(&visit, &runs, None));
 
-    let mut grouper = StuckGrouper::new(selection::recent_failures(visit.now));
+    let mut grouper = StuckGrouper::new(recent_failures(visit.now));
     let of_catalogs = catalogs.iter().flatten().filter_map(|catalog| catalog.summary.as_ref());
     let of_webhooks = webhooks.iter().flatten().filter_map(|webhook| webhook.summary.as_ref());
     let summaries = runs.iter().map(|run| &run.summary).chain(of_catalogs).chain(of_webhooks);

@@ -14,13 +14,9 @@ use super::{
     runs,
 };
 use crate::{
-    api::{RuleError, Webhook, marks},
+    api::{Webhook, marks},
     history::RunQuery,
-    ui::{
-        HtmlPage, PageProblem, Section, Visit, links, parts,
-        rows::LiveRun,
-        selection::{self, RunSelection},
-    },
+    ui::{HtmlPage, PageProblem, Section, Visit, links, parts, rows::LiveRun, selection::RunSelection},
     view,
 };
 
@@ -33,16 +29,9 @@ impl ConsoleKind for Webhook {
 
     fn state(&self, now: Timestamp) -> ObjectStanding {
         let status = self.status.clone().unwrap_or_default();
-        // It keeps its last error for good, though later deliveries succeed.
-        let error = status.last_error.filter(|error| error.at >= selection::recent_failures(now));
-        match status.reason {
-            Some(reason) => {
-                ObjectStanding { phase: "NotReady", problem: Some((reason.as_str().to_owned(), status.message)) }
-            }
-            None => ObjectStanding {
-                phase: if status.url.is_some() { "Ready" } else { "New" },
-                problem: error.map(|error| (RuleError::REASON.to_owned(), error.message)),
-            },
+        ObjectStanding {
+            phase: view::webhook_phase(&status).unwrap_or("New"),
+            problem: view::webhook_cause(&status, now).map(|(reason, message)| (reason.to_owned(), message.to_owned())),
         }
     }
 

@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use serde::Serialize;
 
 pub use self::{offer::Offer, webhook::for_webhook};
-use super::{CommandBuilder, Cure, mentions};
+use super::{CommandBuilder, Cure, mentions, trigger_pause};
 use crate::{
     api::{
         Event, Execution, ExecutionStatus, PackReason, PackReconcile, Phase, Reason, StepKey, StepPhase, StepStatus,
@@ -303,10 +303,16 @@ pub fn for_pack(pack: &PackReconcile, commands: &CommandBuilder) -> Vec<Advice> 
         return vec![adviser.resume()];
     }
     let runs = format!("{}={}", marks::TRIGGER, marks::label(&pack.name_any()));
-    let is_full = status.trigger.as_ref().is_some_and(|trigger| trigger.reason == Some(PackReason::MaxStuck));
     let words = ["get", "executions", "-l", &runs, "--field-selector", "status.phase!=Succeeded"];
-    let look = is_full.then(|| adviser.kubectl("The trigger goes on once these are woken or retried:", &words));
-    (status.reason.is_some() || status.queue.is_some()).then(|| adviser.wake()).into_iter().chain(look).collect()
+    let for_trigger = trigger_pause(status).map(|(reason, _)| match reason {
+        PackReason::MaxStuck => adviser.kubectl("The trigger goes on once these are woken or retried:", &words),
+        PackReason::InvalidSpec => adviser.kubectl("Correct the spec:", &["edit", &adviser.name]),
+        _ => adviser.wake(),
+    });
+    let for_catalog = (status.reason.is_some() || status.queue.is_some()).then(|| adviser.wake());
+    let mut all = Vec::from_iter(for_catalog.into_iter().chain(for_trigger));
+    all.dedup();
+    all
 }
 
 #[cfg(test)]

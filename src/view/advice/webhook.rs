@@ -1,13 +1,17 @@
 //! What to do about a Webhook that takes no deliveries, or whose rule has failed.
 
+use jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::{Advice, Adviser, CommandBuilder};
-use crate::api::{Webhook, WebhookReason, marks};
+use crate::{
+    api::{Webhook, WebhookReason, marks},
+    view::{webhook_cause, webhook_phase},
+};
 
-pub fn for_webhook(webhook: &Webhook, commands: &CommandBuilder) -> Vec<Advice> {
+pub fn for_webhook(webhook: &Webhook, commands: &CommandBuilder, now: Timestamp) -> Vec<Advice> {
     let adviser = Adviser { commands, namespace: webhook.namespace().unwrap_or_default(), name: webhook.name_any() };
-    let Some(status) = webhook.status.as_ref().filter(|status| status.url.is_some() || status.reason.is_some()) else {
+    let Some(status) = webhook.status.as_ref().filter(|status| webhook_phase(status).is_some()) else {
         return vec![adviser.no_operator()];
     };
     let secret = webhook.spec.verify.secret_ref.name.as_str();
@@ -21,7 +25,7 @@ pub fn for_webhook(webhook: &Webhook, commands: &CommandBuilder) -> Vec<Advice> 
             adviser.kubectl("It becomes ready by itself once the Secret is corrected:", &["edit", "secret", secret])
         }
         Some(WebhookReason::InvalidSpec | WebhookReason::Undecodable) => edit("Correct the spec:"),
-        None if status.last_error.is_some() => edit(
+        None if webhook_cause(status, now).is_some() => edit(
             "That delivery was refused. Mend the cause, and have the sender deliver it again. To correct the rule:",
         ),
         None => {
