@@ -113,6 +113,8 @@ impl BulkAction<'_> {
                 let is_broken = summary.status.phase == "Failed" || (is_by_reason && summary.is_stuck());
                 is_broken && !is_replaced && Cure::of_word(&summary.status.reason).is_retrying_of_use()
             }
+            // To repeat what has succeeded takes its name.
+            Self::Rerun if summary.status.phase == "Succeeded" => false,
             // A retry that never took over has no steps to run again.
             Self::Rerun => !is_replaced && Cure::of_word(&summary.status.reason) != Cure::Source,
             Self::Suspend => !summary.spec.suspend,
@@ -246,4 +248,25 @@ pub fn users_labels(execution: &Execution) -> BTreeMap<String, String> {
         ![marks::SCHEDULE, marks::TRIGGER, marks::WEBHOOK, marks::PARENT, marks::STEP].contains(&label.as_str())
     });
     labels
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_that_has_succeeded_is_rerun_only_by_name() {
+        let ended = |phase: &str| {
+            let at = "2026-01-01T00:00:00Z";
+            let metadata =
+                json!({"name": "a", "namespace": "ns", "uid": "u", "resourceVersion": "1", "creationTimestamp": at});
+            let status = json!({"phase": phase, "finishedAt": at});
+            let object = json!({"kind": "Execution", "metadata": metadata, "spec": {}, "status": status});
+            serde_json::from_value::<ObjectSummary>(object).unwrap()
+        };
+        let selected =
+            ["Succeeded", "Failed", "Cancelled"].map(|phase| BulkAction::Rerun.selects(&ended(phase), false));
+        assert_eq!(selected, [false, true, true]);
+        assert!(BulkAction::Rerun.obstacle(&ended("Succeeded")).is_none());
+    }
 }
