@@ -12,7 +12,8 @@ use super::{
 };
 use crate::{
     actions::{ActionError, ClusterClient, ClusterError, FoundRun, is_absent, requests},
-    api::{Duration, InvalidDuration, PackReason, Reason, RuleError, WebhookReason, text},
+    api::{Duration, PackReason, Reason, RuleError, WebhookReason, text},
+    history::parse_since,
     view::{ObjectSummary, WorkKind},
 };
 
@@ -26,8 +27,8 @@ pub enum SelectionError {
     Name(#[from] InvalidName),
     #[error("the kind must be execution, packreconcile or webhook")]
     UnknownKind,
-    #[error("this is for Executions only")]
-    NotAnExecution,
+    #[error("this is for {0:?}s only")]
+    OnlyFor(WorkKind),
     #[error("it is empty, and would select everything")]
     EmptySelector,
     #[error("there is no such reason{hint}")]
@@ -62,12 +63,16 @@ impl ObjectName {
 
     /// Parses the argument of a command that takes only Executions.
     pub fn of_execution(text: &str) -> Result<String, SelectionError> {
+        Self::of_kind(WorkKind::Execution, text)
+    }
+
+    pub fn of_pack_reconcile(text: &str) -> Result<String, SelectionError> {
+        Self::of_kind(WorkKind::PackReconcile, text)
+    }
+
+    fn of_kind(only: WorkKind, text: &str) -> Result<String, SelectionError> {
         let Self { kind, name } = text.parse()?;
-        if kind.is_some_and(|kind| kind != WorkKind::Execution) {
-            Err(SelectionError::NotAnExecution)
-        } else {
-            Ok(name)
-        }
+        if kind.is_none_or(|kind| kind == only) { Ok(name) } else { Err(SelectionError::OnlyFor(only)) }
     }
 
     /// Reads the object. A name without a kind is looked up as an Execution first, and then as each other kind.
@@ -104,11 +109,18 @@ pub struct Since {
 }
 
 impl FromStr for Since {
-    type Err = InvalidDuration;
+    type Err = &'static str;
 
-    fn from_str(text: &str) -> Result<Self, InvalidDuration> {
-        let length = std::time::Duration::from(text.parse::<Duration>()?);
-        Ok(Self { text: text.to_owned(), moment: Timestamp::now().checked_sub(length).unwrap_or(Timestamp::MIN) })
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Ok(Self { text: text.to_owned(), moment: parse_since(text, Timestamp::now())? })
+    }
+}
+
+impl Since {
+    /// Such as "in the last 2h" or "since 2026-03-01".
+    pub fn in_words(&self) -> String {
+        let lead = if self.text.parse::<Duration>().is_ok() { "in the last" } else { "since" };
+        format!("{lead} {}", self.text)
     }
 }
 
@@ -136,8 +148,8 @@ pub struct SelectionFlags {
     /// Only objects that have no template
     #[arg(long, conflicts_with = "template")]
     pub no_template: bool,
-    /// Only objects that failed or got stuck within this time, such as 2h or 7d
-    #[arg(long, value_name = "DURATION")]
+    /// Only objects that failed or got stuck within this time, such as 2h, or since this time, such as 2026-03-01T00:00:00Z
+    #[arg(long, value_name = "TIME")]
     pub since: Option<Since>,
 }
 
@@ -233,5 +245,27 @@ impl SelectionFlags {
                 return Ok(());
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn since_is_a_duration_a_date_or_a_time() {
+        let since = |text: &str| text.parse::<Since>().unwrap();
+        assert_eq!(since("2h").in_words(), "in the last 2h");
+        assert_eq!(since("2026-03-01").in_words(), "since 2026-03-01");
+        assert_eq!(since("2026-03-01").moment, since("2026-03-01T01:00:00+01:00").moment);
+        assert!("yesterday".parse::<Since>().is_err());
+    }
+
+    #[test]
+    fn a_kind_may_be_written_as_kubectl_prints_it_and_must_fit_the_command() {
+        for text in ["a", "packreconcile/a", "packreconciles/a", "packreconcile.redrive.dev/a"] {
+            assert_eq!(ObjectName::of_pack_reconcile(text).unwrap(), "a");
+        }
+        assert_eq!(ObjectName::of_execution("webhook/a").unwrap_err().to_string(), "this is for Executions only");
     }
 }

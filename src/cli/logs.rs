@@ -14,11 +14,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ContainerStatus;
 use kube::{ResourceExt, api::LogParams};
 
-use super::{
-    access::{self, ClusterFlags},
-    error::CliError,
-    output,
-};
+use super::{access::ClusterFlags, error::CliError, listing::ObjectName, output};
 use crate::{
     actions::{
         ClusterClient, ClusterError,
@@ -35,7 +31,7 @@ const FOLLOW_INTERVAL: Duration = Duration::from_secs(1);
 #[group(skip)]
 pub struct LogsArgs {
     /// The Execution
-    #[arg(value_parser = |name: &str| access::parse_name(name.strip_prefix("execution/").unwrap_or(name)))]
+    #[arg(value_parser = ObjectName::of_execution)]
     name: String,
     /// Only this step, item or undo
     #[arg(long)]

@@ -3,14 +3,13 @@
 
 use std::process::ExitCode;
 
-use jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
 
 use super::{
-    access::{self, ClusterFlags, InvalidName},
+    access::ClusterFlags,
     error::CliError,
-    listing::Since,
+    listing::{ObjectName, Since},
     output::{self, OutputFlags},
 };
 use crate::{
@@ -24,7 +23,7 @@ use crate::{
 #[group(skip)]
 pub struct ReloadArgs {
     /// The PackReconcile
-    #[arg(value_parser = name)]
+    #[arg(value_parser = ObjectName::of_pack_reconcile)]
     name: String,
     /// Only keys that begin with this, from the top of the bucket
     #[arg(long, allow_hyphen_values = true)]
@@ -33,8 +32,8 @@ pub struct ReloadArgs {
     #[arg(long)]
     failed: bool,
     /// Only packs last modified since this time, such as 2026-03-01T00:00:00Z, or within this time, such as 2h
-    #[arg(long, value_name = "TIME", value_parser = moment)]
-    since: Option<Timestamp>,
+    #[arg(long, value_name = "TIME")]
+    since: Option<Since>,
     #[command(flatten)]
     output: OutputFlags,
     #[command(flatten)]
@@ -48,17 +47,6 @@ pub enum ReloadError {
     NoTrigger(String),
     #[error("--prefix {given:?} matches no pack: it must begin as spec.source.prefix does, with {source_prefix:?}")]
     PrefixOutside { given: String, source_prefix: String },
-}
-
-fn name(text: &str) -> Result<String, InvalidName> {
-    access::parse_name(
-        ["packreconcile/", "packreconciles/"].iter().find_map(|kind| text.strip_prefix(kind)).unwrap_or(text),
-    )
-}
-
-fn moment(text: &str) -> Result<Timestamp, &'static str> {
-    let within = || text.parse::<Since>().ok().map(|since| since.moment);
-    text.parse().ok().or_else(within).ok_or("write a time such as 2026-03-01T00:00:00Z, or a duration such as 2h")
 }
 
 pub async fn run(
@@ -76,7 +64,7 @@ pub async fn run(
         return Err(ReloadError::PrefixOutside { given: prefix, source_prefix }.into());
     }
 
-    let request = ReloadRequest { prefix, failed, since };
+    let request = ReloadRequest { prefix, failed, since: since.map(|since| since.moment) };
     let annotation = format!("{}{:016x}", marks::RELOAD, getrandom::u64().map_err(CliError::Random)?);
     let metadata = json!({"uid": object.metadata.uid, "annotations": {&annotation: serde_json::to_string(&request)?}});
     let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };

@@ -91,7 +91,7 @@ impl StuckText<'_> {
             paragraphs.push(self.example(group, command));
         }
         if !failures.is_empty() {
-            let heading = format!("Failed in the last {}, and not retried:", self.recent.text);
+            let heading = format!("Failed {}, and not retried:", self.recent.in_words());
             paragraphs.push(format!("{}\n{}", style(heading).bold(), self.table(failures, &["TOMBSTONED", "KIND"])));
         }
         for group in failures {

@@ -20,7 +20,7 @@ use kube::{Resource, ResourceExt};
 use self::{backlog::RecordingBacklog, database::HistoryDatabase, recorder::RecorderMetrics};
 pub use self::{
     database::HistoryError,
-    query::{InvalidQuery, MAX_PAGE, OutcomeCount, OutcomeQuery, RunCursor, RunEntry, RunPage, RunQuery},
+    query::{InvalidQuery, MAX_PAGE, OutcomeCount, OutcomeQuery, RunCursor, RunEntry, RunPage, RunQuery, parse_since},
 };
 use crate::{
     api::{Duration, Execution},

@@ -229,11 +229,7 @@ impl RunQuery {
                 self.phase = Some(phase.ok_or_else(|| format!("write one of {}", Phase::WORDS.join(", ")))?);
             }
             "reason" => self.reason = Some(value.to_owned()),
-            "since" => {
-                self.since = Some(
-                    moment(value, now).ok_or("write a time such as 2026-03-01T00:00:00Z, or a duration such as 7d")?,
-                )
-            }
+            "since" => self.since = Some(parse_since(value, now)?),
             "labelSelector" => {
                 self.labels.extend(labels::parse(value).ok_or("write labels like team=shop,tier!=test")?)
             }
@@ -328,11 +324,14 @@ fn search_words(text: &str) -> Result<Vec<String>, String> {
     Err("a name has only letters, digits, hyphens and dots; to find a param, write NAME=VALUE".to_owned())
 }
 
-/// A time, or the time that is a duration ago. Nothing has run before 1970, and PostgreSQL refuses some earlier years.
-fn moment(text: &str, now: Timestamp) -> Option<Timestamp> {
+/// Reads every `--since`: a time, a date in UTC, or a duration before `now`. Nothing has run before 1970, and PostgreSQL
+/// refuses some earlier years.
+pub fn parse_since(text: &str, now: Timestamp) -> Result<Timestamp, &'static str> {
     let ago = || Some(now.checked_sub(std::time::Duration::from(text.parse::<Duration>().ok()?)).unwrap_or_default());
     let day = || format!("{text}T00:00:00Z").parse().ok();
-    Some(text.parse().ok().or_else(day).or_else(ago)?.max(Timestamp::UNIX_EPOCH))
+    let moment = text.parse().ok().or_else(day).or_else(ago);
+    let moment = moment.ok_or("write a time such as 2026-03-01T00:00:00Z, or a duration such as 7d")?;
+    Ok(moment.max(Timestamp::UNIX_EPOCH))
 }
 
 #[cfg(test)]
