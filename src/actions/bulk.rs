@@ -1,21 +1,15 @@
 //! What `wake`, `retry`, `rerun`, `suspend`, `resume` and `cancel` each do to one object, and which objects they are for.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use futures::{Stream, StreamExt, stream};
 use jiff::Timestamp;
-use kube::{
-    Api, ResourceExt,
-    api::{Patch, PatchParams, PostParams},
-};
-use serde::de::IgnoredAny;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::{MissedTickBehavior, interval};
 
-use super::{ActionError, ClusterClient, FIELD_MANAGER, FoundRun, Retrier, requests, start::name_prefix, triggered};
+use super::{ActionError, ClusterClient, FoundRun, Retrier, rerun::rerun};
 use crate::{
-    api::{Execution, REQUESTED_AT, marks},
-    engine::resume,
+    api::REQUESTED_AT,
     view::{Cure, ObjectSummary, WorkKind},
 };
 
@@ -151,7 +145,7 @@ impl BulkAction<'_> {
                 for _ in 0..MAX_CANCEL_TRIES {
                     let version = reread().await?.0.metadata.resource_version;
                     let fields = json!({"metadata": {"resourceVersion": version}, "spec": {"cancel": true}});
-                    match patch(cluster, listed, fields).await {
+                    match cluster.patch(listed, fields).await {
                         Err(kube::Error::Api(status)) if status.is_conflict() => {}
                         done => return done.map(|()| Applied::default()).map_err(explain),
                     }
@@ -160,7 +154,7 @@ impl BulkAction<'_> {
                 json!({"spec": {"cancel": true}})
             }
         };
-        patch(cluster, listed, fields).await.map(|()| Applied::default()).map_err(explain)
+        cluster.patch(listed, fields).await.map(|()| Applied::default()).map_err(explain)
     }
 }
 
@@ -191,63 +185,6 @@ async fn reread(
         summary if is_wanted(&summary) => Ok((summary, found)),
         _ => Err(Obstacle::ChangedSinceListed.into()),
     }
-}
-
-async fn patch(
-    cluster: &ClusterClient,
-    ObjectSummary { kind, metadata, .. }: &ObjectSummary,
-    mut fields: Value,
-) -> kube::Result<()> {
-    // The UID keeps the patch from reaching a later object of the same name.
-    fields["metadata"]["uid"] = metadata.uid.as_str().into();
-    let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
-    let request =
-        requests(*kind, Some(&metadata.namespace)).patch_metadata(&metadata.name, &params, &Patch::Merge(fields));
-    cluster.client.request::<IgnoredAny>(request.map_err(kube::Error::BuildRequest)?).await.map(drop)
-}
-
-async fn rerun(cluster: &ClusterClient, summary: &ObjectSummary, earlier: Value) -> Result<Applied, ActionError> {
-    let api = Api::<Execution>::namespaced(cluster.client.clone(), &summary.metadata.namespace);
-    let params = PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), dry_run: false };
-    let earlier = serde_json::from_value(earlier)?;
-    let mut again = rerun_of(&earlier);
-    let is_held = triggered::hand_to_trigger(cluster, &mut again, &earlier).await?;
-    let name = api.create(&params, &again).await.map_err(|error| cluster.explain(error))?.name_any();
-    let mut warnings = Vec::from_iter(is_held.then(|| triggered::HELD.to_owned()));
-    if summary.status.phase == "Tombstoned" {
-        warnings.push(match is_held {
-            true => "a tombstoned run keeps its packs, so its rerun waits until you cancel it".to_owned(),
-            false => "a tombstoned Execution can still resume beside its rerun; cancel it if it must not".to_owned(),
-        });
-    }
-    if !summary.is_deleted
-        && let Err(error) = patch(cluster, summary, json!({"metadata": {"annotations": {marks::RERUN_AS: name}}})).await
-    {
-        warnings.push(format!("{} is not marked as rerun: {}", summary.metadata.name, cluster.explain(error)));
-    }
-    Ok(Applied { started: Some(name), warnings })
-}
-
-/// A copy to start afresh. It keeps its scheduled time, but no schedule counts it as its own.
-fn rerun_of(earlier: &Execution) -> Execution {
-    let mut again = Execution::new("", resume::whole_spec(earlier));
-    let first = earlier.annotations().get(marks::RERUN_OF).cloned().unwrap_or_else(|| earlier.name_any());
-    again.metadata.name = None;
-    again.metadata.generate_name = Some(name_prefix(&first));
-    *again.labels_mut() = users_labels(earlier);
-    let scheduled_at = earlier.annotations().get_key_value(marks::SCHEDULED_AT);
-    again.annotations_mut().extend(scheduled_at.map(|(name, at)| (name.clone(), at.clone())));
-    again.annotations_mut().insert(marks::RERUN_OF.to_owned(), first);
-    again
-}
-
-/// An Execution's labels, without those that say what started it.
-pub fn users_labels(execution: &Execution) -> BTreeMap<String, String> {
-    let mut labels = execution.labels().clone();
-    labels.retain(|label, _| {
-        ![marks::SCHEDULE, marks::TRIGGER, marks::WEBHOOK, marks::PARENT, marks::STEP].contains(&label.as_str())
-    });
-    labels
 }
 
 #[cfg(test)]

@@ -1,12 +1,16 @@
-//! A user's connection to the cluster: reads objects with their credentials, and explains failed requests in one line.
+//! A user's connection to the cluster: reads and patches objects with their credentials, and explains failed requests in one line.
 
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::{
     Api, Client, Resource,
-    api::GetParams,
+    api::{GetParams, Patch, PatchParams, PostParams},
     config::KubeconfigError,
     core::{NamespaceResourceScope, Request},
 };
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use serde_json::Value;
 
 use super::{ActionError, HistoryClient, HistoryUnavailable};
@@ -120,6 +124,26 @@ impl ClusterClient {
             Ok(Some(object)) => Ok(FoundRun { object, is_deleted: true }),
             Ok(None) | Err(HistoryUnavailable::Off) => Err(error.into()),
             Err(history) => Err(ActionError::AbsentWithoutHistory { absent: error, history }),
+        }
+    }
+
+    /// Applies a merge patch to the object that was listed.
+    pub(super) async fn patch(&self, listed: &ObjectSummary, mut fields: Value) -> kube::Result<()> {
+        let ObjectSummary { kind, metadata, .. } = listed;
+        // The UID keeps the patch from reaching a later object of the same name.
+        fields["metadata"]["uid"] = metadata.uid.as_str().into();
+        let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
+        let request =
+            requests(*kind, Some(&metadata.namespace)).patch_metadata(&metadata.name, &params, &Patch::Merge(fields));
+        self.client.request::<IgnoredAny>(request.map_err(kube::Error::BuildRequest)?).await.map(drop)
+    }
+
+    /// Who the API server takes this user for. Every user may ask that, unless the cluster has been set up otherwise.
+    pub async fn own_name(&self) -> Result<Option<String>, ClusterError> {
+        match Api::all(self.client.clone()).create(&PostParams::default(), &SelfSubjectReview::default()).await {
+            Ok(review) => Ok(review.status.and_then(|status| status.user_info?.username)),
+            Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => Ok(None),
+            Err(error) => Err(self.explain(error)),
         }
     }
 

@@ -10,6 +10,7 @@ mod history;
 pub mod logs;
 mod operators;
 mod params;
+mod rerun;
 mod retry;
 mod send;
 mod skip;
@@ -35,8 +36,6 @@ use crate::runtime::AppendError;
 pub enum ActionError {
     #[error(transparent)]
     Cluster(#[from] ClusterError),
-    #[error(transparent)]
-    History(#[from] HistoryUnavailable),
     #[error("{absent}, and the history cannot be asked: {history}")]
     AbsentWithoutHistory { absent: ClusterError, history: HistoryUnavailable },
     #[error(transparent)]

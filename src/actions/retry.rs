@@ -12,7 +12,7 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::{
-    ActionError, Applied, ClusterClient, FoundRun, Obstacle, ParamError, bulk, param_value, skip, split_param, start,
+    ActionError, Applied, ClusterClient, FoundRun, Obstacle, ParamError, param_value, rerun, skip, split_param, start,
     triggered,
 };
 use crate::{
@@ -149,7 +149,7 @@ fn plain_retry(source: &Execution) -> Execution {
     let resume_from = Some(ResumeFrom { name: source.name_any(), ..ResumeFrom::default() });
     let mut retry = Execution::new(&retry_name(source, 0), ExecutionSpec { resume_from, ..ExecutionSpec::default() });
     retry.metadata.namespace = source.namespace();
-    *retry.labels_mut() = bulk::users_labels(source);
+    *retry.labels_mut() = rerun::users_labels(source);
     retry
 }
 

@@ -143,7 +143,7 @@ impl From<ActionError> for PageProblem {
             ActionError::AbsentWithoutHistory { history: HistoryUnavailable::NoToken(_), .. } => {
                 Self::refused(error.to_string())
             }
-            ActionError::AbsentWithoutHistory { .. } | ActionError::History(_) => Self::new(
+            ActionError::AbsentWithoutHistory { .. } => Self::new(
                 StatusCode::SERVICE_UNAVAILABLE,
                 "It is not in the cluster, and the history is unavailable",
                 error.to_string(),
