@@ -18,10 +18,10 @@ const REQUESTS_AT_ONCE: usize = 8;
 const MAX_CANCEL_TRIES: usize = 5;
 
 /// What a bulk command does to each object.
-#[derive(Clone, Copy)]
-pub enum BulkAction<'a> {
+#[derive(Clone, Copy, PartialEq)]
+pub enum BulkAction {
     Wake,
-    Retry(&'a Retrier),
+    Retry,
     Rerun,
     Suspend,
     Resume,
@@ -55,9 +55,9 @@ pub enum Obstacle {
     ChangedSinceListed,
 }
 
-impl BulkAction<'_> {
+impl BulkAction {
     pub fn kinds(self) -> &'static [WorkKind] {
-        if matches!(self, Self::Retry(_) | Self::Rerun | Self::Cancel) {
+        if matches!(self, Self::Retry | Self::Rerun | Self::Cancel) {
             &[WorkKind::Execution]
         } else {
             &[WorkKind::Execution, WorkKind::PackReconcile]
@@ -66,13 +66,13 @@ impl BulkAction<'_> {
 
     /// Whether it is of use for a run that is only in the history.
     pub fn starts_a_run(self) -> bool {
-        matches!(self, Self::Retry(_) | Self::Rerun)
+        matches!(self, Self::Retry | Self::Rerun)
     }
 
     pub fn past_tense(self) -> &'static str {
         match self {
             Self::Wake => "woken",
-            Self::Retry(_) => "retried",
+            Self::Retry => "retried",
             Self::Rerun => "rerun",
             Self::Suspend => "suspended",
             Self::Resume => "resumed",
@@ -86,7 +86,7 @@ impl BulkAction<'_> {
             _ if summary.kind == WorkKind::Webhook => Some(Obstacle::IsWebhook),
             _ if !self.kinds().contains(&summary.kind) => Some(Obstacle::NotAnExecution),
             // The engine judges all else about a source.
-            Self::Retry(_) => summary.successor().map(|successor| Obstacle::Retried(successor.to_owned())),
+            Self::Retry => summary.successor().map(|successor| Obstacle::Retried(successor.to_owned())),
             Self::Rerun => (!has_ended && summary.status.phase != "Tombstoned").then_some(Obstacle::UnderWay),
             _ if has_ended => Some(Obstacle::Ended),
             Self::Wake if summary.spec.suspend && !summary.spec.cancel => Some(Obstacle::Suspended),
@@ -100,10 +100,10 @@ impl BulkAction<'_> {
         let is_replaced = summary.is_replaced();
         let is_wanted = match self {
             // Its parent may have undone it, and would not see its result. A retry of the parent resumes it.
-            Self::Retry(_) | Self::Rerun if summary.is_child() && !summary.is_stuck() => false,
+            Self::Retry | Self::Rerun if summary.is_child() && !summary.is_stuck() => false,
             Self::Wake => summary.is_stuck() && !is_replaced,
             // A retry ends its source. Work that is merely stuck may be waiting for an approval, so it takes a reason.
-            Self::Retry(_) => {
+            Self::Retry => {
                 let is_broken = summary.status.phase == "Failed" || (is_by_reason && summary.is_stuck());
                 is_broken && !is_replaced && Cure::of_word(&summary.status.reason).is_retrying_of_use()
             }
@@ -118,13 +118,14 @@ impl BulkAction<'_> {
         is_wanted && self.obstacle(summary).is_none()
     }
 
-    /// Applies the action. A dry run changes nothing, but a retry is checked all the same.
+    /// Applies the action. A dry run changes nothing, but a retry is checked all the same. Only a retry uses `retrier`.
     ///
     /// A paced command may reach an object long after listing it. So before an action that cannot be undone, the object
     /// is read again and `is_wanted` must still hold.
     pub async fn apply(
         self,
         cluster: &ClusterClient,
+        retrier: &Retrier,
         listed: &ObjectSummary,
         is_wanted: impl Fn(&ObjectSummary) -> bool,
         is_dry_run: bool,
@@ -136,7 +137,7 @@ impl BulkAction<'_> {
         let explain = |error| ActionError::from(cluster.explain(error));
         let reread = || reread(cluster, listed, &is_wanted);
         let fields = match self {
-            Self::Retry(retrier) => return retrier.retry(cluster, &reread().await?.1, is_dry_run).await,
+            Self::Retry => return retrier.retry(cluster, &reread().await?.1, is_dry_run).await,
             _ if is_dry_run => return Ok(Applied::default()),
             Self::Wake => json!({"metadata": {"annotations": {REQUESTED_AT: Timestamp::now()}}}),
             Self::Suspend | Self::Resume => json!({"spec": {"suspend": matches!(self, Self::Suspend)}}),

@@ -1,6 +1,7 @@
 //! What a person can do to work, with their own credentials: find it, start it, and repair it.
 //!
 //! The command line and the console both call these, so each action has the same checks and the same result in both.
+//! The console adds one check to a bulk action: it changes only objects that are still as its preview showed them.
 //! Nothing here prints. A warning is part of the result.
 
 mod bulk;

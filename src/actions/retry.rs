@@ -53,7 +53,8 @@ pub enum RetryError {
 /// The spec of a template, if it exists.
 type FoundTemplate = Option<Arc<ExecutionTemplateSpec>>;
 
-/// Starts the retries of one command.
+/// Starts the retries of one command. By default they change nothing.
+#[derive(Default)]
 pub struct Retrier {
     changes: RetryChanges,
     /// The templates that have been read, by namespace and name.

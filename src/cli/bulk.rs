@@ -13,14 +13,14 @@ use super::{
     output::{self, OutputFlags},
 };
 use crate::{
-    actions::{self, ActionError, Applied, BulkAction},
+    actions::{self, ActionError, Applied, BulkAction, Retrier},
     view::ObjectSummary,
 };
 
 /// The arguments of a bulk command that can take a run from the history.
 #[derive(clap::Args)]
 #[group(skip)]
-pub struct RecallingArgs {
+pub struct BulkArgsWithHistory {
     #[command(flatten)]
     bulk: BulkArgs,
     #[command(flatten)]
@@ -63,16 +63,23 @@ impl BulkArgs {
     }
 }
 
-pub async fn run(action: BulkAction<'_>, bulk: BulkArgs, outer: ClusterFlags) -> Result<ExitCode, CliError> {
-    run_recalling(action, RecallingArgs { bulk, operator: OperatorFlags::default() }, outer).await
+pub async fn run(action: BulkAction, bulk: BulkArgs, outer: ClusterFlags) -> Result<ExitCode, CliError> {
+    run_with_history(
+        action,
+        &Retrier::default(),
+        BulkArgsWithHistory { bulk, operator: OperatorFlags::default() },
+        outer,
+    )
+    .await
 }
 
-pub async fn run_recalling(
-    action: BulkAction<'_>,
-    args: RecallingArgs,
+pub async fn run_with_history(
+    action: BulkAction,
+    retrier: &Retrier,
+    args: BulkArgsWithHistory,
     outer: ClusterFlags,
 ) -> Result<ExitCode, CliError> {
-    let RecallingArgs { bulk: mut args, operator } = args;
+    let BulkArgsWithHistory { bulk: mut args, operator } = args;
     let cluster = std::mem::take(&mut args.access).connect_with(outer, operator).await?;
     // List everything before changing anything. A paced command can outlast the list's continue token, and it must not
     // come across its own reruns and retries.
@@ -87,7 +94,7 @@ pub async fn run_recalling(
     }
     for name in &args.names {
         let fetched = match action.starts_a_run() {
-            true => name.fetch_or_recall(&cluster).await.and_then(|found| found.summary()),
+            true => name.fetch_or_find_deleted(&cluster).await.and_then(|found| found.summary()),
             false => name.fetch(&cluster).await.map_err(ActionError::from),
         };
         match fetched {
@@ -107,7 +114,7 @@ pub async fn run_recalling(
     let mut warned = HashSet::new();
     let (args, cluster) = (&args, &cluster);
     let apply = |summary| async move {
-        (summary, action.apply(cluster, summary, |summary| args.is_for(action, summary), args.dry_run).await)
+        (summary, action.apply(cluster, retrier, summary, |summary| args.is_for(action, summary), args.dry_run).await)
     };
     let rate = Some(args.rate).filter(|_| !args.dry_run);
     let mut results = std::pin::pin!(actions::paced(summaries.iter().collect(), rate, apply));

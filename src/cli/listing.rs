@@ -89,7 +89,7 @@ impl ObjectName {
     }
 
     /// Like [`Self::fetch`], but an Execution that is gone is taken from the history.
-    pub async fn fetch_or_recall(&self, cluster: &ClusterClient) -> Result<FoundRun, ActionError> {
+    pub async fn fetch_or_find_deleted(&self, cluster: &ClusterClient) -> Result<FoundRun, ActionError> {
         match self.fetch(cluster).await {
             Err(error) if self.kind.unwrap_or_default() == WorkKind::Execution => {
                 cluster.find_deleted_run(&self.name, None, error).await

@@ -29,7 +29,10 @@ use std::{panic, process::ExitCode, thread};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::{access::ClusterFlags, error::CliError};
-use crate::{actions::BulkAction, api, connect, engine};
+use crate::{
+    actions::{BulkAction, Retrier},
+    api, connect, engine,
+};
 
 /// A Kubernetes operator for work that must finish, or else stop costing anything and say why
 #[derive(Parser)]
@@ -66,7 +69,7 @@ enum Command {
     /// Count a step as succeeded without running it, so that its Execution goes on
     Skip(skip::SkipArgs),
     /// Repeat every step, in a new Execution with the same params and the template as it is now
-    Rerun(bulk::RecallingArgs),
+    Rerun(bulk::BulkArgsWithHistory),
     /// Have a PackReconcile's trigger load packs again
     Reload(reload::ReloadArgs),
     /// Start nothing new, and poll nothing
@@ -113,7 +116,7 @@ fn dispatch(Cli { access, command }: Cli) -> Result<ExitCode, CliError> {
         Command::Wake(args) => block_on(bulk::run(BulkAction::Wake, args, access)),
         Command::Retry(args) => block_on(retry::run(args, access)),
         Command::Skip(args) => block_on(skip::run(args, access)),
-        Command::Rerun(args) => block_on(bulk::run_recalling(BulkAction::Rerun, args, access)),
+        Command::Rerun(args) => block_on(bulk::run_with_history(BulkAction::Rerun, &Retrier::default(), args, access)),
         Command::Reload(args) => block_on(reload::run(args, access)),
         Command::Suspend(args) => block_on(bulk::run(BulkAction::Suspend, args, access)),
         Command::Resume(args) => block_on(bulk::run(BulkAction::Resume, args, access)),

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use super::{
     access::ClusterFlags,
-    bulk::{self, RecallingArgs},
+    bulk::{self, BulkArgsWithHistory},
     error::CliError,
 };
 use crate::actions::{BulkAction, Retrier, RetryChanges};
@@ -23,10 +23,10 @@ pub struct RetryArgs {
     #[arg(long, value_name = "STEP")]
     from: Vec<String>,
     #[command(flatten)]
-    bulk: RecallingArgs,
+    bulk: BulkArgsWithHistory,
 }
 
 pub async fn run(RetryArgs { params, skip, from, bulk }: RetryArgs, outer: ClusterFlags) -> Result<ExitCode, CliError> {
     let retrier = Retrier::new(RetryChanges { params, skip, from })?;
-    bulk::run_recalling(BulkAction::Retry(&retrier), bulk, outer).await
+    bulk::run_with_history(BulkAction::Retry, &retrier, bulk, outer).await
 }

@@ -44,7 +44,7 @@ pub async fn run(
     outer: ClusterFlags,
 ) -> Result<ExitCode, CliError> {
     let cluster = access.connect_with(outer, operator).await?;
-    let FoundRun { object, is_deleted } = name.fetch_or_recall(&cluster).await?;
+    let FoundRun { object, is_deleted } = name.fetch_or_find_deleted(&cluster).await?;
     let commands = cluster.commands.clone();
     let now = Timestamp::now();
     let explanation = match (object["kind"] == "Execution", output) {

@@ -1,42 +1,20 @@
-//! What the forms do. Each returns the URL of the page that shows the result.
+//! What the forms for one object do. Each returns the URL of the page that shows the result.
 //!
 //! A form names its object by UID as well, so it never reaches a later object of the same name.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
-use futures::StreamExt;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use super::{
-    PageProblem, Section, SentForm, links,
-    pages::{bulk, start_form},
-    tasks::TaskObject,
-    visit::Visit,
-};
+use super::{PageProblem, Section, SentForm, bulk, links, pages::start_form, tasks::TaskObject, visit::Visit};
 use crate::{
-    actions::{self, ActionError, Applied, BulkAction, Obstacle, Retrier, RetryChanges},
+    actions::{self, ActionError, Applied, Retrier, RetryChanges},
     api::{Event, Execution, ExecutionTemplate, Override, marks},
     engine::{EventOrigin, json},
     runtime::CheckedEvent,
     view::{ObjectSummary, WorkKind},
 };
-
-/// Objects a second, as on the command line.
-const RATE: u32 = 20;
-
-/// The action that a URL names.
-pub fn bulk_action<'a>(word: &str, retrier: &'a Retrier) -> Result<BulkAction<'a>, PageProblem> {
-    Ok(match word {
-        "wake" => BulkAction::Wake,
-        "retry" => BulkAction::Retry(retrier),
-        "rerun" => BulkAction::Rerun,
-        "suspend" => BulkAction::Suspend,
-        "resume" => BulkAction::Resume,
-        "cancel" => BulkAction::Cancel,
-        _ => return Err(PageProblem::no_such_page()),
-    })
-}
 
 pub async fn change_run(visit: Arc<Visit>, sent: SentForm) -> Result<String, PageProblem> {
     let cluster = visit.cluster();
@@ -55,9 +33,9 @@ pub async fn change_run(visit: Arc<Visit>, sent: SentForm) -> Result<String, Pag
             let changes =
                 if word == "retry" { retry_changes(&found.decode()?, &sent) } else { RetryChanges::default() };
             let retrier = Retrier::new(changes)?;
-            let action = bulk_action(word, &retrier)?;
+            let action = bulk::action(word)?;
             let is_wanted = |summary: &ObjectSummary| action.obstacle(summary).is_none();
-            (action.past_tense(), action.apply(cluster, &found.summary()?, is_wanted, false).await?)
+            (action.past_tense(), action.apply(cluster, &retrier, &found.summary()?, is_wanted, false).await?)
         }
     };
     if applied.warnings.is_empty() {
@@ -102,8 +80,7 @@ pub async fn change_catalog(visit: Arc<Visit>, sent: SentForm) -> Result<String,
             "It has been deleted and created again since this page was opened. Reload the page.",
         ));
     }
-    let retrier = Retrier::new(RetryChanges::default())?;
-    bulk_action(&visit.action, &retrier)?.apply(cluster, &summary, |_| true, false).await?;
+    bulk::action(&visit.action)?.apply(cluster, &Retrier::default(), &summary, |_| true, false).await?;
     Ok(links::object(Section::Catalogs, &cluster.namespace, &visit.name))
 }
 
@@ -135,64 +112,4 @@ pub async fn start_run(visit: Arc<Visit>, sent: SentForm) -> Result<String, Page
     }
     actions::check_params(&object, json!(template.spec))?;
     Ok(links::run(&visit.cluster().namespace, &actions::create(visit.cluster(), &object).await?.name_any()))
-}
-
-/// Changes only the objects that the preview has listed, and only those of them that are still selected.
-pub async fn start_bulk(visit: Arc<Visit>, sent: SentForm) -> Result<String, PageProblem> {
-    let retrier = Retrier::new(RetryChanges::default())?;
-    let action = bulk_action(&visit.action, &retrier)?;
-    let selection = bulk::BulkSelection::of(&visit, action).await?;
-    let selected: HashMap<_, _> = selection.objects.iter().map(|it| (bulk::token(it), it.clone())).collect();
-    let shown = sent.text("objects").split_whitespace().filter_map(|token| {
-        let (namespace, rest) = token.split_once('/').filter(|(namespace, _)| marks::is_name(namespace))?;
-        let object = TaskObject { namespace: namespace.to_owned(), name: rest.split_once('/')?.0.to_owned() };
-        Some((object, selected.get(token).cloned()))
-    });
-    let shown = Vec::from_iter(shown.take(bulk::MAX_OBJECTS));
-    let task = visit.console.tasks.add(&visit, action.past_tense(), selection.kind, shown.len())?;
-    let url = task.url(&visit);
-    tokio::spawn(async move {
-        let Ok(action) = bulk_action(&visit.action, &retrier) else { return };
-        let (visit, task, selection) = (&visit, &task, &selection);
-        let apply = |(object, listed): (TaskObject, Option<Arc<ObjectSummary>>)| async move {
-            if task.stop.is_cancelled() {
-                return false;
-            }
-            let result = match listed {
-                Some(listed) => apply_if_unchanged(visit, selection, action, &listed).await,
-                None => Err(Obstacle::ChangedSinceListed.into()),
-            };
-            task.record(object, result.map_err(|error| error.to_string()));
-            true
-        };
-        // Results come in order, so every object that was begun before a stop is recorded.
-        actions::paced(shown, Some(RATE), apply).boxed().all(std::future::ready).await;
-        task.report.lock().has_ended = true;
-    });
-    Ok(url)
-}
-
-/// An object's turn may come minutes after the preview. The actions that cannot be undone read it again by themselves.
-async fn apply_if_unchanged(
-    visit: &Visit,
-    selection: &bulk::BulkSelection,
-    action: BulkAction<'_>,
-    listed: &ObjectSummary,
-) -> Result<Applied, ActionError> {
-    let is_wanted = |now: &ObjectSummary| selection.still_holds(action, listed, now);
-    if matches!(action, BulkAction::Wake | BulkAction::Suspend | BulkAction::Resume) {
-        let cluster = visit.cluster().in_namespace(&listed.metadata.namespace);
-        let now: ObjectSummary =
-            cluster.get(listed.kind, &listed.metadata.name).await.map_err(|error| cluster.explain(error))?;
-        if !is_wanted(&now.with_inner_cause()) {
-            return Err(Obstacle::ChangedSinceListed.into());
-        }
-    }
-    action.apply(visit.cluster(), listed, is_wanted, false).await
-}
-
-pub async fn stop_bulk(visit: Arc<Visit>, _: SentForm) -> Result<String, PageProblem> {
-    let task = visit.console.tasks.find(&visit)?;
-    task.stop.cancel();
-    Ok(task.url(&visit))
 }

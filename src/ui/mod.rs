@@ -4,6 +4,7 @@
 //! read and changed with those. Lists come from watches that visitors share (`feeds`), and each visitor's right to list
 //! is checked with the API server first. The words on the pages come from `view`, and the changes from `actions`.
 
+mod bulk;
 mod changes;
 mod feeds;
 mod guard;
@@ -86,9 +87,9 @@ pub fn routes(console: Arc<Console>) -> Router {
         .route("/namespaces/{namespace}/runs/{name}", page(Runs, pages::run::show))
         .route("/namespaces/{namespace}/runs/{name}/logs", page(Runs, pages::logs::show))
         .route("/namespaces/{namespace}/runs/{name}/{action}", form(Runs, changes::change_run))
-        .route("/bulk/{action}", page(Runs, pages::bulk::preview).merge(form(Runs, changes::start_bulk)))
+        .route("/bulk/{action}", page(Runs, pages::bulk::preview).merge(form(Runs, bulk::start)))
         .route("/tasks/{name}", page(Runs, pages::bulk::progress))
-        .route("/tasks/{name}/stop", form(Runs, changes::stop_bulk))
+        .route("/tasks/{name}/stop", form(Runs, bulk::stop))
         .route("/templates", page(Templates, objects::list::<ExecutionTemplate>))
         .route("/namespaces/{namespace}/templates/{name}", page(Templates, pages::template::show))
         .route("/namespaces/{namespace}/templates/{name}/start", form(Templates, changes::start_run))

@@ -5,116 +5,46 @@ use std::{collections::BTreeSet, sync::Arc};
 use maud::{Markup, html};
 
 use crate::{
-    actions::{BulkAction, Retrier, RetryChanges},
-    api::{Execution, PackReconcile},
+    actions::BulkAction,
     ui::{
-        HtmlPage, PageProblem, Section, Visit, changes, links, parts,
-        rows::{LiveObject, LiveRun},
-        selection::RunSelection,
+        HtmlPage, PageProblem, Section, Visit,
+        bulk::{self, ACTIONS, BulkSelection, MAX_OBJECTS, may_do, token},
+        links, parts,
         tasks::TaskObject,
     },
     view::{ObjectSummary, WorkKind, clean},
 };
 
-/// The most that one action is for. At its pace, that takes over eight minutes.
-pub const MAX_OBJECTS: usize = 10_000;
 const MAX_LISTED: usize = 200;
-const MAX_ASKED_NAMESPACES: usize = 10;
 
-/// Each action's word in a URL, its verb, and what it does.
-const ACTIONS: [(&str, &str, &str); 6] = [
-    ("wake", "Wake", "Each is tried again at once. If the cause is still there, it gets stuck again."),
-    ("retry", "Retry", "Each gets a new run, which goes on from the step that failed and keeps what has succeeded."),
-    ("resume", "Resume", "Each goes on from where it was suspended."),
-    ("suspend", "Suspend", "Nothing new starts, and nothing is polled, until you resume them."),
-    ("cancel", "Cancel", "Running steps are stopped, and undos and finally run. This cannot be taken back."),
-    ("rerun", "Rerun", "Each gets a new run with the same params, which repeats every step."),
-];
-
-/// The objects that an action would change now.
-pub struct BulkSelection {
-    pub kind: WorkKind,
-    pub objects: Vec<Arc<ObjectSummary>>,
-    /// How many more match, and would not be changed.
-    passed_over: usize,
-    is_by_reason: bool,
-}
-
-/// How a form names one object, with the trouble that it was shown in. One that has recovered since has another token.
-pub fn token(summary: &ObjectSummary) -> String {
-    let ObjectSummary { metadata, status, .. } = summary;
-    format!(
-        "{}/{}/{}/{}",
-        metadata.namespace,
-        metadata.name,
-        metadata.uid,
-        if summary.is_stuck() { &status.reason } else { "" }
-    )
-}
-
-/// Whether the visitor may do this action in one of these namespaces. Only the first few are asked about, so the rest count
-/// as allowed. A change that is refused is reported all the same.
-pub async fn may_do(
-    visit: &Visit,
-    word: &str,
-    kind: WorkKind,
-    namespaces: BTreeSet<&str>,
-) -> Result<bool, PageProblem> {
-    let verb = if matches!(word, "retry" | "rerun") { "create" } else { "patch" };
-    let has_more = namespaces.len() > MAX_ASKED_NAMESPACES;
-    for namespace in namespaces.into_iter().take(MAX_ASKED_NAMESPACES) {
-        let is_allowed = match kind {
-            WorkKind::Execution => visit.may_in::<Execution>(verb, Some(namespace), None).await?,
-            _ => visit.may_in::<PackReconcile>(verb, Some(namespace), None).await?,
-        };
-        if is_allowed {
-            return Ok(true);
+/// An action's verb, and what it does.
+fn describe(action: BulkAction) -> (&'static str, &'static str) {
+    match action {
+        BulkAction::Wake => ("Wake", "Each is tried again at once. If the cause is still there, it gets stuck again."),
+        BulkAction::Retry => {
+            ("Retry", "Each gets a new run, which goes on from the step that failed and keeps what has succeeded.")
         }
-    }
-    Ok(has_more)
-}
-
-impl BulkSelection {
-    pub async fn of(visit: &Visit, action: BulkAction<'_>) -> Result<Self, PageProblem> {
-        let selection = RunSelection::of(visit)?;
-        let kind = selection.group.as_ref().map_or(WorkKind::Execution, |group| group.kind);
-        let mut objects: Vec<_> = match &selection.group {
-            Some(group) if kind != WorkKind::Execution => {
-                let catalogs = visit.list::<LiveObject<PackReconcile>>().await?;
-                catalogs
-                    .iter()
-                    .filter_map(|catalog| catalog.summary.clone())
-                    .filter(|summary| group.holds(summary))
-                    .collect()
-            }
-            _ => {
-                let (runs, matches) = (visit.list::<LiveRun>().await?, selection.matches());
-                runs.iter().filter(|run| matches(run)).map(|run| run.summary.clone()).collect()
-            }
-        };
-        let (matching, is_by_reason) = (objects.len(), visit.term("reason").is_some());
-        objects.retain(|summary| action.selects(summary, is_by_reason));
-        Ok(Self { kind, passed_over: matching - objects.len(), objects, is_by_reason })
-    }
-
-    /// Whether an object is still meant when its turn comes.
-    pub fn still_holds(&self, action: BulkAction, listed: &ObjectSummary, now: &ObjectSummary) -> bool {
-        token(listed) == token(now) && action.selects(now, self.is_by_reason)
+        BulkAction::Resume => ("Resume", "Each goes on from where it was suspended."),
+        BulkAction::Suspend => ("Suspend", "Nothing new starts, and nothing is polled, until you resume them."),
+        BulkAction::Cancel => {
+            ("Cancel", "Running steps are stopped, and undos and finally run. This cannot be taken back.")
+        }
+        BulkAction::Rerun => ("Rerun", "Each gets a new run with the same params, which repeats every step."),
     }
 }
 
 /// The actions that would change some of these runs and that the visitor may do, each as its word and its label.
 pub async fn offered(visit: &Visit, runs: &[&Arc<ObjectSummary>]) -> Result<Vec<(&'static str, String)>, PageProblem> {
-    let (retrier, is_by_reason) = (Retrier::new(RetryChanges::default())?, visit.term("reason").is_some());
+    let is_by_reason = visit.term("reason").is_some();
     let mut offers = Vec::new();
     // A rerun repeats side effects, so it is offered only on a run's own page.
-    for (word, verb, _) in ACTIONS.into_iter().filter(|(word, ..)| *word != "rerun") {
-        let action = changes::bulk_action(word, &retrier)?;
+    for (word, action) in ACTIONS.into_iter().filter(|(_, action)| *action != BulkAction::Rerun) {
+        let (verb, _) = describe(action);
         let namespaces = Vec::from_iter(
             runs.iter().filter(|run| action.selects(run, is_by_reason)).map(|run| run.metadata.namespace.as_str()),
         );
         let label = format!("{verb} {}…", parts::number(namespaces.len()));
-        if may_do(visit, word, WorkKind::Execution, BTreeSet::from_iter(namespaces)).await? {
+        if may_do(visit, action, WorkKind::Execution, BTreeSet::from_iter(namespaces)).await? {
             offers.push((word, label));
         }
     }
@@ -127,10 +57,8 @@ fn section_and_noun(kind: WorkKind) -> (Section, &'static str) {
 
 /// It does not update itself, so that what is confirmed is what was read.
 pub async fn preview(visit: Arc<Visit>) -> Result<HtmlPage, PageProblem> {
-    let retrier = Retrier::new(RetryChanges::default())?;
-    let action = changes::bulk_action(&visit.action, &retrier)?;
-    let (_, verb, effect) =
-        ACTIONS.into_iter().find(|(word, ..)| *word == visit.action).ok_or_else(PageProblem::no_such_page)?;
+    let action = bulk::action(&visit.action)?;
+    let (verb, effect) = describe(action);
     let BulkSelection { kind, objects, passed_over, .. } = BulkSelection::of(&visit, action).await?;
     let (section, noun) = section_and_noun(kind);
     let back =
@@ -146,7 +74,7 @@ pub async fn preview(visit: Arc<Visit>) -> Result<HtmlPage, PageProblem> {
     }
     let chosen = &objects[..objects.len().min(MAX_OBJECTS)];
     let is_allowed =
-        may_do(&visit, &visit.action, kind, chosen.iter().map(|it| it.metadata.namespace.as_str()).collect()).await?;
+        may_do(&visit, action, kind, chosen.iter().map(|it| it.metadata.namespace.as_str()).collect()).await?;
     let label = format!("{verb} {}", parts::counted(chosen.len(), noun));
     let body = html! {
         section.card {

@@ -7,12 +7,12 @@ use std::{
 
 use maud::{Markup, html};
 
-use super::{bulk, objects::ConsoleKind, outcomes};
+use super::{objects::ConsoleKind, outcomes};
 use crate::{
     api::{ExecutionTemplate, PackReconcile, StepPolicy, Webhook},
     runtime::Kind,
     ui::{
-        HtmlPage, PageProblem, Section, Visit, links, parts,
+        HtmlPage, PageProblem, Section, Visit, bulk, links, parts,
         rows::{LiveObject, LiveRun},
         selection,
     },
@@ -118,7 +118,7 @@ async fn groups(visit: &Visit, groups: &[&StuckGroup]) -> Result<Vec<Markup>, Pa
     for group in groups {
         let namespaces = BTreeSet::from_iter(group.objects.iter().map(|object| object.namespace.as_str()));
         let may_cure = match group.cure().filter(|_| rows.len() < MAX_GROUPS) {
-            Some(cure) => bulk::may_do(visit, word_and_verb(cure).0, group.kind, namespaces).await?,
+            Some(cure) => bulk::may_do(visit, bulk::action(word_and_verb(cure).0)?, group.kind, namespaces).await?,
             None => false,
         };
         rows.push(group_row(visit, group, may_cure));
