@@ -6,7 +6,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use kube::{Api, ResourceExt};
+use kube::ResourceExt;
 use parking_lot::Mutex;
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -71,20 +71,25 @@ impl Retrier {
         Ok(Self { changes, templates: Mutex::default() })
     }
 
+    /// `cluster` must be set to the namespace of the source.
     pub(super) async fn retry(
         &self,
         cluster: &ClusterClient,
-        found: &FoundRun,
+        found_source: &FoundRun,
         is_dry_run: bool,
     ) -> Result<Applied, ActionError> {
-        let source = &if found.is_deleted { resume::as_deleted(found.decode()?) } else { found.decode()? };
+        let source = &if found_source.is_deleted {
+            resume::as_deleted(found_source.decode()?)
+        } else {
+            found_source.decode()?
+        };
         let mut retry = plain_retry(source);
-        if found.is_deleted {
+        if found_source.is_deleted {
             resume::check_deleted_source(&retry, source).map_err(|cause| RetryError::WouldFail(cause.message))?;
             retry.spec.resume_from.get_or_insert_default().uid = source.uid();
         }
         let template = match resume::template_name(&retry, source) {
-            Some(name) => self.template(cluster, source, name).await?,
+            Some(name) => self.template(cluster, name).await?,
             None => None,
         };
         let mut warnings = self.changes.apply(&mut retry, source, template)?;
@@ -95,17 +100,12 @@ impl Retrier {
         Ok(Applied { started, warnings })
     }
 
-    async fn template(
-        &self,
-        cluster: &ClusterClient,
-        source: &Execution,
-        name: &str,
-    ) -> Result<FoundTemplate, ActionError> {
-        let key = (source.namespace().unwrap_or_default(), name.to_owned());
+    async fn template(&self, cluster: &ClusterClient, name: &str) -> Result<FoundTemplate, ActionError> {
+        let key = (cluster.namespace.clone(), name.to_owned());
         if let Some(template) = self.templates.lock().get(&key) {
             return Ok(template.clone());
         }
-        let template = Api::<ExecutionTemplate>::namespaced(cluster.client.clone(), &key.0).get_opt(name).await;
+        let template = cluster.api::<ExecutionTemplate>().get_opt(name).await;
         let template = template.map_err(|error| cluster.explain(error))?.map(|template| Arc::new(template.spec));
         self.templates.lock().insert(key, template.clone());
         Ok(template)
@@ -165,7 +165,7 @@ fn retry_name(source: &Execution, ordinal: usize) -> String {
 
 /// Creates the retry, or finds the same one from an earlier command, and returns its name.
 async fn create(cluster: &ClusterClient, mut retry: Execution, source: &Execution) -> Result<String, ActionError> {
-    let api = Api::<Execution>::namespaced(cluster.client.clone(), &source.namespace().unwrap_or_default());
+    let api = cluster.api::<Execution>();
     for ordinal in 0..MAX_NAMES {
         let name = retry_name(source, ordinal);
         retry.metadata.name = Some(name.clone());

@@ -70,7 +70,7 @@ pub async fn run(
 async fn holder_of(cluster: &ClusterClient, key: String) -> Option<String> {
     let mut holder = None;
     let visit = |other: ObjectSummary| {
-        if other.key(true) == Some(&key) {
+        if other.held_key() == Some(&key) {
             holder.get_or_insert(other.metadata.name);
         }
     };

@@ -98,8 +98,8 @@ impl StuckGrouper {
 
     /// Adds the object to its group, or ignores it if it needs no attention.
     pub fn add(&mut self, summary: &ObjectSummary) {
-        let [awaited_key, held_key] =
-            [false, true].map(|is_held| Some((summary.metadata.namespace.clone(), summary.key(is_held)?.to_owned())));
+        let [awaited_key, held_key] = [summary.awaited_key(), summary.held_key()]
+            .map(|key| Some((summary.metadata.namespace.clone(), key?.to_owned())));
         awaited_key.into_iter().for_each(|key| *self.queued.entry(key).or_default() += 1);
         // A Webhook keeps its last error for good, though later deliveries succeed.
         if summary.rule_failed_at().is_some_and(|at| at < self.failed_since) {

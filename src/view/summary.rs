@@ -167,14 +167,14 @@ impl ObjectSummary {
 
     /// Whether a report on all work takes it in. One that waits for a key is counted with the holder of that.
     pub fn is_in_full_report(&self) -> bool {
-        !self.is_counted_elsewhere() || self.key(false).is_some()
+        !self.is_counted_elsewhere() || self.awaited_key().is_some()
     }
 
     /// Whether another Execution stands for the same cause. A stuck child is mended itself, and a failed one through the
     /// Execution at the top of its tree.
     fn is_counted_elsewhere(&self) -> bool {
         // Others may be queued behind a parent that holds a key, so that one is shown too.
-        let passes_on = self.status.reason == Reason::ChildStuck.as_str() && self.key(true).is_none();
+        let passes_on = self.status.reason == Reason::ChildStuck.as_str() && self.held_key().is_none();
         if self.is_stuck() { passes_on } else { self.is_child() }
     }
 
@@ -182,10 +182,17 @@ impl ObjectSummary {
         self.metadata.labels.parent.is_some()
     }
 
-    /// The concurrency key that it holds, or with `false`, that it waits for.
-    pub fn key(&self, is_held: bool) -> Option<&str> {
-        let status = self.status.concurrency.as_ref().filter(|_| self.status.finished_at.is_none())?;
-        (status.acquired == is_held).then_some(&status.key)
+    pub fn held_key(&self) -> Option<&str> {
+        self.concurrency().filter(|status| status.acquired).map(|status| status.key.as_str())
+    }
+
+    pub fn awaited_key(&self) -> Option<&str> {
+        self.concurrency().filter(|status| !status.acquired).map(|status| status.key.as_str())
+    }
+
+    /// One that has ended neither holds its concurrency key nor waits for it.
+    fn concurrency(&self) -> Option<&ConcurrencyStatus> {
+        self.status.concurrency.as_deref().filter(|_| self.status.finished_at.is_none())
     }
 
     /// The retry that has taken its place.

@@ -66,7 +66,7 @@ pub async fn show(visit: Arc<Visit>) -> Result<HtmlPage, PageProblem> {
 
 async fn holder_of(visit: &Visit, key: String) -> Option<String> {
     let runs = visit.list::<LiveRun>().await.ok()?;
-    runs.iter().find(|run| run.summary.key(true) == Some(&key)).map(|run| run.entry.name.clone())
+    runs.iter().find(|run| run.summary.held_key() == Some(&key)).map(|run| run.entry.name.clone())
 }
 
 /// The label has only the parent's name, which other runs may have had. So the times must fit too.
