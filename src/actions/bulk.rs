@@ -1,21 +1,15 @@
 //! What `wake`, `retry`, `rerun`, `suspend`, `resume` and `cancel` each do to one object, and which objects they are for.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use futures::{Stream, StreamExt, stream};
 use jiff::Timestamp;
-use kube::{
-    Api, ResourceExt,
-    api::{Patch, PatchParams, PostParams},
-};
-use serde::de::IgnoredAny;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::{MissedTickBehavior, interval};
 
-use super::{ActionError, ClusterClient, FIELD_MANAGER, FoundRun, Retrier, requests, start::name_prefix, triggered};
+use super::{ActionError, ClusterClient, FoundRun, Retrier, rerun::rerun};
 use crate::{
-    api::{Execution, REQUESTED_AT, marks},
-    engine::resume,
+    api::REQUESTED_AT,
     view::{Cure, ObjectSummary, WorkKind},
 };
 
@@ -24,10 +18,10 @@ const REQUESTS_AT_ONCE: usize = 8;
 const MAX_CANCEL_TRIES: usize = 5;
 
 /// What a bulk command does to each object.
-#[derive(Clone, Copy)]
-pub enum BulkAction<'a> {
+#[derive(Clone, Copy, PartialEq)]
+pub enum BulkAction {
     Wake,
-    Retry(&'a Retrier),
+    Retry,
     Rerun,
     Suspend,
     Resume,
@@ -61,9 +55,9 @@ pub enum Obstacle {
     ChangedSinceListed,
 }
 
-impl BulkAction<'_> {
+impl BulkAction {
     pub fn kinds(self) -> &'static [WorkKind] {
-        if matches!(self, Self::Retry(_) | Self::Rerun | Self::Cancel) {
+        if matches!(self, Self::Retry | Self::Rerun | Self::Cancel) {
             &[WorkKind::Execution]
         } else {
             &[WorkKind::Execution, WorkKind::PackReconcile]
@@ -72,13 +66,13 @@ impl BulkAction<'_> {
 
     /// Whether it is of use for a run that is only in the history.
     pub fn starts_a_run(self) -> bool {
-        matches!(self, Self::Retry(_) | Self::Rerun)
+        matches!(self, Self::Retry | Self::Rerun)
     }
 
     pub fn past_tense(self) -> &'static str {
         match self {
             Self::Wake => "woken",
-            Self::Retry(_) => "retried",
+            Self::Retry => "retried",
             Self::Rerun => "rerun",
             Self::Suspend => "suspended",
             Self::Resume => "resumed",
@@ -92,7 +86,7 @@ impl BulkAction<'_> {
             _ if summary.kind == WorkKind::Webhook => Some(Obstacle::IsWebhook),
             _ if !self.kinds().contains(&summary.kind) => Some(Obstacle::NotAnExecution),
             // The engine judges all else about a source.
-            Self::Retry(_) => summary.successor().map(|successor| Obstacle::Retried(successor.to_owned())),
+            Self::Retry => summary.successor().map(|successor| Obstacle::Retried(successor.to_owned())),
             Self::Rerun => (!has_ended && summary.status.phase != "Tombstoned").then_some(Obstacle::UnderWay),
             _ if has_ended => Some(Obstacle::Ended),
             Self::Wake if summary.spec.suspend && !summary.spec.cancel => Some(Obstacle::Suspended),
@@ -106,13 +100,15 @@ impl BulkAction<'_> {
         let is_replaced = summary.is_replaced();
         let is_wanted = match self {
             // Its parent may have undone it, and would not see its result. A retry of the parent resumes it.
-            Self::Retry(_) | Self::Rerun if summary.is_child() && !summary.is_stuck() => false,
+            Self::Retry | Self::Rerun if summary.is_child() && !summary.is_stuck() => false,
             Self::Wake => summary.is_stuck() && !is_replaced,
             // A retry ends its source. Work that is merely stuck may be waiting for an approval, so it takes a reason.
-            Self::Retry(_) => {
+            Self::Retry => {
                 let is_broken = summary.status.phase == "Failed" || (is_by_reason && summary.is_stuck());
                 is_broken && !is_replaced && Cure::of_word(&summary.status.reason).is_retrying_of_use()
             }
+            // To repeat what has succeeded takes its name.
+            Self::Rerun if summary.status.phase == "Succeeded" => false,
             // A retry that never took over has no steps to run again.
             Self::Rerun => !is_replaced && Cure::of_word(&summary.status.reason) != Cure::Source,
             Self::Suspend => !summary.spec.suspend,
@@ -122,13 +118,14 @@ impl BulkAction<'_> {
         is_wanted && self.obstacle(summary).is_none()
     }
 
-    /// Applies the action. A dry run changes nothing, but a retry is checked all the same.
+    /// Applies the action. A dry run changes nothing, but a retry is checked all the same. Only a retry uses `retrier`.
     ///
     /// A paced command may reach an object long after listing it. So before an action that cannot be undone, the object
     /// is read again and `is_wanted` must still hold.
     pub async fn apply(
         self,
         cluster: &ClusterClient,
+        retrier: &Retrier,
         listed: &ObjectSummary,
         is_wanted: impl Fn(&ObjectSummary) -> bool,
         is_dry_run: bool,
@@ -140,7 +137,7 @@ impl BulkAction<'_> {
         let explain = |error| ActionError::from(cluster.explain(error));
         let reread = || reread(cluster, listed, &is_wanted);
         let fields = match self {
-            Self::Retry(retrier) => return retrier.retry(cluster, &reread().await?.1, is_dry_run).await,
+            Self::Retry => return retrier.retry(cluster, &reread().await?.1, is_dry_run).await,
             _ if is_dry_run => return Ok(Applied::default()),
             Self::Wake => json!({"metadata": {"annotations": {REQUESTED_AT: Timestamp::now()}}}),
             Self::Suspend | Self::Resume => json!({"spec": {"suspend": matches!(self, Self::Suspend)}}),
@@ -149,7 +146,7 @@ impl BulkAction<'_> {
                 for _ in 0..MAX_CANCEL_TRIES {
                     let version = reread().await?.0.metadata.resource_version;
                     let fields = json!({"metadata": {"resourceVersion": version}, "spec": {"cancel": true}});
-                    match patch(cluster, listed, fields).await {
+                    match cluster.patch(listed, fields).await {
                         Err(kube::Error::Api(status)) if status.is_conflict() => {}
                         done => return done.map(|()| Applied::default()).map_err(explain),
                     }
@@ -158,7 +155,7 @@ impl BulkAction<'_> {
                 json!({"spec": {"cancel": true}})
             }
         };
-        patch(cluster, listed, fields).await.map(|()| Applied::default()).map_err(explain)
+        cluster.patch(listed, fields).await.map(|()| Applied::default()).map_err(explain)
     }
 }
 
@@ -191,59 +188,23 @@ async fn reread(
     }
 }
 
-async fn patch(
-    cluster: &ClusterClient,
-    ObjectSummary { kind, metadata, .. }: &ObjectSummary,
-    mut fields: Value,
-) -> kube::Result<()> {
-    // The UID keeps the patch from reaching a later object of the same name.
-    fields["metadata"]["uid"] = metadata.uid.as_str().into();
-    let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
-    let request =
-        requests(*kind, Some(&metadata.namespace)).patch_metadata(&metadata.name, &params, &Patch::Merge(fields));
-    cluster.client.request::<IgnoredAny>(request.map_err(kube::Error::BuildRequest)?).await.map(drop)
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-async fn rerun(cluster: &ClusterClient, summary: &ObjectSummary, earlier: Value) -> Result<Applied, ActionError> {
-    let api = Api::<Execution>::namespaced(cluster.client.clone(), &summary.metadata.namespace);
-    let params = PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), dry_run: false };
-    let earlier = serde_json::from_value(earlier)?;
-    let mut again = rerun_of(&earlier);
-    let is_held = triggered::hand_to_trigger(cluster, &mut again, &earlier).await?;
-    let name = api.create(&params, &again).await.map_err(|error| cluster.explain(error))?.name_any();
-    let mut warnings = Vec::from_iter(is_held.then(|| triggered::HELD.to_owned()));
-    if summary.status.phase == "Tombstoned" {
-        warnings.push(match is_held {
-            true => "a tombstoned run keeps its packs, so its rerun waits until you cancel it".to_owned(),
-            false => "a tombstoned Execution can still resume beside its rerun; cancel it if it must not".to_owned(),
-        });
+    #[test]
+    fn a_run_that_has_succeeded_is_rerun_only_by_name() {
+        let ended = |phase: &str| {
+            let at = "2026-01-01T00:00:00Z";
+            let metadata =
+                json!({"name": "a", "namespace": "ns", "uid": "u", "resourceVersion": "1", "creationTimestamp": at});
+            let status = json!({"phase": phase, "finishedAt": at});
+            let object = json!({"kind": "Execution", "metadata": metadata, "spec": {}, "status": status});
+            serde_json::from_value::<ObjectSummary>(object).unwrap()
+        };
+        let selected =
+            ["Succeeded", "Failed", "Cancelled"].map(|phase| BulkAction::Rerun.selects(&ended(phase), false));
+        assert_eq!(selected, [false, true, true]);
+        assert!(BulkAction::Rerun.obstacle(&ended("Succeeded")).is_none());
     }
-    if !summary.is_deleted
-        && let Err(error) = patch(cluster, summary, json!({"metadata": {"annotations": {marks::RERUN_AS: name}}})).await
-    {
-        warnings.push(format!("{} is not marked as rerun: {}", summary.metadata.name, cluster.explain(error)));
-    }
-    Ok(Applied { started: Some(name), warnings })
-}
-
-/// A copy to start afresh. It keeps its scheduled time, but no schedule counts it as its own.
-fn rerun_of(earlier: &Execution) -> Execution {
-    let mut again = Execution::new("", resume::whole_spec(earlier));
-    let first = earlier.annotations().get(marks::RERUN_OF).cloned().unwrap_or_else(|| earlier.name_any());
-    again.metadata.name = None;
-    again.metadata.generate_name = Some(name_prefix(&first));
-    *again.labels_mut() = users_labels(earlier);
-    let scheduled_at = earlier.annotations().get_key_value(marks::SCHEDULED_AT);
-    again.annotations_mut().extend(scheduled_at.map(|(name, at)| (name.clone(), at.clone())));
-    again.annotations_mut().insert(marks::RERUN_OF.to_owned(), first);
-    again
-}
-
-/// An Execution's labels, without those that say what started it.
-pub fn users_labels(execution: &Execution) -> BTreeMap<String, String> {
-    let mut labels = execution.labels().clone();
-    labels.retain(|label, _| {
-        ![marks::SCHEDULE, marks::TRIGGER, marks::WEBHOOK, marks::PARENT, marks::STEP].contains(&label.as_str())
-    });
-    labels
 }

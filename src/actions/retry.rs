@@ -6,13 +6,13 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use kube::{Api, ResourceExt};
+use kube::ResourceExt;
 use parking_lot::Mutex;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::{
-    ActionError, Applied, ClusterClient, FoundRun, Obstacle, ParamError, bulk, param_value, skip, split_param, start,
+    ActionError, Applied, ClusterClient, FoundRun, Obstacle, ParamError, param_value, rerun, skip, split_param, start,
     triggered,
 };
 use crate::{
@@ -53,7 +53,8 @@ pub enum RetryError {
 /// The spec of a template, if it exists.
 type FoundTemplate = Option<Arc<ExecutionTemplateSpec>>;
 
-/// Starts the retries of one command.
+/// Starts the retries of one command. By default they change nothing.
+#[derive(Default)]
 pub struct Retrier {
     changes: RetryChanges,
     /// The templates that have been read, by namespace and name.
@@ -70,20 +71,25 @@ impl Retrier {
         Ok(Self { changes, templates: Mutex::default() })
     }
 
+    /// `cluster` must be set to the namespace of the source.
     pub(super) async fn retry(
         &self,
         cluster: &ClusterClient,
-        found: &FoundRun,
+        found_source: &FoundRun,
         is_dry_run: bool,
     ) -> Result<Applied, ActionError> {
-        let source = &if found.is_deleted { resume::as_deleted(found.decode()?) } else { found.decode()? };
+        let source = &if found_source.is_deleted {
+            resume::as_deleted(found_source.decode()?)
+        } else {
+            found_source.decode()?
+        };
         let mut retry = plain_retry(source);
-        if found.is_deleted {
+        if found_source.is_deleted {
             resume::check_deleted_source(&retry, source).map_err(|cause| RetryError::WouldFail(cause.message))?;
             retry.spec.resume_from.get_or_insert_default().uid = source.uid();
         }
         let template = match resume::template_name(&retry, source) {
-            Some(name) => self.template(cluster, source, name).await?,
+            Some(name) => self.template(cluster, name).await?,
             None => None,
         };
         let mut warnings = self.changes.apply(&mut retry, source, template)?;
@@ -94,17 +100,12 @@ impl Retrier {
         Ok(Applied { started, warnings })
     }
 
-    async fn template(
-        &self,
-        cluster: &ClusterClient,
-        source: &Execution,
-        name: &str,
-    ) -> Result<FoundTemplate, ActionError> {
-        let key = (source.namespace().unwrap_or_default(), name.to_owned());
+    async fn template(&self, cluster: &ClusterClient, name: &str) -> Result<FoundTemplate, ActionError> {
+        let key = (cluster.namespace.clone(), name.to_owned());
         if let Some(template) = self.templates.lock().get(&key) {
             return Ok(template.clone());
         }
-        let template = Api::<ExecutionTemplate>::namespaced(cluster.client.clone(), &key.0).get_opt(name).await;
+        let template = cluster.api::<ExecutionTemplate>().get_opt(name).await;
         let template = template.map_err(|error| cluster.explain(error))?.map(|template| Arc::new(template.spec));
         self.templates.lock().insert(key, template.clone());
         Ok(template)
@@ -149,7 +150,7 @@ fn plain_retry(source: &Execution) -> Execution {
     let resume_from = Some(ResumeFrom { name: source.name_any(), ..ResumeFrom::default() });
     let mut retry = Execution::new(&retry_name(source, 0), ExecutionSpec { resume_from, ..ExecutionSpec::default() });
     retry.metadata.namespace = source.namespace();
-    *retry.labels_mut() = bulk::users_labels(source);
+    *retry.labels_mut() = rerun::users_labels(source);
     retry
 }
 
@@ -164,7 +165,7 @@ fn retry_name(source: &Execution, ordinal: usize) -> String {
 
 /// Creates the retry, or finds the same one from an earlier command, and returns its name.
 async fn create(cluster: &ClusterClient, mut retry: Execution, source: &Execution) -> Result<String, ActionError> {
-    let api = Api::<Execution>::namespaced(cluster.client.clone(), &source.namespace().unwrap_or_default());
+    let api = cluster.api::<Execution>();
     for ordinal in 0..MAX_NAMES {
         let name = retry_name(source, ordinal);
         retry.metadata.name = Some(name.clone());

@@ -10,12 +10,16 @@ use serde::Serialize;
 use super::{
     CommandBuilder, WorkKind,
     advice::{self, Advice, Offer},
-    graph,
+    graph, pack_cause,
     text::{clean, elapsed, painted},
+    webhook_cause, webhook_phase,
 };
-use crate::api::{
-    BackoffConfig, Budget, CommonStatus, Execution, ExecutionStatus, GiveUp, PackReconcile, RuleError, StepStatus,
-    Webhook, marks,
+use crate::{
+    api::{
+        BackoffConfig, Budget, CommonStatus, Execution, ExecutionStatus, GiveUp, PackReconcile, StepStatus, Webhook,
+        marks, text,
+    },
+    engine::json,
 };
 
 /// What `redrive why` says about one object. It displays as text, and serializes as `-o json`.
@@ -75,7 +79,7 @@ pub fn explain_execution(execution: &Execution, commands: &CommandBuilder, now: 
     facts.extend(status.ignored_overrides.iter().map(|why| ("Ignored", why.clone())));
     let source = execution.spec.resume_from.as_ref().map(|source| source.name.clone());
     let mut relatives = Vec::from_iter(execution.parent_name().map(|name| ("Child of", name.to_owned())));
-    facts.extend(status.output.as_ref().map(|output| ("Output", crate::api::text::message(&output.to_string()))));
+    facts.extend(status.output.as_ref().map(|output| ("Output", text::message(&json::to_string(output)))));
     facts.extend(execution.labels().get(marks::WEBHOOK).map(|name| ("Started by", format!("webhook/{name}"))));
     relatives.extend(source.clone().map(|name| ("Retry of", name)));
     relatives.extend(execution.annotations().get(marks::RERUN_AS).map(|name| ("Rerun as", name.clone())));
@@ -127,6 +131,7 @@ pub fn explain_pack(pack: &PackReconcile, commands: &CommandBuilder, now: Timest
     }));
     facts.extend(status.queue.as_ref().map(|it| ("Queue", format!("{}: {}", it.reason.as_str(), it.message))));
     let phase = status.phase.map(|phase| phase.as_str());
+    let (reason, message) = pack_cause(&status).unzip();
     Explanation {
         headline: format!(
             "{}  {}",
@@ -134,7 +139,8 @@ pub fn explain_pack(pack: &PackReconcile, commands: &CommandBuilder, now: Timest
             painted(phase.unwrap_or("New"))
         ),
         advice: advice::for_pack(pack, commands),
-        reason: status.reason.map(|reason| reason.as_str()),
+        reason,
+        message: message.unwrap_or(&status.standing.message).to_owned(),
         phase,
         facts,
         ..Explanation::new(WorkKind::PackReconcile, pack, status.standing)
@@ -146,22 +152,19 @@ pub fn explain_webhook(webhook: &Webhook, commands: &CommandBuilder, now: Timest
     let verify = &webhook.spec.verify;
     let mut facts = Vec::from_iter(status.url.clone().map(|url| ("URL", url)));
     facts.push(("Verifies", format!("{}, with the Secret {:?}", verify.scheme.as_str(), verify.secret_ref.name)));
-    facts.extend(status.last_error.as_ref().map(|error| ("Last error", format!("{} ago", elapsed(error.at, now)))));
-    let phase = match status.reason {
-        Some(_) => Some("NotReady"),
-        None => status.url.is_some().then_some("Ready"),
-    };
-    let (reason, message) = match (status.reason, status.last_error) {
-        (None, Some(error)) => (Some(RuleError::REASON), error.message),
-        (reason, _) => (reason.map(|reason| reason.as_str()), status.message),
-    };
+    let phase = webhook_phase(&status);
+    let (reason, message) = webhook_cause(&status, now).unzip();
+    facts.extend(status.last_error.as_ref().map(|error| {
+        let words = if message == Some(&error.message) { String::new() } else { format!(": {}", error.message) };
+        ("Last error", format!("{} ago{words}", elapsed(error.at, now)))
+    }));
     let name = style(format!("webhook/{}", webhook.name_any())).bold();
     Explanation {
         headline: format!("{name}  {}", painted(phase.unwrap_or("New"))),
-        advice: advice::for_webhook(webhook, commands),
+        advice: advice::for_webhook(webhook, commands, now),
         phase,
         reason,
-        message,
+        message: message.unwrap_or(&status.message).to_owned(),
         facts,
         ..Explanation::new(WorkKind::Webhook, webhook, CommonStatus::default())
     }
@@ -291,5 +294,13 @@ mod tests {
         run.answer(&answer_with_headers(429, json!({"retry-after": "600"}), json!("")));
         assert!(retry_after_fact(run.status(), run.now).unwrap().1.starts_with("by Retry-After for another 10m;"));
         assert_eq!(retry_after_fact(run.status(), Timestamp::from_second(600).unwrap()), None);
+    }
+
+    #[test]
+    fn a_large_integer_in_the_output_is_shown_as_a_number() {
+        let output = json::from_text(r#"{"id":18446744073709551616}"#);
+        let execution = serde_json::from_value(json!({"metadata": {}, "spec": {}, "status": {"output": output}}));
+        let why = explain_execution(&execution.unwrap(), &CommandBuilder::default(), Timestamp::UNIX_EPOCH);
+        assert!(why.facts.contains(&("Output", r#"{"id":18446744073709551616}"#.to_owned())), "{:?}", why.facts);
     }
 }

@@ -7,16 +7,16 @@ use std::{
 
 use maud::{Markup, html};
 
-use super::{bulk, objects::ConsoleKind, outcomes};
+use super::{objects::ConsoleKind, outcomes};
 use crate::{
     api::{ExecutionTemplate, PackReconcile, StepPolicy, Webhook},
     runtime::Kind,
     ui::{
-        HtmlPage, PageProblem, Section, Visit, links, parts,
+        HtmlPage, PageProblem, Section, Visit, bulk, links, parts,
         rows::{LiveObject, LiveRun},
         selection,
     },
-    view::{Cure, GroupCure, StuckGroup, StuckGrouper, WorkKind, clean},
+    view::{Cure, GroupCure, StuckGroup, StuckGrouper, WorkKind, clean, recent_failures},
 };
 
 const MAX_GROUPS: usize = 30;
@@ -34,7 +34,7 @@ pub async fn show(visit: Arc<Visit>) -> Result<HtmlPage, PageProblem> {
         _,
     ) = tokio::join!(visit.list(), visit.list(), visit.list(), visit.list(), outcomes::chart(&visit, &runs, None));
 
-    let mut grouper = StuckGrouper::new(selection::recent_failures(visit.now));
+    let mut grouper = StuckGrouper::new(recent_failures(visit.now));
     let of_catalogs = catalogs.iter().flatten().filter_map(|catalog| catalog.summary.as_ref());
     let of_webhooks = webhooks.iter().flatten().filter_map(|webhook| webhook.summary.as_ref());
     let summaries = runs.iter().map(|run| &run.summary).chain(of_catalogs).chain(of_webhooks);
@@ -118,7 +118,7 @@ async fn groups(visit: &Visit, groups: &[&StuckGroup]) -> Result<Vec<Markup>, Pa
     for group in groups {
         let namespaces = BTreeSet::from_iter(group.objects.iter().map(|object| object.namespace.as_str()));
         let may_cure = match group.cure().filter(|_| rows.len() < MAX_GROUPS) {
-            Some(cure) => bulk::may_do(visit, word_and_verb(cure).0, group.kind, namespaces).await?,
+            Some(cure) => bulk::may_do(visit, bulk::action(word_and_verb(cure).0)?, group.kind, namespaces).await?,
             None => false,
         };
         rows.push(group_row(visit, group, may_cure));
