@@ -12,18 +12,14 @@ use super::{RESULT_ROWS, ResultWriter, SqlAttempt, SqlStop};
 use crate::{
     api::text,
     connect::{self, EgressDenied, Redactor},
-    engine::steps::sql::{SqlFault, SqlRows},
+    engine::steps::sql::{SqlDialect, SqlFault, SqlRows},
 };
 
 /// The codes of an unknown user, a wrong or missing password, and an address that the user may not come from.
 const LOGIN_REFUSED: [u32; 5] = [192, 193, 194, 195, 516];
-/// Too many queries or parts, network errors, and a replica or a Keeper that is not ready.
-const UNAVAILABLE: [u32; 12] = [202, 203, 209, 210, 225, 236, 242, 252, 285, 286, 319, 999];
 /// Errors that come before the statement runs: in its syntax, its names and its rights, or because the server is full.
 const BEFORE_RUNNING: [u32; 10] = [16, 46, 47, 60, 62, 81, 115, 164, 202, 497];
 const UNKNOWN_SETTING: u32 = 115;
-const TIMEOUT_EXCEEDED: u32 = 159;
-const DEADLOCK_AVOIDED: u32 = 473;
 
 /// A client, with the connection that it keeps alive.
 pub struct ClickHouseSession {
@@ -139,13 +135,10 @@ impl ClickHouseSession {
         let message = format!("ClickHouse answered {}", text::excerpt(&self.redactor.text(exception.to_owned()), 300));
         // An answer with no code comes from a proxy.
         let Some(code) = code_of(exception) else { return SqlStop::unavailable(message) };
-        let fault = match code {
-            _ if LOGIN_REFUSED.contains(&code) && !is_remote(exception) => return SqlStop::BadSecret(message),
-            _ if UNAVAILABLE.contains(&code) => SqlFault::Unavailable,
-            TIMEOUT_EXCEEDED => SqlFault::TimedOut,
-            DEADLOCK_AVOIDED => SqlFault::Conflict,
-            _ => SqlFault::Rejected,
-        };
+        if LOGIN_REFUSED.contains(&code) && !is_remote(exception) {
+            return SqlStop::BadSecret(message);
+        }
+        let fault = SqlFault::of_code(SqlDialect::ClickHouse, &code.to_string());
         SqlStop::Failed { fault, code: Some(code.to_string()), message }
     }
 }

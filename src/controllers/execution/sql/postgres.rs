@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{RESULT_BYTES, RESULT_ROWS, ResultWriter, SqlAttempt, SqlStop, postgres_values};
 use crate::{
     connect::{self, AnswerMeter, PoolSlot},
-    engine::steps::sql::{SqlFault, SqlRows, StatementKey},
+    engine::steps::sql::{SqlDialect, SqlFault, SqlRows, StatementKey},
 };
 
 /// The lock keeps two first statements from creating the table at once, which would fail one of them.
@@ -181,15 +181,7 @@ impl From<tokio_postgres::Error> for SqlStop {
                 Self::rejected(format!("PostgreSQL's answer is of no use to a sql step: {words}"))
             };
         };
-        let fault = match code {
-            // A serialization failure, a deadlock, and a lock that could not be had.
-            "40001" | "40P01" | "55P03" => SqlFault::Conflict,
-            "57014" => SqlFault::TimedOut,
-            "25P03" | "25P04" | "40003" => SqlFault::Unavailable,
-            // The classes of connections, of resources, of shutdowns and of the server's own system.
-            _ if ["08", "53", "57", "58"].iter().any(|class| code.starts_with(class)) => SqlFault::Unavailable,
-            _ => SqlFault::Rejected,
-        };
+        let fault = SqlFault::of_code(SqlDialect::Postgres, code);
         Self::Failed { fault, code: Some(code.to_owned()), message: format!("PostgreSQL answered {code}: {words}") }
     }
 }
