@@ -12,8 +12,8 @@ use crate::{
 };
 
 const ROUNDS: usize = 5;
-/// Long enough for each hanging call to end and be made again.
-const WINDOW: Duration = HANG.saturating_add(Duration::from_secs(1));
+/// Long enough for each hanging call to end and be made again, although polls yield to the healthy runs.
+const WINDOW: Duration = HANG.saturating_add(Duration::from_secs(HANGING as u64 / 5 + 1));
 const HANGING: usize = 53;
 /// Nine tenths of the polls that start in a window beside fresh work, which is a quarter of the default 20 a second.
 const FEWEST_POLLS: usize = 18 * WINDOW.as_secs() as usize / 4;
@@ -45,7 +45,8 @@ impl Crowd {
         while start.elapsed() < WINDOW {
             samples.0.push(self.namespace.run(healthy).await);
         }
-        assert!(self.service.count() - before >= self.size.min(FEWEST_POLLS), "the stuck ones were not polled");
+        let polls = self.service.count() - before;
+        assert!(polls >= self.size.min(FEWEST_POLLS), "{} stuck ones were polled only {polls} times", self.size);
         self.rounds.push(samples);
     }
 
