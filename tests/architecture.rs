@@ -206,7 +206,7 @@ static SOURCES: LazyLock<Vec<SourceFile>> = LazyLock::new(|| {
     let mut files = Vec::new();
     while let Some(path) = to_visit.pop() {
         let name = path.strip_prefix(&root).unwrap().to_str().unwrap();
-        if name == "fuzz.rs" || path.file_stem().unwrap() == "tests" {
+        if name == "fuzz" || path.file_stem().unwrap() == "tests" {
             continue;
         }
         if path.is_dir() {
