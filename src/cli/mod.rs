@@ -8,7 +8,7 @@ mod history;
 mod input;
 mod listing;
 mod logs;
-mod manifest;
+pub(crate) mod manifest;
 mod operator;
 mod output;
 mod reload;
@@ -34,7 +34,7 @@ use crate::{actions::BulkAction, api, connect, engine};
 /// A Kubernetes operator for work that must finish, or else stop costing anything and say why
 #[derive(Parser)]
 #[command(name = "redrive", version)]
-struct Cli {
+pub(crate) struct Cli {
     // As with kubectl, these may stand before the subcommand or after it.
     #[command(flatten)]
     access: ClusterFlags,

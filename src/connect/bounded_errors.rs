@@ -26,14 +26,14 @@ pub(super) struct BoundedErrors<S> {
 }
 
 /// What has been read since the last request was written.
-enum ResponseSoFar {
+pub(crate) enum ResponseSoFar {
     Head(Vec<u8>),
     Success,
     Failure { bytes: usize },
 }
 
 impl ResponseSoFar {
-    fn add(&mut self, more: &[u8]) {
+    pub(crate) fn add(&mut self, more: &[u8]) {
         match self {
             Self::Success => {}
             Self::Failure { bytes } => *bytes += more.len(),

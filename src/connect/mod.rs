@@ -4,7 +4,7 @@
 //! TLS settings and the HTTP client are here too.
 
 pub mod aws;
-mod bounded_errors;
+pub(crate) mod bounded_errors;
 pub mod clickhouse;
 mod database;
 mod guard;

@@ -40,7 +40,7 @@ impl Callbacks {
         Self { public_url: public_url.as_str().trim_end_matches('/').to_owned(), key }
     }
 
-    pub(super) fn url(&self, namespace: &str, name: &str, callback: &Callback) -> Result<String, CallbackError> {
+    pub(crate) fn url(&self, namespace: &str, name: &str, callback: &Callback) -> Result<String, CallbackError> {
         let Callback { uid, type_, is_retry } = callback;
         if !(1..=Event::MAX_NAME_CHARS).contains(&type_.chars().count()) {
             return Err(CallbackError::BadType);

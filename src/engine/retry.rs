@@ -79,7 +79,7 @@ pub(super) fn delay(retry: &Retry, failures: u32, seed: &str) -> Duration {
 }
 
 /// The moment that a `Retry-After` header names, in seconds or as a date. Of a repeated header, it is the latest.
-pub(super) fn retry_after(header: &str, now: Timestamp) -> Option<Timestamp> {
+pub(crate) fn retry_after(header: &str, now: Timestamp) -> Option<Timestamp> {
     // Repeated headers are joined with commas, and a date has a comma of its own.
     let dates = header.split_inclusive("GMT").map(|date| httpdate::parse_http_date(date.trim_matches([',', ' '])));
     let dates = dates.filter_map(|date| date.ok()?.try_into().ok());

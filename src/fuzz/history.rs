@@ -1,13 +1,13 @@
 //! Searches of the history.
 
+use super::NOW;
 use crate::history::{MAX_PAGE, RunQuery};
 
 /// The query string of a search for runs. The link to the next page repeats it, so it must survive being encoded.
 pub fn query(bytes: &[u8]) -> bool {
     let parse = |bytes: &[u8]| {
         let terms = Vec::from_iter(form_urlencoded::parse(bytes));
-        let now = jiff::Timestamp::constant(1_800_000_000, 0);
-        RunQuery::parse(terms.iter().map(|(term, value)| (&**term, &**value)), now)
+        RunQuery::parse(terms.iter().map(|(term, value)| (&**term, &**value)), NOW)
     };
     let Ok(query) = parse(bytes) else { return false };
     let again = parse(query.encode().as_bytes()).expect("an encoded query is valid");

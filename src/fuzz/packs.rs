@@ -1,11 +1,18 @@
 //! What a bucket holds, and what it says of that.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
+use super::first_line;
 use crate::{
     api::Format,
-    connect::s3::ObjectHead,
-    controllers::pack::{format, notification},
+    connect::s3::{ObjectHead, form_decode, headers::decode_words},
+    controllers::pack::{
+        format,
+        keys::{KeyFilter, partition_of},
+        notification,
+    },
 };
 
 /// The bytes as a whole pack, and as the footer of a pack whose checksum is right.
@@ -39,4 +46,28 @@ pub fn notified(bytes: &[u8]) -> bool {
     assert!(keys.is_sorted_by(|a, b| a < b));
     assert!(keys.iter().all(|key| key.starts_with("v1/") && key.ends_with(".parquet") && !key.contains('\0')));
     !keys.is_empty()
+}
+
+/// A glob on the first line, and then a key. The key also serves as the value of a partition, and of metadata.
+pub fn object_key(bytes: &[u8]) -> bool {
+    let (glob, key) = first_line(bytes);
+    let key = &*String::from_utf8_lossy(key);
+    let encoded = utf8_percent_encode(key, NON_ALPHANUMERIC).to_string();
+    assert_eq!(form_decode(&encoded).as_deref(), Some(key));
+    for word in [format!("B?{}", BASE64_STANDARD.encode(key)), format!("Q?{}", encoded.replace('%', "="))] {
+        assert_eq!(decode_words(&format!("a =?UTF-8?{word}?= b")), format!("a {key} b"));
+    }
+    assert!(key.contains("=?") || decode_words(key) == key);
+    // PostgreSQL cannot store U+0000.
+    assert_eq!(partition_of(&format!("dt={encoded}/a"))["dt"], key.replace('\0', "\u{fffd}"));
+    let partition = partition_of(key);
+    assert!(partition.iter().all(|(name, value)| !name.contains('\0') && !value.as_str().unwrap_or("").contains('\0')));
+
+    let catalog = json!({"postgres": {"secretRef": {"name": "c"}}});
+    let source = json!({"bucket": "b", "prefix": "v1/", "include": [glob]});
+    let spec = serde_json::from_value(json!({"source": source, "format": "Parquet", "catalog": catalog}));
+    let Ok(filter) = KeyFilter::new(&spec.expect("it is a spec")) else { return false };
+    assert!(!filter.covers(key) || (key.starts_with("v1/") && key.ends_with(".parquet")));
+    let is_decoded = decode_words(key) != key || form_decode(key).is_some_and(|plain| plain != key);
+    filter.is_work_file(key) || filter.covers(key) || is_decoded
 }

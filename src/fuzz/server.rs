@@ -3,13 +3,14 @@
 use http::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::json;
 
+use super::headers_and_body;
 use crate::{
     api::{WebhookScheme, marks},
     engine::{
-        self, Question,
+        self, Callback, Callbacks, EventOrigin, Question,
         webhook::{SenderSecrets, SignatureClaim, SignedParts, WebhookRules},
     },
-    server::{cloud_event, form_body, form_page, webhooks::request::RawDelivery},
+    server::{auth, callbacks, cloud_event, form_body, form_page, webhooks::request::RawDelivery},
 };
 
 /// In our own shape, and as a CloudEvent in both modes.
@@ -45,11 +46,7 @@ pub fn form(bytes: &[u8]) -> bool {
 
 /// Lines of `name: value` as the headers of a delivery, under every scheme. The secret is in no seed, so none may pass.
 pub fn signature(bytes: &[u8]) -> bool {
-    let header = |line: &[u8]| {
-        let (name, value) = line.split_at(line.iter().position(|byte| *byte == b':')?);
-        Some((HeaderName::from_bytes(name).ok()?, HeaderValue::from_bytes(value[1..].trim_ascii()).ok()?))
-    };
-    let headers = HeaderMap::from_iter(bytes.split(|byte| *byte == b'\n').take(100).filter_map(header));
+    let (headers, _) = headers_and_body(bytes);
     let secrets = SenderSecrets::new("whsec_c2VjcmV0IG9mIHRoZSBmdXp6ZXI=", None).expect("it is not empty");
     let is_read = |scheme: &&&str| {
         let verify = json!({"scheme": scheme, "secretRef": {"name": "s"}, "header": "x-signature", "prefix": "v="});
@@ -87,6 +84,27 @@ pub fn delivery(bytes: &[u8]) -> bool {
         is_taken = true;
     }
     is_taken
+}
+
+/// The headers and the body of a callback. The body also serves as the token in its URL, and as the type in that.
+pub fn callback(bytes: &[u8]) -> bool {
+    let (headers, body) = headers_and_body(bytes);
+    assert!(auth::bearer_token(&headers).ok().is_none_or(|token| !token.is_empty() && token == token.trim()));
+
+    let signer = Callbacks::new(&"http://host".parse().expect("it is a URL"), b"key");
+    let text = String::from_utf8_lossy(body);
+    assert_eq!(signer.verify("shop", "order", &text), None);
+    let callback =
+        Callback { uid: "uid".to_owned(), type_: text.into_owned(), is_retry: bytes.len().is_multiple_of(2) };
+    if let Ok(url) = signer.url("shop", "order", &callback) {
+        let token = url.rsplit('/').next().unwrap_or_default();
+        assert_eq!(signer.verify("shop", "other", token), None);
+        assert_eq!(signer.verify("shop", "order", token), Some(callback));
+    }
+
+    let Ok((data, origin)) = callbacks::read_data(&headers, body) else { return false };
+    assert!(matches!(origin, EventOrigin::Json) || data.is_some_and(|fields| fields.is_object()));
+    true
 }
 
 #[cfg(test)]

@@ -37,12 +37,12 @@ struct VerifiedUrl {
     query: String,
 }
 
-pub async fn show(State(server): State<Arc<ServerState>>, path: CallbackPath, uri: Uri) -> Response {
+pub(super) async fn show(State(server): State<Arc<ServerState>>, path: CallbackPath, uri: Uri) -> Response {
     let page = async { VerifiedUrl::new(&server, path, &uri)?.page(&server, None).await };
     page.await.unwrap_or_else(form_page::failure)
 }
 
-pub async fn append(State(server): State<Arc<ServerState>>, path: CallbackPath, request: Request) -> Response {
+pub(super) async fn append(State(server): State<Arc<ServerState>>, path: CallbackPath, request: Request) -> Response {
     let wants_page = form_page::is_wanted(request.headers());
     match receive(&server, path, request).await {
         Ok(response) => response,
@@ -74,7 +74,7 @@ async fn receive(server: &ServerState, path: CallbackPath, request: Request) -> 
 }
 
 /// A body is JSON if it can be, whatever its type, since curl labels everything as a form.
-fn read_data(headers: &HeaderMap, body: &[u8]) -> Result<(Option<Value>, EventOrigin), ApiError> {
+pub(crate) fn read_data(headers: &HeaderMap, body: &[u8]) -> Result<(Option<Value>, EventOrigin), ApiError> {
     let text = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii();
     if text.is_empty() {
         return Ok((None, EventOrigin::Json));

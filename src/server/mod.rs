@@ -7,7 +7,7 @@
 mod api_error;
 pub(crate) mod auth;
 mod bodies;
-mod callbacks;
+pub(crate) mod callbacks;
 pub(crate) mod cloud_event;
 mod events;
 pub(crate) mod form_body;

@@ -63,7 +63,11 @@ impl fmt::Display for Finding {
 
 /// The objects of a file. A `List` is replaced by its items.
 pub fn read(path: &Path) -> Result<Vec<Manifest>, InputError> {
-    let documents = read_documents(path)?;
+    objects(read_documents(path)?, path)
+}
+
+/// The objects among the documents of a file. `path` is only for messages.
+pub fn objects(documents: Vec<Manifest>, path: &Path) -> Result<Vec<Manifest>, InputError> {
     let is_test =
         |it: &Manifest| it.value["kind"].is_null() && it.value["file"].is_string() && it.value["cases"].is_array();
     if !documents.is_empty() && documents.iter().all(is_test) {
@@ -86,9 +90,13 @@ pub fn read(path: &Path) -> Result<Vec<Manifest>, InputError> {
 
 /// The documents of a file, whether or not they are Kubernetes objects.
 pub fn read_documents(path: &Path) -> Result<Vec<Manifest>, InputError> {
-    let text = input::read(path)?;
-    let values = parse::<Value>(&text, path)?;
-    let lines = parse::<Spanned<FieldLines>>(&text, path)?;
+    parse_documents(&input::read(path)?, path)
+}
+
+/// The documents in the text of a file. `path` is only for messages.
+pub fn parse_documents(text: &str, path: &Path) -> Result<Vec<Manifest>, InputError> {
+    let values = parse::<Value>(text, path)?;
+    let lines = parse::<Spanned<FieldLines>>(text, path)?;
     Ok(values.into_iter().zip(lines).map(|(value, lines)| Manifest { value, lines }).collect())
 }
 

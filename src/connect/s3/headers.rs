@@ -41,7 +41,7 @@ impl Intercept for ReadableHeaders {
 
 /// Decodes the words of RFC 2047, such as `=?UTF-8?B?w6k=?=`, in which AWS returns metadata that is not ASCII. Anything
 /// else is kept as it is.
-pub(super) fn decode_words(value: &str) -> String {
+pub(crate) fn decode_words(value: &str) -> String {
     let mut text = String::with_capacity(value.len());
     let mut follows_encoded = false;
     for (index, word) in value.split(' ').enumerate() {

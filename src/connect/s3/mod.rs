@@ -1,7 +1,7 @@
 //! A read-only client for one S3 bucket. It lists keys, reads an object's metadata, and reads byte ranges. Every
 //! request passes the egress guard, and credentials are taken out of whatever the store answers.
 
-mod headers;
+pub(crate) mod headers;
 mod listing;
 
 use std::{collections::BTreeMap, error::Error, ops::Range, time::Duration};

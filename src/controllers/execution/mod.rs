@@ -26,7 +26,7 @@ mod plan_cache;
 mod report;
 mod resource;
 mod sources;
-mod sql;
+pub(crate) mod sql;
 mod warnings;
 
 use std::sync::{Arc, OnceLock};

@@ -6,7 +6,7 @@ mod error;
 pub(crate) mod format;
 mod healing;
 mod indexer;
-mod keys;
+pub(crate) mod keys;
 mod metrics;
 pub(crate) mod notification;
 mod pass;

@@ -27,8 +27,8 @@ const DEADLOCK_AVOIDED: u32 = 473;
 
 /// A client, with the connection that it keeps alive.
 pub struct ClickHouseSession {
-    client: Client,
-    redactor: Redactor,
+    pub(crate) client: Client,
+    pub(crate) redactor: Redactor,
 }
 
 /// An answer in the format `JSONCompact`.
@@ -86,7 +86,7 @@ impl ClickHouseSession {
         Ok(attempt.rows(json, false))
     }
 
-    fn result(&self, body: &[u8]) -> Result<String, SqlStop> {
+    pub(crate) fn result(&self, body: &[u8]) -> Result<String, SqlStop> {
         if body.trim_ascii().is_empty() {
             return Ok(ResultWriter::new(&[])?.finish(None));
         }

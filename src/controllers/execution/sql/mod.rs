@@ -1,7 +1,7 @@
 //! Runs the statement of one `sql` step, and puts what came of it into the engine's terms. Each database has a file
 //! beside this one.
 
-mod clickhouse;
+pub(crate) mod clickhouse;
 mod postgres;
 mod postgres_values;
 
@@ -58,7 +58,7 @@ struct SqlAttempt<'a> {
 }
 
 /// Why an attempt has no result.
-enum SqlStop {
+pub(crate) enum SqlStop {
     Failed {
         fault: SqlFault,
         code: Option<String>,

@@ -1,7 +1,7 @@
 //! The `sql` step. This file builds the statement, and `answer` says what the database's answer means.
 
 mod answer;
-mod clickhouse;
+pub(crate) mod clickhouse;
 #[cfg(test)]
 mod tests;
 
