@@ -6,13 +6,16 @@
 use clickhouse::{Client, error::Error};
 use hyper_util::client::legacy;
 use serde::Deserialize;
-use serde_json::{Value, value::RawValue};
+use serde_json::{Number, Value, value::RawValue};
 
 use super::{RESULT_ROWS, ResultWriter, SqlAttempt, SqlStop};
 use crate::{
     api::text,
     connect::{self, EgressDenied, Redactor},
-    engine::steps::sql::{SqlFault, SqlRows},
+    engine::{
+        sizes::JSON_DEPTH,
+        steps::sql::{SqlFault, SqlRows},
+    },
 };
 
 /// The codes of an unknown user, a wrong or missing password, and an address that the user may not come from.
@@ -47,6 +50,15 @@ struct CompactColumn {
     name: String,
     #[serde(rename = "type")]
     type_: String,
+}
+
+/// What a column's type says about how to write its values. It is read once, since a type may be as long as the rows.
+#[derive(Clone, Copy)]
+struct ClickHouseType {
+    /// How many levels of arrays are around each value.
+    arrays: usize,
+    is_integer: bool,
+    has_decimal: bool,
 }
 
 pub(super) async fn run(attempt: &mut SqlAttempt<'_>) -> Result<SqlRows, SqlStop> {
@@ -103,12 +115,13 @@ impl ClickHouseSession {
             return Err(SqlStop::too_large());
         }
         let mut writer = ResultWriter::new(&Vec::from_iter(answer.meta.iter().map(|column| column.name.as_str())))?;
+        let types = Vec::from_iter(answer.meta.iter().map(|column| ClickHouseType::parse(&column.type_)));
         for row in &answer.data {
             if row.len() != answer.meta.len() {
                 return Err(unusable());
             }
-            for (value, column) in row.iter().zip(&answer.meta) {
-                writer.push(&exact(value.get(), &column.type_).ok_or_else(unusable)?)?;
+            for (value, type_) in row.iter().zip(&types) {
+                writer.push(&type_.and_then(|type_| type_.exact(value.get())).ok_or_else(unusable)?)?;
             }
         }
         Ok(writer.finish(Some(answer.data.len() as u64)))
@@ -159,24 +172,65 @@ fn code_of(exception: &str) -> Option<u32> {
     exception.split_once("Code: ")?.1.split(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok()
 }
 
-/// The JSON of a value in a result. Whether the server quotes wide integers and decimals depends on its version and its
-/// settings. Here an integer is always a number, and a decimal is always text, which nothing rounds.
-fn exact(json: &str, type_: &str) -> Option<String> {
-    let inside = |wrapper: &str| type_.strip_prefix(wrapper)?.strip_suffix(')');
-    if let Some(inner) = inside("Nullable(").or_else(|| inside("LowCardinality(")) {
-        return exact(json, inner);
+impl ClickHouseType {
+    /// Returns `None` if the type has more levels of arrays than an output may have.
+    fn parse(mut type_: &str) -> Option<Self> {
+        let mut arrays = 0;
+        while let Some((wrapper @ ("Array" | "Nullable" | "LowCardinality"), rest)) = type_.split_once('(') {
+            arrays += usize::from(wrapper == "Array");
+            type_ = rest.strip_suffix(')')?;
+        }
+        let bits = type_.trim_start_matches('U').strip_prefix("Int");
+        let is_integer = bits.is_some_and(|bits| bits.parse::<u16>().is_ok());
+        (arrays <= JSON_DEPTH).then(|| Self { arrays, is_integer, has_decimal: type_.contains("Decimal(") })
     }
-    if let Some(element) = inside("Array(") {
-        let items: Vec<&RawValue> = serde_json::from_str(json).ok()?;
-        let items = items.iter().map(|item| exact(item.get(), element)).collect::<Option<Vec<_>>>()?;
-        return Some(format!("[{}]", items.join(",")));
+
+    /// The JSON of a value in a result. Whether the server quotes wide integers and decimals depends on its version and
+    /// its settings. Here an integer is always a number, and a decimal is always text, which nothing rounds.
+    fn exact(self, json: &str) -> Option<String> {
+        if let Some(arrays) = self.arrays.checked_sub(1) {
+            let items: Vec<&RawValue> = serde_json::from_str(json).ok()?;
+            let items = items.iter().map(|item| Self { arrays, ..self }.exact(item.get()));
+            return Some(format!("[{}]", items.collect::<Option<Vec<_>>>()?.join(",")));
+        }
+        Some(if self.is_integer && json.starts_with('"') {
+            // Any other text would become a part of the JSON around it.
+            Some(json.trim_matches('"')).filter(|digits| digits.parse::<Number>().is_ok())?.to_owned()
+        } else if self.has_decimal && json != "null" && !json.starts_with('"') {
+            Value::from(json).to_string()
+        } else {
+            json.to_owned()
+        })
     }
-    let bits = type_.trim_start_matches('U').strip_prefix("Int");
-    Some(if bits.is_some_and(|bits| bits.parse::<u16>().is_ok()) {
-        json.trim_matches('"').to_owned()
-    } else if type_.contains("Decimal(") && json != "null" && !json.starts_with('"') {
-        Value::from(json).to_string()
-    } else {
-        json.to_owned()
-    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn exact(json: &str, type_: &str) -> Option<String> {
+        ClickHouseType::parse(type_)?.exact(json)
+    }
+
+    #[test]
+    fn an_integer_is_a_number_and_a_decimal_is_text() {
+        let wide = "[[\"-170141183460469231731687303715884105728\",null,1]]";
+        assert_eq!(exact(wide, "Array(Array(Nullable(Int128)))"), Some(wide.replace('"', "")));
+        assert_eq!(exact("1.10", "LowCardinality(Nullable(Decimal(9, 2)))").unwrap(), r#""1.10""#);
+        assert_eq!(exact(r#"{"a":["1"]}"#, "Map(String, Array(Int64))").unwrap(), r#"{"a":["1"]}"#);
+    }
+
+    #[test]
+    fn text_in_an_integer_column_is_refused() {
+        for json in [r#"["1,2"]"#, r#"[""]"#, r#"["1]}"]"#, r#"["1\""]"#] {
+            assert_eq!(exact(json, "Array(UInt64)"), None, "{json}");
+        }
+    }
+
+    #[test]
+    fn a_deeply_nested_type_is_read_without_recursion_and_its_arrays_are_limited() {
+        let nested = |wrapper: &str| format!("{}Int8{}", wrapper.repeat(100_000), ")".repeat(100_000));
+        assert_eq!(exact("1", &nested("Nullable(")).unwrap(), "1");
+        assert_eq!(exact("[]", &nested("Array(")), None);
+    }
 }
