@@ -27,7 +27,7 @@ mod report;
 mod resource;
 mod retry_index;
 mod sources;
-mod sql;
+pub(crate) mod sql;
 mod tracked_permits;
 mod warnings;
 
