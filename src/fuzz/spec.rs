@@ -47,7 +47,7 @@ pub fn manifest(bytes: &[u8]) -> bool {
             is_valid &= finding.severity != FindingSeverity::Error;
         }
         let Ok(execution) = manifest.decode::<Execution>() else { continue };
-        mentions::is_param_read(&execution, "a");
+        mentions::knows_param([&serde_json::json!(execution.spec), &serde_json::Value::Null], "a");
         for step in 0..execution.spec.steps.len() {
             mentions::is_output_read(&execution, step);
             mentions::event_data_read(&execution, step);
