@@ -4,7 +4,7 @@ import asyncio
 import os
 import signal
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
@@ -28,6 +28,9 @@ LONG_API_PAUSE = 30.0
 FAULTS_PER_LONE_ROUND = 300
 # A fault that is not over by then shows that the operator has stopped doing something.
 PATIENCE = 180
+# No further fault begins while one has been under way for longer than this. A streak of new leaders could otherwise use
+# up its patience, if none of them leads for long enough to do what it waits for.
+OVERLAP = 60
 
 # It is given a time in seconds, and the toss of a coin.
 Fault = Callable[[float, bool], Coroutine[None, None, None]]
@@ -61,9 +64,13 @@ class Faults:
     async def overlap(self, names: list[str], kinds: dict[str, tuple[int, Fault]], dice: Random) -> None:
         """Injects these faults in a random order, and returns once all of them are over."""
         dice.shuffle(names)
+        begun: deque[tuple[float, asyncio.Task[None]]] = deque()
         async with asyncio.TaskGroup() as under_way:
             for name in names:
+                while begun and begun[0][0] < time.monotonic() - OVERLAP:
+                    await begun.popleft()[1]
                 fault = under_way.create_task(self.run(name, kinds[name][1], dice.uniform(0.5, 4), dice.random() < 0.5))
+                begun.append((time.monotonic(), fault))
                 # Faults overlap, except that a leader gets time to work before it is taken away.
                 if "leader" in name or name == "restart the API server":
                     await fault
@@ -222,11 +229,11 @@ class Faults:
                 yield check.status(versions[-1]).get("phase") in check.FINAL
 
     async def silence_watches(self, *_: object) -> None:
-        leader = await self.leader()
+        # After the fault before this one, the leader's watches may all be waiting out their backoff.
+        while not self.proxy.open_watches((leader := await self.leader()).name):
+            await asyncio.sleep(0.1)
         start = time.monotonic()
         with self.proxy.silenced(leader.name) as watches:
-            if not watches:
-                raise ValueError("the leader has no watch open")
             while any(watch.is_open() for watch in watches) and time.monotonic() - start <= check.SILENCE_NOTICED_IN:
                 await asyncio.sleep(0.1)
             self.record.silences.append(Span(start, time.monotonic()))

@@ -143,10 +143,13 @@ class ApiProxy:
         while self.watches:
             self.watches.pop().expiry.reschedule(0)
 
+    def open_watches(self, replica: str) -> list[Watch]:
+        return [watch for watch in self.watches if watch.replica == replica and watch.is_open()]
+
     @contextmanager
     def silenced(self, replica: str) -> Iterator[list[Watch]]:
         """The replica's open watches stay open and forward nothing, as behind a firewall that has forgotten them."""
-        watches = [watch for watch in self.watches if watch.replica == replica and watch.is_open()]
+        watches = self.open_watches(replica)
         for watch in watches:
             watch.is_silent = True
         try:
