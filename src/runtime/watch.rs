@@ -1,6 +1,6 @@
 //! Watches of one namespace or of all, which keep trying for as long as the operator runs.
 
-use std::fmt::Debug;
+use std::{fmt::Debug, time::Duration};
 
 use futures::{FutureExt, Stream, StreamExt, future, future::BoxFuture, stream};
 use kube::{
@@ -13,6 +13,10 @@ use tokio_util::sync::CancellationToken;
 
 /// A page of a list is in memory whole, and one object may take more than a megabyte.
 const PAGE_SIZE: u32 = 25;
+
+/// The longest wait after a failure. A watch of a quiet kind brings no event that would reset its backoff, so it still
+/// carries the failures of an earlier outage. Even then, a silent watch must be replaced within a minute.
+const LONGEST_WAIT: Duration = Duration::from_secs(8);
 
 /// A controller or a bare watch, ready to be spawned.
 pub struct WatchTask {
@@ -65,7 +69,7 @@ fn with_backoff<K>(
     let mut backoff = watcher::DefaultBackoff::default();
     events.flat_map(move |event| {
         let wait = match &event {
-            Err(_) => backoff.next(),
+            Err(_) => backoff.next().map(|wait| wait.min(LONGEST_WAIT)),
             Ok(watcher::Event::Init | watcher::Event::InitApply(_)) => None,
             Ok(_) => {
                 backoff.reset();
@@ -92,9 +96,9 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn the_wait_grows_until_a_list_has_ended() {
+    async fn the_wait_grows_to_its_cap_until_a_list_has_ended() {
         use watcher::Event::{Init, InitApply, InitDone};
-        assert!(seconds_for_ten_failures(&[Init, InitApply(())]).await > 120);
+        assert!((60..=70).contains(&seconds_for_ten_failures(&[Init, InitApply(())]).await));
         assert!(seconds_for_ten_failures(&[Init, InitApply(()), InitDone]).await < 20);
     }
 }
