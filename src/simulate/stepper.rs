@@ -11,9 +11,9 @@ use crate::api::{
     marks::{CLAIM, RESUMED_AS},
 };
 use crate::engine::{
-    Admission, Answer, Cause, Deciding, Effect, Handover, HttpRequest, HttpResponse, InFlightCall, InvalidSpec,
-    JobObservation, Memo, Observation, Observed, Outcome, Plan, PolicyView, ResponseBody, STACK_BYTES, StepEvent,
-    decide, next_checkpoint, resume,
+    Admission, Answer, Cause, ChildFacts, Deciding, Effect, Handover, HttpRequest, HttpResponse, InFlightCall,
+    InvalidSpec, JobObservation, KeyDenial, Memo, Observation, Observed, Outcome, Plan, PolicyView, ResponseBody,
+    STACK_BYTES, StepEvent, decide, next_checkpoint, resume,
     steps::{job::JobState, resource::ResourceRequest, sql::SqlStatement},
 };
 
@@ -79,6 +79,7 @@ pub struct Simulation {
     /// Whether the poll queue is free, so that a poll that is due has its turn.
     pub poll_turn: bool,
     pub handover: Handover,
+    pub key_denial: Option<KeyDenial>,
     /// These three hold for one reconcile.
     pub is_released: bool,
     pub is_healed: bool,
@@ -92,9 +93,9 @@ pub struct Simulation {
     pub resource_requests: Vec<ResourceRequest>,
     /// Every statement of a `sql` step.
     pub statements: Vec<SqlStatement>,
-    /// Every Job that was asked for.
+    /// Every Job and child that was asked for.
     pub launched: Vec<Value>,
-    jobs: HashMap<StepKey, JobObservation>,
+    tracked: HashMap<StepKey, Observation>,
     pub writes: usize,
     /// While decisions wait for a checkpoint: the status that is stored, and the time of the first of them.
     unsaved: Option<(Option<ExecutionStatus>, Timestamp)>,
@@ -108,7 +109,14 @@ pub struct Simulation {
 impl Simulation {
     /// An Execution with this spec, in YAML, that has had its first reconcile.
     pub fn start(spec: &str) -> Self {
-        Self::of(execution("run", "uid", spec, Timestamp::UNIX_EPOCH))
+        Self::start_with(spec, |_| ())
+    }
+
+    /// The same, with a change that a spec cannot make, such as an annotation.
+    pub fn start_with(spec: &str, change: impl FnOnce(&mut Execution)) -> Self {
+        let mut execution = execution("run", "uid", spec, Timestamp::UNIX_EPOCH);
+        change(&mut execution);
+        Self::of(execution)
     }
 
     /// A retry of this Execution, whose spec has these fields as well. The claim is made as the controller makes it, and
@@ -156,6 +164,7 @@ impl Simulation {
             policy_exists: true,
             poll_turn: true,
             handover: Handover::default(),
+            key_denial: None,
             is_released: false,
             is_healed: false,
             probes: Vec::new(),
@@ -165,7 +174,7 @@ impl Simulation {
             resource_requests: Vec::new(),
             launched: Vec::new(),
             statements: Vec::new(),
-            jobs: HashMap::new(),
+            tracked: HashMap::new(),
             writes: 0,
             unsaved: None,
             has_restarted: false,
@@ -212,8 +221,17 @@ impl Simulation {
 
     /// Has the cluster show this of a step's Job, whether or not its creation has been answered.
     pub fn see(&mut self, name: &str, observation: JobObservation) -> Option<Stage> {
-        self.jobs.insert(self.key(name), observation);
+        self.tracked.insert(self.key(name), Observation::Job(observation));
         self.reconcile()
+    }
+
+    /// Has the cluster show a step's child, once it has been created. `None` is a child that has been deleted.
+    pub fn show_child(&mut self, name: &str, child: Option<ChildFacts>) {
+        if self.calls.contains_key(&self.key(name)) {
+            self.answer_step(name, &Outcome::Created);
+        }
+        self.tracked.insert(self.key(name), Observation::Child(child.map(Arc::new)));
+        self.reconcile();
     }
 
     /// Changes the spec, and reconciles.
@@ -236,7 +254,7 @@ impl Simulation {
         let observed = Observed {
             calls: calls.collect(),
             may_have_begun: self.has_restarted,
-            tracked: self.jobs.iter().map(|(key, job)| (*key, Observation::Job(job.clone()))).collect(),
+            tracked: self.tracked.clone(),
             policies: policies.filter(|_| self.policy_exists).collect(),
             callbacks: None,
             memo: self.memo.clone(),
@@ -244,7 +262,7 @@ impl Simulation {
             is_released: std::mem::take(&mut self.is_released),
             is_healed: std::mem::take(&mut self.is_healed),
             handover: self.handover.clone(),
-            key_denial: None,
+            key_denial: self.key_denial.clone(),
             probes: std::mem::take(&mut self.probes),
         };
         let mut deciding = decide(self.plan.as_ref(), &self.execution, &self.backoff_config(), &observed, self.now);
@@ -267,7 +285,7 @@ impl Simulation {
         self.timer = decision.wake_at.map(|at| at.as_second());
         for call in decision.calls {
             self.calls.insert(call.key, (self.now, None));
-            self.jobs.remove(&call.key);
+            self.tracked.remove(&call.key);
             match call.effect {
                 Effect::Http(request) => {
                     self.sent.push((call.key.find(&decision.status).unwrap().name.clone(), *request))
