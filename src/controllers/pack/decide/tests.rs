@@ -275,16 +275,7 @@ fn a_reconcile_reports_what_it_did_and_is_requeued_for_progress_or_for_the_inter
 fn an_operator_that_stops_starts_no_pass_and_does_not_spin_on_one_that_is_due() {
     let mut run = PackSimulation::start("");
     run.finish();
-    let observed = PackObservation {
-        trigger: None,
-        running_pass: None,
-        is_taking_charge: false,
-        poll_turn: true,
-        is_healed: false,
-        recount: None,
-        queue: None,
-        may_start: false,
-    };
+    let observed = PackObservation { may_start: false, ..idle() };
     let decision =
         decide(&run.object, &run.object.spec.backoff_config(), &observed, Timestamp::from_second(600).unwrap());
     assert_eq!((decision.starts_pass, decision.wake_at), (false, None));
@@ -294,4 +285,41 @@ fn an_operator_that_stops_starts_no_pass_and_does_not_spin_on_one_that_is_due() 
 #[test]
 fn the_lease_is_named_as_in_every_release() {
     assert_eq!(PackSimulation::start("").status().lease.as_deref(), Some("redrive-pack-190373aa4b201031a952"));
+}
+
+/// What a process observes that runs no pass and has no news.
+fn idle() -> PackObservation<'static> {
+    PackObservation {
+        trigger: None,
+        running_pass: None,
+        is_taking_charge: false,
+        poll_turn: true,
+        is_healed: false,
+        recount: None,
+        queue: None,
+        may_start: true,
+    }
+}
+
+#[test]
+fn a_count_that_finds_packs_takes_back_only_the_message_that_there_are_none() {
+    for (message, packs, rejected, expected) in
+        [(NO_PACKS, 0, 0, NO_PACKS), (NO_PACKS, 1, 0, ""), (NO_PACKS, 1, 1, ""), ("other", 1, 0, "other")]
+    {
+        let mut run = PackSimulation::start("");
+        run.reconcile(Some(Ok(message.to_owned())), false);
+        let observed = PackObservation { recount: Some(PackTotals { packs, rejected }), ..idle() };
+        let decision = decide(&run.object, &run.object.spec.backoff_config(), &observed, run.now);
+        assert_eq!(decision.status.standing.message, expected);
+    }
+}
+
+#[test]
+fn a_trigger_has_a_condition_of_its_own_which_is_false_while_it_is_paused() {
+    let run = PackSimulation::start("trigger: {template: t}");
+    for (reason, is_triggering) in [(None, true), (Some(PackReason::ListFailed), false)] {
+        let observed = PackObservation { trigger: Some(TriggerStatus { reason, ..Default::default() }), ..idle() };
+        let decision = decide(&run.object, &run.object.spec.backoff_config(), &observed, run.now);
+        assert_eq!(decision.status.standing.holds(TRIGGERING), is_triggering);
+    }
 }

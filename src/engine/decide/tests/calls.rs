@@ -106,3 +106,73 @@ fn a_resend_that_is_withheld_is_still_the_same_attempt() {
     run.poll();
     assert_eq!((run.step("a").attempts, run.sent.len()), (1, 3));
 }
+
+#[test]
+fn a_409_is_retried_only_if_the_same_key_may_have_arrived_before() {
+    let cases = [
+        (Outcome::TimedOut(String::new()), 409, Phase::Waiting),
+        (Outcome::TimedOut(String::new()), 404, Phase::Failed),
+        (Outcome::Unreachable(String::new()), 409, Phase::Failed),
+    ];
+    for (first, status, phase) in cases {
+        let mut run = Simulation::start(&format!("steps: [{}]", call_step("a", "retry: {attempts: 3}")));
+        run.answer(&first);
+        run.wait(60);
+        run.answer(&answer(status, json!("")));
+        assert_eq!(run.phase(), phase, "{first:?} {status}");
+    }
+}
+
+#[test]
+fn retry_if_has_a_failure_retried_that_would_otherwise_be_final() {
+    for (http, status) in [("", 400), ("successIf: 'false'", 200)] {
+        for (code, phase) in [("busy", Phase::Waiting), ("wrong", Phase::Failed)] {
+            let retry = "retry: {if: response.body.code == 'busy'}";
+            let mut run =
+                Simulation::start(&format!("steps: [{{name: a, {retry}, http: {{url: 'http://host', {http}}}}}]"));
+            run.answer(&answer(status, json!({"code": code})));
+            assert_eq!(run.phase(), phase, "{status} {code}");
+        }
+    }
+}
+
+#[test]
+fn a_call_that_ends_in_a_permanent_error_may_have_acted_unless_it_was_never_made() {
+    for (reason, may_have_acted) in [(Reason::ResponseTooLarge, true), (Reason::EgressDenied, false)] {
+        let mut run = call("");
+        run.answer(&Outcome::PermanentError(Cause::new(reason, "")));
+        assert_eq!((run.phase(), run.step("a").may_have_acted), (Phase::Failed, Some(may_have_acted)));
+    }
+}
+
+#[test]
+fn a_refusal_counts_against_a_breaker_only_if_it_says_when_to_come_back() {
+    for (status, is_healthy) in [(200, true), (399, true), (400, false), (403, false)] {
+        let outcome = answer_with_headers(status, json!({"retry-after": "5"}), json!(""));
+        assert_eq!([outcome.is_healthy(), answer(status, json!("")).is_healthy()], [Some(is_healthy), Some(true)]);
+    }
+}
+
+#[test]
+fn a_secret_that_has_changed_resumes_a_tombstone() {
+    let missing = Outcome::NotSent(Cause::new(Reason::SecretMissing, ""));
+    let mut run = Simulation::start(&format!("{{giveUp: {{maxNoops: 1}}, steps: [{}]}}", call_step("a", "")));
+    run.answer(&missing);
+    run.poll();
+    run.answer(&missing);
+    assert_eq!(run.phase(), Phase::Tombstoned);
+    run.is_healed = true;
+    assert_eq!((run.reconcile(), run.sent.len()), (Some(Stage::Resumed), 3));
+}
+
+#[test]
+fn a_callback_url_needs_a_public_url() {
+    let run = call("body: \"${{ callbackUrl('done') }}\"");
+    assert!(run.step("a").message.contains("--public-url"), "{}", run.step("a").message);
+}
+
+#[test]
+fn a_step_reads_the_secrets_that_it_declares() {
+    let run = call("secrets: {token: {name: s, key: k}}, headers: {x-token: '${{ secrets.token }}'}");
+    assert_eq!(run.sent[0].1.headers["x-token"], "secret token");
+}

@@ -172,6 +172,40 @@ fn a_retry_inherits_the_interval_and_keeps_the_keys_of_steps_and_items_that_ran_
     }
 }
 
+#[test]
+fn an_event_and_a_wake_are_acknowledged_at_once() {
+    let mut run = line("");
+    run.wait(10);
+    run.append("{id: e, type: noise}").reconcile();
+    assert_eq!(run.writes, 2);
+    run.request().reconcile();
+    assert_eq!(run.writes, 3);
+}
+
+#[test]
+fn a_result_is_stored_at_once_if_no_call_follows_by_which_a_crash_would_be_noticed() {
+    let steps = [&call_step("a", ""), "{name: job, job: {container: {image: i}}}"].join(",");
+    let mut run = Simulation::start(&format!("{{checkpointEvery: 10s, steps: [{steps}]}}"));
+    run.show("job", JobState::Running);
+    let writes = run.writes;
+    assert_eq!(succeed(&mut run, 1), [writes + 1]);
+}
+
+#[test]
+fn an_items_failure_is_stored_at_once_while_other_items_run() {
+    let mut run = line_with(&b("forEach: {items: '[1, 2]'}, continueOnError: true"), "");
+    succeed(&mut run, 1);
+    run.answer_step("b[0]", &refused());
+    assert_eq!((run.step("b").phase, run.writes), (StepPhase::Running, 2));
+}
+
+#[test]
+fn a_crash_before_the_outcome_is_stored_does_not_mark_finally() {
+    let mut run = line(&format!("finally: [{}]", call_step("y", "")));
+    run.restart();
+    assert_eq!(["d", "y"].map(|name| run.step(name).may_have_acted), [Some(true), None]);
+}
+
 proptest! {
     #![proptest_config(seeded(256))]
 

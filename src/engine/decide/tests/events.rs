@@ -93,3 +93,21 @@ fn a_match_that_is_one_equality_takes_the_same_events_as_any_other_condition() {
     assert!(statuses[0].standing.message.contains("on event \"stray\""));
     assert_eq!([&statuses[0], &statuses[1]], [&statuses[2]; 2]);
 }
+
+#[test]
+fn steps_that_compare_different_fields_each_find_their_event() {
+    let run = Simulation::start(
+        "events: [{id: e, type: t, data: {order: 1, refund: 2}}]
+steps: [{name: a, event: {match: event.data.order == 3}}, {name: b, event: {match: event.data.refund == 2}}]",
+    );
+    assert_eq!(run.step("b").event_id.as_deref(), Some("e"));
+}
+
+#[test]
+fn a_match_may_compare_two_fields_of_the_event() {
+    let run = Simulation::start(
+        "events: [{id: part, type: t, data: {paid: 1, due: 2}}, {id: full, type: t, data: {paid: 2, due: 2}}]
+steps: [{name: a, event: {match: event.data.paid == event.data.due}}]",
+    );
+    assert_eq!(run.step("a").event_id.as_deref(), Some("full"));
+}

@@ -83,3 +83,12 @@ fn a_cancel_overrides_suspend() {
     run.answer(&done());
     assert_eq!((run.phase(), run.sent.len()), (Phase::Cancelled, 1));
 }
+
+#[test]
+fn a_call_that_is_left_to_end_after_a_failure_still_keeps_to_its_deadline() {
+    let mut run = Simulation::start(&format!("steps: [{}, {}]", call_step("bad", ""), call_step("a", "deadline: 1m")));
+    run.answer_step("bad", &refused());
+    assert_eq!(run.phase(), Phase::Running);
+    run.wait(60);
+    assert_eq!((run.phase(), run.step("a").reason), (Phase::Failed, Some(Reason::DeadlineExceeded)));
+}

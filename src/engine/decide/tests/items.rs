@@ -109,3 +109,38 @@ fn of_many_items_alike_six_are_named_and_twenty_keep_their_message() {
         assert_eq!(run.step("a").work().iter().filter(|item| !item.message.is_empty()).count(), count.min(20));
     }
 }
+
+#[test]
+fn once_an_item_has_failed_the_run_neither_other_items_nor_other_steps_start() {
+    let steps = [
+        call_step("a", "forEach: {items: '[1, 2, 3]', parallelism: 2}"),
+        call_step("b", ""),
+        call_step("c", "needs: [b]"),
+    ];
+    let mut run = Simulation::start(&format!("steps: [{}]", steps.join(",")));
+    run.answer_step("a[0]", &refused());
+    run.answer_step("b", &ok());
+    assert_eq!(run.calling(), ["a[1]"]);
+}
+
+#[test]
+fn no_item_starts_after_one_that_has_failed_as_it_started() {
+    let run =
+        Simulation::start("steps: [{name: a, forEach: {items: '[0, 1]'}, http: {url: 'http://host/${{ 1 / item }}'}}]");
+    assert_eq!((run.status().reason, run.sent.len()), (Some(Reason::ExpressionFailed), 0));
+}
+
+#[test]
+fn the_messages_of_items_that_are_done_do_not_crowd_out_those_of_items_that_wait() {
+    let overrides = json!(Vec::from_iter((0..20).map(|index| json!({"step": format!("a[{index}]")}))));
+    let step = "{name: a, forEach: {items: 'lists.range(21)'}, event: {type: t}}";
+    let run = Simulation::start(&format!("{{overrides: {overrides}, steps: [{step}]}}"));
+    assert!(run.step("a[20]").message.contains("no event"));
+}
+
+#[test]
+fn a_step_does_not_repeat_the_note_of_an_items_override() {
+    let mut run = each("[1]", "");
+    run.skip("{step: 'a[0]', note: done by hand}");
+    assert_eq!((run.phase(), run.step("a").message.as_str()), (Phase::Succeeded, ""));
+}

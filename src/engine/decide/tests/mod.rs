@@ -3,6 +3,7 @@
 mod budget;
 mod calls;
 mod checkpoints;
+mod children;
 mod events;
 mod graph;
 mod halt;
@@ -18,6 +19,7 @@ mod repair_properties;
 mod responses;
 mod results;
 mod retry_after;
+mod run_fields;
 mod specs;
 mod timers;
 mod trouble;

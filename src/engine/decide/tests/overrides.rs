@@ -99,3 +99,61 @@ fn an_ended_execution_stays_ended() {
     assert_eq!(run.phase(), Phase::Failed);
     assert_eq!(run.status().ignored_overrides, ["a: it has already ended as Failed"]);
 }
+
+#[test]
+fn an_override_of_all_items_stops_their_jobs_first_and_fails_the_step_if_it_is_removed_meanwhile() {
+    for (is_removed, phase) in [(false, Phase::Succeeded), (true, Phase::Failed)] {
+        let mut run = job("forEach: {items: '[1, 2]'}");
+        run.show("a[0]", JobState::Running);
+        run.show("a[1]", JobState::Running);
+        run.skip("{step: a}");
+        run.show("a[0]", JobState::Absent { has_pods: false });
+        assert_eq!(run.phase(), Phase::Running);
+        if is_removed {
+            run.edit(|spec| spec.overrides.clear());
+        }
+        run.show("a[1]", JobState::Absent { has_pods: false });
+        assert_eq!(run.phase(), phase);
+    }
+}
+
+#[test]
+fn an_override_comes_too_late_for_an_item_that_has_succeeded_or_has_failed_the_run() {
+    for (more, outcome, entry, ignored) in [
+        ("", ok(), "{step: 'a[0]'}", Some("a[0]: it has already ended as Succeeded")),
+        ("", refused(), "{step: a}", Some("a: one of its items has already failed")),
+        ("continueOnError: true", refused(), "{step: a, output: []}", None),
+    ] {
+        let step = call_step("a", &format!("forEach: {{items: '[1, 2]'}}, {more}"));
+        let mut run = Simulation::start(&format!("steps: [{step}]"));
+        run.answer_step("a[0]", &outcome);
+        run.skip(entry);
+        assert_eq!(run.status().ignored_overrides.first().map(String::as_str), ignored);
+    }
+}
+
+#[test]
+fn a_second_spelling_of_the_same_override_is_reported() {
+    let step = call_step("a", "forEach: {items: '[1]'}, undo: {sleep: 0}");
+    let run =
+        Simulation::start(&format!("{{overrides: [{{step: 'a.undo[0]'}}, {{step: 'a[0].undo'}}], steps: [{step}]}}"));
+    assert_eq!(run.status().ignored_overrides, [r#"a[0].undo: it repeats "a.undo[0]""#]);
+}
+
+#[test]
+fn overrides_are_not_judged_while_the_template_may_still_come() {
+    let mut run = Simulation::start("{template: t, overrides: [{step: a}]}");
+    assert!(run.status().ignored_overrides.is_empty());
+    run.edit(|spec| spec.cancel = true);
+    assert_eq!(run.status().ignored_overrides.len(), 1);
+}
+
+#[test]
+fn an_override_keeps_an_output_that_met_fail_if_but_not_the_answer_to_a_failed_call() {
+    for (outcome, output) in [(ok(), Some(json!(7))), (refused(), None)] {
+        let mut run = Simulation::start(&format!("{{onFailure: Park, steps: [{}]}}", call_step("a", "failIf: 'true'")));
+        run.answer(&outcome);
+        run.skip("{step: a}");
+        assert_eq!((run.phase(), &run.step("a").output), (Phase::Succeeded, &output));
+    }
+}

@@ -157,3 +157,56 @@ fn a_prompt_that_cannot_be_shown_fails_its_step() {
     let run = Simulation::start("steps: [{name: a, event: {type: t, prompt: '${{ params.absent }}'}}]");
     assert_eq!(run.status().reason, Some(Reason::ExpressionFailed));
 }
+
+#[test]
+fn an_event_is_checked_only_if_a_step_has_a_schema_or_it_comes_from_the_page() {
+    let origins = [EventOrigin::Json, EventOrigin::Form, EventOrigin::Page(String::new()), EventOrigin::Forwarded];
+    for (schema, expected) in [("", [false, false, true, false]), (YES_OR_NO, [true, true, true, false])] {
+        let run = Simulation::start(&format!("steps: [{{name: a, event: {{type: t, {schema}}}}}]"));
+        assert_eq!(origins.each_ref().map(|origin| origin.is_checked_by(&run.execution)), expected);
+    }
+}
+
+#[test]
+fn a_page_that_was_left_open_cannot_answer_once_another_answer_has_come_through_its_url() {
+    for (prefix, other, is_still_open) in [
+        (Event::CALLBACK_PREFIX, "type: t", false),
+        (Event::CALLBACK_PREFIX, "type: noise", true),
+        (Event::CALLBACK_PREFIX, "type: t, query: {region: us}", true),
+        ("not-a-callback-", "type: t", true),
+    ] {
+        let mut run = Simulation::start("steps: [{name: a, event: {type: t, prompt: Sure, match: event.data.ok}}]");
+        let state = on_operator_stack(|| engine::question(&run.execution, &event("type: t")));
+        let QuestionState::Open(open) = state else { panic!("{state:?}") };
+        run.append(&format!("{{id: '{prefix}1', {other}, data: {{ok: false}}}}")).reconcile();
+        let (answer, page) = (event("type: t, data: {ok: true}"), EventOrigin::Page(open.id));
+        let accepted = on_operator_stack(|| engine::accept_event(&run.execution, answer, &page));
+        assert_eq!(accepted.is_ok(), is_still_open, "{prefix} {other}");
+    }
+}
+
+#[test]
+fn a_form_is_read_by_the_schema_of_the_step_that_names_its_type_and_waits_now() {
+    let run = Simulation::start(
+        "steps: [{name: any, event: {match: 'true'}}, {name: s, sleep: 1m},
+            {name: later, needs: [s], event: {type: t, schema: {properties: {count: {type: string}}}}},
+            {name: now, event: {type: t, schema: {properties: {count: {type: integer}}}}}]",
+    );
+    let sent = event("type: t, data: {count: '1'}");
+    let stored = on_operator_stack(|| engine::accept_event(&run.execution, sent, &EventOrigin::Form));
+    assert_eq!(stored.unwrap().data, Some(json!({"count": 1})));
+}
+
+#[test]
+fn an_item_that_has_yet_to_start_may_still_ask() {
+    let run = Simulation::start(
+        "steps: [{name: a, forEach: {items: '[1, 2]', parallelism: 1}, event: {type: 't${{ item }}', prompt: Sure}}]",
+    );
+    assert_eq!([shown(&run, "type: t1"), shown(&run, "type: t2")], ["Sure", "NotYet"]);
+}
+
+#[test]
+fn there_is_no_form_for_data_that_is_not_an_object() {
+    let run = Simulation::start("steps: [{name: a, event: {type: t, prompt: Sure, schema: {type: array}}}]");
+    assert_eq!(shown(&run, "type: t"), "NoForm");
+}

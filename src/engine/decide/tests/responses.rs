@@ -217,3 +217,36 @@ fn a_response_past_the_limit_fails_only_its_readers() {
         assert_eq!(after(json!({field: "has(response.body.id)"}), "1").status().reason, Some(Reason::ResponseTooLarge));
     }
 }
+
+#[test]
+fn a_listing_ends_at_null_or_an_empty_link() {
+    for end in [json!(null), json!("")] {
+        let mut run = listing("response.body.next");
+        give(&mut run, response(200, JSON, json!({"items": [1], "next": "/?page=2"})));
+        give(&mut run, response(200, JSON, json!({"items": [2], "next": end})));
+        assert_eq!(read(&run), Ok(json!(2)));
+    }
+}
+
+#[test]
+fn a_listing_that_reaches_its_limit_says_whether_it_was_going_round() {
+    for (next, advice) in [("/?page=2", "it gives the page that was just read"), ("/?page=3", "raise pages.max")] {
+        let mut run = start(json!({"pages": {"next": "response.body.next", "max": 2}, "output": "[]"}), "1");
+        give(&mut run, response(200, JSON, json!({"next": "/?page=2"})));
+        give(&mut run, response(200, JSON, json!({"next": next})));
+        assert_fails(&run, advice);
+    }
+}
+
+#[test]
+fn a_next_page_is_not_stored_if_its_url_is_too_long_or_holds_a_secret() {
+    let token = "a-long-and-distinctive-token";
+    for (cursor, problem) in [("x".repeat(9000), "longer than 8 KiB"), (token.to_owned(), "holds a Secret")] {
+        let mut run = listing(BY_CURSOR);
+        let mut page = response(200, JSON, json!({"next": cursor}));
+        page.mask.add(token);
+        give(&mut run, page);
+        assert_fails(&run, problem);
+        assert!(!format!("{:?}", run.status()).contains(token));
+    }
+}

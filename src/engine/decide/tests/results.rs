@@ -87,3 +87,28 @@ fn a_large_event_loses_its_data_unless_its_step_selects_a_part() {
     assert!(after("output: event.data", "true").1.contains("the limit is 32 KiB"));
     assert!(after("output: event.data.absent", "true").1.contains("event.output: no such key"));
 }
+
+#[test]
+fn an_output_that_is_read_may_take_the_room_that_unread_ones_leave_free() {
+    let each = "{name: a, forEach: {items: 'lists.range(8)'}, http: {url: 'http://host'}}";
+    for (reader, more, omitted) in [
+        ("", "", 1),
+        ("{name: b, needs: [a], when: size(steps.a.output) > 0, sleep: 0}", "", 0),
+        ("", "output: size(steps.a.output)", 0),
+    ] {
+        let mut run = Simulation::start(&format!("{{steps: [{each}, {reader}], {more}}}"));
+        run.answer(&answer(200, json!("x".repeat(30_000))));
+        assert_eq!((run.phase(), run.step("a").omitted.len()), (Phase::Succeeded, omitted), "{reader}{more}");
+    }
+}
+
+#[test]
+fn an_item_that_gets_a_whole_output_in_the_end_leaves_no_part_marked_as_missing() {
+    let step = "{name: a, forEach: {items: '[1]'}, failIf: output.status == 202, http: {url: 'http://host'}}";
+    let mut run = Simulation::start(&format!("{{onFailure: Park, steps: [{step}]}}"));
+    run.answer(&answer(202, json!("x".repeat(40_000))));
+    assert_eq!(run.step("a").omitted.len(), 1);
+    run.request().reconcile();
+    run.answer(&ok());
+    assert_eq!((run.phase(), run.step("a").omitted.len()), (Phase::Succeeded, 0));
+}

@@ -181,3 +181,58 @@ fn an_undo_may_be_a_job() {
     assert_eq!((run.phase(), run.launched.len()), (Phase::Failed, 2));
     assert_ne!(run.launched[0]["metadata"]["name"], run.launched[1]["metadata"]["name"]);
 }
+
+#[test]
+fn an_undo_that_has_failed_keeps_to_retry_after() {
+    for retry in ["", "retry: {attempts: 1}"] {
+        let undo = format!("undo: {{http: {{url: 'http://host/undo'}}, {retry}}}");
+        let mut run = Simulation::start(&format!("steps: [{}]", call_step("a", &undo)));
+        run.answer(&unavailable());
+        run.answer(&answer_with_headers(429, json!({"retry-after": "20"}), json!("")));
+        assert_eq!(run.status().reason, Some(Reason::UndoFailed));
+        assert_eq!((run.poll(), run.sent.len(), run.poll(), run.sent.len()), (8, 2, 16, 3), "{retry}");
+    }
+}
+
+#[test]
+fn a_step_is_named_at_the_end_if_one_of_its_items_was_not_undone() {
+    for (overrides, is_named) in [("[]", false), ("[{step: 'a.undo[1]'}]", true)] {
+        let step = call_step("a", &format!("forEach: {{items: '[1, 2]'}}, {UNDO}"));
+        let mut run = Simulation::start(&format!("{{overrides: {overrides}, steps: [{step}]}}"));
+        run.answer(&unavailable());
+        run.answer(&ok());
+        assert_eq!((run.phase(), run.step("a.undo").phase), (Phase::Failed, StepPhase::Succeeded));
+        assert_eq!(run.status().standing.message.starts_with("Not undone: a."), is_named);
+    }
+}
+
+#[test]
+fn at_most_five_steps_are_named_as_not_undone() {
+    for (count, names) in [(5, "e, d, c, b, a."), (6, "f, e, d, c, b, and more.")] {
+        let steps = &["a", "b", "c", "d", "e", "f"][..count];
+        let overrides = json!(Vec::from_iter(steps.iter().map(|name| json!({"step": format!("{name}.undo")}))));
+        let steps = Vec::from_iter(steps.iter().map(|name| call_step(name, UNDO))).join(",");
+        let mut run = Simulation::start(&format!("{{overrides: {overrides}, steps: [{steps}]}}"));
+        run.answer(&unavailable());
+        assert!(run.status().standing.message.starts_with(&format!("Not undone: {names}")), "{:?}", run.status());
+    }
+}
+
+#[test]
+fn an_undo_cannot_say_when_or_how_often_it_runs() {
+    for field in ["needs: [b]", "needsAny: [b]", "forEach: {items: '[1]'}", "continueOnError: true"] {
+        let run = Simulation::start(&format!(
+            "steps: [{{name: b, sleep: 0}}, {{name: a, sleep: 0, undo: {{sleep: 0, {field}}}}}]"
+        ));
+        assert!(run.status().standing.message.contains("an undo runs when and as often as"), "{field}");
+    }
+}
+
+#[test]
+fn an_attempt_that_is_cancelled_in_flight_is_undone_although_the_one_before_it_was_refused() {
+    let mut run = Simulation::start(&format!("steps: [{}]", call_step("a", &format!("retry: {{}}, {UNDO}"))));
+    run.answer(&answer(429, json!("")));
+    run.wait(60);
+    run.edit(|spec| spec.cancel = true);
+    assert_eq!(run.paths(), ["a", "a", "undo/unknown"]);
+}
