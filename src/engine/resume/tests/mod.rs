@@ -1,5 +1,8 @@
 //! What a retry inherits, and which sources it refuses.
 
+mod lineage;
+mod partial_work;
+
 use serde_json::json;
 
 use super::*;
