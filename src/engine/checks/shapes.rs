@@ -109,7 +109,6 @@ impl<'a> Shape<'a> {
             (Self::Step(_), "result" | "response") => "use output".to_owned(),
             (Self::Step(_), "error") => "use message".to_owned(),
             (Self::Execution, "status" | "phase" | "result") => "use outcome".to_owned(),
-            (Self::Execution, "id") => "use uid".to_owned(),
             (Self::List(_) | Self::Text, "length" | "size" | "len") => "use size(x)".to_owned(),
             (Self::List(_), _) => format!("take one item with [0], or all with map(x, x.{name})"),
             _ => return None,

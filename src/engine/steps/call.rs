@@ -19,9 +19,7 @@ pub trait CallStep: StepKind {
     fn failure_output(&self, answer: &Answer) -> Output;
 
     /// Whether the call is repeated at each poll until it succeeds. Such a step has no `retry`.
-    fn is_polled(&self) -> bool {
-        false
-    }
+    fn is_polled(&self) -> bool;
 }
 
 /// What a [`CallStep`] may need to know of its step to judge an answer.
