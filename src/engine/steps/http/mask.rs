@@ -306,4 +306,17 @@ mod tests {
     fn overlapping_values_leave_nothing_of_either() {
         assert_eq!(mask_of(&["abcdefgh", "efghijkl", "******"]).shown("<abcdefghijkl>"), "<***>");
     }
+
+    #[test]
+    fn a_short_word_is_masked_in_messages_only_where_it_stands_alone() {
+        let mut mask = SecretMask::default();
+        mask.add_word("ann");
+        assert_eq!(mask.shown("ann, anna and joann"), "***, anna and joann");
+        assert_eq!(stored(&mask, json!("ann")), json!("ann"));
+    }
+
+    #[test]
+    fn a_value_deep_inside_an_object_counts_as_masked() {
+        assert!(mask_of(&["hunter22"]).stored(&mut json!({"a": {"b": "hunter22"}, "c": 1})));
+    }
 }

@@ -231,3 +231,17 @@ fn no_secret_follows_a_redirect_to_another_origin() {
     let Redirect::Refused(why) = redirected(&in_body, 307, "//other/hunter22").0 else { panic!("it was followed") };
     assert!(why.contains("http://other/***"), "{why}");
 }
+
+#[test]
+fn only_http_and_https_are_called() {
+    for (base, is_built) in [("https://host", true), ("ftp://host", false), ("file:///a", false)] {
+        assert_eq!(url("${{ params.base }}", json!({"base": base})).is_ok(), is_built, "{base}");
+    }
+}
+
+#[test]
+fn a_request_may_be_resent_unless_its_step_forbids_it() {
+    for (resend, expected) in [("", true), ("resend: true", true), ("resend: false", false)] {
+        assert_eq!(request(&format!("url: http://host\n{resend}"), json!({})).unwrap().may_resend, expected);
+    }
+}

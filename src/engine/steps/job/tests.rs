@@ -99,6 +99,11 @@ fn a_pod_that_does_not_run_is_stuck_with_its_own_cause() {
     for (pod, seconds, expected) in [
         (waiting("ErrImagePull"), 0, Some(Reason::ImagePullBackOff)),
         (waiting("CreateContainerConfigError"), 0, Some(Reason::CreateContainerConfigError)),
+        (waiting("ErrImageNeverPull"), 0, Some(Reason::ErrImageNeverPull)),
+        (waiting("InvalidImageName"), 0, Some(Reason::InvalidImageName)),
+        (waiting("RunContainerError"), 0, Some(Reason::CreateContainerError)),
+        (waiting("CrashLoopBackOff"), 0, Some(Reason::CrashLoopBackOff)),
+        ("{conditions: [{type: PodScheduled, status: 'True'}]}".to_owned(), 0, None),
         (unschedulable.to_owned(), 0, Some(Reason::Unschedulable)),
         (waiting("ContainerCreating"), 59, None),
         (waiting("ContainerCreating"), 60, Some(Reason::PodPending)),
@@ -289,4 +294,60 @@ fn a_retry_never_goes_on_in_an_empty_workspace_unless_it_repeats_every_job() {
     assert_eq!((retry(&failed, &[]), retry(&failed, &["b"])), (same_claim.clone(), same_claim));
     assert_eq!((retry(&failed, &["a"]), retry(&succeeded, &["a"])), (new_claim.clone(), new_claim));
     assert!(retry(&succeeded, &["b"]).unwrap_err().contains("(--from a)"));
+}
+
+#[test]
+fn a_pod_has_run_once_a_container_has_started_whatever_it_does_now() {
+    let waiting = "{waiting: {reason: ContainerCreating}}";
+    for (status, has_run) in [
+        (pod("Pending", 0, waiting), false),
+        (pod("Pending", 1, waiting), true),
+        (pod("Pending", 0, "{terminated: {exitCode: 0, finishedAt: '1970-01-01T00:00:00Z'}}"), true),
+        (pod("Running", 0, "{running: {startedAt: '1970-01-01T00:00:00Z'}}"), true),
+    ] {
+        let pod = PodFacts::of(&serde_saphyr::from_str(&format!("status: {status}")).unwrap());
+        assert_eq!(JobObservation::new(None, &[&pod], Timestamp::UNIX_EPOCH).has_run, has_run, "{status}");
+    }
+}
+
+#[test]
+fn a_job_gets_eleven_minutes_to_replace_a_pod_that_has_failed() {
+    let failed = pod("Failed", 0, "{terminated: {exitCode: 1}}");
+    assert_eq!(state("", &failed, 659), JobState::Starting);
+    assert!(matches!(state("", &failed, 660), JobState::Stuck(cause) if cause.message == "Job j has no further pod"));
+}
+
+#[test]
+fn a_job_without_a_pod_is_looked_at_again_and_then_takes_its_cause_from_a_warning() {
+    let job = JobFacts::of(&serde_saphyr::from_str("{metadata: {name: j}, spec: {template: {}}}").unwrap());
+    let at = |seconds| JobObservation::new(Some(&job), &[], Timestamp::from_second(seconds).unwrap());
+    assert_eq!([at(0), at(3)].map(|seen| seen.changes_at.map(|at| at.as_second())), [Some(3), None]);
+    let mut seen = at(3);
+    seen.add_warning("pod p is forbidden");
+    assert_eq!(seen.state, JobState::Stuck(Cause::new(Reason::Forbidden, "Job j has no pod: pod p is forbidden")));
+}
+
+#[test]
+fn a_workspace_holds_files_once_an_item_has_succeeded_and_goes_once_all_have() {
+    let mut run = Simulation::start(
+        "{workspace: {size: 1Gi}, steps: [{name: a, forEach: {items: '[1, 2]'}, job: {container: {image: i}}}]}",
+    );
+    let may_be_made = |run: &Simulation| workspace::claim(&run.execution).unwrap().manifest.is_some();
+    assert!(may_be_made(&run));
+    run.show("a[0]", JobState::Succeeded(Value::Null.into()));
+    assert_eq!((may_be_made(&run), workspace::to_delete(&run.execution)), (false, None));
+    run.show("a[1]", JobState::Succeeded(Value::Null.into()));
+    assert_eq!(workspace::to_delete(&run.execution), Some(run.status().workspace.as_deref().unwrap()));
+}
+
+#[test]
+fn the_first_container_of_the_spec_gives_the_result_whatever_its_name() {
+    let ended = |name| format!("{{name: {name}, state: {{terminated: {{exitCode: 0, message: of-{name}}}}}}}");
+    let status = format!("{{phase: Succeeded, containerStatuses: [{}, {}]}}", ended("agent"), ended("main"));
+    let pod = format!("{{spec: {{containers: [{{name: main}}, {{name: agent}}]}}, status: {status}}}");
+    let pod = PodFacts::of(&serde_saphyr::from_str(&pod).unwrap());
+    let job =
+        JobFacts::of(&serde_saphyr::from_str("status: {conditions: [{type: Complete, status: 'True'}]}").unwrap());
+    let state = JobObservation::new(Some(&job), &[&pod], Timestamp::UNIX_EPOCH).state;
+    assert_eq!(state, JobState::Succeeded(json!("of-main").into()));
 }

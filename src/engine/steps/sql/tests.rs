@@ -34,6 +34,8 @@ fn each_fault_names_its_field_and_its_cure() {
         ("clickhouse", json!({"query": "INSERT INTO t VALUES (1);\n(2)"}), "sql.query: something follows the semi"),
         ("clickhouse", json!({"query": "INSERT INTO t VALUES (1); $1", "args": [1]}), "sql.query: something follows"),
         ("postgres", json!({"query": "\u{feff} "}), "sql.query: it is empty"),
+        ("clickhouse", json!({"query": "SELECT $1", "args": [1, 2]}), "sql.args[1]: the query does not use it"),
+        ("clickhouse", json!({"query": "SELECT ‘a’"}), "sql.query: use straight quotes"),
         ("clickhouse", json!({"query": "SELECT 'a\\'"}), "sql.query: a quote is not closed"),
         ("clickhouse", json!({"query": "INSERT INTO t format CSV $1", "args": [1]}), "sql.query: leave out FORMAT"),
     ] {
@@ -79,4 +81,38 @@ fn a_rejected_statement_is_not_tried_again_and_leaves_its_code() {
         assert_eq!((run.phase(), step.reason), (Phase::Failed, Some(Reason::QueryFailed)));
         assert_eq!((&step.output, step.may_have_acted), (&Some(json!({"code": "1"})), Some(false)));
     }
+}
+
+#[test]
+fn only_a_database_that_does_not_answer_counts_against_its_breaker_and_may_have_acted() {
+    for (fault, is_answer) in [(SqlFault::Rejected, true), (SqlFault::Conflict, true), (SqlFault::TimedOut, false)] {
+        let outcome = failed(fault, is_answer);
+        assert_eq!((outcome.is_healthy(), outcome.may_have_acted()), (Some(is_answer), !is_answer), "{fault:?}");
+    }
+}
+
+fn rows(rows: Value) -> Outcome {
+    let result = json!({"rowCount": rows.as_array().unwrap().len(), "rows": rows});
+    Outcome::Answered(Answer::Sql(SqlAnswer::Rows(SqlRows::new(result.to_string().into(), false))))
+}
+
+#[test]
+fn until_polls_through_an_outage_and_a_missing_row() {
+    let sql = format!("{{{POSTGRES}, query: a, until: 'result.rows[0].done'}}");
+    let mut run = Simulation::start(&format!("steps: [{{name: a, sql: {sql}}}]"));
+    for outcome in [failed(SqlFault::Unavailable, true), rows(json!([])), rows(json!([{"done": false}]))] {
+        run.answer(&outcome);
+        assert_eq!(run.phase(), Phase::Blocked);
+        run.poll();
+    }
+    run.answer(&rows(json!([{"done": true}])));
+    assert_eq!(run.phase(), Phase::Succeeded);
+}
+
+#[test]
+fn rows_that_are_too_large_to_keep_leave_their_count() {
+    let mut run = Simulation::start(&format!("steps: [{{name: a, sql: {{{POSTGRES}, query: a}}}}]"));
+    run.answer(&rows(json!([{"text": "x".repeat(40_000)}])));
+    assert_eq!((run.phase(), &run.step("a").output), (Phase::Succeeded, &Some(json!({"rowCount": 1}))));
+    assert!(run.step("a").omitted[0].message.contains("use sql.output"));
 }

@@ -1,5 +1,7 @@
 //! What a `resource` step refuses, what it asks for, and when it writes.
 
+mod answers;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResource;
 
 use super::*;
@@ -47,6 +49,9 @@ fn each_fault_names_its_field_and_its_cure() {
         (with("v1", "v1/../v1"), ".apply.apiVersion: this must be written as in a manifest"),
         (with("v1", "apps"), ".apply.apiVersion: "),
         (with("name: m", "name: m, uid: u"), ".apply.metadata.uid: this belongs to the stored object"),
+        (with("name: m", "name: m, ownerReferences: {}"), ".apply.metadata.ownerReferences: this must be a list"),
+        (with("name: m", "name: m, ownerReferences: [{'${{ 1 }}': a}]"), ".apply.metadata.ownerReferences[0]: the key"),
+        (with("name: m", "name: m, namespace: a.b"), ".apply.metadata.namespace: \"a.b\" is not a name"),
         (with("v1", "/v1"), ".apply.apiVersion: "),
         ("{get: {apiVersion: v1, kind: Secret, name: s}, output: object.data.key}".into(), ".output: a Secret's data"),
     ] {
@@ -193,4 +198,33 @@ fn a_large_integer_can_be_a_name_like_any_other_number() {
     let params = "params: {id: {redrive.dev/integer: '18446744073709551616'}},";
     let run = start(params, "{get: {apiVersion: v1, kind: ConfigMap, name: '${{ params.id }}'}}");
     assert_eq!(run.resource_requests[0].operation.target.name, "18446744073709551616");
+}
+
+#[test]
+fn a_step_has_its_own_field_manager_unless_it_names_one_that_is_valid() {
+    let manager = |more: &str| {
+        let mut run = start("", &format!("{{apply: {MAP}, {more}}}"));
+        run.resource_requests.pop().and_then(|request| request.field_manager)
+    };
+    let longest = "x".repeat(128);
+    assert_eq!(manager("").as_deref(), Some("redrive/a"));
+    assert_eq!(manager(&format!("fieldManager: {longest}")).as_ref(), Some(&longest));
+    for name in ["", "a\tb", &format!("{longest}x")] {
+        assert_eq!(manager(&format!("fieldManager: {name:?}")), None, "{name}");
+    }
+}
+
+#[test]
+fn an_execution_owns_objects_only_in_its_own_namespace() {
+    for (namespace, is_sent) in [("", true), ("namespace: home", true), ("namespace: other", false)] {
+        let manifest = MAP.replace("name: m", &format!("name: m, {namespace}"));
+        let steps = format!("steps: [{{name: a, resource: {{apply: {manifest}, owned: true}}}}]");
+        let run = Simulation::start_with(&steps, |run| run.metadata.namespace = Some("home".to_owned()));
+        assert_eq!(run.resource_requests.len(), usize::from(is_sent), "{namespace}");
+    }
+}
+
+#[test]
+fn a_character_that_yaml_would_take_for_a_line_break_is_escaped() {
+    assert_eq!(as_yaml(&json!("a\u{85}b\u{2028}é")), "\"a\\u0085b\\u2028é\"");
 }
