@@ -64,3 +64,36 @@ impl Callbacks {
         self.key.clone().chain_update(format!("{namespace}/{name}/{claim}"))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn callbacks(key: &str) -> Callbacks {
+        Callbacks::new(&"https://redrive.example/".parse().unwrap(), key.as_bytes())
+    }
+
+    fn callback(type_: &str, is_retry: bool) -> Callback {
+        Callback { uid: "uid".to_owned(), type_: type_.to_owned(), is_retry }
+    }
+
+    #[test]
+    fn a_url_is_good_only_for_its_own_execution_and_key() {
+        for signed in [callback("paid", false), callback("orders/paid", true)] {
+            let url = callbacks("key").url("shop", "run", &signed).unwrap();
+            let token = url.strip_prefix("https://redrive.example/v1/namespaces/shop/executions/run/callbacks/");
+            let verify = |key, namespace, name| callbacks(key).verify(namespace, name, token.unwrap());
+            assert_eq!(verify("key", "shop", "run"), Some(signed));
+            assert_eq!(verify("other", "shop", "run"), None);
+            assert_eq!(verify("key", "other", "run"), None);
+            assert_eq!(verify("key", "shop", "other"), None);
+        }
+    }
+
+    #[test]
+    fn there_is_no_url_for_a_type_that_no_event_could_have() {
+        for type_ in [String::new(), "x".repeat(Event::MAX_NAME_CHARS + 1)] {
+            assert!(callbacks("key").url("shop", "run", &callback(&type_, false)).is_err());
+        }
+    }
+}

@@ -155,3 +155,40 @@ pub(super) fn check_output(output: &Value, room: usize) -> Result<usize, OutputE
     }
     Ok(bytes)
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn characters_that_go_escapes_count_at_their_escaped_length() {
+        assert_eq!(stored_bytes(&"a<b>&"), r#""a\u003cb\u003e\u0026""#.len());
+    }
+
+    #[test]
+    fn an_output_may_reach_each_limit_but_not_pass_it() {
+        let text = |bytes: usize| json!("x".repeat(bytes - 2));
+        let nested = |depth| (0..depth).fold(json!(1), |inner, _| json!({"a": inner}));
+        assert!(check_output(&text(OUTPUT_BYTES), OUTPUT_BYTES).is_ok());
+        assert!(check_output(&nested(JSON_DEPTH), usize::MAX).is_ok());
+        assert!(matches!(check_output(&text(OUTPUT_BYTES + 1), usize::MAX), Err(OutputError::TooLarge { .. })));
+        assert!(matches!(check_output(&nested(JSON_DEPTH + 1), usize::MAX), Err(OutputError::TooDeep)));
+        assert!(matches!(check_output(&text(10), 9), Err(OutputError::TooLargeInAll)));
+    }
+
+    #[test]
+    fn a_spec_is_measured_with_its_template_and_with_room_for_its_undos() {
+        for (fields, room) in [("", 0), ("undo: {sleep: 0}", KIB), ("undo: {sleep: 0}, forEach: {items: x}", 193 * KIB)]
+        {
+            let mut execution = Execution::from_template("run", "t");
+            let template = serde_saphyr::from_str(&format!("steps: [{{name: a, sleep: 0, {fields}}}]")).unwrap();
+            execution.status.get_or_insert_default().template = template;
+            assert_eq!(
+                spec_bytes(&execution),
+                stored_bytes(&execution.spec) + stored_bytes(&execution.template()) + room
+            );
+        }
+    }
+}

@@ -68,6 +68,16 @@ fn each_ordinary_mistake_is_found_once_with_its_cure() {
         ("steps.wait.output.approved", Certain, "data.approved"),
         ("response.code", Certain, "use status"),
         ("has(response.code) ? response.code : 0", Likely, "use status"),
+        ("response.json", Certain, "use body"),
+        ("steps.call.output.text", Certain, "keep response.text with http.output"),
+        ("steps.wait.output.payload", Certain, "use data"),
+        ("steps.call.error", Certain, "use message"),
+        ("steps.each.output.length", Certain, "use size(x)"),
+        ("execution.status", Certain, "use outcome"),
+        ("execution.id", Certain, r#"did you mean "uid"?"#),
+        ("steps.call.reason == 'Hiccup'", Certain, "lists the reasons"),
+        ("[true ? 1 : 2, params.other]", Certain, "add it there"),
+        ("{'key': response.code}", Certain, "use status"),
         ("response.headers['Location']", Certain, r#"write "location""#),
         ("execution.started", Certain, "it has name, namespace"),
         ("execution.outcome == 'failed'", Certain, r#"did you mean "Failed"?"#),
@@ -92,6 +102,9 @@ fn each_ordinary_mistake_is_found_once_with_its_cure() {
         ("[params.other, params['other']]", Certain, "add it there"),
         ("params.name == 'x' ? 1 : params.other", Likely, "add it there"),
         ("params.name = 'x'", Certain, "compare with =="),
+        ("params.name === 'x'", Certain, "compare with =="),
+        ("params.name ?? 'x'", Certain, "give a default"),
+        ("$name", Certain, "a variable is written like"),
         ("true and false", Certain, "write &&"),
         ("[1].map(x => x)", Certain, "list.map(x, x.id)"),
     ] {
@@ -145,6 +158,8 @@ fn braces_of_other_tools_are_pointed_out_and_those_of_json_or_a_shell_are_not() 
         "{{ name }} {{items}}",
         "${{ '${{' }} params.x }}",
         "params.json",
+        "params.x is the one to set",
+        "steps.md",
         "{é",
     ] {
         assert_eq!(in_body(text), [], "{text}");
@@ -201,6 +216,41 @@ fn a_missing_param_is_certain_only_if_the_run_is_sure_to_read_it() {
     assert_eq!(found[0].gravity, NoDefault);
     let of_template = json!({"kind": "Execution", "spec": {"template": "t", "finally": spec["steps"]}});
     assert_eq!(on_operator_stack(|| in_manifest(&of_template)), []);
+}
+
+#[test]
+fn a_missing_param_is_certain_in_the_first_when_but_not_in_an_undo_or_in_retry_if() {
+    for (fields, gravity) in
+        [("when: params.x", Certain), ("undo: {sleep: '${{ params.x }}'}", Likely), ("retry: {if: params.x}", Likely)]
+    {
+        let found = mistakes(&format!("steps: [{{name: a, {fields}, http: {{url: 'http://h'}}}}]"));
+        assert_eq!(found[0].0, gravity, "{fields}");
+    }
+}
+
+#[test]
+fn the_variables_of_sql_and_event_steps_and_of_items_are_checked_too() {
+    let sql = "postgres: {secretRef: {name: db}}, query: a";
+    for (fields, cure) in [
+        (format!("sql: {{{sql}, output: result.total}}"), "rows[0].total"),
+        (format!("sql: {{{sql}, output: result.rows.total}}"), "map(x, x.total)"),
+        (format!("sql: {{{sql}}}, failIf: output.total > 1"), "rows[0].total"),
+        ("event: {match: event.total > 1}".to_owned(), "data.total"),
+        ("forEach: {items: '[1]'}, sleep: \"${{ 'PT' + index }}\"".to_owned(), "string(number)"),
+    ] {
+        let found = mistakes(&format!("steps: [{{name: a, {fields}}}]"));
+        assert!(matches!(&found[..], [(Certain, text)] if text.contains(cure)), "{fields}: {found:?}");
+    }
+    assert_eq!(mistakes(&format!("steps: [{{name: a, sql: {{{sql}, output: result.rowCount + 1}}}}]")), []);
+}
+
+#[test]
+fn a_misspelt_need_is_reported_once_and_hides_no_other_fault() {
+    let steps = "steps: [{name: build, sleep: 0}, {name: ship, needs: [biuld], when: steps.build.output, sleep: 0},
+        {name: last, when: '(', sleep: 0}]";
+    let spec: ExecutionSpec = serde_saphyr::from_str(steps).unwrap();
+    let faults = on_operator_stack(|| Plan::faults((&spec.steps, &[]), Default::default()));
+    assert_eq!(Vec::from_iter(faults.iter().map(|it| &it.path)), ["spec.steps[1].needs[0]", "spec.steps[2].when"]);
 }
 
 #[test]

@@ -199,3 +199,20 @@ fn the_fields_of_a_variable_are_found_however_they_are_written() {
     let fields = on_operator_stack(|| Expr::compile(source, "f").unwrap().fields_of("x").concat());
     assert_eq!(fields, "abcdefgh");
 }
+
+#[test]
+fn large_integers_are_ordered_exactly_among_themselves_and_against_small_ones() {
+    let ascending = "[-100000000000000000000, -99999999999999999999, -1, 9223372036854775807, \
+        99999999999999999998, 99999999999999999999, 100000000000000000000]";
+    let params = crate::engine::json::from_text(ascending);
+    let source = "lists.range(7).all(a, lists.range(7).all(b, \
+        (params[a] < params[b]) == (a < b) && (params[a] == params[b]) == (a == b)))";
+    assert_eq!(eval(source, &params).unwrap(), json!(true));
+}
+
+#[test]
+fn an_expression_may_have_4_kib_and_no_more() {
+    let padded = |bytes: usize| format!("1{}", " ".repeat(bytes - 1));
+    assert_eq!(eval(&padded(MAX_SOURCE_BYTES), &json!({})).unwrap(), json!(1));
+    assert!(refusal(&padded(MAX_SOURCE_BYTES + 1)).contains("longer than 4 KiB"));
+}

@@ -82,3 +82,38 @@ fn defaults_must_fit_and_under_a_schedule_must_suffice() {
     assert!(problem("params: {c: 1}").contains("'c'"));
     assert!(problem("params: {a: 1}, schedule: {cron: '@daily'}").contains("\"b\" is a required"));
 }
+
+#[test]
+fn a_costly_search_is_seen_wherever_it_is_in_the_schema() {
+    let costly = "{properties: {a: {pattern: 'a[ab]{500}c'}}}";
+    let params = json!({"of": {"a": "ab".repeat(20_000)}});
+    for schema in [
+        format!("additionalProperties: {costly}"),
+        format!("patternProperties: {{o: {costly}}}"),
+        format!("dependentSchemas: {{of: {costly}}}"),
+        "patternProperties: {'a[ab]{500}c': true}".to_owned(),
+    ] {
+        assert!(misfit(&schema, params.clone()).unwrap().contains("would take too long"), "{schema}");
+    }
+}
+
+#[test]
+fn a_costly_search_is_counted_only_for_its_own_field() {
+    let params = json!({"short": "c", "long": "ab".repeat(20_000)});
+    assert_eq!(misfit("properties: {short: {pattern: 'a[ab]{500}|c'}}", params), None);
+}
+
+#[test]
+fn all_checks_against_one_schema_share_one_allowance() {
+    let mut schema = compile(&map("pattern: 'a[ab]{500}|c'")).unwrap();
+    let value = json!("c".repeat(15_000));
+    assert_eq!(schema.misfit(&value), None);
+    assert!(schema.misfit(&value).unwrap().contains("would take too long"));
+}
+
+#[test]
+fn a_small_value_gets_several_errors_and_a_large_one_with_alternatives_gets_no_place() {
+    assert_eq!(misfit("required: [a, b]", json!({})).unwrap().matches("is a required").count(), 2);
+    let large = misfit("anyOf: [{required: [a]}, {required: [b]}]", json!({"c": "x".repeat(30_000)}));
+    assert!(large.unwrap().ends_with("the place is not looked for"));
+}
