@@ -76,15 +76,19 @@ def no_acknowledged_event_is_lost(record: Record) -> Breaches:
             yield f"{execution} did not take event {event} exactly once"
 
 
+def is_same_ending(recorded: Json, later: Json | None) -> bool:
+    """Of the items that have succeeded with a note, only the first stays listed, so an entry may give way to another."""
+    return later == recorded or later == {"phase": recorded["phase"]}
+
+
 def no_recorded_step_runs_again(record: Record) -> Breaches:
     calls = calls_by_step(record)
     for last, versions in objects(record, "Execution"):
         recorded: dict[str, Json] = {}
         for version in versions:
             steps = work(status(version))
-            yield from (
-                f"{name(last)}: {step} changed after its end" for step in recorded if steps.get(step) != recorded[step]
-            )
+            changed = (step for step in recorded if not is_same_ending(recorded[step], steps.get(step)))
+            yield from (f"{name(last)}: {step} changed after its end" for step in changed)
             for step in steps.keys() - recorded.keys():
                 if steps[step]["phase"] in FINAL:
                     recorded[step] = steps[step]
