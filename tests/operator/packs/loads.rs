@@ -1,5 +1,7 @@
 //! What a trigger loads, in what order and how often, and what its ledger says of that.
 
+use std::time::Duration;
+
 use super::{warehouse::Warehouse, *};
 
 on_both!(
@@ -278,4 +280,27 @@ async fn a_load_that_is_retried_from_the_history_reaches_the_ledger() {
     packs.world.redrive(&["retry", &failed, "--operator-url", &operator.url]).await;
     packs.shows("SELECT state FROM {t}_loads ORDER BY state", &["failed", "succeeded"]).await;
     packs.shows("SELECT key FROM {t}_unloaded", &[]).await;
+}
+
+#[tokio::test]
+async fn a_leader_whose_lease_has_run_out_plans_no_batch() {
+    let packs = Packs::new(Database::Postgres).await;
+    let warehouse = Warehouse::of(&packs, json!({})).await;
+    packs.create("{trigger: {template: load, batch: {maxPacks: 2, maxWait: 25s}}}").await;
+    let proxy = packs.world.cluster.proxy().await;
+    let flags = ["--leader-elect", "--leader-elect-lease", &packs.world.namespace];
+    let leader = packs.world.operator_behind(&proxy, &flags).await;
+    packs.pass().await;
+    packs.put_and_notify(&leader, "t/a", "A").await;
+    let well_past_max_wait = tokio::time::sleep(Duration::from_secs(28));
+    packs.trigger(|trigger| trigger.pending == 1).await;
+
+    proxy.inject(|_| Some(reply(503, json!("no"))));
+    leader.logs("no longer the leader").await;
+    well_past_max_wait.await;
+    assert_eq!(packs.sql("SELECT key FROM {t}_loads").await, [""; 0]);
+
+    proxy.heal();
+    packs.shows("SELECT key, state FROM {t}_loads", &["t/a|succeeded"]).await;
+    assert_eq!(warehouse.runs().len(), 1);
 }

@@ -100,9 +100,8 @@ impl TriggerTask {
         current: &Reconciliation<PackReconcile>,
     ) -> Option<Self> {
         let object = current.object.clone();
-        let worker = TriggerRules::new(&object.spec, object.spec.trigger.as_ref()?).map(|rules| {
-            TriggerWorker::new(indexer.clone(), runs.clone(), &current.cluster.client, rules, object.clone())
-        });
+        let worker = TriggerRules::new(&object.spec, object.spec.trigger.as_ref()?)
+            .map(|rules| TriggerWorker::new(indexer.clone(), runs.clone(), current.cluster, rules, object.clone()));
         let (signals, signals_receiver) = watch::channel(TriggerSignals::of(&object));
         let (after_round, mut newest) = watch::channel(None);
         let (published, status) = watch::channel(None);

@@ -8,7 +8,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use kube::{Api, Client, ResourceExt};
+use kube::{Api, ResourceExt};
 
 use super::{
     TriggerSignals,
@@ -21,9 +21,11 @@ use super::{
 };
 use crate::{
     api::{PackReason, PackReconcile, Phase, TriggerStatus, marks, text},
+    connect::LeaseGuard,
     controllers::pack::{Indexer, PackError, catalog::CatalogClient},
     engine::{InvalidSpec, Plan, params},
     runs::{RunIndex, RunStarter, RunSummary, TemplateCopy},
+    runtime::Cluster,
 };
 
 const MAX_STUCK: u32 = 100;
@@ -39,6 +41,7 @@ pub struct TriggerWorker {
     pub(super) runs: Arc<RunIndex>,
     pub(super) starter: RunStarter,
     pub(super) api: Api<PackReconcile>,
+    pub(super) lease_guard: LeaseGuard,
     pub(super) object: Arc<PackReconcile>,
     pub(super) rules: Arc<TriggerRules>,
     pub(super) namespace: String,
@@ -90,14 +93,15 @@ impl TriggerWorker {
     pub fn new(
         indexer: Arc<Indexer>,
         runs: Arc<RunIndex>,
-        client: &Client,
+        cluster: &Cluster,
         rules: TriggerRules,
         object: Arc<PackReconcile>,
     ) -> Self {
         let namespace = object.namespace().unwrap_or_default();
         Self {
-            starter: RunStarter::new(client, &namespace),
-            api: Api::namespaced(client.clone(), &namespace),
+            starter: RunStarter::new(&cluster.client, &namespace),
+            api: Api::namespaced(cluster.client.clone(), &namespace),
+            lease_guard: cluster.lease_guard.clone(),
             label: marks::label(&object.name_any()),
             owner: format!("{namespace}/{}", object.name_any()),
             status: object.status.as_ref().and_then(|status| status.trigger.clone()).unwrap_or_default(),
