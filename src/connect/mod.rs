@@ -26,7 +26,7 @@ use std::{error::Error, iter};
 
 pub use database::{DatabaseAddress, DatabaseConnectError};
 pub use guard::{EgressDenied, EgressGuard};
-pub use leader_only::LeaseGuard;
+pub use leader_only::{LeaseExpired, LeaseGuard};
 pub use metered::AnswerMeter;
 pub use pool::{CONNECTIONS_PER_DATABASE, ConnectionPool, PoolSlot};
 pub use postgres_pool::{PooledPostgres, PostgresPool};

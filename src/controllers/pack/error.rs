@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use crate::{
     api::PackReason,
-    connect::{DatabaseConnectError, EgressDenied, s3::S3Error, sqs::SqsError},
+    connect::{DatabaseConnectError, EgressDenied, LeaseExpired, s3::S3Error, sqs::SqsError},
     engine::InvalidSpec,
     runs::RunError,
     runtime::{LeaseError, SecretError},
@@ -93,5 +93,11 @@ impl From<SecretError> for PackError {
 impl From<LeaseError> for PackError {
     fn from(error: LeaseError) -> Self {
         Self::new(PackReason::LeaseHeld, error.to_string())
+    }
+}
+
+impl From<LeaseExpired> for PackError {
+    fn from(error: LeaseExpired) -> Self {
+        Self::new(PackReason::StartFailed, error.to_string())
     }
 }

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use super::RowState;
-use crate::controllers::pack::PackError;
+use crate::{connect::LeaseGuard, controllers::pack::PackError};
 
 /// How many keys a page of a survey has.
 pub const PAGE_KEYS: usize = 5000;
@@ -29,7 +29,10 @@ pub trait Ledger: Send + Sync {
     async fn open_loads(&self, owner: &str) -> Result<Vec<LoadRow>, PackError>;
 
     /// Stores all of the rows or none, each unless a higher revision of it is there, and notes them in `<table>_runs`.
-    async fn save_loads(&self, rows: &[LoadRow]) -> Result<(), PackError>;
+    ///
+    /// It stores none if the Lease has run out by the last moment at which the write can be abandoned. The next leader
+    /// creates the Executions of whatever rows it finds, and may have put their packs in other batches.
+    async fn save_loads(&self, rows: &[LoadRow], lease_guard: &LeaseGuard) -> Result<(), PackError>;
 
     /// Tells the triggers of this bucket that the rows of these keys may have changed.
     async fn post_notice(&self, id: u64, keys: &[String]) -> Result<(), PackError>;

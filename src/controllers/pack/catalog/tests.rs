@@ -7,7 +7,7 @@ use serde_json::json;
 use super::*;
 use crate::{
     api::PackReason,
-    connect::{DatabaseAddress, EgressGuard},
+    connect::{DatabaseAddress, EgressGuard, LeaseGuard},
 };
 
 async fn open_at(
@@ -183,10 +183,17 @@ async fn the_ledger_gives_back_the_last_revision_of_the_last_load(kind: &str) {
         ..first.clone()
     };
     let second = LoadRow { execution: "two".to_owned(), ordinal: 2, ..first.clone() };
+
+    let deposed = LeaseGuard::default();
+    deposed.allow_until(tokio::time::Instant::now());
+    let refusal = catalog.save_loads(std::slice::from_ref(&second), &deposed).await.unwrap_err();
+    assert_eq!(refusal.message, "the Lease has run out");
+    assert_eq!(catalog.open_loads("ns/p").await.unwrap(), []);
+
     for (row, last, is_open) in
         [(&first, &first, true), (&ended, &ended, false), (&first, &ended, false), (&second, &second, true)]
     {
-        catalog.save_loads(std::slice::from_ref(row)).await.unwrap();
+        catalog.save_loads(std::slice::from_ref(row), &LeaseGuard::default()).await.unwrap();
         let [facts] = &facts_of(&*catalog, KeySelection::Directory("é'?{t}\\/")).await[..] else { panic!() };
         assert_eq!((facts.last.as_ref(), facts.has_run), (Some(last), true));
         assert_eq!(catalog.open_loads("ns/p").await.unwrap(), Vec::from_iter(is_open.then(|| last.clone())));

@@ -69,10 +69,8 @@ impl TriggerWorker {
             return Ok(());
         }
         let catalog = self.catalog().await?;
-        // The next leader creates the Executions of whatever rows it finds, and may have put their packs in other batches.
-        self.lease_guard.check().map_err(|expired| PackError::new(PackReason::StartFailed, expired.to_string()))?;
         // A write that has failed may have taken effect all the same.
-        catalog.save_loads(rows).await.inspect_err(|_| self.knows_open_runs = false)
+        catalog.save_loads(rows, &self.lease_guard).await.inspect_err(|_| self.knows_open_runs = false)
     }
 
     async fn read_open_runs(&mut self) -> Result<(), PackError> {

@@ -7,12 +7,15 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use super::{ClickHouseCatalog, key_condition::KeyCondition};
-use crate::controllers::pack::{
-    PackError,
-    catalog::{
-        CatalogClient, CatalogRow, KeyFacts, KeySelection, Ledger, LoadAction, LoadRow, RowState, StartedRun,
-        ledger::{DIRECTORY_KEYS, PAGE_KEYS},
-        prefix_end,
+use crate::{
+    connect::LeaseGuard,
+    controllers::pack::{
+        PackError,
+        catalog::{
+            CatalogClient, CatalogRow, KeyFacts, KeySelection, Ledger, LoadAction, LoadRow, RowState, StartedRun,
+            ledger::{DIRECTORY_KEYS, PAGE_KEYS},
+            prefix_end,
+        },
     },
 };
 
@@ -245,12 +248,18 @@ impl Ledger for ClickHouseCatalog {
     }
 
     /// The loads are one block, which is stored whole. If their runs are then lost, the next change stores them.
-    async fn save_loads(&self, rows: &[LoadRow]) -> Result<(), PackError> {
-        self.run(async {
+    async fn save_loads(&self, rows: &[LoadRow], lease_guard: &LeaseGuard) -> Result<(), PackError> {
+        let loads = self.run(async {
             let mut loads = self.client.insert::<LoadRow>(&format!("{}_load_rows", self.table)).await?;
             for row in rows {
                 loads.write(row).await?;
             }
+            Ok(loads)
+        });
+        let loads = loads.await?;
+        // An insert that is dropped before its end is aborted.
+        lease_guard.check()?;
+        self.run(async {
             loads.end().await?;
             let mut runs = self.client.insert::<ClickHouseRunRow>(&format!("{}_run_rows", self.table)).await?;
             for row in rows.iter().filter(|row| row.action != LoadAction::Unload) {

@@ -4,12 +4,15 @@ use async_trait::async_trait;
 use tokio_postgres::{Row, types::Type};
 
 use super::{PostgresCatalog, PostgresParam, begin, refused, run};
-use crate::controllers::pack::{
-    PackError,
-    catalog::{
-        KeyFacts, KeySelection, Ledger, LoadRow, RowState, StartedRun, failed,
-        ledger::{DIRECTORY_KEYS, PAGE_KEYS},
-        prefix_end,
+use crate::{
+    connect::LeaseGuard,
+    controllers::pack::{
+        PackError,
+        catalog::{
+            KeyFacts, KeySelection, Ledger, LoadRow, RowState, StartedRun, failed,
+            ledger::{DIRECTORY_KEYS, PAGE_KEYS},
+            prefix_end,
+        },
     },
 };
 
@@ -145,10 +148,21 @@ impl PostgresCatalog {
 
     /// Runs a statement whose `$1` is the bucket.
     pub(super) async fn change(&self, statement: &str, params: &[PostgresParam<'_>]) -> Result<(), PackError> {
+        self.change_while_leading(statement, params, &LeaseGuard::default()).await
+    }
+
+    /// The same, but it rolls back if the Lease has run out in the meantime, such as during a wait for a lock.
+    async fn change_while_leading(
+        &self,
+        statement: &str,
+        params: &[PostgresParam<'_>],
+        lease_guard: &LeaseGuard,
+    ) -> Result<(), PackError> {
         let params = [&[(&self.bucket as _, Type::TEXT)], params].concat();
         let mut client = self.client.lock().await;
         let transaction = begin(&mut client).await?;
         run(transaction.query_typed(&self.sql(statement), &params)).await?;
+        lease_guard.check()?;
         run(transaction.commit()).await
     }
 }
@@ -260,8 +274,9 @@ impl Ledger for PostgresCatalog {
         self.read(&query, &[(&owner, Type::TEXT)], load_row).await
     }
 
-    async fn save_loads(&self, rows: &[LoadRow]) -> Result<(), PackError> {
-        self.change(SAVE, &[(&serde_json::to_string(rows).map_err(failed)?, Type::TEXT)]).await
+    async fn save_loads(&self, rows: &[LoadRow], lease_guard: &LeaseGuard) -> Result<(), PackError> {
+        self.change_while_leading(SAVE, &[(&serde_json::to_string(rows).map_err(failed)?, Type::TEXT)], lease_guard)
+            .await
     }
 
     async fn post_notice(&self, id: u64, keys: &[String]) -> Result<(), PackError> {
