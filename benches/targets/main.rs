@@ -25,6 +25,8 @@ mod trigger;
 mod usage;
 mod webhooks;
 
+use std::{panic::AssertUnwindSafe, time::Instant};
+
 use futures::FutureExt;
 
 #[tokio::main]
@@ -57,9 +59,17 @@ async fn main() {
         std::process::exit(2);
     }
     println!("| measure | figures | result | target |\n| --- | --- | --- | --- |");
+    let mut failed = Vec::new();
     for (name, part) in parts {
         if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
-            part.await;
+            let began = Instant::now();
+            // A whole run takes long, so a part that fails does not keep the others from being measured.
+            failed.extend(AssertUnwindSafe(part).catch_unwind().await.is_err().then_some(name));
+            eprintln!("{name} took {} s", began.elapsed().as_secs());
         }
+    }
+    if !failed.is_empty() {
+        eprintln!("error: these parts failed: {}", failed.join(", "));
+        std::process::exit(1);
     }
 }

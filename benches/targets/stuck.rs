@@ -12,11 +12,13 @@ use crate::{
 };
 
 const ROUNDS: usize = 5;
-/// Long enough for each hanging call to end and be made again, although polls yield to the healthy runs.
-const WINDOW: Duration = HANG.saturating_add(Duration::from_secs(HANGING as u64 / 5 + 1));
 const HANGING: usize = 53;
-/// Nine tenths of the polls that start in a window beside fresh work, which is a quarter of the default 20 a second.
-const FEWEST_POLLS: usize = 18 * WINDOW.as_secs() as usize / 4;
+/// Beside fresh work, polls start at a quarter of the default 20 a second.
+const YIELDED_POLLS_A_SECOND: usize = 5;
+/// Long enough for each hanging call to end and be made again.
+const WINDOW: Duration = HANG.saturating_add(Duration::from_secs(HANGING.div_ceil(YIELDED_POLLS_A_SECOND) as u64));
+/// Nine tenths of the polls that start in a window.
+const FEWEST_POLLS: usize = YIELDED_POLLS_A_SECOND * WINDOW.as_secs() as usize * 9 / 10;
 
 struct Crowd {
     size: usize,
@@ -77,7 +79,7 @@ pub async fn measure() {
     let [alone, hanging, _, polled] = &crowds;
     hanging.beside(alone, 0.5).print("p50 beside 53 whose every call hangs 11 s, and alone", "ms", Target::AtMost(1.1));
     figures::print(
-        "the slowest run beside those 53; one that timed out would end the benchmark",
+        "the slowest run beside those 53; one that timed out would fail this part",
         hanging.all().quantile(1.0),
         " ms",
         Target::None,
