@@ -20,7 +20,12 @@ use crate::{
     view::{CommandBuilder, ObjectSummary, WorkKind},
 };
 
-pub const FIELD_MANAGER: &str = "redrive-cli";
+pub(super) const FIELD_MANAGER: &str = "redrive-cli";
+
+/// Has the API server record a patch as a user's, made through redrive.
+pub fn patch_params() -> PatchParams {
+    PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() }
+}
 
 /// Why the cluster could not be reached, or why it refused a request.
 #[derive(Debug, thiserror::Error)]
@@ -132,9 +137,11 @@ impl ClusterClient {
         let ObjectSummary { kind, metadata, .. } = listed;
         // The UID keeps the patch from reaching a later object of the same name.
         fields["metadata"]["uid"] = metadata.uid.as_str().into();
-        let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
-        let request =
-            requests(*kind, Some(&metadata.namespace)).patch_metadata(&metadata.name, &params, &Patch::Merge(fields));
+        let request = requests(*kind, Some(&metadata.namespace)).patch_metadata(
+            &metadata.name,
+            &patch_params(),
+            &Patch::Merge(fields),
+        );
         self.client.request::<IgnoredAny>(request.map_err(kube::Error::BuildRequest)?).await.map(drop)
     }
 

@@ -21,7 +21,7 @@ mod triggered;
 pub use self::{
     bulk::{Applied, BulkAction, Obstacle, paced},
     cause::find_cause,
-    cluster::{ClusterClient, ClusterError, FIELD_MANAGER, FoundRun, is_absent, requests},
+    cluster::{ClusterClient, ClusterError, FoundRun, is_absent, patch_params, requests},
     history::{HistoryClient, HistoryUnavailable},
     operators::{OperatorDirectory, OperatorToken},
     params::{ParamError, param_value, split_param},

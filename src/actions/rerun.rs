@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use kube::{Api, ResourceExt, api::PostParams};
 use serde_json::{Value, json};
 
-use super::{ActionError, Applied, ClusterClient, FIELD_MANAGER, start::name_prefix, triggered};
+use super::{ActionError, Applied, ClusterClient, cluster::FIELD_MANAGER, start::name_prefix, triggered};
 use crate::{
     api::{Execution, marks},
     engine::resume,

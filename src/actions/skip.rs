@@ -1,12 +1,9 @@
 //! Has a step count as succeeded without doing its work, by appending to `spec.overrides`.
 
-use kube::{
-    ResourceExt,
-    api::{Patch, PatchParams},
-};
+use kube::{ResourceExt, api::Patch};
 use serde_json::{Value, json};
 
-use super::{ActionError, Applied, ClusterClient, FIELD_MANAGER};
+use super::{ActionError, Applied, ClusterClient, patch_params};
 use crate::{
     api::{Execution, NoSuchWork, Override, StepKey},
     engine::{InvalidSpec, ignored_overrides, sizes},
@@ -48,9 +45,8 @@ pub async fn skip(
         {"op": "test", "path": "/metadata/uid", "value": execution.metadata.uid},
         {"op": "add", "path": "/spec/overrides/-", "value": entry},
     ]);
-    let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
     let (api, patch) = (cluster.api::<Execution>(), Patch::<Value>::Json(serde_json::from_value(operations)?));
-    api.patch_metadata(&execution.name_any(), &params, &patch).await.map_err(|error| cluster.explain(error))?;
+    api.patch_metadata(&execution.name_any(), &patch_params(), &patch).await.map_err(|error| cluster.explain(error))?;
     let warnings = Vec::from_iter(missing_output(execution, key).filter(|_| entry.output.is_none()));
     Ok(Some(Applied { started: None, warnings }))
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{ActionError, ClusterClient, FIELD_MANAGER, ParamError, requests};
+use super::{ActionError, ClusterClient, ParamError, cluster::FIELD_MANAGER, requests};
 use crate::{
     api::{Execution, marks},
     engine::params,

@@ -3,7 +3,7 @@
 
 use std::process::ExitCode;
 
-use kube::api::{Patch, PatchParams};
+use kube::api::Patch;
 use serde_json::json;
 
 use super::{
@@ -13,7 +13,7 @@ use super::{
     output::{self, OutputFlags},
 };
 use crate::{
-    actions::FIELD_MANAGER,
+    actions::patch_params,
     api::{PackReconcile, ReloadRequest, marks},
     view::clean,
 };
@@ -67,9 +67,8 @@ pub async fn run(
     let request = ReloadRequest { prefix, failed, since: since.map(|since| since.moment) };
     let annotation = format!("{}{:016x}", marks::RELOAD, getrandom::u64().map_err(CliError::Random)?);
     let metadata = json!({"uid": object.metadata.uid, "annotations": {&annotation: serde_json::to_string(&request)?}});
-    let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
     let patch = Patch::Merge(json!({"metadata": metadata}));
-    api.patch_metadata(&name, &params, &patch).await.map_err(|error| cluster.explain(error))?;
+    api.patch_metadata(&name, &patch_params(), &patch).await.map_err(|error| cluster.explain(error))?;
     if output.is_json() {
         output::print_json(&json!({"name": name, "annotation": annotation, "request": request}))?;
     } else {

@@ -16,7 +16,7 @@ use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
-/// Routine polls get at least one of this many turns, however much fresh work there is.
+/// Routine polls yield all but one of this many turns to fresh work. Last polls and resumes still go first in that one.
 const TURNS_PER_ROUTINE_POLL: u32 = 4;
 
 /// Why an object waits in the poll queue.

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::{
     api::{Execution, ResumeFrom, marks},
-    engine::{resume, steps::resource::is_from_admission_control},
+    engine::resume,
     history::{HistoryError, RunHistory},
     runtime::{Reconciliation, client},
 };
@@ -30,22 +30,17 @@ impl From<kube::Error> for SourceError {
 }
 
 impl SourceError {
-    /// The HTTP status with which the API server has refused.
-    pub fn status_code(&self) -> Option<u16> {
+    /// The answer with which the API server has refused.
+    pub fn refusal(&self) -> Option<&kube::core::Status> {
         match self {
-            Self::Cluster(error) if let kube::Error::Api(status) = error.as_ref() => Some(status.code),
+            Self::Cluster(error) if let kube::Error::Api(status) = error.as_ref() => Some(status),
             _ => None,
         }
     }
 
-    pub fn is_from_admission_control(&self) -> bool {
-        matches!(self, Self::Cluster(error)
-            if matches!(error.as_ref(), kube::Error::Api(status) if is_from_admission_control(&status.message)))
-    }
-
     /// Whether the object has changed or gone since it was read.
     pub fn is_conflict(&self) -> bool {
-        matches!(self, Self::Changed) || matches!(self.status_code(), Some(404 | 409))
+        matches!(self, Self::Changed) || self.refusal().is_some_and(|status| matches!(status.code, 404 | 409))
     }
 }
 

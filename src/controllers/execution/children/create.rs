@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     api::{Execution, Reason},
-    engine::{Cause, Outcome, sizes},
+    engine::{Cause, Outcome, sizes, steps::resource::is_from_admission_control},
     runtime::FIELD_MANAGER,
 };
 
@@ -25,10 +25,13 @@ pub fn create(
         let name = child.name_any();
         try_to_create(&sources, child, is_tree_full).await.unwrap_or_else(|error| {
             let message = format!("cannot create Execution {name:?}: {error}");
-            match error.status_code() {
-                _ if error.is_from_admission_control() => Outcome::NotSent(Cause::new(Reason::Forbidden, message)),
-                Some(403) => Outcome::NotSent(Cause::new(Reason::Forbidden, message)),
-                Some(413) => Outcome::PermanentError(Cause::new(Reason::InvalidRequest, message)),
+            match error.refusal() {
+                Some(status) if status.code == 403 || is_from_admission_control(&status.message) => {
+                    Outcome::NotSent(Cause::new(Reason::Forbidden, message))
+                }
+                Some(status) if status.code == 413 => {
+                    Outcome::PermanentError(Cause::new(Reason::InvalidRequest, message))
+                }
                 _ => Outcome::NotSent(Cause::new(Reason::CallFailed, message)),
             }
         })
