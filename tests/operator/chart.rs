@@ -21,7 +21,11 @@ fn run(program: &str, args: &[&str]) -> Result<String, String> {
 }
 
 pub fn render(values: &str) -> Result<Vec<Value>, String> {
-    let text = run("helm", &["template", "redrive", "charts/redrive", "--kube-version=1.32.0", "--set", values])?;
+    render_chart("charts/redrive", values)
+}
+
+fn render_chart(folder: &str, values: &str) -> Result<Vec<Value>, String> {
+    let text = run("helm", &["template", "redrive", folder, "--kube-version=1.32.0", "--set", values])?;
     Ok(serde_saphyr::from_multiple(&text).unwrap())
 }
 
@@ -38,6 +42,25 @@ fn all<'a>(value: &'a Value, name: &str) -> Vec<&'a str> {
         .chain(value.as_object().into_iter().flat_map(|fields| fields.values()))
         .collect();
     value[name].as_str().into_iter().chain(inner.into_iter().flat_map(|inner| all(inner, name))).collect()
+}
+
+/// `helm upgrade --reuse-values` gives the new chart the old one's defaults, and none of its own.
+#[test]
+fn the_values_of_each_release_render_as_the_current_defaults_do() {
+    let copy = tempfile::tempdir().unwrap();
+    let folder = copy.path().to_str().unwrap();
+    run("cp", &["-R", "charts/redrive/.", folder]).unwrap();
+    for old_defaults in of_each_release("values.yaml") {
+        std::fs::write(copy.path().join("values.yaml"), old_defaults).unwrap();
+        for values in [
+            "replicas=2",
+            "namespaces={shop}",
+            "healInterval=0,rbac.resourceSteps=false,eventPolicy.enabled=false",
+            "history.secretName=db,ingress.enabled=true,publicUrl=https://example.com",
+        ] {
+            assert_eq!(render_chart(folder, values).unwrap(), render(values).unwrap(), "{values}");
+        }
+    }
 }
 
 #[test]

@@ -47,7 +47,7 @@ spec:
             - --max-noops={{ int .Values.maxNoops }}
             - --max-stall={{ .Values.maxStall }}
             - --poll-rate={{ int .Values.pollRate }}
-            - --heal-interval={{ .Values.healInterval }}
+            - --heal-interval={{ dig "healInterval" "10s" .Values.AsMap }}
             - --memory-budget={{ include "redrive.memoryBudget" . }}
             - --log-format={{ .Values.logFormat }}
             {{- if .Values.leaderElect }}

@@ -33,7 +33,7 @@ subjects:
 - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, create, patch, delete]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update, delete]}
-{{- if .Values.rbac.resourceSteps }}
+{{- if dig "resourceSteps" true .Values.rbac }}
 - {apiGroups: [""], resources: [serviceaccounts/token], verbs: [create]}
 {{- end }}
 {{- end }}
