@@ -186,7 +186,8 @@ async fn the_ledger_gives_back_the_last_revision_of_the_last_load(kind: &str) {
 
     let deposed = LeaseGuard::default();
     deposed.allow_until(tokio::time::Instant::now());
-    let refusal = catalog.save_loads(std::slice::from_ref(&second), &deposed).await.unwrap_err();
+    let large_batch = Vec::from_iter((0..5000).map(|number| LoadRow { key: number.to_string(), ..first.clone() }));
+    let refusal = catalog.save_loads(&large_batch, &deposed).await.unwrap_err();
     assert_eq!(refusal.message, "the Lease has run out");
     assert_eq!(catalog.open_loads("ns/p").await.unwrap(), []);
 

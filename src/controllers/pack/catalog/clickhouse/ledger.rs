@@ -249,17 +249,13 @@ impl Ledger for ClickHouseCatalog {
 
     /// The loads are one block, which is stored whole. If their runs are then lost, the next change stores them.
     async fn save_loads(&self, rows: &[LoadRow], lease_guard: &LeaseGuard) -> Result<(), PackError> {
-        let loads = self.run(async {
+        // A large insert is sent in pieces, and an old server may store those that came before it was abandoned.
+        lease_guard.check()?;
+        self.run(async {
             let mut loads = self.client.insert::<LoadRow>(&format!("{}_load_rows", self.table)).await?;
             for row in rows {
                 loads.write(row).await?;
             }
-            Ok(loads)
-        });
-        let loads = loads.await?;
-        // An insert that is dropped before its end is aborted.
-        lease_guard.check()?;
-        self.run(async {
             loads.end().await?;
             let mut runs = self.client.insert::<ClickHouseRunRow>(&format!("{}_run_rows", self.table)).await?;
             for row in rows.iter().filter(|row| row.action != LoadAction::Unload) {

@@ -148,7 +148,8 @@ impl PostgresCatalog {
 
     /// Runs a statement whose `$1` is the bucket.
     pub(super) async fn change(&self, statement: &str, params: &[PostgresParam<'_>]) -> Result<(), PackError> {
-        self.change_while_leading(statement, params, &LeaseGuard::default()).await
+        let without_limit = LeaseGuard::default();
+        self.change_while_leading(statement, params, &without_limit).await
     }
 
     /// The same, but it rolls back if the Lease has run out in the meantime, such as during a wait for a lock.
