@@ -197,3 +197,53 @@ async fn a_job_gets_its_ttl_only_once_its_result_is_recorded_even_across_a_crash
     let ttl = async || jobs(&world).await.remove(0).spec.unwrap().ttl_seconds_after_finished.ok_or("no ttl");
     assert_eq!(eventually(ttl).await, 0);
 }
+
+#[tokio::test]
+async fn a_stopped_job_is_waited_for_even_if_the_watch_lacks_its_pod() {
+    let world = World::new().await;
+    let proxy = world.cluster.proxy().await;
+    let _operator = world.operator_behind(&proxy, &[]).await;
+    let asks_for_pods_of_a_job = |request: &str| request.contains("/pods") && request.contains("job-name");
+    proxy.inject(move |request| {
+        (request.contains("/pods") && !asks_for_pods_of_a_job(request)).then(|| reply(503, json!("no")))
+    });
+    proxy.cut_streams();
+    world.create("run", JOB).await;
+    add_pod(&world, &job_of(&world, "run", 0).await).await;
+
+    world.try_patch("run", json!({"spec": {"cancel": true}})).await.unwrap();
+    eventually(async || (proxy.count(asks_for_pods_of_a_job) > 0).then_some(()).ok_or("no list of its pods")).await;
+    eventually_equals(0, async || jobs(&world).await.len()).await;
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    assert!(world.history.of("run").iter().all(|status| status.finished_at.is_none()));
+
+    proxy.heal();
+    world.kubectl(&["delete", "pods", "--all"]).await.unwrap();
+    world.reaches("run", Phase::Cancelled).await;
+}
+
+#[tokio::test]
+async fn a_job_is_deleted_even_if_an_outage_has_used_up_the_wait_for_it_to_stop() {
+    let world = World::new().await;
+    let proxy = world.cluster.proxy().await;
+    proxy.inject(|request| request.starts_with("DELETE").then(|| reply(503, json!("no"))));
+    let operator = world.operator_behind(&proxy, &[]).await;
+    world
+        .create("run", &JOB.replace("name: a,", "name: a, timeout: 1s, retry: {attempts: 2, initialDelay: 1ms},"))
+        .await;
+    let first = job_of(&world, "run", 0).await;
+    let name = first.metadata.name.as_deref().unwrap();
+    add_pod(&world, &first).await;
+    show_pod(&world, name, "Running", json!({"running": {}})).await;
+    let is_stopped =
+        |status: &ExecutionStatus| has_job(status) && status.steps[0].job.as_ref().unwrap().stopped_at.is_some();
+    world.history.first("run", is_stopped).await;
+    operator.kill().await;
+    let long_ago = json!([{"op": "replace", "path": "/status/steps/0/job/stoppedAt", "value": "2020-01-01T00:00:00Z"}]);
+    let patch = ["patch", "execution", "run", "--subresource=status", "--type=json", "--patch", &long_ago.to_string()];
+    world.kubectl(&patch).await.unwrap();
+
+    let _operator = world.operator(&[]).await;
+    world.history.first("run", |status| has_job(status) && status.steps[0].attempts == 2).await;
+    eventually_equals(None, async || world.api::<Job>().get_opt(name).await.unwrap()).await;
+}

@@ -180,6 +180,25 @@ async fn a_job_that_admission_control_refuses_is_blocked_as_forbidden_until_it_i
 }
 
 #[tokio::test]
+async fn a_child_that_admission_control_refuses_is_blocked_as_forbidden_until_it_is_allowed() {
+    let world = World::new().await;
+    let proxy = world.cluster.proxy().await;
+    let message = "admission webhook \"policy.example.com\" denied the request: no owner label";
+    let refusal = json!({"kind": "Status", "status": "Failure", "code": 422, "reason": "Invalid", "message": message});
+    proxy.inject(move |request| {
+        (request.starts_with("POST") && request.contains("/executions")).then(|| reply(422, refusal.clone()))
+    });
+    let _operator = world.operator_behind(&proxy, &[]).await;
+    world.template("t", "steps: [{name: a, sleep: 0}]").await;
+    world.create("run", "{backoff: {pollInterval: 100ms}, steps: [{name: a, run: {template: t}}]}").await;
+    let status = world.reaches("run", Phase::Blocked).await;
+    assert_eq!(status.reason, Some(Reason::Forbidden));
+    assert!(status.standing.message.contains("no owner label"), "{}", status.standing.message);
+    proxy.heal();
+    assert_eq!(world.reaches("run", Phase::Succeeded).await.steps[0].attempts, 1);
+}
+
+#[tokio::test]
 async fn events_that_make_the_spec_too_large_stop_the_job_and_finally_runs() {
     let world = World::new().await;
     let endpoint = Endpoint::never_done().await;
