@@ -25,12 +25,13 @@ mod trigger;
 mod usage;
 mod webhooks;
 
-use std::{panic::AssertUnwindSafe, time::Instant};
+use std::process::ExitCode;
 
 use futures::FutureExt;
 
+/// `hack/bench` asks with `--list [PART...]` which parts to run, and then starts servers for each and names it.
 #[tokio::main]
-async fn main() {
+async fn main() -> ExitCode {
     let parts = [
         ("floor", floor::measure().boxed_local()),
         ("temporal", temporal::measure().boxed_local()),
@@ -49,27 +50,21 @@ async fn main() {
         ("bucket", packs::measure_bucket().boxed_local()),
         ("trigger", trigger::measure().boxed_local()),
         ("synthetic", packs::measure_synthetic().boxed_local()),
-        // This comes last, because its objects stay in the cluster.
         ("tombstones", resting::measure_many_tombstones().boxed_local()),
     ];
     let names = parts.each_ref().map(|(name, _)| *name);
-    let wanted: Vec<_> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    let (flags, wanted): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(|argument| argument.starts_with("--"));
     if let Some(unknown) = wanted.iter().find(|name| !names.contains(&name.as_str())) {
         eprintln!("error: {unknown:?} is no part; choose from {}", names.join(", "));
-        std::process::exit(2);
+        return ExitCode::from(2);
     }
-    println!("| measure | figures | result | target |\n| --- | --- | --- | --- |");
-    let mut failed = Vec::new();
     for (name, part) in parts {
         if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
-            let began = Instant::now();
-            // A whole run takes long, so a part that fails does not keep the others from being measured.
-            failed.extend(AssertUnwindSafe(part).catch_unwind().await.is_err().then_some(name));
-            eprintln!("{name} took {} s", began.elapsed().as_secs());
+            match flags.iter().any(|flag| flag == "--list") {
+                true => println!("{name}"),
+                false => part.await,
+            }
         }
     }
-    if !failed.is_empty() {
-        eprintln!("error: these parts failed: {}", failed.join(", "));
-        std::process::exit(1);
-    }
+    ExitCode::SUCCESS
 }
