@@ -72,6 +72,12 @@ pub fn decide(
     };
     let is_recorded = |run: &RunSummary| run.is_unrecorded && run.scheduled_at <= stored.last_scheduled_at;
     decision.recorded = runs.iter().filter(|(_, run)| is_recorded(run)).map(|(name, _)| name.clone()).collect();
+    // The status may lack a run that was created just before a crash, or before a change to the template. A schedule that
+    // has stopped will not come to that time again, and the run cannot be deleted until its time is stored.
+    if !matches!((&template.spec.schedule, checked), (Some(schedule), Ok(Some(_))) if !schedule.suspend) {
+        let started = runs.values().filter(|run| run.is_unrecorded).filter_map(|run| run.scheduled_at);
+        decision.status.last_scheduled_at = started.filter(|at| *at <= now).max().max(stored.last_scheduled_at);
+    }
     let (schedule, clock) = match (&template.spec.schedule, checked) {
         (_, Err(invalid)) => {
             return decision.conclude(template, Health::Stalled, Some(("InvalidSpec", invalid.to_string())), now);

@@ -140,6 +140,30 @@ fn times_that_pass_while_it_is_suspended_are_not_made_up_for() {
 }
 
 #[test]
+fn a_run_that_began_just_before_its_schedule_stopped_is_still_recorded() {
+    for stop in ["suspended", "removed", "invalid"] {
+        let mut simulation = ScheduleSimulation::new("cron: '@hourly'", "2026-01-01T00:30Z");
+        simulation.now += SignedDuration::from_mins(30);
+        simulation.crash();
+        simulation.runs.values_mut().for_each(|run| Arc::make_mut(run).is_unrecorded = true);
+        let ScheduleSimulation { mut template, runs, now, .. } = simulation;
+        match stop {
+            "suspended" => template.spec = spec("cron: '@hourly', suspend: true"),
+            "removed" => template.spec.schedule = None,
+            _ => template.spec = spec("cron: never"),
+        }
+        let checked = check(&template.spec, now);
+        let clock = checked.as_ref().map(|valid| valid.clock.as_ref());
+
+        // The run is released only once its time is stored.
+        let first = decide(&template, clock, &runs, now);
+        assert_eq!((first.status.last_scheduled_at, first.recorded.len()), (Some(now), 0), "{stop}");
+        template.status = Some(first.status);
+        assert_eq!(decide(&template, clock, &runs, now).recorded, ["t-20260101-0100"], "{stop}");
+    }
+}
+
+#[test]
 fn the_oldest_ended_runs_are_deleted_and_no_tombstone_is() {
     let mut simulation = ScheduleSimulation::new("cron: '@hourly', historyLimit: 2", "2026-01-01T00:30Z");
     (0..3).for_each(|_| _ = simulation.wait(60));
