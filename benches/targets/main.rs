@@ -25,13 +25,13 @@ mod trigger;
 mod usage;
 mod webhooks;
 
-use std::process::ExitCode;
+use std::process::exit;
 
 use futures::FutureExt;
 
 /// `hack/bench` asks with `--list [PART...]` which parts to run, and then starts servers for each and names it.
 #[tokio::main]
-async fn main() -> ExitCode {
+async fn main() {
     let parts = [
         ("floor", floor::measure().boxed_local()),
         ("temporal", temporal::measure().boxed_local()),
@@ -53,10 +53,12 @@ async fn main() -> ExitCode {
         ("tombstones", resting::measure_many_tombstones().boxed_local()),
     ];
     let names = parts.each_ref().map(|(name, _)| *name);
-    let (flags, wanted): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(|argument| argument.starts_with("--"));
+    // Cargo passes `--bench`.
+    let is_flag = |argument: &String| argument == "--list" || argument == "--bench";
+    let (flags, wanted): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(is_flag);
     if let Some(unknown) = wanted.iter().find(|name| !names.contains(&name.as_str())) {
         eprintln!("error: {unknown:?} is no part; choose from {}", names.join(", "));
-        return ExitCode::from(2);
+        exit(2);
     }
     for (name, part) in parts {
         if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
@@ -66,5 +68,6 @@ async fn main() -> ExitCode {
             }
         }
     }
-    ExitCode::SUCCESS
+    // A shutdown of the runtime would cut the connection of a watch that is still being read, which would then panic.
+    exit(0);
 }
