@@ -72,18 +72,13 @@ pub fn decide(
     };
     let is_recorded = |run: &RunSummary| run.is_unrecorded && run.scheduled_at <= stored.last_scheduled_at;
     decision.recorded = runs.iter().filter(|(_, run)| is_recorded(run)).map(|(name, _)| name.clone()).collect();
-    // The status may lack a run that was created just before a crash, or before a change to the template. A schedule that
-    // has stopped will not come to that time again, and the run cannot be deleted until its time is stored.
-    if !matches!((&template.spec.schedule, checked), (Some(schedule), Ok(Some(_))) if !schedule.suspend) {
-        let started = runs.values().filter(|run| run.is_unrecorded).filter_map(|run| run.scheduled_at);
-        decision.status.last_scheduled_at = started.filter(|at| *at <= now).max().max(stored.last_scheduled_at);
-    }
     let (schedule, clock) = match (&template.spec.schedule, checked) {
         (_, Err(invalid)) => {
-            return decision.conclude(template, Health::Stalled, Some(("InvalidSpec", invalid.to_string())), now);
+            let cause = Some(("InvalidSpec", invalid.to_string()));
+            return decision.with_schedule_stopped(runs, now).conclude(template, Health::Stalled, cause, now);
         }
         (Some(schedule), Ok(Some(clock))) => (schedule, clock),
-        _ => return decision.conclude(template, Health::Ready, None, now),
+        _ => return decision.with_schedule_stopped(runs, now).conclude(template, Health::Ready, None, now),
     };
 
     // A run and its retries have one scheduled time, and are kept and deleted together.
@@ -95,7 +90,7 @@ pub fn decide(
     let surplus = ended.skip(schedule.history_limit.unwrap_or(HISTORY_LIMIT) as usize).flatten();
     decision.delete = surplus.map(|(name, run)| ((*name).clone(), run.uid.clone())).collect();
     if schedule.suspend {
-        return decision.conclude(template, Health::Ready, None, now);
+        return decision.with_schedule_stopped(runs, now).conclude(template, Health::Ready, None, now);
     }
 
     // A new line, or the end of a suspension, counts from now. A time that was already due stays so.
@@ -154,6 +149,15 @@ impl TemplateDecision {
             Some(("StartFailed", format!("cannot start the run that is due: {problem}"))),
             now,
         )
+    }
+
+    /// The status may lack a run that was created just before a crash, or before a change to the template. That run cannot
+    /// be deleted until its time is stored. A schedule that has stopped starts no later run that would store one, so this does.
+    fn with_schedule_stopped(mut self, runs: &BTreeMap<String, Arc<RunSummary>>, now: Timestamp) -> Self {
+        let unrecorded_times = runs.values().filter(|run| run.is_unrecorded).filter_map(|run| run.scheduled_at);
+        let latest = unrecorded_times.filter(|at| *at <= now).max();
+        self.status.last_scheduled_at = self.status.last_scheduled_at.max(latest);
+        self
     }
 
     fn conclude(
