@@ -29,7 +29,8 @@ use std::process::exit;
 
 use futures::FutureExt;
 
-/// `hack/bench` asks with `--list [PART...]` which parts to run, and then starts servers for each and names it.
+/// Runs the named parts, or all of them. With `--list` it only prints their names, so that `hack/bench` can run each one
+/// on servers of its own.
 #[tokio::main]
 async fn main() {
     let parts = [

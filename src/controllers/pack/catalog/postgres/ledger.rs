@@ -148,8 +148,8 @@ impl PostgresCatalog {
 
     /// Runs a statement whose `$1` is the bucket.
     pub(super) async fn change(&self, statement: &str, params: &[PostgresParam<'_>]) -> Result<(), PackError> {
-        let without_limit = LeaseGuard::default();
-        self.change_while_leading(statement, params, &without_limit).await
+        let never_runs_out = LeaseGuard::default();
+        self.change_while_leading(statement, params, &never_runs_out).await
     }
 
     /// The same, but it rolls back if the Lease has run out in the meantime, such as during a wait for a lock.
