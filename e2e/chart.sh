@@ -17,7 +17,19 @@ status() {
 
 # reaches NAMESPACE OBJECT FIELD VALUE
 reaches() {
-  kubectl --namespace "$1" wait --for "jsonpath={.status.$3}=$4" "$2" --timeout 120s >/dev/null
+  kubectl --namespace "$1" wait --for "jsonpath={.status.$3}=$4" "$2" --timeout 120s >/dev/null && return
+  show_work "$1" "$2" >&2 || true
+  fail "$2 did not reach $3=$4"
+}
+
+# show_work NAMESPACE OBJECT
+# Prints what Kubernetes and the operator each say of an object and its pods, which tells whose turn it was.
+show_work() {
+  local name=${2#*/} get=(kubectl --namespace "$1" get --no-headers)
+  "${get[@]}" events --sort-by .metadata.resourceVersion \
+    --output custom-columns=:involvedObject.name,:reason,:message | grep "^$name" | tail -n 5
+  "${get[@]}" jobs,pods,persistentvolumeclaims --selector "redrive.dev/execution=$name"
+  "${get[@]}" "$2" --output custom-columns=:status.phase,:status.reason,:status.message
 }
 
 # Starts an Execution in the namespace, and returns once its call has arrived and has 10s to go.
