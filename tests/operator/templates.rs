@@ -80,9 +80,9 @@ async fn a_bad_template_is_not_ready_as_soon_as_it_is_applied() {
     }
 }
 
-#[tokio::test]
-async fn after_downtime_the_latest_missed_time_runs_once_though_its_record_is_cut_off_and_its_ttl_is_zero() {
-    let (world, endpoint) = (World::new().await, Endpoint::never_done().await);
+/// Has an operator start the run for a missed time, and kills it before it can record that time. The run's `ttl` is zero.
+/// Returns the time, as the run's one call gives it.
+async fn crash_before_a_missed_time_is_recorded(world: &World, endpoint: &Endpoint) -> String {
     let step = json!({"name": "a", "http": {"url": endpoint.url, "body": "${{ execution.scheduledAt }}"}});
     // Once a year, in a month that is half a year away, so that no new time comes due during the test.
     let half_a_year_ago = Timestamp::now() - SignedDuration::from_hours(24 * 182);
@@ -90,21 +90,39 @@ async fn after_downtime_the_latest_missed_time_runs_once_though_its_record_is_cu
     let cron = format!("0 0 1 {} *", month.trim_start_matches('0'));
     world.template("t", &format!("{{schedule: {{cron: '{cron}'}}, ttl: {{succeeded: 0}}, steps: [{step}]}}")).await;
     let long_ago = Timestamp::now() - SignedDuration::from_hours(24 * 1000);
-    edit(&world, "t", &format!("status: {{nextScheduledAt: '{long_ago}'}}"), &["--subresource=status"]).await;
+    edit(world, "t", &format!("status: {{nextScheduledAt: '{long_ago}'}}"), &["--subresource=status"]).await;
 
     let proxy = world.cluster.proxy().await;
     proxy.inject(|request| request.contains("executiontemplates/t/status").then(|| reply(500, json!("cut off"))));
     let operator = world.operator_behind(&proxy, &[]).await;
     world.reaches(&format!("t-{year}{month}01-0000"), Phase::Succeeded).await;
     operator.kill().await;
+    format!("{year}-{month}-01T00:00:00+00:00")
+}
+
+#[tokio::test]
+async fn after_downtime_the_latest_missed_time_runs_once_though_its_record_is_cut_off_and_its_ttl_is_zero() {
+    let (world, endpoint) = (World::new().await, Endpoint::never_done().await);
+    let missed = crash_before_a_missed_time_is_recorded(&world, &endpoint).await;
 
     let _operator = world.operator(&[]).await;
     assert!(checked(&world, "t").await.next_scheduled_at > Some(Timestamp::now()));
     eventually_equals(0, async || world.names().await.len()).await;
-    assert_eq!(
-        Vec::from_iter(endpoint.all().into_iter().map(|call| call.body)),
-        [format!("{year}-{month}-01T00:00:00+00:00")]
-    );
+    assert_eq!(Vec::from_iter(endpoint.all().into_iter().map(|call| call.body)), [missed]);
+}
+
+#[tokio::test]
+async fn a_run_whose_record_is_cut_off_still_expires_when_its_schedule_has_stopped() {
+    for stopped in ["{suspend: true}", "null", "{cron: never}"] {
+        let (world, endpoint) = (World::new().await, Endpoint::never_done().await);
+        let missed = crash_before_a_missed_time_is_recorded(&world, &endpoint).await;
+        edit(&world, "t", &format!("spec: {{schedule: {stopped}}}"), &[]).await;
+
+        let _operator = world.operator(&[]).await;
+        eventually_equals(0, async || world.names().await.len()).await;
+        assert_eq!(checked(&world, "t").await.last_scheduled_at, missed.parse().ok(), "{stopped}");
+        assert_eq!(endpoint.all().len(), 1, "{stopped}");
+    }
 }
 
 #[tokio::test]
