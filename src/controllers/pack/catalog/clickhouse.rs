@@ -5,6 +5,7 @@
 
 mod key_condition;
 mod ledger;
+mod load_block;
 
 use std::{collections::HashMap, time::Duration};
 

@@ -29,6 +29,7 @@ pub trait Ledger: Send + Sync {
     async fn open_loads(&self, owner: &str) -> Result<Vec<LoadRow>, PackError>;
 
     /// Stores all of the rows or none, each unless a higher revision of it is there, and notes them in `<table>_runs`.
+    /// There must be at least one row.
     ///
     /// It stores none if the Lease has run out by the last moment at which the write can be abandoned. The next leader
     /// creates the Executions of whatever rows it finds, and may have put their packs in other batches.

@@ -2,6 +2,10 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use axum::{
+    body::{Body, Bytes},
+    response::IntoResponse,
+};
 use serde_json::json;
 
 use super::*;
@@ -165,6 +169,7 @@ async fn the_ledger_gives_back_the_last_revision_of_the_last_load(kind: &str) {
         bucket: "b".to_owned(),
         key: key.to_owned(),
         etag: "e".to_owned(),
+        generation: 3,
         template: "t".to_owned(),
         load_template: "t".to_owned(),
         execution: "one".to_owned(),
@@ -172,17 +177,30 @@ async fn the_ledger_gives_back_the_last_revision_of_the_last_load(kind: &str) {
         state: LoadState::Running,
         started_micros: 1_700_000_000_000_001,
         ordinal: 1,
+        size: 5 << 40,
         records: Some(7),
+        modified: 1_600_000_000,
         is_batch: true,
         ..LoadRow::default()
     };
     let ended = LoadRow {
         state: LoadState::Failed,
+        reason: "Refused".to_owned(),
+        message: "no such table".to_owned(),
         finished_micros: Some(1_700_000_001_999_999),
         revision: 1,
         ..first.clone()
     };
-    let second = LoadRow { execution: "two".to_owned(), ordinal: 2, ..first.clone() };
+    let second = LoadRow {
+        execution: "two".to_owned(),
+        template: "undo".to_owned(),
+        action: LoadAction::Unload,
+        ordinal: 2,
+        is_batch: false,
+        was_loaded: true,
+        reload_micros: Some(1_700_000_002_000_000),
+        ..first.clone()
+    };
 
     let deposed = LeaseGuard::default();
     deposed.allow_until(tokio::time::Instant::now());
@@ -246,6 +264,54 @@ on_both!(
     writers_that_start_together_all_get_their_tables,
     a_name_cannot_become_sql_and_the_guard_holds
 );
+
+/// Starts a proxy to ClickHouse that breaks each insert of loads, and returns the URL to use instead of the server's.
+///
+/// An old server takes the end of a connection for the end of the data. So the proxy sends it each beginning of the
+/// insert as if that were all, but never the whole.
+async fn proxy_that_cuts_loads_short() -> String {
+    let mut url = url::Url::parse(&server("CLICKHOUSE_URL")).unwrap();
+    let upstream = url.origin().ascii_serialization();
+    let client = hyper_util::client::legacy::Client::builder(hyper_util::rt::TokioExecutor::new()).build_http();
+    let forward = async move |uri: http::Uri, method: http::Method, mut headers: http::HeaderMap, body: Bytes| {
+        headers.remove(http::header::TRANSFER_ENCODING);
+        let send = async |body: Bytes| {
+            let mut request = http::Request::builder().method(&method).uri(format!("{upstream}{uri}"));
+            *request.headers_mut().unwrap() = headers.clone();
+            client.request(request.body(Body::from(body)).unwrap()).await.unwrap().into_response()
+        };
+        if !uri.query().is_some_and(|query| query.contains("INSERT") && query.contains("_load_rows")) {
+            return send(body).await;
+        }
+        for length in 1..body.len() {
+            send(body.slice(..length)).await;
+        }
+        (http::StatusCode::BAD_GATEWAY, "cut short").into_response()
+    };
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    url.set_port(Some(listener.local_addr().unwrap().port())).unwrap();
+    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(forward)).into_future());
+    url.into()
+}
+
+#[tokio::test]
+async fn clickhouse_stores_no_load_of_an_insert_that_is_cut_short() {
+    let table = new_table();
+    let catalog = open_at("clickhouse", &proxy_that_cuts_loads_short().await, &table, "b", None).await.unwrap();
+    let batch = ["a", "b"].map(|key| LoadRow {
+        bucket: "b".to_owned(),
+        key: key.to_owned(),
+        owner: "ns/p".to_owned(),
+        state: LoadState::Running,
+        ..LoadRow::default()
+    });
+    let failure = catalog.save_loads(&batch, &LeaseGuard::default()).await.unwrap_err();
+    assert!(failure.message.contains("cut short"), "{}", failure.message);
+    assert_eq!(catalog.open_loads("ns/p").await.unwrap(), []);
+
+    open_in("clickhouse", &table, "b").await.save_loads(&batch, &LeaseGuard::default()).await.unwrap();
+    assert_eq!(catalog.open_loads("ns/p").await.unwrap().len(), batch.len());
+}
 
 #[test]
 fn migrations_run_from_the_stored_version_on() {

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use super::{ClickHouseCatalog, key_condition::KeyCondition};
+use super::{ClickHouseCatalog, key_condition::KeyCondition, load_block::block_of};
 use crate::{
     connect::LeaseGuard,
     controllers::pack::{
@@ -249,13 +249,11 @@ impl Ledger for ClickHouseCatalog {
 
     /// The loads are one block, which is stored whole. If their runs are then lost, the next change stores them.
     async fn save_loads(&self, rows: &[LoadRow], lease_guard: &LeaseGuard) -> Result<(), PackError> {
-        // A large insert is sent in pieces, and an old server may store those that came before it was abandoned.
+        // An old server stores a block that has arrived, even if the insert is abandoned afterwards.
         lease_guard.check()?;
         self.run(async {
-            let mut loads = self.client.insert::<LoadRow>(&format!("{}_load_rows", self.table)).await?;
-            for row in rows {
-                loads.write(row).await?;
-            }
+            let mut loads = self.client.insert_native(&format!("{}_load_rows", self.table));
+            loads.write(&block_of(rows)?).await?;
             loads.end().await?;
             let mut runs = self.client.insert::<ClickHouseRunRow>(&format!("{}_run_rows", self.table)).await?;
             for row in rows.iter().filter(|row| row.action != LoadAction::Unload) {
