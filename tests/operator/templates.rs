@@ -120,7 +120,7 @@ async fn a_run_whose_record_is_cut_off_still_expires_when_its_schedule_has_stopp
 
         let _operator = world.operator(&[]).await;
         eventually_equals(0, async || world.names().await.len()).await;
-        assert_eq!(checked(&world, "t").await.last_scheduled_at, missed.parse().ok(), "{stopped}");
+        assert_eq!(checked(&world, "t").await.last_scheduled_at, Some(missed.parse().unwrap()), "{stopped}");
         assert_eq!(endpoint.all().len(), 1, "{stopped}");
     }
 }

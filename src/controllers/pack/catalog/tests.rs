@@ -1,6 +1,12 @@
 //! One suite for both catalogs, against the real servers that `make test` starts.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::{SystemTime, UNIX_EPOCH},
+};
 
 use axum::{
     body::{Body, Bytes},
@@ -265,7 +271,7 @@ on_both!(
     a_name_cannot_become_sql_and_the_guard_holds
 );
 
-/// Starts a proxy to ClickHouse that breaks each insert of loads, and returns the URL to use instead of the server's.
+/// Starts a proxy to ClickHouse that breaks the first insert of loads, and returns the URL to use instead of the server's.
 ///
 /// An old server takes the end of a connection for the end of the data. So the proxy sends it each beginning of the
 /// insert as if that were all, but never the whole.
@@ -273,6 +279,7 @@ async fn proxy_that_cuts_loads_short() -> String {
     let mut url = url::Url::parse(&server("CLICKHOUSE_URL")).unwrap();
     let upstream = url.origin().ascii_serialization();
     let client = hyper_util::client::legacy::Client::builder(hyper_util::rt::TokioExecutor::new()).build_http();
+    let has_cut = Arc::new(AtomicBool::new(false));
     let forward = async move |uri: http::Uri, method: http::Method, mut headers: http::HeaderMap, body: Bytes| {
         headers.remove(http::header::TRANSFER_ENCODING);
         let send = async |body: Bytes| {
@@ -280,7 +287,8 @@ async fn proxy_that_cuts_loads_short() -> String {
             *request.headers_mut().unwrap() = headers.clone();
             client.request(request.body(Body::from(body)).unwrap()).await.unwrap().into_response()
         };
-        if !uri.query().is_some_and(|query| query.contains("INSERT") && query.contains("_load_rows")) {
+        let inserts_loads = uri.query().is_some_and(|query| query.contains("INSERT") && query.contains("_load_rows"));
+        if !inserts_loads || has_cut.swap(true, Ordering::Relaxed) {
             return send(body).await;
         }
         for length in 1..body.len() {
@@ -296,11 +304,11 @@ async fn proxy_that_cuts_loads_short() -> String {
 
 #[tokio::test]
 async fn clickhouse_stores_no_load_of_an_insert_that_is_cut_short() {
-    let table = new_table();
-    let catalog = open_at("clickhouse", &proxy_that_cuts_loads_short().await, &table, "b", None).await.unwrap();
-    let batch = ["a", "b"].map(|key| LoadRow {
+    let catalog = open_at("clickhouse", &proxy_that_cuts_loads_short().await, &new_table(), "b", None).await.unwrap();
+    let batch = [("a".to_owned(), None), ("b".repeat(130), Some(7))].map(|(key, records)| LoadRow {
         bucket: "b".to_owned(),
-        key: key.to_owned(),
+        key,
+        records,
         owner: "ns/p".to_owned(),
         state: LoadState::Running,
         ..LoadRow::default()
@@ -309,8 +317,10 @@ async fn clickhouse_stores_no_load_of_an_insert_that_is_cut_short() {
     assert!(failure.message.contains("cut short"), "{}", failure.message);
     assert_eq!(catalog.open_loads("ns/p").await.unwrap(), []);
 
-    open_in("clickhouse", &table, "b").await.save_loads(&batch, &LeaseGuard::default()).await.unwrap();
-    assert_eq!(catalog.open_loads("ns/p").await.unwrap().len(), batch.len());
+    catalog.save_loads(&batch, &LeaseGuard::default()).await.unwrap();
+    let mut stored = catalog.open_loads("ns/p").await.unwrap();
+    stored.sort_by_key(|row| row.key.clone());
+    assert_eq!(stored, batch);
 }
 
 #[test]
