@@ -23,11 +23,10 @@ reaches() {
 }
 
 # show_work NAMESPACE OBJECT
-# Prints what Kubernetes and the operator each say of an object and its pods, which tells whose turn it was.
+# Prints the latest Events, and the state of an object and its pods. They show whether Kubernetes or the operator was behind.
 show_work() {
   local name=${2#*/} get=(kubectl --namespace "$1" get --no-headers)
-  "${get[@]}" events --sort-by .metadata.resourceVersion \
-    --output custom-columns=:involvedObject.name,:reason,:message | grep "^$name" | tail -n 5
+  kubectl --namespace "$1" events --no-headers | tail -n 5
   "${get[@]}" jobs,pods,persistentvolumeclaims --selector "redrive.dev/execution=$name"
   "${get[@]}" "$2" --output custom-columns=:status.phase,:status.reason,:status.message
 }

@@ -189,6 +189,15 @@ has_no_volume() {
   [[ -z $(kubectl get persistentvolumeclaims,persistentvolumes --all-namespaces --output name) ]]
 }
 
+# remind_scheduler EXECUTION
+# Before Kubernetes 1.35, a busy scheduler can miss that a claim has been bound, and then leaves its pod pending for five
+# minutes. Any change to the claim makes it look again. The operator does not watch claims, so it is not helped.
+remind_scheduler() {
+  local claim=(--namespace files persistentvolumeclaims --selector "redrive.dev/execution=$1")
+  eventually kubectl wait "${claim[@]}" --for 'jsonpath={.status.phase}=Bound'
+  kubectl annotate "${claim[@]}" example.com/bound=true >/dev/null
+}
+
 # Its pods run as root, since not every storage class lets others write.
 a_workspace_keeps_its_files_through_a_retry_and_is_deleted_afterwards() {
   local name shell="image: '$busybox', command: [sh, -c], env: [{name: FILE, value: '\${{ params.file }}'}]"
@@ -198,6 +207,8 @@ a_workspace_keeps_its_files_through_a_retry_and_is_deleted_afterwards() {
       {name: write, job: {container: {$shell, args: ['echo kept >/workspace/note']}}},
       {name: read, needs: [write], job: {output: stdout, container: {$shell, args: ['cat /workspace/\$FILE']}}}]}"
   done
+  remind_scheduler first
+  remind_scheduler abandoned
   reaches files execution/first phase Failed
   reaches files execution/abandoned phase Failed
   create files second '{resumeFrom: {name: first}, params: {file: note}, finally: [{name: hold, event: {type: go}}]}'
