@@ -15,11 +15,12 @@ status() {
   kubectl --namespace "$1" get "$2" --output "jsonpath={.status.$3}"
 }
 
-# reaches NAMESPACE OBJECT FIELD VALUE
+# reaches NAMESPACE OBJECT FIELD [VALUE]
+# Without a value, it waits until the field is set.
 reaches() {
-  kubectl --namespace "$1" wait --for "jsonpath={.status.$3}=$4" "$2" --timeout 120s >/dev/null && return
+  kubectl --namespace "$1" wait --for "jsonpath={.status.$3}${4+=$4}" "$2" --timeout 120s >/dev/null && return
   show_work "$1" "$2" >&2 || true
-  fail "$2 did not reach $3=$4"
+  fail "$2 did not reach $3${4+=$4}"
 }
 
 # show_work NAMESPACE OBJECT

@@ -31,7 +31,7 @@ notes() {
 }
 
 has_run() {
-  kubectl --namespace shop wait --for 'jsonpath={.status.steps[0].podStartedAt}' "execution/$1" --timeout 120s >/dev/null
+  reaches shop "execution/$1" 'steps[0].podStartedAt'
 }
 
 a_job_gets_event_data_as_text_through_a_callback_and_gives_its_output() {
@@ -191,7 +191,7 @@ has_no_volume() {
 
 # remind_scheduler EXECUTION
 # Before Kubernetes 1.35, a busy scheduler can miss that a claim has been bound, and then leaves its pod pending for five
-# minutes. Any change to the claim makes it look again. The operator does not watch claims, so it is not helped.
+# minutes. Any change to the claim makes it look again. The operator does not watch claims, so this cannot hide a stall of its own.
 remind_scheduler() {
   local claim=(--namespace files persistentvolumeclaims --selector "redrive.dev/execution=$1")
   eventually kubectl wait "${claim[@]}" --for 'jsonpath={.status.phase}=Bound'
