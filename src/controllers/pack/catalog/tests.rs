@@ -273,8 +273,8 @@ on_both!(
 
 /// Starts a proxy to ClickHouse that breaks the first insert of loads, and returns the URL to use instead of the server's.
 ///
-/// An old server takes the end of a connection for the end of the data. So the proxy sends it each beginning of the
-/// insert as if that were all, but never the whole.
+/// An old server takes the end of a connection for the end of the data. So the proxy sends it every prefix of the
+/// insert's body as a request of its own, but never the whole body.
 async fn proxy_that_cuts_loads_short() -> String {
     let mut url = url::Url::parse(&server("CLICKHOUSE_URL")).unwrap();
     let upstream = url.origin().ascii_serialization();

@@ -1,7 +1,7 @@
-//! Loads as one block in ClickHouse's Native format, so that an insert stores all of them or none.
+//! Encodes ledger rows as one block in ClickHouse's Native format, so that an insert stores all of them or none.
 //!
-//! An old server takes the end of a connection for the end of the data. In a format of rows, it would store those that
-//! came before a crash, and a run would get a part of its batch or directory. A block begins with its number of rows,
+//! An old server takes the end of a connection for the end of the data. With a row-based format, it would store the rows
+//! sent before a crash, and a run would get a part of its batch or directory. A block begins with its number of rows,
 //! so the server refuses one that is cut short.
 
 use clickhouse::{
@@ -24,7 +24,7 @@ impl<'a> LoadColumns<'a> {
     }
 }
 
-/// There must be at least one row.
+/// Returns the block to insert into `<table>_load_rows`. There must be at least one row.
 pub fn block_of(rows: &[LoadRow]) -> Result<Block> {
     let mut columns = LoadColumns { rows, block: BlockBuilder::new() };
     columns.add("bucket", |row| &row.bucket)?;
