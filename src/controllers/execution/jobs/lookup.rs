@@ -7,9 +7,11 @@
 
 use std::{
     collections::HashMap,
+    panic::AssertUnwindSafe,
     sync::{Arc, OnceLock},
 };
 
+use futures::FutureExt;
 use jiff::Timestamp;
 use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
@@ -141,9 +143,10 @@ impl JobLookups {
             let waker = current.waker.clone();
             async move {
                 let _permit = limit.acquire().await;
-                let known = cached.look_up(&api, &stored, wants_warning, output).await;
+                let known = AssertUnwindSafe(cached.look_up(&api, &stored, wants_warning, output)).catch_unwind().await;
                 let warn = |error: &_| tracing::warn!(error = client::describe(error), "cannot read a Job");
-                _ = result.set(known.inspect_err(warn).ok());
+                // A panic counts as a failed lookup. Otherwise nothing would ever wake the Execution.
+                _ = result.set(known.ok().and_then(|known| known.inspect_err(warn).ok()));
                 waker.wake();
             }
         };
