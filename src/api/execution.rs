@@ -285,7 +285,12 @@ impl Execution {
         let status = self.status.as_ref().filter(|_| !self.annotations().contains_key(marks::UNRECORDED))?;
         let of = |ttl: Ttl| if status.phase == Some(Phase::Succeeded) { ttl.succeeded } else { ttl.failed };
         let ttl = self.specs().find_map(|spec| of(spec.ttl)).or_else(|| of(self.template()?.ttl))?;
-        Some(ttl.after(status.finished_at?))
+        Some(ttl.after(status.finished_at?)).max(self.kept_until())
+    }
+
+    /// The time before which neither its `ttl` nor a schedule's `historyLimit` deletes it.
+    pub(crate) fn kept_until(&self) -> Option<Timestamp> {
+        self.annotations().get(marks::KEEP_UNTIL)?.parse().ok()
     }
 
     /// The name of the retry for which it ends early. Once it has begun to, that holds even if the claim is withdrawn.

@@ -19,6 +19,9 @@ pub const SCHEDULED_AT: &str = "redrive.dev/scheduledAt";
 /// The annotation that holds off `ttl` until a schedule has recorded the start of an Execution, or a trigger its
 /// outcome.
 pub const UNRECORDED: &str = "redrive.dev/unrecorded";
+/// The annotation with the time before which the operator does not delete an Execution, because another request to
+/// create it may still be on its way.
+pub const KEEP_UNTIL: &str = "redrive.dev/keepUntil";
 /// The annotation through which a replica that has carried out a notification tells the leader that rows have changed.
 pub const INDEXED_AT: &str = "redrive.dev/indexedAt";
 /// The annotation on a retry or a rerun that is suspended only until its trigger has room for it.

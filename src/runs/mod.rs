@@ -4,6 +4,10 @@
 //! A run's name is derived from its cause, which prevents a second start for as long as the object exists. So a run is
 //! created with an annotation that holds off its `ttl`. That is removed only once a schedule has recorded the start, or
 //! a trigger the outcome.
+//!
+//! A request that got no answer may still arrive, even after its sender has lost the Lease or crashed. If the run had
+//! been created, ended and deleted by then, it would start again. So a run for which such a request may exist is also
+//! kept for [`LATE_REQUEST_WINDOW`], and the late request finds its name taken.
 
 mod template_copy;
 
@@ -18,9 +22,13 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 pub use self::template_copy::TemplateCopy;
-use crate::api::{Execution, Phase, Reason, marks, text};
+use crate::api::{Duration, Execution, Phase, Reason, marks, text};
 use crate::history::RunHistory;
-use crate::runtime::{FIELD_MANAGER, IndexGuard, WatchIndex, client};
+use crate::runtime::{self, FIELD_MANAGER, IndexGuard, WatchIndex, client};
+
+/// How late a request to create a run may arrive and still do no harm. It is many times the timeout of a request and
+/// the length of a failover, and short enough that the few runs which are kept for it cost etcd nothing.
+const LATE_REQUEST_WINDOW: Duration = Duration::from_secs(300);
 
 /// An in-memory index of the templates, and of the Executions that schedules and triggers have started. The watches
 /// keep it up to date, so nobody has to list Executions to count them.
@@ -48,6 +56,8 @@ pub struct RunSummary {
     pub is_cancelled: bool,
     /// Whether it has the annotation that holds off its `ttl`.
     pub is_unrecorded: bool,
+    /// The time before which it must not be deleted.
+    pub kept_until: Option<Timestamp>,
     /// Why it has failed, was cancelled or is tombstoned. In other phases these would wake the watchers for nothing.
     pub reason: Option<Reason>,
     pub message: String,
@@ -72,6 +82,7 @@ impl RunSummary {
             scheduled_at: annotations.get(marks::SCHEDULED_AT).and_then(|at| at.parse().ok()),
             is_cancelled: spec.cancel,
             is_unrecorded: annotations.contains_key(marks::UNRECORDED),
+            kept_until: execution.kept_until(),
             reason: stopped.and_then(|status| status.reason),
             message: stopped.map(|status| text::message(&status.standing.message)).unwrap_or_default(),
             finished_at: status.and_then(|status| status.finished_at),
@@ -129,6 +140,16 @@ impl RunIndex {
 /// Creates, changes and deletes the Executions of one namespace.
 pub struct RunStarter(Api<Execution>);
 
+/// Whether an earlier request to create the same run may still reach the API server.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum EarlierRequest {
+    /// None has been sent.
+    RuledOut,
+    /// One has failed, or the previous leader may have sent one. A new leader must assume this.
+    #[default]
+    Possible,
+}
+
 /// A request about an Execution failed. It is displayed as one line, for a status or a log.
 #[derive(Debug, thiserror::Error)]
 #[error("{}", client::describe(.0))]
@@ -140,8 +161,12 @@ impl RunStarter {
     }
 
     /// Creates the Execution. One that exists already counts as started.
-    pub async fn start(&self, mut execution: Execution) -> Result<(), RunError> {
+    pub async fn start(&self, mut execution: Execution, earlier: EarlierRequest) -> Result<(), RunError> {
         execution.annotations_mut().insert(marks::UNRECORDED.to_owned(), "true".to_owned());
+        if earlier == EarlierRequest::Possible {
+            let until = LATE_REQUEST_WINDOW.after(runtime::now());
+            execution.annotations_mut().insert(marks::KEEP_UNTIL.to_owned(), format!("{until:.0}"));
+        }
         let params = PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PostParams::default() };
         tolerating(409, self.0.create(&params, &execution).await).map(drop)
     }

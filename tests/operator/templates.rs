@@ -1,7 +1,7 @@
 //! ExecutionTemplates, their schedules, and `ttl`.
 
 use jiff::{SignedDuration, Timestamp};
-use redrive::api::{ExecutionTemplate, ExecutionTemplateStatus, Phase, Reason};
+use redrive::api::{Execution, ExecutionTemplate, ExecutionTemplateStatus, Phase, Reason};
 use serde_json::json;
 
 use crate::harness::*;
@@ -80,24 +80,95 @@ async fn a_bad_template_is_not_ready_as_soon_as_it_is_applied() {
     }
 }
 
-/// Has an operator start the run for a missed time, and kills it before it can record that time. The run's `ttl` is zero.
-/// Returns the time, as the run's one call gives it.
-async fn crash_before_a_missed_time_is_recorded(world: &World, endpoint: &Endpoint) -> String {
+/// Creates the template `t`, whose runs have a `ttl` of zero. Returns the name of the run for its latest time, and that
+/// time as the run's one call gives it.
+async fn yearly_template(world: &World, endpoint: &Endpoint) -> (String, String) {
     let step = json!({"name": "a", "http": {"url": endpoint.url, "body": "${{ execution.scheduledAt }}"}});
     // Once a year, in a month that is half a year away, so that no new time comes due during the test.
     let half_a_year_ago = Timestamp::now() - SignedDuration::from_hours(24 * 182);
     let [year, month] = ["%Y", "%m"].map(|field| half_a_year_ago.strftime(field).to_string());
     let cron = format!("0 0 1 {} *", month.trim_start_matches('0'));
     world.template("t", &format!("{{schedule: {{cron: '{cron}'}}, ttl: {{succeeded: 0}}, steps: [{step}]}}")).await;
+    (format!("t-{year}{month}01-0000"), format!("{year}-{month}-01T00:00:00+00:00"))
+}
+
+/// Makes the latest time of the template `t` due, as downtime would.
+async fn miss_times(world: &World) {
     let long_ago = Timestamp::now() - SignedDuration::from_hours(24 * 1000);
     edit(world, "t", &format!("status: {{nextScheduledAt: '{long_ago}'}}"), &["--subresource=status"]).await;
+}
+
+/// Has an operator start the run for a missed time, and kills it before it can record that time. Only the lack of that
+/// record holds off the run's `ttl`. Returns the time.
+async fn crash_before_a_missed_time_is_recorded(world: &World, endpoint: &Endpoint) -> String {
+    let (run, missed) = yearly_template(world, endpoint).await;
+    miss_times(world).await;
 
     let proxy = world.cluster.proxy().await;
     proxy.inject(|request| request.contains("executiontemplates/t/status").then(|| reply(500, json!("cut off"))));
     let operator = world.operator_behind(&proxy, &[]).await;
-    world.reaches(&format!("t-{year}{month}01-0000"), Phase::Succeeded).await;
+    world.reaches(&run, Phase::Succeeded).await;
+    stop_keeping(world, &run).await;
     operator.kill().await;
-    format!("{year}-{month}-01T00:00:00+00:00")
+    missed
+}
+
+/// Ends the time for which a run is kept against a late request.
+async fn stop_keeping(world: &World, run: &str) {
+    let annotations = json!({"redrive.dev/keepUntil": Timestamp::now()});
+    world.try_patch(run, json!({"metadata": {"annotations": annotations}})).await.unwrap();
+}
+
+/// Waits until this run, whose `ttl` is zero, has succeeded and is recorded. Then it checks that the request which the
+/// proxy has delayed cannot create the run again, and that the run is deleted in the end.
+pub async fn outlasts_the_delayed_request(world: &World, run: &str, proxy: &Proxy) {
+    world.reaches(run, Phase::Succeeded).await;
+    let annotations = eventually(async || {
+        let stored = world.api::<Execution>().get_opt(run).await.unwrap().expect("the run has been deleted too soon");
+        let annotations = stored.metadata.annotations.unwrap_or_default();
+        (!annotations.contains_key("redrive.dev/unrecorded")).then_some(annotations).ok_or("not recorded")
+    })
+    .await;
+    // Once a later Execution has expired, the operator has had the time to delete the run too.
+    world.create("later", "{ttl: {succeeded: 1s}, steps: [{name: a, sleep: 0}]}").await;
+    eventually_equals(false, async || world.names().await.contains(&"later".to_owned())).await;
+    assert_eq!(proxy.deliver_delayed_creation().await, 409);
+
+    let kept_for = annotations["redrive.dev/keepUntil"].parse::<Timestamp>().unwrap().duration_since(Timestamp::now());
+    assert!((1..=4).contains(&kept_for.as_mins()), "{annotations:?}");
+    stop_keeping(world, run).await;
+    eventually_equals(0, async || world.names().await.len()).await;
+}
+
+#[tokio::test]
+async fn a_request_that_arrives_after_its_retry_does_not_run_a_time_again() {
+    let (world, endpoint) = (World::new().await, Endpoint::never_done().await);
+    let (run, _) = yearly_template(&world, &endpoint).await;
+    let proxy = world.cluster.proxy().await;
+    proxy.delay_creations(1);
+    let _operator = world.operator_behind(&proxy, &[]).await;
+    checked(&world, "t").await;
+    miss_times(&world).await;
+
+    outlasts_the_delayed_request(&world, &run, &proxy).await;
+    assert_eq!(endpoint.all().len(), 1);
+}
+
+#[tokio::test]
+async fn a_request_that_arrives_after_a_restart_does_not_run_a_time_again() {
+    let (world, endpoint) = (World::new().await, Endpoint::never_done().await);
+    let (run, _) = yearly_template(&world, &endpoint).await;
+    let proxy = world.cluster.proxy().await;
+    proxy.delay_creations(usize::MAX);
+    let operator = world.operator_behind(&proxy, &[]).await;
+    checked(&world, "t").await;
+    miss_times(&world).await;
+    eventually_equals(true, async || proxy.has_delayed_a_creation()).await;
+    operator.kill().await;
+
+    let _operator = world.operator(&[]).await;
+    outlasts_the_delayed_request(&world, &run, &proxy).await;
+    assert_eq!(endpoint.all().len(), 1);
 }
 
 #[tokio::test]

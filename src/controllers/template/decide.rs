@@ -32,6 +32,8 @@ pub struct TemplateDecision {
     pub recorded: Vec<String>,
     /// Names, each with its UID.
     pub delete: Vec<(String, String)>,
+    /// When the first of the old runs may go that are kept for now.
+    pub next_deletion_at: Option<Timestamp>,
 }
 
 /// What the checks have found in a template that can run.
@@ -87,8 +89,12 @@ pub fn decide(
         by_time.entry((run.scheduled_at, run.scheduled_at.is_none().then_some(name))).or_default().push((name, run));
     }
     let ended = by_time.values().rev().filter(|runs| runs.iter().all(|(_, run)| run.has_ended() && !run.is_unrecorded));
-    let surplus = ended.skip(schedule.history_limit.unwrap_or(HISTORY_LIMIT) as usize).flatten();
-    decision.delete = surplus.map(|(name, run)| ((*name).clone(), run.uid.clone())).collect();
+    for surplus in ended.skip(schedule.history_limit.unwrap_or(HISTORY_LIMIT) as usize) {
+        match surplus.iter().filter_map(|(_, run)| run.kept_until).max().filter(|until| *until > now) {
+            Some(until) => decision.next_deletion_at = decision.next_deletion_at.into_iter().chain([until]).min(),
+            None => decision.delete.extend(surplus.iter().map(|(name, run)| ((*name).clone(), run.uid.clone()))),
+        }
+    }
     if schedule.suspend {
         return decision.with_schedule_stopped(runs, now).conclude(template, Health::Ready, None, now);
     }

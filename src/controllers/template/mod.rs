@@ -18,7 +18,7 @@ use crate::{
     api::{BackoffConfig, ExecutionTemplate, ExecutionTemplateStatus, Stage, marks},
     engine::{InvalidSpec, checks},
     history::DeletionWait,
-    runs::{RunError, RunIndex, RunStarter, RunSummary, TemplateCopy},
+    runs::{EarlierRequest, RunError, RunIndex, RunStarter, RunSummary, TemplateCopy},
     runtime::{
         Attachment, Cluster, ControllerState, IndexGuard, Kind, ReconcileError, Reconciler, Reconciliation, Stored,
         WatchTask, catch_panic, error_policy,
@@ -45,6 +45,8 @@ struct TemplateState {
     deletions: Vec<DeletionWait>,
     /// In how many reconciles in a row a request about a run has failed.
     failures: u32,
+    /// For the next run that is due.
+    earlier_request: EarlierRequest,
 }
 
 /// The result of checking one generation of a template.
@@ -78,19 +80,20 @@ async fn reconcile(
     let checked = state.check(&current);
     let note = checked.ok().and_then(|valid| valid.note.as_deref());
     let is_new = current.object.status().map(|status| status.observed_generation) != current.object.metadata.generation;
-    let warning = note.filter(|_| is_new && checked.is_ok_and(|valid| valid.deserves_warning));
+    let warning = note.filter(|_| is_new && checked.is_ok_and(|valid| valid.deserves_warning)).map(str::to_owned);
     let decision = decide(&current.object, checked.map(|valid| valid.clock.as_ref()), &runs, now);
     let mut decision = decision.with_note(&current.object, note, now);
 
     // Here the effect comes before its record. The run's name makes a repeat harmless, and a crash then loses no run.
     let starter = RunStarter::new(&current.cluster.client, current.namespace());
-    let started = start_due_run(&current, &starter, &mut decision).await;
+    let started = start_due_run(&current, &starter, &mut decision, state.earlier_request).await;
+    state.earlier_request = if started.is_ok() { EarlierRequest::RuledOut } else { EarlierRequest::Possible };
     if let Err(error) = &started {
         decision = decision.start_failed(&current.object, &error.to_string(), now);
     }
     current.write_status(&decision.status, Stage::Waiting, None).await?;
     if let Some(warning) = warning {
-        current.publish(EventType::Warning, checks::EVENT_REASON, warning);
+        current.publish(EventType::Warning, checks::EVENT_REASON, &warning);
     }
     state.deletions = ctx.keep_unrecorded_runs(&current, &mut decision);
     let tidied = tidy_runs(&starter, &decision).await;
@@ -98,7 +101,7 @@ async fn reconcile(
     let retry_at =
         state.count_failure(started.and(tidied)).map(|count| current.backoff_config().wait(count).after(now));
     let next_run_at = decision.status.next_scheduled_at.filter(|next| *next > now);
-    current.requeue(next_run_at.into_iter().chain(retry_at).min())
+    current.requeue([next_run_at, retry_at, decision.next_deletion_at].into_iter().flatten().min())
 }
 
 impl TemplateContext {
@@ -159,13 +162,14 @@ async fn start_due_run(
     current: &Reconciliation<'_, ExecutionTemplate>,
     starter: &RunStarter,
     decision: &mut TemplateDecision,
+    earlier: EarlierRequest,
 ) -> Result<(), RunError> {
     let Some(execution) = decision.start.take() else { return Ok(()) };
     for name in &decision.cancel {
         starter.cancel(name).await?;
     }
     let name = execution.name_any();
-    starter.start(execution).await?;
+    starter.start(execution, earlier).await?;
     current.publish(EventType::Normal, "Scheduled", &format!("started Execution {name}"));
     Ok(())
 }

@@ -164,6 +164,20 @@ fn a_run_that_began_just_before_its_schedule_stopped_is_still_recorded() {
 }
 
 #[test]
+fn an_old_run_is_not_deleted_while_a_late_request_could_create_it_again() {
+    let mut simulation = ScheduleSimulation::new("cron: '@hourly', historyLimit: 1", "2026-01-01T00:00Z");
+    (0..3).for_each(|_| _ = simulation.wait(60));
+    simulation.put_runs_in(Phase::Succeeded);
+    let until = Some(simulation.now + SignedDuration::from_mins(5));
+    Arc::make_mut(simulation.runs.get_mut("t-20260101-0100").unwrap()).kept_until = until;
+
+    let early = simulation.wait(4);
+    assert_eq!((early.delete, early.next_deletion_at), (vec![("t-20260101-0200".to_owned(), String::new())], until));
+    let in_time = simulation.wait(1);
+    assert_eq!((in_time.delete.len(), in_time.next_deletion_at), (2, None));
+}
+
+#[test]
 fn the_oldest_ended_runs_are_deleted_and_no_tombstone_is() {
     let mut simulation = ScheduleSimulation::new("cron: '@hourly', historyLimit: 2", "2026-01-01T00:30Z");
     (0..3).for_each(|_| _ = simulation.wait(60));

@@ -22,6 +22,9 @@ struct State {
     cut: CancellationToken,
     /// How many more status writes are passed on, and then answered with an error.
     answers_to_lose: usize,
+    /// How many more requests to create an Execution are answered with an error, and set aside for later.
+    creations_to_delay: usize,
+    delayed_creations: Vec<reqwest::RequestBuilder>,
 }
 
 pub struct Proxy {
@@ -54,6 +57,12 @@ impl Proxy {
             let uri = parts.uri.to_string();
             let Some(uri) = uri.strip_prefix(&mount) else { return super::reply(404, "no such path".into()) };
             let forwarded = client.request(parts.method, format!("{upstream}{uri}")).headers(parts.headers).body(body);
+            if line.starts_with("POST") && line.contains("/executions?") && shared.lock().creations_to_delay > 0 {
+                let mut state = shared.lock();
+                state.creations_to_delay -= 1;
+                state.delayed_creations.push(forwarded);
+                return super::reply(504, "the request is still on its way".into());
+            }
             let Ok(answer) = forwarded.send().await else { return super::reply(502, "no answer".into()) };
             if is_status_write && answer.status().is_success() && shared.lock().answers_to_lose > 0 {
                 shared.lock().answers_to_lose -= 1;
@@ -97,6 +106,21 @@ impl Proxy {
 
     pub fn lose_answers_to_status_writes(&self, count: usize) {
         self.state.lock().answers_to_lose = count;
+    }
+
+    /// The next `count` requests to create an Execution time out, and reach the server only when they are delivered.
+    pub fn delay_creations(&self, count: usize) {
+        self.state.lock().creations_to_delay = count;
+    }
+
+    pub fn has_delayed_a_creation(&self) -> bool {
+        !self.state.lock().delayed_creations.is_empty()
+    }
+
+    /// Sends the oldest delayed request on, and returns the status of the server's answer.
+    pub async fn deliver_delayed_creation(&self) -> u16 {
+        let request = self.state.lock().delayed_creations.remove(0);
+        request.send().await.unwrap().status().as_u16()
     }
 
     pub fn heal(&self) {

@@ -9,6 +9,7 @@ on_both!(
     a_failure_outlives_its_ttl_and_is_reloaded_on_request,
     a_directory_waits_for_its_marker_and_is_loaded_whole,
     a_batch_keeps_its_members_through_a_crash,
+    a_request_that_arrives_late_does_not_load_a_pack_again,
 );
 
 impl Packs {
@@ -149,6 +150,36 @@ async fn a_batch_keeps_its_members_through_a_crash(database: Database) {
     packs.trigger(|trigger| (trigger.pending, trigger.active, trigger.reason) == (1, 0, None)).await;
     packs.patch(yaml("spec: {trigger: {batch: {maxWait: 2s}}}")).await;
     warehouse.has_had(&["load c+b", "load d"]).await;
+}
+
+async fn a_request_that_arrives_late_does_not_load_a_pack_again(database: Database) {
+    let packs = Packs::new(database).await;
+    let warehouse = Warehouse::of(&packs, json!({"succeeded": 0})).await;
+    packs.create("trigger: {template: load}").await;
+    let proxy = packs.world.cluster.proxy().await;
+    let operator = packs.world.operator_behind(&proxy, &[]).await;
+    packs.synced().await;
+    let outlasts_the_delayed_request = async |key: &str| {
+        let query = format!("SELECT execution FROM {{t}}_loads WHERE key = '{key}'");
+        let run = eventually(async || packs.sql(&query).await.pop().ok_or("no load")).await;
+        crate::templates::outlasts_the_delayed_request(&packs.world, &run, &proxy).await;
+    };
+
+    proxy.delay_creations(1);
+    packs.put_and_notify(&operator, "retried", "x").await;
+    outlasts_the_delayed_request("retried").await;
+
+    proxy.delay_creations(usize::MAX);
+    packs.put_and_notify(&operator, "taken-over", "x").await;
+    eventually_equals(true, async || proxy.has_delayed_a_creation()).await;
+    operator.kill().await;
+    let operator = packs.world.operator(&[]).await;
+    outlasts_the_delayed_request("taken-over").await;
+
+    // A run that the first request creates is not kept.
+    packs.put_and_notify(&operator, "usual", "x").await;
+    warehouse.has_had(&["load retried", "load taken-over", "load usual"]).await;
+    eventually_equals(0, async || packs.world.names().await.len()).await;
 }
 
 #[tokio::test]

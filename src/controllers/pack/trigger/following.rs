@@ -21,7 +21,7 @@ use crate::{
         PackError,
         catalog::{KeySelection, LoadRow, LoadState},
     },
-    runs::RunSummary,
+    runs::{EarlierRequest, RunSummary},
 };
 
 const SUCCEEDED_TTL: api::Duration = api::Duration::from_secs(3600);
@@ -31,14 +31,22 @@ pub struct OpenRun {
     /// There are none if its params name no pack of the catalog.
     pub rows: Vec<LoadRow>,
     pub state: LoadState,
-    /// Whether the Execution is known to have existed. If it is absent then, it has been deleted.
-    is_created: bool,
+    creation: RunCreation,
+}
+
+/// How far the creation of an open run's Execution has come.
+#[derive(Clone, Copy, PartialEq)]
+pub enum RunCreation {
+    /// The Execution has not been seen yet.
+    Due(EarlierRequest),
+    /// The Execution is known to have existed. If it is absent, it has been deleted.
+    Done,
 }
 
 impl OpenRun {
-    pub fn new(rows: Vec<LoadRow>, is_created: bool) -> Self {
+    pub fn new(rows: Vec<LoadRow>, creation: RunCreation) -> Self {
         let state = rows.first().map_or(LoadState::Running, |row| row.state);
-        Self { rows, state, is_created: is_created || state != LoadState::Running }
+        Self { rows, state, creation: if state == LoadState::Running { creation } else { RunCreation::Done } }
     }
 }
 
@@ -82,8 +90,8 @@ impl TriggerWorker {
             stored.entry(row.execution.clone()).or_default().push(row);
         }
         for (name, rows) in stored {
-            let is_created = self.open.get(&name).is_some_and(|run| run.is_created);
-            self.open.insert(name, OpenRun::new(rows, is_created));
+            let creation = self.open.get(&name).map_or(RunCreation::Due(EarlierRequest::Possible), |run| run.creation);
+            self.open.insert(name, OpenRun::new(rows, creation));
         }
         self.knows_open_runs = true;
         Ok(())
@@ -131,7 +139,7 @@ impl TriggerWorker {
             self.starter.mark_unrecorded(name).await?;
         }
         self.save(&rows).await?;
-        self.open.insert(name.to_owned(), OpenRun::new(rows, true));
+        self.open.insert(name.to_owned(), OpenRun::new(rows, RunCreation::Done));
         Ok(())
     }
 
@@ -141,7 +149,7 @@ impl TriggerWorker {
         for (name, open) in &mut self.open {
             match runs.get(name) {
                 Some(run) => {
-                    open.is_created = true;
+                    open.creation = RunCreation::Done;
                     outcomes.push((name.clone(), LoadOutcome::of(run)));
                 }
                 None if open.state.is_open() => unseen.push(name.clone()),
@@ -155,14 +163,14 @@ impl TriggerWorker {
         for (name, execution) in found {
             let Some(open) = self.open.get_mut(&name) else { continue };
             match execution {
-                None if open.is_created => outcomes.push((name, LoadOutcome::deleted(now_micros()))),
+                None if open.creation == RunCreation::Done => outcomes.push((name, LoadOutcome::deleted(now_micros()))),
                 None => {}
                 // Another PackReconcile with the same table and template has started it first, and records it.
                 Some(execution) if execution.labels().get(marks::TRIGGER).is_some_and(|label| *label != self.label) => {
                     self.open.remove(&name);
                 }
                 Some(execution) => {
-                    open.is_created = true;
+                    open.creation = RunCreation::Done;
                     let run = RunSummary::of(&execution);
                     let is_watched = run.is_unrecorded && execution.labels().contains_key(marks::TRIGGER);
                     outcomes.extend((!is_watched).then(|| (name, LoadOutcome::of(&run))));
@@ -178,7 +186,7 @@ impl TriggerWorker {
             let Some(open) = self.open.get(name).filter(|open| open.state.is_open()) else { continue };
             if open.state != outcome.state || !open.rows.iter().all(|row| outcome.is_in(row)) {
                 let rows = Vec::from_iter(open.rows.iter().map(|row| outcome.written_to(row)));
-                changed.insert(name.clone(), OpenRun { rows, state: outcome.state, is_created: true });
+                changed.insert(name.clone(), OpenRun { rows, state: outcome.state, creation: RunCreation::Done });
             }
         }
         self.save(&Vec::from_iter(changed.values().flat_map(|run| &run.rows).cloned())).await?;
@@ -203,21 +211,25 @@ impl TriggerWorker {
     /// Creates the Execution of each run whose rows are stored.
     pub(super) async fn create_executions(&mut self) -> Result<(), PackError> {
         let mut executions = Vec::new();
-        for run in self.open.values().filter(|run| !run.is_created) {
+        for run in self.open.values() {
+            let RunCreation::Due(earlier) = run.creation else { continue };
             let Some(mut execution) = execution_of(&run.rows, self.rules.is_oldest_first(), &self.label) else {
                 continue;
             };
             let template = execution.template_name().and_then(|name| self.runs.template(&self.namespace, name));
             let templates_own = template.and_then(|template| template.ttl.succeeded);
             execution.spec.ttl.succeeded = templates_own.is_none().then_some(SUCCEEDED_TTL);
-            executions.push(execution);
+            executions.push((execution, earlier));
         }
         let starter = &self.starter;
-        let create = |execution: api::Execution| async move { (execution.name_any(), starter.start(execution).await) };
+        let create = |(execution, earlier): (api::Execution, _)| async move {
+            (execution.name_any(), starter.start(execution, earlier).await)
+        };
         let results: Vec<_> = stream::iter(executions).map(create).buffer_unordered(REQUESTS_AT_ONCE).collect().await;
         let mut first_failure = Ok(());
         for (name, result) in results {
-            self.open.entry(name).and_modify(|run| run.is_created = result.is_ok());
+            let creation = if result.is_ok() { RunCreation::Done } else { RunCreation::Due(EarlierRequest::Possible) };
+            self.open.entry(name).and_modify(|run| run.creation = creation);
             first_failure = first_failure.and(result);
         }
         Ok(first_failure?)

@@ -5,15 +5,18 @@ use std::collections::{HashMap, HashSet};
 
 use super::{
     backlog::{BacklogFinding, BatchLimits, ReadyBatches},
-    following::OpenRun,
+    following::{OpenRun, RunCreation},
     loads::{LoadOutcome, PARAMS_BYTES, param_bytes},
     rules::{DirectoryNeed, KeyNeed},
     worker::{TriggerWorker, TriggeredRuns, now_micros},
 };
-use crate::controllers::pack::{
-    PackError,
-    catalog::{DIRECTORY_KEYS, KeyFacts, KeySelection, LoadAction, LoadRow, LoadState},
-    keys::directory_of,
+use crate::{
+    controllers::pack::{
+        PackError,
+        catalog::{DIRECTORY_KEYS, KeyFacts, KeySelection, LoadAction, LoadRow, LoadState},
+        keys::directory_of,
+    },
+    runs::EarlierRequest,
 };
 
 const MAX_ACTIVE: u32 = 20;
@@ -63,7 +66,7 @@ impl TriggerWorker {
                 let facts = catalog.key_facts(&self.rules.trigger.template, KeySelection::Keys(&keys)).await?;
                 let rows = self.row_maker().adopted(&foreign, name, false, &facts);
                 self.save(&rows).await?;
-                self.open.insert(name.clone(), OpenRun::new(rows, true));
+                self.open.insert(name.clone(), OpenRun::new(rows, RunCreation::Done));
             }
             self.starter.release(name).await?;
         }
@@ -186,7 +189,7 @@ impl TriggerWorker {
         self.save(&planned.concat()).await?;
         for rows in planned {
             if let Some(name) = rows.first().map(|row| row.execution.clone()) {
-                self.open.insert(name, OpenRun::new(rows, false));
+                self.open.insert(name, OpenRun::new(rows, RunCreation::Due(EarlierRequest::RuledOut)));
             }
         }
         Ok(())
