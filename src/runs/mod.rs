@@ -141,12 +141,11 @@ impl RunIndex {
 pub struct RunStarter(Api<Execution>);
 
 /// Whether an earlier request to create the same run may still reach the API server.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum EarlierRequest {
-    /// None has been sent.
+    /// None has been sent, or all have succeeded.
     RuledOut,
-    /// One has failed, or the previous leader may have sent one. A new leader must assume this.
-    #[default]
+    /// One has failed, or the previous leader may have sent one.
     Possible,
 }
 
@@ -163,12 +162,19 @@ impl RunStarter {
     /// Creates the Execution. One that exists already counts as started.
     pub async fn start(&self, mut execution: Execution, earlier: EarlierRequest) -> Result<(), RunError> {
         execution.annotations_mut().insert(marks::UNRECORDED.to_owned(), "true".to_owned());
-        if earlier == EarlierRequest::Possible {
-            let until = LATE_REQUEST_WINDOW.after(runtime::now());
-            execution.annotations_mut().insert(marks::KEEP_UNTIL.to_owned(), format!("{until:.0}"));
-        }
+        let keep_until =
+            (earlier == EarlierRequest::Possible).then(|| format!("{:.0}", LATE_REQUEST_WINDOW.after(runtime::now())));
+        execution.annotations_mut().extend(keep_until.clone().map(|until| (marks::KEEP_UNTIL.to_owned(), until)));
         let params = PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PostParams::default() };
-        tolerating(409, self.0.create(&params, &execution).await).map(drop)
+        let created = tolerating(409, self.0.create(&params, &execution).await)?;
+        match (created, keep_until) {
+            // The request that has created it may not be the only earlier one.
+            (None, Some(until)) => {
+                self.patch(&execution.name_any(), json!({"metadata": {"annotations": {marks::KEEP_UNTIL: until}}}))
+                    .await
+            }
+            _ => Ok(()),
+        }
     }
 
     pub async fn mark_recorded(&self, name: &str) -> Result<(), RunError> {

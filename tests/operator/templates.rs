@@ -1,7 +1,7 @@
 //! ExecutionTemplates, their schedules, and `ttl`.
 
 use jiff::{SignedDuration, Timestamp};
-use redrive::api::{Execution, ExecutionTemplate, ExecutionTemplateStatus, Phase, Reason};
+use redrive::api::{ExecutionTemplate, ExecutionTemplateStatus, Phase, Reason};
 use serde_json::json;
 
 use crate::harness::*;
@@ -80,15 +80,19 @@ async fn a_bad_template_is_not_ready_as_soon_as_it_is_applied() {
     }
 }
 
-/// Creates the template `t`, whose runs have a `ttl` of zero. Returns the name of the run for its latest time, and that
-/// time as the run's one call gives it.
-async fn yearly_template(world: &World, endpoint: &Endpoint) -> (String, String) {
+/// Creates the template `t`, whose runs make one call with their scheduled time, and have a `ttl` of zero.
+async fn short_lived_template(world: &World, endpoint: &Endpoint, cron: &str) {
     let step = json!({"name": "a", "http": {"url": endpoint.url, "body": "${{ execution.scheduledAt }}"}});
+    world.template("t", &format!("{{schedule: {{cron: '{cron}'}}, ttl: {{succeeded: 0}}, steps: [{step}]}}")).await;
+}
+
+/// Creates such a template, and returns the name of the run for its latest time, and that time as the call gives it.
+async fn yearly_template(world: &World, endpoint: &Endpoint) -> (String, String) {
     // Once a year, in a month that is half a year away, so that no new time comes due during the test.
     let half_a_year_ago = Timestamp::now() - SignedDuration::from_hours(24 * 182);
     let [year, month] = ["%Y", "%m"].map(|field| half_a_year_ago.strftime(field).to_string());
     let cron = format!("0 0 1 {} *", month.trim_start_matches('0'));
-    world.template("t", &format!("{{schedule: {{cron: '{cron}'}}, ttl: {{succeeded: 0}}, steps: [{step}]}}")).await;
+    short_lived_template(world, endpoint, &cron).await;
     (format!("t-{year}{month}01-0000"), format!("{year}-{month}-01T00:00:00+00:00"))
 }
 
@@ -99,8 +103,8 @@ async fn miss_times(world: &World) {
 }
 
 /// Has an operator start the run for a missed time, and kills it before it can record that time. Only the lack of that
-/// record holds off the run's `ttl`. Returns the time.
-async fn crash_before_a_missed_time_is_recorded(world: &World, endpoint: &Endpoint) -> String {
+/// record holds off the run's `ttl`. Returns the run's name and the time.
+async fn crash_before_a_missed_time_is_recorded(world: &World, endpoint: &Endpoint) -> (String, String) {
     let (run, missed) = yearly_template(world, endpoint).await;
     miss_times(world).await;
 
@@ -108,23 +112,23 @@ async fn crash_before_a_missed_time_is_recorded(world: &World, endpoint: &Endpoi
     proxy.inject(|request| request.contains("executiontemplates/t/status").then(|| reply(500, json!("cut off"))));
     let operator = world.operator_behind(&proxy, &[]).await;
     world.reaches(&run, Phase::Succeeded).await;
-    stop_keeping(world, &run).await;
     operator.kill().await;
-    missed
+    world.try_patch(&run, yaml("metadata: {annotations: {redrive.dev/keepUntil: null}}")).await.unwrap();
+    (run, missed)
 }
 
-/// Ends the time for which a run is kept against a late request.
+/// Shortens the time for which a run is kept against a late request, so that only a timer can end it.
 async fn stop_keeping(world: &World, run: &str) {
-    let annotations = json!({"redrive.dev/keepUntil": Timestamp::now()});
+    let annotations = json!({"redrive.dev/keepUntil": Timestamp::now() + SignedDuration::from_secs(1)});
     world.try_patch(run, json!({"metadata": {"annotations": annotations}})).await.unwrap();
 }
 
-/// Waits until this run, whose `ttl` is zero, has succeeded and is recorded. Then it checks that the request which the
-/// proxy has delayed cannot create the run again, and that the run is deleted in the end.
+/// Waits until this run, which is to be deleted at once, has succeeded and is recorded. Then it checks that the request
+/// which the proxy has delayed cannot create the run again, and that the run is deleted in the end.
 pub async fn outlasts_the_delayed_request(world: &World, run: &str, proxy: &Proxy) {
     world.reaches(run, Phase::Succeeded).await;
     let annotations = eventually(async || {
-        let stored = world.api::<Execution>().get_opt(run).await.unwrap().expect("the run has been deleted too soon");
+        let stored = world.executions.get_opt(run).await.unwrap().expect("the run has been deleted too soon");
         let annotations = stored.metadata.annotations.unwrap_or_default();
         (!annotations.contains_key("redrive.dev/unrecorded")).then_some(annotations).ok_or("not recorded")
     })
@@ -143,12 +147,16 @@ pub async fn outlasts_the_delayed_request(world: &World, run: &str, proxy: &Prox
 #[tokio::test]
 async fn a_request_that_arrives_after_its_retry_does_not_run_a_time_again() {
     let (world, endpoint) = (World::new().await, Endpoint::never_done().await);
-    let (run, _) = yearly_template(&world, &endpoint).await;
     let proxy = world.cluster.proxy().await;
     proxy.delay_creations(1);
     let _operator = world.operator_behind(&proxy, &[]).await;
+    // Intervals count from 1970, so this is the only time for decades. No earlier leader can have tried to start it.
+    let due = Timestamp::now().as_second() + 1;
+    eventually_equals(true, async || Timestamp::now().as_second() >= due).await;
+    short_lived_template(&world, &endpoint, &format!("@every {due}s")).await;
     checked(&world, "t").await;
     miss_times(&world).await;
+    let run = eventually(async || world.names().await.pop().ok_or("no run")).await;
 
     outlasts_the_delayed_request(&world, &run, &proxy).await;
     assert_eq!(endpoint.all().len(), 1);
@@ -172,12 +180,30 @@ async fn a_request_that_arrives_after_a_restart_does_not_run_a_time_again() {
 }
 
 #[tokio::test]
+async fn the_history_limit_deletes_a_kept_run_when_its_time_is_over() {
+    let (world, endpoint) = (World::new().await, Endpoint::never_done().await);
+    let (run, _) = yearly_template(&world, &endpoint).await;
+    edit(&world, "t", "spec: {ttl: null, schedule: {historyLimit: 0}}", &[]).await;
+    miss_times(&world).await;
+    let proxy = world.cluster.proxy().await;
+    proxy.delay_creations(1);
+    let _operator = world.operator_behind(&proxy, &[]).await;
+
+    outlasts_the_delayed_request(&world, &run, &proxy).await;
+}
+
+#[tokio::test]
 async fn after_downtime_the_latest_missed_time_runs_once_though_its_record_is_cut_off_and_its_ttl_is_zero() {
     let (world, endpoint) = (World::new().await, Endpoint::never_done().await);
-    let missed = crash_before_a_missed_time_is_recorded(&world, &endpoint).await;
+    let (run, missed) = crash_before_a_missed_time_is_recorded(&world, &endpoint).await;
 
     let _operator = world.operator(&[]).await;
     assert!(checked(&world, "t").await.next_scheduled_at > Some(Timestamp::now()));
+    // The run was there already, but the first operator may have had another request for it on its way.
+    let annotations = world.executions.get(&run).await.unwrap().metadata.annotations.unwrap();
+    let kept_until = annotations["redrive.dev/keepUntil"].parse::<Timestamp>().unwrap();
+    assert!(kept_until > Timestamp::now() + SignedDuration::from_mins(1), "{kept_until}");
+    stop_keeping(&world, &run).await;
     eventually_equals(0, async || world.names().await.len()).await;
     assert_eq!(Vec::from_iter(endpoint.all().into_iter().map(|call| call.body)), [missed]);
 }
@@ -186,7 +212,7 @@ async fn after_downtime_the_latest_missed_time_runs_once_though_its_record_is_cu
 async fn a_run_whose_record_is_cut_off_still_expires_when_its_schedule_has_stopped() {
     for stopped in ["{suspend: true}", "null", "{cron: never}"] {
         let (world, endpoint) = (World::new().await, Endpoint::never_done().await);
-        let missed = crash_before_a_missed_time_is_recorded(&world, &endpoint).await;
+        let (_, missed) = crash_before_a_missed_time_is_recorded(&world, &endpoint).await;
         edit(&world, "t", &format!("spec: {{schedule: {stopped}}}"), &[]).await;
 
         let _operator = world.operator(&[]).await;

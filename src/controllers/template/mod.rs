@@ -5,7 +5,9 @@ mod decide;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+
+use jiff::Timestamp;
 
 use kube::{
     ResourceExt,
@@ -33,6 +35,8 @@ const DELETIONS: usize = 20;
 pub struct TemplateContext {
     reconciler: Reconciler<ExecutionTemplate, TemplateState>,
     runs: Arc<RunIndex>,
+    /// When this replica began to reconcile. Its predecessor may have tried to start any run that was due before.
+    leading_since: OnceLock<Timestamp>,
 }
 
 /// In-memory state for one template. It is lost on restart, so nothing here may be needed for correctness.
@@ -45,8 +49,8 @@ struct TemplateState {
     deletions: Vec<DeletionWait>,
     /// In how many reconciles in a row a request about a run has failed.
     failures: u32,
-    /// For the next run that is due.
-    earlier_request: EarlierRequest,
+    /// The latest scheduled time for which a request to start the run has failed.
+    last_failed_start: Option<Timestamp>,
 }
 
 /// The result of checking one generation of a template.
@@ -57,6 +61,7 @@ struct CheckedTemplate {
 
 /// Builds the controller for one namespace, or for all.
 pub fn controller(ctx: Arc<TemplateContext>, namespace: Option<&str>) -> WatchTask {
+    ctx.leading_since.get_or_init(crate::runtime::now);
     let runs = ctx.runs.clone();
     let (controller, listed) = ctx.reconciler.controller(namespace, move |template| offer(&runs, template));
     WatchTask::new(controller.run(catch_panic(reconcile), error_policy, ctx), listed)
@@ -86,9 +91,12 @@ async fn reconcile(
 
     // Here the effect comes before its record. The run's name makes a repeat harmless, and a crash then loses no run.
     let starter = RunStarter::new(&current.cluster.client, current.namespace());
-    let started = start_due_run(&current, &starter, &mut decision, state.earlier_request).await;
-    state.earlier_request = if started.is_ok() { EarlierRequest::RuledOut } else { EarlierRequest::Possible };
+    let due = decision.status.last_scheduled_at;
+    let may_have_been_tried = due <= state.last_failed_start.max(ctx.leading_since.get().copied());
+    let earlier = if may_have_been_tried { EarlierRequest::Possible } else { EarlierRequest::RuledOut };
+    let started = start_due_run(&current, &starter, &mut decision, earlier).await;
     if let Err(error) = &started {
+        state.last_failed_start = due;
         decision = decision.start_failed(&current.object, &error.to_string(), now);
     }
     current.write_status(&decision.status, Stage::Waiting, None).await?;
@@ -107,7 +115,7 @@ async fn reconcile(
 impl TemplateContext {
     pub fn new(cluster: &Cluster, runs: Arc<RunIndex>) -> Arc<Self> {
         let reconciler = Reconciler::new(cluster.clone(), KindMetrics::unpublished(), BackoffConfig::UNPOLLED);
-        Arc::new(Self { reconciler, runs })
+        Arc::new(Self { reconciler, runs, leading_since: OnceLock::new() })
     }
 
     /// Takes the runs that the history lacks off the list of those to delete.
