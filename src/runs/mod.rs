@@ -27,7 +27,7 @@ use crate::history::RunHistory;
 use crate::runtime::{self, FIELD_MANAGER, IndexGuard, WatchIndex, client};
 
 /// How late a request to create a run may arrive and still do no harm. It is many times the timeout of a request and
-/// the length of a failover, and short enough that the few runs which are kept for it cost etcd nothing.
+/// the length of a failover, and short enough that the few runs which are kept for it cost etcd little.
 const LATE_REQUEST_WINDOW: Duration = Duration::from_secs(300);
 
 /// An in-memory index of the templates, and of the Executions that schedules and triggers have started. The watches
@@ -159,7 +159,8 @@ impl RunStarter {
         Self(Api::namespaced(client.clone(), namespace))
     }
 
-    /// Creates the Execution. One that exists already counts as started.
+    /// Creates the Execution. One that exists already counts as started. Either is kept for [`LATE_REQUEST_WINDOW`] if an
+    /// earlier request is possible.
     pub async fn start(&self, mut execution: Execution, earlier: EarlierRequest) -> Result<(), RunError> {
         execution.annotations_mut().insert(marks::UNRECORDED.to_owned(), "true".to_owned());
         let keep_until =
@@ -168,7 +169,7 @@ impl RunStarter {
         let params = PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PostParams::default() };
         let created = tolerating(409, self.0.create(&params, &execution).await)?;
         match (created, keep_until) {
-            // The request that has created it may not be the only earlier one.
+            // It exists already, perhaps without the annotation, and a further request may still be on its way.
             (None, Some(until)) => {
                 self.patch(&execution.name_any(), json!({"metadata": {"annotations": {marks::KEEP_UNTIL: until}}}))
                     .await

@@ -86,7 +86,7 @@ async fn short_lived_template(world: &World, endpoint: &Endpoint, cron: &str) {
     world.template("t", &format!("{{schedule: {{cron: '{cron}'}}, ttl: {{succeeded: 0}}, steps: [{step}]}}")).await;
 }
 
-/// Creates such a template, and returns the name of the run for its latest time, and that time as the call gives it.
+/// Creates a [`short_lived_template`] that runs once a year. Returns the name of its latest run, and that run's time.
 async fn yearly_template(world: &World, endpoint: &Endpoint) -> (String, String) {
     // Once a year, in a month that is half a year away, so that no new time comes due during the test.
     let half_a_year_ago = Timestamp::now() - SignedDuration::from_hours(24 * 182);
@@ -135,7 +135,7 @@ pub async fn outlasts_the_delayed_request(world: &World, run: &str, proxy: &Prox
     .await;
     // Once a later Execution has expired, the operator has had the time to delete the run too.
     world.create("later", "{ttl: {succeeded: 1s}, steps: [{name: a, sleep: 0}]}").await;
-    eventually_equals(false, async || world.names().await.contains(&"later".to_owned())).await;
+    crate::history::is_deleted(world, "later").await;
     assert_eq!(proxy.deliver_delayed_creation().await, 409);
 
     let kept_for = annotations["redrive.dev/keepUntil"].parse::<Timestamp>().unwrap().duration_since(Timestamp::now());

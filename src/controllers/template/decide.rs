@@ -32,7 +32,7 @@ pub struct TemplateDecision {
     pub recorded: Vec<String>,
     /// Names, each with its UID.
     pub delete: Vec<(String, String)>,
-    /// When the first of the old runs may go that are kept for now.
+    /// The earliest time at which an old run that is still kept against a late request may be deleted.
     pub next_deletion_at: Option<Timestamp>,
 }
 

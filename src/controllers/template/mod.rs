@@ -8,7 +8,6 @@ mod tests;
 use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
-
 use kube::{
     ResourceExt,
     runtime::{controller::Action, events::EventType},
@@ -92,8 +91,7 @@ async fn reconcile(
     // Here the effect comes before its record. The run's name makes a repeat harmless, and a crash then loses no run.
     let starter = RunStarter::new(&current.cluster.client, current.namespace());
     let due = decision.status.last_scheduled_at;
-    let may_have_been_tried = due <= state.last_failed_start.max(ctx.leading_since.get().copied());
-    let earlier = if may_have_been_tried { EarlierRequest::Possible } else { EarlierRequest::RuledOut };
+    let earlier = ctx.earlier_request(&state, due);
     let started = start_due_run(&current, &starter, &mut decision, earlier).await;
     if let Err(error) = &started {
         state.last_failed_start = due;
@@ -116,6 +114,13 @@ impl TemplateContext {
     pub fn new(cluster: &Cluster, runs: Arc<RunIndex>) -> Arc<Self> {
         let reconciler = Reconciler::new(cluster.clone(), KindMetrics::unpublished(), BackoffConfig::UNPOLLED);
         Arc::new(Self { reconciler, runs, leading_since: OnceLock::new() })
+    }
+
+    /// Whether this replica or the previous leader may have left a request under way for the run of this scheduled time.
+    fn earlier_request(&self, state: &TemplateState, due: Option<Timestamp>) -> EarlierRequest {
+        let has_failed_here = due <= state.last_failed_start;
+        let was_due_before_leading = due <= self.leading_since.get().copied();
+        if has_failed_here || was_due_before_leading { EarlierRequest::Possible } else { EarlierRequest::RuledOut }
     }
 
     /// Takes the runs that the history lacks off the list of those to delete.
