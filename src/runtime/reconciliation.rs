@@ -142,6 +142,11 @@ impl<'a, K: Kind> Reconciliation<'a, K> {
         self.object.backoff_config(self.default_backoff)
     }
 
+    /// Whether one of this process's status writes has replaced this version of the object.
+    pub fn has_replaced(&self, version: &str) -> bool {
+        self.bookkeeping.writer.has_replaced(version)
+    }
+
     /// Stores a decision, and only then tells people and metrics of it. An unchanged status is not written.
     pub async fn write_status(
         &mut self,

@@ -53,9 +53,14 @@ impl<K> Default for StatusWriter<K> {
 }
 
 impl<K: Kind> StatusWriter<K> {
+    /// Whether one of our writes has replaced this version, which the watch may still be at.
+    pub fn has_replaced(&self, version: &str) -> bool {
+        self.replaced.iter().any(|replaced| replaced == version)
+    }
+
     /// Our last write, if it is newer than the cached object.
     pub fn ahead_of(&mut self, cached: &ObjectMeta) -> Option<Stored<K>> {
-        if !cached.resource_version.as_ref().is_some_and(|version| self.replaced.contains(version)) {
+        if !cached.resource_version.as_ref().is_some_and(|version| self.has_replaced(version)) {
             *self = Self::default();
         }
         self.latest.clone()

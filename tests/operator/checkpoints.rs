@@ -1,5 +1,7 @@
 //! `checkpointEvery` on a real API server. Which decisions may wait is tested on the engine.
 
+use std::time::Duration;
+
 use redrive::api::{Phase, Reason, StepPhase};
 use serde_json::{Value, json};
 
@@ -32,6 +34,22 @@ async fn quick_steps_cost_one_status_write_and_a_template_one_more() {
         world.reaches(name, Phase::Succeeded).await;
     }
     assert_eq!((proxy.count(|line| line.contains("/executions/")), endpoint.all().len()), (4, 206));
+}
+
+#[tokio::test]
+async fn a_watch_that_lags_behind_the_runs_own_writes_costs_no_further_write() {
+    let (world, endpoint) = (World::new().await, Endpoint::never_done().await);
+    let proxy = world.cluster.proxy().await;
+    proxy.delay_watches(Duration::from_millis(30));
+    let _operator = world.operator_behind(&proxy, &[]).await;
+    let mut spec = line(&endpoint, 150);
+    for number in (0..150).step_by(5) {
+        spec["steps"][number]["http"]["resend"] = false.into();
+    }
+    world.try_create("run", spec).await.unwrap();
+    world.reaches("run", Phase::Succeeded).await;
+    // One before and one after each of the 30 steps that may not be resent, and one at the end.
+    assert_eq!((proxy.status_writes(), endpoint.all().len()), (61, 150));
 }
 
 #[tokio::test]

@@ -92,25 +92,28 @@ impl Checkpoint {
 
     /// Stores a decision, or keeps it in memory if it may wait for the next checkpoint.
     ///
-    /// `decided_on` is the Execution with its template. `is_newest` says whether the watch knows of no later version than
-    /// the given one. If it does, such as one that is cancelled, the write is what fails and so stops the next call.
+    /// `decided_on` is the Execution with its template. If the watch has a later version than the stored one that was
+    /// decided on, such as one that is cancelled, the decision is written. That write fails, and so stops the next call.
     pub async fn record(
         &mut self,
         current: &mut Reconciliation<'_, Execution>,
         decided_on: &Execution,
         decision: &Decision,
-        is_newest: impl Fn(&Execution) -> bool,
+        watched_version: Option<String>,
     ) -> Result<(), ReconcileError> {
         let unsaved = self.unsaved.as_deref();
         let stored = unsaved.map_or(&current.object, |unsaved| &unsaved.stored).clone();
         let since = unsaved.map_or(current.now, |unsaved| unsaved.since);
+        // The watch may be any number of our own writes behind.
+        let is_newest = watched_version == stored.resource_version()
+            || watched_version.is_some_and(|version| current.has_replaced(&version));
         let may_wait = |due_at: &Timestamp| {
             current.now < *due_at
                 && !self.has_write_in_doubt
                 && !unsaved.is_some_and(|unsaved| unsaved.lacks_room)
                 && !current.cluster.shutdown.is_draining()
                 && current.cluster.lease_guard.check().is_ok()
-                && is_newest(&stored)
+                && is_newest
         };
         if let Some(due_at) = engine::next_checkpoint(&stored, decided_on, &decision.status, since).filter(may_wait) {
             let (metadata, spec) = (stored.metadata.clone(), stored.spec.clone());

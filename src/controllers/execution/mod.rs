@@ -34,7 +34,7 @@ mod warnings;
 use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
-use kube::{ResourceExt, runtime::controller::Action};
+use kube::runtime::controller::Action;
 use tokio_util::sync::CancellationToken;
 
 pub use self::jobs::JobCache;
@@ -147,11 +147,6 @@ async fn reconcile(execution: Arc<Stored<Execution>>, ctx: Arc<ExecutionContext>
         return current.requeue(Some(again_at));
     }
     state.checkpoint.restore(&mut current);
-    // The watch may still be at the version that this reconcile began with, or have caught up with our last write.
-    let is_newest = |stored: &Execution| {
-        let watched = ctx.reconciler.watched_version(&execution);
-        watched == execution.resource_version() || watched == stored.resource_version()
-    };
     let mut steps_left = STEPS_PER_RECONCILE;
     loop {
         let before = current.object.clone();
@@ -175,7 +170,8 @@ async fn reconcile(execution: Arc<Stored<Execution>>, ctx: Arc<ExecutionContext>
 
         // An attempt is stored before it is made, so that a crash can never hide a call. Only an Execution with
         // `checkpointEvery` may put that off.
-        let written = state.checkpoint.record(&mut current, &snapshot.execution, &decision, is_newest).await;
+        let watched_version = ctx.reconciler.watched_version(&execution);
+        let written = state.checkpoint.record(&mut current, &snapshot.execution, &decision, watched_version).await;
         written.inspect_err(|error| state.write_failed(error, &decision, current.now))?;
         ctx.step_metrics.report(&current, &before);
         state.healing.follow_status(&current, mendable);

@@ -1,6 +1,6 @@
 //! An HTTP proxy in front of a real server, which counts requests and injects faults.
 
-use std::{path::Path, sync::Arc};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use axum::{Router, body::Body, extract::Request, response::Response};
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
@@ -20,6 +20,8 @@ struct State {
     mount: String,
     edit_headers: Option<HeaderEdit>,
     cut: CancellationToken,
+    /// How long each piece of a watch is held up.
+    watch_delay: Duration,
     /// How many more status writes are passed on, and then answered with an error.
     answers_to_lose: usize,
     /// How many more requests to create an Execution are answered with an error, and set aside for later.
@@ -70,8 +72,13 @@ impl Proxy {
             }
             let (status, mut headers) = (answer.status(), answer.headers().clone());
             edit_headers.inspect(|edit| edit(&line, &mut headers));
-            let chunks = stream::try_unfold(answer, async |mut answer| {
-                answer.chunk().await.map(|chunk| chunk.map(|chunk| (chunk, answer)))
+            let delay = Some(shared.lock().watch_delay).filter(|delay| !delay.is_zero() && line.contains("watch=true"));
+            let chunks = stream::try_unfold(answer, move |mut answer| async move {
+                let chunk = answer.chunk().await;
+                if let Some(delay) = delay {
+                    tokio::time::sleep(delay).await;
+                }
+                chunk.map(|chunk| chunk.map(|chunk| (chunk, answer)))
             });
             let mut response = Response::new(Body::from_stream(chunks.take_until(cut.cancelled_owned())));
             (*response.status_mut(), *response.headers_mut()) = (status, headers);
@@ -102,6 +109,11 @@ impl Proxy {
     /// From now on, `edit` gets each request's line and the headers of the server's answer.
     pub fn edit_headers(&self, edit: impl Fn(&str, &mut http::HeaderMap) + Send + Sync + 'static) {
         self.state.lock().edit_headers = Some(Arc::new(edit));
+    }
+
+    /// Watches that begin from now on lag behind the server by at least this long.
+    pub fn delay_watches(&self, delay: Duration) {
+        self.state.lock().watch_delay = delay;
     }
 
     pub fn lose_answers_to_status_writes(&self, count: usize) {
