@@ -54,6 +54,21 @@ pub fn spell(value: &Value) -> String {
     value.as_str().map_or_else(|| to_string(value), str::to_owned)
 }
 
+/// Whether two values are equal but for how their numbers are written. The API server gives `1.0` back as `1`.
+pub fn is_same_once_stored(one: &Value, other: &Value) -> bool {
+    match (one, other) {
+        (Value::Number(one), Value::Number(other)) if one.is_f64() != other.is_f64() => one.as_f64() == other.as_f64(),
+        (Value::Array(one), Value::Array(other)) => {
+            one.len() == other.len() && one.iter().zip(other).all(|(one, other)| is_same_once_stored(one, other))
+        }
+        (Value::Object(one), Value::Object(other)) => {
+            one.len() == other.len()
+                && one.iter().all(|(key, one)| other.get(key).is_some_and(|other| is_same_once_stored(one, other)))
+        }
+        _ => one == other,
+    }
+}
+
 /// Whether all of `text` is a JSON number that would not be printed with the same characters again. `1.10` may be a
 /// version and `1234567e12` the name of a commit, so such text is not taken for a number.
 pub(super) fn is_number_that_would_change(text: &str) -> bool {
@@ -164,6 +179,22 @@ mod tests {
             ("9223372036854775808", large_integer("9223372036854775808")),
         ] {
             assert_eq!(from_text(text), value, "{text}");
+        }
+    }
+
+    #[test]
+    fn only_the_spelling_of_a_number_may_differ_between_values_that_are_the_same_once_stored() {
+        let value = json!({"a": [1.0, i64::MAX]});
+        assert!(is_same_once_stored(&value, &json!({"a": [1, i64::MAX]})));
+        for other in [
+            json!({"a": [2, i64::MAX]}),
+            json!({"a": ["1", i64::MAX]}),
+            json!({"a": [1, i64::MAX - 1]}),
+            json!({"a": [1]}),
+            json!({"b": [1, i64::MAX]}),
+            json!({"a": [1, i64::MAX], "b": 1}),
+        ] {
+            assert!(!is_same_once_stored(&value, &other) && !is_same_once_stored(&other, &value), "{other}");
         }
     }
 

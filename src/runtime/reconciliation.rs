@@ -142,7 +142,8 @@ impl<'a, K: Kind> Reconciliation<'a, K> {
         self.object.backoff_config(self.default_backoff)
     }
 
-    /// Whether one of this process's status writes has replaced this version of the object.
+    /// Whether one of this process's status writes has replaced this version of the object. Versions are remembered only
+    /// until the watch has caught up with those writes.
     pub fn has_replaced(&self, version: &str) -> bool {
         self.bookkeeping.writer.has_replaced(version)
     }

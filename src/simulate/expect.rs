@@ -175,10 +175,7 @@ impl Comparison {
                     self.value(&format!("{field}[{at}]"), expected, actual, others);
                 }
             }
-            // 2 and 2.0 are the same number.
-            (Value::Number(one), Value::Number(other))
-                if one.is_f64() != other.is_f64() && one.as_f64() == other.as_f64() => {}
-            _ if expected == actual => {}
+            _ if json::is_same_once_stored(expected, actual) => {}
             _ => self.report(field, format!("expected {}, got {}", shown(expected), shown(actual))),
         }
     }

@@ -123,6 +123,25 @@ async fn a_cancel_and_a_suspension_stop_it_before_its_next_call_and_lose_nothing
 }
 
 #[tokio::test]
+async fn a_cancel_that_comes_during_a_reconcile_stops_it_before_its_next_call() {
+    let (world, endpoint, other) = (World::new().await, Endpoint::never_done().await, Endpoint::never_done().await);
+    let (proxy, gate) = (world.cluster.proxy().await, Gate::default());
+    proxy.hold_answers_to_status_writes(&gate);
+    let _operator = world.operator_behind(&proxy, &[]).await;
+    let mut spec = line(&endpoint, 3);
+    spec["concurrency"] = json!({"key": "k"});
+    world.try_create("run", spec).await.unwrap();
+    world.reaches("run", Phase::Running).await;
+    world.try_patch("run", json!({"spec": {"cancel": true}})).await.unwrap();
+    // The watch keeps the order of changes, so the call of a later run shows that it has brought the cancel.
+    world.try_create("later", line(&other, 1)).await.unwrap();
+    other.receives(1).await;
+    gate.open();
+    world.reaches("run", Phase::Cancelled).await;
+    assert!(endpoint.at("/s1").is_empty());
+}
+
+#[tokio::test]
 async fn a_clean_stop_stores_all_progress_and_repeats_no_call() {
     let (world, (endpoint, gate)) = (World::new().await, slow_at_third_step().await);
     let mut operator = world.operator(&[]).await;
@@ -203,6 +222,16 @@ async fn a_write_that_fails_or_whose_answer_is_lost_repeats_no_call() {
 
 #[tokio::test]
 async fn a_write_that_meets_an_edit_repeats_no_call() {
+    edit_during_a_write(None).await;
+}
+
+#[tokio::test]
+async fn an_edit_is_not_taken_for_a_write_that_had_seemed_to_fail() {
+    edit_during_a_write(Some(500)).await;
+}
+
+/// Holds the last status write up while the run is edited. It is then answered with `failure`, or else passed on.
+async fn edit_during_a_write(failure: Option<u16>) {
     let (world, (endpoint, gate)) = (World::new().await, slow_at_third_step().await);
     let proxy = world.cluster.proxy().await;
     let _operator = world.operator_behind(&proxy, &[]).await;
@@ -215,10 +244,10 @@ async fn a_write_that_meets_an_edit_repeats_no_call() {
     let edited = Gate::default();
     let held = edited.clone();
     proxy.inject_async(move |_| {
-        let held = held.clone();
+        let (held, failure) = (held.clone(), failure.filter(|_| !held.is_open()));
         async move {
             held.opened().await;
-            None
+            failure.map(|code| reply(code, json!({"status": "Failure", "code": code})))
         }
     });
     gate.open();

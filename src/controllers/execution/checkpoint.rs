@@ -8,12 +8,14 @@ use std::{collections::HashSet, sync::Arc};
 use jiff::Timestamp;
 use kube::ResourceExt;
 use parking_lot::Mutex;
+use serde_json::json;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     api::Execution,
     engine::{
         self, Decision,
+        json::is_same_once_stored,
         sizes::{self, KIB},
     },
     limits::Reservation,
@@ -74,7 +76,8 @@ impl Checkpoint {
     pub fn restore(&mut self, current: &mut Reconciliation<Execution>) {
         let Some(unsaved) = &mut self.unsaved else { return };
         if unsaved.stored.resource_version() != current.object.resource_version() {
-            if self.has_write_in_doubt && unsaved.stored.status != current.object.status {
+            let is_same_status = || is_same_once_stored(&json!(unsaved.stored.status), &json!(current.object.status));
+            if self.has_write_in_doubt && !is_same_status() {
                 // The write was stored after all, and it holds all that was unsaved.
                 self.unsaved = None;
                 return;
@@ -92,8 +95,9 @@ impl Checkpoint {
 
     /// Stores a decision, or keeps it in memory if it may wait for the next checkpoint.
     ///
-    /// `decided_on` is the Execution with its template. If the watch has a later version than the stored one that was
-    /// decided on, such as one that is cancelled, the decision is written. That write fails, and so stops the next call.
+    /// `decided_on` is the Execution with its template. `watched_version` is the resourceVersion that the watch has now, or
+    /// `None` if the object is gone. If someone else has changed or deleted the object, the decision is written. That
+    /// write fails, and so stops the next call.
     pub async fn record(
         &mut self,
         current: &mut Reconciliation<'_, Execution>,

@@ -24,6 +24,8 @@ struct State {
     watch_delay: Duration,
     /// How many more status writes are passed on, and then answered with an error.
     answers_to_lose: usize,
+    /// Status writes are passed on, and their answers wait for this gate.
+    answers_held_by: Option<super::Gate>,
     /// How many more requests to create an Execution are answered with an error, and set aside for later.
     creations_to_delay: usize,
     delayed_creations: Vec<reqwest::RequestBuilder>,
@@ -49,6 +51,8 @@ impl Proxy {
                 state.requests.push(line.clone());
                 (state.fault.clone(), state.cut.clone(), state.mount.clone(), state.edit_headers.clone())
             };
+            // A write that is under way when a test asks for a lost answer is not the one that the test means.
+            let may_lose_answer = is_status_write && shared.lock().answers_to_lose > 0;
             if let Some(fault) = fault
                 && let Some(response) = fault(line.clone()).await
             {
@@ -66,7 +70,11 @@ impl Proxy {
                 return super::reply(504, "the request is still on its way".into());
             }
             let Ok(answer) = forwarded.send().await else { return super::reply(502, "no answer".into()) };
-            if is_status_write && answer.status().is_success() && shared.lock().answers_to_lose > 0 {
+            let gate = shared.lock().answers_held_by.clone();
+            if let Some(gate) = gate.filter(|_| is_status_write) {
+                gate.opened().await;
+            }
+            if may_lose_answer && answer.status().is_success() && shared.lock().answers_to_lose > 0 {
                 shared.lock().answers_to_lose -= 1;
                 return super::reply(504, "the answer was lost".into());
             }
@@ -114,6 +122,10 @@ impl Proxy {
     /// Watches that begin from now on lag behind the server by at least this long.
     pub fn delay_watches(&self, delay: Duration) {
         self.state.lock().watch_delay = delay;
+    }
+
+    pub fn hold_answers_to_status_writes(&self, gate: &super::Gate) {
+        self.state.lock().answers_held_by = Some(gate.clone());
     }
 
     pub fn lose_answers_to_status_writes(&self, count: usize) {
