@@ -55,6 +55,22 @@ async fn a_forbidden_job_blocks_its_step_until_it_is_allowed() {
 }
 
 #[tokio::test]
+async fn the_first_pod_of_a_step_or_an_item_refills_the_budget() {
+    for fields in ["name: a,", "name: a, forEach: {items: '[1]'},"] {
+        let world = World::new().await;
+        let _operator = world.operator(&[]).await;
+        world.create("run", &JOB.replace("name: a,", fields)).await;
+        world.history.first("run", |status| status.standing.budget.noops() > 0).await;
+        let job = jobs(&world).await.remove(0);
+        add_pod(&world, &job).await;
+        let running = json!({"running": {"startedAt": "2020-01-01T00:00:00Z"}});
+        show_pod(&world, job.metadata.name.as_ref().unwrap(), "Running", running).await;
+        let has_pod = |status: &ExecutionStatus| json!(status).to_string().contains("podStartedAt");
+        assert_eq!(world.history.first("run", has_pod).await.standing.budget.noops(), 0);
+    }
+}
+
+#[tokio::test]
 async fn a_job_from_before_a_crash_is_adopted() {
     let world = World::new().await;
     let proxy = world.cluster.proxy().await;

@@ -11,7 +11,7 @@ use kube::{
     },
 };
 use parking_lot::Mutex;
-use redrive::api::{Execution, ExecutionStatus, PackReconcile, PackReconcileStatus, Standing};
+use redrive::api::{Execution, ExecutionStatus, PackReconcile, PackReconcileStatus, Standing, StepStatus};
 use serde::de::DeserializeOwned;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -37,12 +37,17 @@ impl Driven for Execution {
     }
 
     fn progressed(before: &ExecutionStatus, after: &ExecutionStatus) -> bool {
+        // Only the first pod is progress, so a later time in `pod_started_at` is none.
+        let pod_and_pages =
+            |work: &StepStatus| (work.pod_started_at.is_some(), work.page.as_ref().map(|page| page.done));
         let milestones = |status: &ExecutionStatus| {
             Vec::from_iter(status.steps.iter().chain(&status.undo).map(|step| {
                 let items = step.for_each.as_ref().map(|items| {
-                    (items.started, items.succeeded, items.items.iter().filter(|item| item.phase.is_final()).count())
+                    let ended = items.items.iter().filter(|item| item.phase.is_final()).count();
+                    let advanced = items.items.iter().map(pod_and_pages).filter(|marks| *marks != (false, None));
+                    (items.started, items.succeeded, ended, Vec::from_iter(advanced))
                 });
-                (step.started_at, step.finished_at, step.page.as_ref().map(|page| page.done), items)
+                (step.started_at, step.finished_at, pod_and_pages(step), items)
             }))
         };
         milestones(before) != milestones(after) || before.outcome != after.outcome
