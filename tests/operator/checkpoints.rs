@@ -244,6 +244,7 @@ async fn edit_during_a_write(failure: Option<u16>) {
     let edited = Gate::default();
     let held = edited.clone();
     proxy.inject_async(move |_| {
+        // Only a request that comes before the edit fails, so that the next try gets through.
         let (held, failure) = (held.clone(), failure.filter(|_| !held.is_open()));
         async move {
             held.opened().await;

@@ -95,29 +95,30 @@ impl Checkpoint {
 
     /// Stores a decision, or keeps it in memory if it may wait for the next checkpoint.
     ///
-    /// `decided_on` is the Execution with its template. `watched_version` is the resourceVersion that the watch has now, or
-    /// `None` if the object is gone. If someone else has changed or deleted the object, the decision is written. That
+    /// `decided_on` is the Execution with its template. `watched_version` gives the resourceVersion that the watch has now,
+    /// or `None` if the object is gone. If someone else has changed or deleted the object, the decision is written. That
     /// write fails, and so stops the next call.
     pub async fn record(
         &mut self,
         current: &mut Reconciliation<'_, Execution>,
         decided_on: &Execution,
         decision: &Decision,
-        watched_version: Option<String>,
+        watched_version: impl Fn() -> Option<String>,
     ) -> Result<(), ReconcileError> {
         let unsaved = self.unsaved.as_deref();
         let stored = unsaved.map_or(&current.object, |unsaved| &unsaved.stored).clone();
         let since = unsaved.map_or(current.now, |unsaved| unsaved.since);
         // The watch may be any number of our own writes behind.
-        let is_newest = watched_version == stored.resource_version()
-            || watched_version.is_some_and(|version| current.has_replaced(&version));
+        let is_known = |version: String| {
+            stored.metadata.resource_version.as_ref() == Some(&version) || current.has_replaced(&version)
+        };
         let may_wait = |due_at: &Timestamp| {
             current.now < *due_at
                 && !self.has_write_in_doubt
                 && !unsaved.is_some_and(|unsaved| unsaved.lacks_room)
                 && !current.cluster.shutdown.is_draining()
                 && current.cluster.lease_guard.check().is_ok()
-                && is_newest
+                && watched_version().is_some_and(is_known)
         };
         if let Some(due_at) = engine::next_checkpoint(&stored, decided_on, &decision.status, since).filter(may_wait) {
             let (metadata, spec) = (stored.metadata.clone(), stored.spec.clone());

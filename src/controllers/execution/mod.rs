@@ -147,6 +147,7 @@ async fn reconcile(execution: Arc<Stored<Execution>>, ctx: Arc<ExecutionContext>
         return current.requeue(Some(again_at));
     }
     state.checkpoint.restore(&mut current);
+    let watched_version = || ctx.reconciler.watched_version(&execution);
     let mut steps_left = STEPS_PER_RECONCILE;
     loop {
         let before = current.object.clone();
@@ -170,7 +171,6 @@ async fn reconcile(execution: Arc<Stored<Execution>>, ctx: Arc<ExecutionContext>
 
         // An attempt is stored before it is made, so that a crash can never hide a call. Only an Execution with
         // `checkpointEvery` may put that off.
-        let watched_version = ctx.reconciler.watched_version(&execution);
         let written = state.checkpoint.record(&mut current, &snapshot.execution, &decision, watched_version).await;
         written.inspect_err(|error| state.write_failed(error, &decision, current.now))?;
         ctx.step_metrics.report(&current, &before);
